@@ -1,0 +1,45 @@
+cmake_minimum_required(VERSION 3.22)
+project(fusewire LANGUAGES CXX)
+
+option(FUSEWIRE_BINDINGS "Build the Python module" ON)
+option(FUSEWIRE_TESTS "Build the C++ tests" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+
+find_package(Threads REQUIRED)
+include(cmake/embed.cmake)
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
+file(GLOB preludes CONFIGURE_DEPENDS src/codegen/prelude/*.h src/codegen/*/prelude/*.h)
+embed_files("${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp" "${CMAKE_CURRENT_SOURCE_DIR}/src/codegen"
+            ${preludes})
+
+add_library(fusewire_core STATIC ${core_sources} "${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp")
+target_include_directories(fusewire_core PUBLIC src)
+# Constants are folded with this compiler's arithmetic, which must round as the kernels do.
+target_compile_options(fusewire_core PUBLIC -Wall -Wextra -ffp-contract=off)
+target_link_libraries(fusewire_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+if(FUSEWIRE_BINDINGS)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+                  OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
+  find_package(nanobind CONFIG REQUIRED)
+  file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
+  nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN fusewire ${binding_sources})
+  target_link_libraries(_core PRIVATE fusewire_core)
+  install(TARGETS _core LIBRARY DESTINATION fusewire)
+endif()
+
+if(FUSEWIRE_TESTS)
+  find_package(GTest REQUIRED)
+  file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
+  add_executable(fusewire_tests ${test_sources})
+  target_link_libraries(fusewire_tests PRIVATE fusewire_core GTest::gtest_main)
+endif()

@@ -1,0 +1,106 @@
+// fusewire._core. Nothing in it is public; python/fusewire/_core.pyi describes it.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "driver/compile.h"
+#include "graph_import.h"
+#include "lower/lower.h"
+#include "python_host.h"
+#include "report_export.h"
+#include "runtime/cuda_device.h"
+#include "runtime/cuda_driver.h"
+#include "runtime/executor.h"
+#include "support/error.h"
+
+namespace nb = nanobind;
+
+namespace fw {
+namespace {
+
+// A compiled graph, in AOTAutograd's boxed convention: a call empties its list of inputs.
+struct BoundGraph {
+  std::shared_ptr<Compilation> compilation;
+  std::unique_ptr<Host> host;
+  nb::list constants;              // Further inputs.
+  std::vector<int> output_places;  // Among the program's outputs, which have no repeats.
+
+  nb::list call(nb::list arguments) const {  // NOLINT(*-unnecessary-value-param,*-nodiscard)
+    std::vector<Ref> inputs;
+    inputs.reserve(arguments.size() + constants.size());
+    for (const nb::handle argument : arguments) inputs.push_back(to_ref(nb::borrow(argument)));
+    for (const nb::handle constant : constants) inputs.push_back(to_ref(nb::borrow(constant)));
+    arguments.clear();
+    const auto distinct = execute(compilation->executable, *host, std::move(inputs));
+    nb::list outputs;
+    for (const int place : output_places) outputs.append(nb::handle(static_cast<PyObject*>(distinct[place].get())));
+    return outputs;
+  }
+};
+
+Options make_options(const std::string& mode, const nb::dict& given) {
+  check_mode(mode);
+  Options options;
+  for (const auto [name, value] : given) {
+    options.set(nb::str(name).c_str(), nb::isinstance<nb::bool_>(value) ? Options::Value(nb::cast<bool>(value))
+                                                                        : Options::Value(std::string(nb::repr(value).c_str())));
+  }
+  return options;
+}
+
+std::shared_ptr<Compilation> compile_graph(nb::handle graph, const Options& options, std::shared_ptr<Device> cpu,
+                                           std::shared_ptr<Device> gpu, bool keep_text) {
+  const AtenGraph imported = import_graph(graph);
+  const Devices devices{std::move(cpu), std::move(gpu)};
+  const nb::gil_scoped_release release;
+  return std::make_shared<Compilation>(compile(imported, options, devices, keep_text));
+}
+
+void bind_devices(nb::module_& module) {
+  nb::class_<Target>(module, "Target")
+      .def_static("cpu", &Target::cpu)
+      .def_static("h100", &Target::h100)
+      .def_static("a100", &Target::a100)
+      .def_static("of_gpu", [](DeviceId device) { return CudaDriver::get().describe(device); });
+  nb::class_<Device>(module, "Device")
+      .def_static("cpu", &make_cpu_device)
+      .def_static("cuda", &make_cuda_device)
+      .def_static("hosted_cuda", &make_hosted_cuda_device)
+      .def_static("interpreter", &make_interpreter_device);
+}
+
+void bind_compiler(nb::module_& module) {
+  nb::class_<Options>(module, "Options").def_static("parse", &make_options);
+  nb::class_<Compilation>(module, "Compilation")
+      .def("report", &export_report)
+      .def_ro("output_orders", &Compilation::output_orders)
+      .def("stages", [](const Compilation& compilation) {
+        std::vector<std::pair<std::string, std::string>> texts;
+        for (const Stage& stage : compilation.stages) texts.emplace_back(stage.name, stage.text);
+        return texts;
+      });
+  nb::class_<BoundGraph>(module, "BoundGraph", nb::dynamic_attr())
+      .def("__init__", [](BoundGraph* self, std::shared_ptr<Compilation> compilation, nb::handle services,
+                          nb::list table, nb::list constants, std::vector<int> output_places) {
+        new (self) BoundGraph{std::move(compilation), make_python_host(services, std::move(table)),
+                              std::move(constants), std::move(output_places)};
+      })
+      .def("__call__", &BoundGraph::call);
+  module.def("compile", &compile_graph, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+  module.def("lowered_operators", &lowered_operators);
+}
+
+}  // namespace
+}  // namespace fw
+
+NB_MODULE(_core, module) {  // NOLINT(*-unnecessary-value-param)
+  // PyTorch's caches keep compiled graphs alive until the process ends.
+  nb::set_leak_warnings(false);
+  const nb::exception<fw::Error> error(module, "Error", PyExc_RuntimeError);
+  const nb::exception<fw::InternalError> fault(module, "InternalError", PyExc_RuntimeError);
+  fw::bind_devices(module);
+  fw::bind_compiler(module);
+}

@@ -1,0 +1,183 @@
+#include "python_host.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <array>
+#include <unordered_map>
+
+#include "support/error.h"
+
+namespace nb = nanobind;
+
+namespace fw {
+namespace {
+
+// The start of DLPack's exchange table, version 1, which torch.Tensor publishes. It gives a
+// tensor's pointer and layout without linking to PyTorch.
+struct DlpackTensor {
+  void* data;
+  int32_t device_type;
+  int32_t device_index;
+  int32_t rank;
+  uint8_t type_code;
+  uint8_t type_bits;
+  uint16_t type_lanes;
+  int64_t* sizes;
+  int64_t* strides;
+  uint64_t byte_offset;
+};
+struct DlpackExchange {
+  uint32_t major;
+  uint32_t minor;
+  std::array<void*, 4> unused;
+  int (*describe)(void* object, DlpackTensor* out);
+  int (*current_stream)(int32_t device_type, int32_t device_index, void** out);
+};
+constexpr int32_t kDlpackCuda = 2;
+
+nb::handle borrowed(void* object) { return static_cast<PyObject*>(object); }
+
+nb::object tuple_of(Host::Numbers numbers) {
+  auto tuple = nb::steal(PyTuple_New(std::ssize(numbers)));
+  for (Py_ssize_t i = 0; i < std::ssize(numbers); ++i) {
+    PyTuple_SET_ITEM(tuple.ptr(), i, PyLong_FromLongLong(numbers[i]));
+  }
+  return tuple;
+}
+
+void flatten(nb::handle result, std::vector<Ref>& leaves) {
+  if (PyTuple_Check(result.ptr()) || PyList_Check(result.ptr())) {
+    for (const nb::handle item : result) flatten(item, leaves);
+  } else {
+    leaves.push_back(to_ref(nb::borrow(result)));
+  }
+}
+
+class PythonHost final : public Host {
+ public:
+  PythonHost(nb::handle services, nb::list table)
+      : table_(std::move(table)),
+        allocate_cpu_(services.attr("allocate_cpu")),
+        allocate_gpu_(services.attr("allocate_gpu")),
+        view_(services.attr("view")),
+        copy_with_strides_(services.attr("copy_with_strides")),
+        layout_of_(services.attr("layout_of")),
+        exchange_device_(services.attr("exchange_device")),
+        cpu_threads_(services.attr("cpu_threads")),
+        gpu_is_simulated_(nb::cast<bool>(services.attr("gpu_is_simulated"))) {
+    for (size_t i = 0; i < dtypes_.size(); ++i) {
+      dtypes_[i] = services.attr("dtypes")[std::string(name_of(static_cast<DType>(i))).c_str()];
+    }
+    const nb::object capsule = services.attr("dlpack_exchange");
+    exchange_ = static_cast<DlpackExchange*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+    if (exchange_ == nullptr) throw nb::python_error();
+    if (exchange_->major != 1) fail("this PyTorch speaks DLPack ", exchange_->major, ": upgrade Fusewire");
+  }
+
+  Ref allocate(DType dtype, DeviceId device, Numbers sizes, Numbers strides) override {
+    const nb::object& function = device == kCpu ? allocate_cpu_ : allocate_gpu_;
+    return to_ref(function(tuple_of(sizes), tuple_of(strides), dtypes_[static_cast<size_t>(dtype)]));
+  }
+
+  Ref view(void* base, Numbers sizes, Numbers strides, int64_t offset) override {
+    return to_ref(view_(borrowed(base), tuple_of(sizes), tuple_of(strides), offset));
+  }
+
+  Ref copy_with_strides(void* tensor, Numbers strides) override {
+    return to_ref(copy_with_strides_(borrowed(tensor), tuple_of(strides)));
+  }
+
+  TensorFacts describe(void* tensor) override {
+    DlpackTensor facts{};
+    if (exchange_->describe(tensor, &facts) != 0) throw nb::python_error();
+    const auto rank = static_cast<size_t>(facts.rank);
+    return {facts.data == nullptr ? nullptr : static_cast<char*>(facts.data) + facts.byte_offset,
+            facts.type_bits / 8,
+            facts.device_type == kDlpackCuda ? facts.device_index : kCpu,
+            {facts.sizes, rank},
+            {facts.strides, rank}};
+  }
+
+  [[nodiscard]] bool is_on(const TensorFacts& tensor, DeviceId device) const override {
+    return tensor.device == device || gpu_is_simulated_;
+  }
+
+  std::vector<int64_t> layout_of_foreign(void* tensor) override {
+    return nb::cast<std::vector<int64_t>>(layout_of_(borrowed(tensor)));
+  }
+
+  int64_t to_integer(void* number) override { return nb::cast<int64_t>(nb::int_(borrowed(number))); }
+  Ref share(void* object) override { return to_ref(nb::borrow(borrowed(object))); }
+  Ref none() override { return to_ref(nb::none()); }
+  Ref boolean(bool value) override { return to_ref(nb::bool_(value)); }
+  Ref integer(int64_t value) override { return to_ref(nb::int_(value)); }
+  Ref real(double value) override { return to_ref(nb::float_(value)); }
+  Ref text(const std::string& value) override { return to_ref(nb::cast(value)); }
+  Ref object(int place) override { return to_ref(table_[place]); }
+
+  Ref list(std::span<Ref> items) override {
+    nb::list made;
+    for (Ref& item : items) made.append(from_ref(std::move(item)));
+    return to_ref(std::move(made));
+  }
+
+  std::vector<Ref> call(int callee, std::span<const Ref> arguments,
+                        const std::vector<std::string>& keywords) override {
+    std::vector<PyObject*> objects;
+    objects.reserve(arguments.size());
+    for (const Ref& argument : arguments) objects.push_back(static_cast<PyObject*>(argument.get()));
+    // The keywords of a call never move, so their address stands for them.
+    nb::object& names = keyword_tuples_[&keywords];
+    if (!names.is_valid() && !keywords.empty()) names = nb::tuple(nb::cast(keywords));
+    const auto result = nb::steal(PyObject_Vectorcall(nb::object(table_[callee]).ptr(), objects.data(),
+                                                      objects.size() - keywords.size(), names.ptr()));
+    if (!result.is_valid()) throw nb::python_error();
+    std::vector<Ref> leaves;
+    flatten(result, leaves);
+    return leaves;
+  }
+
+  DeviceId exchange_device(DeviceId device) override { return nb::cast<int>(exchange_device_(device)); }
+
+  void* stream(DeviceId device) override {
+    void* current = nullptr;
+    if (exchange_->current_stream(kDlpackCuda, device, &current) != 0) throw nb::python_error();
+    return current;
+  }
+
+  int cpu_threads() override { return nb::cast<int>(cpu_threads_()); }
+
+  void run_unlocked(const std::function<void()>& work) override {
+    const nb::gil_scoped_release release;
+    work();
+  }
+
+ private:
+  nb::list table_;
+  nb::object allocate_cpu_;
+  nb::object allocate_gpu_;
+  nb::object view_;
+  nb::object copy_with_strides_;
+  nb::object layout_of_;
+  nb::object exchange_device_;
+  nb::object cpu_threads_;
+  bool gpu_is_simulated_;
+  std::array<nb::object, static_cast<size_t>(DType::F64) + 1> dtypes_;
+  const DlpackExchange* exchange_ = nullptr;
+  std::unordered_map<const void*, nb::object> keyword_tuples_;
+};
+
+}  // namespace
+
+std::unique_ptr<Host> make_python_host(nb::handle services, nb::list table) {
+  return std::make_unique<PythonHost>(services, std::move(table));
+}
+
+Ref to_ref(nb::object object) {
+  return {object.release().ptr(), [](void* owned) { Py_DECREF(static_cast<PyObject*>(owned)); }};
+}
+
+nb::object from_ref(Ref ref) { return nb::steal(static_cast<PyObject*>(ref.release())); }
+
+}  // namespace fw

@@ -1,0 +1,70 @@
+#include "report_export.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <cmath>
+
+#include "driver/report.h"
+
+namespace nb = nanobind;
+
+namespace fw {
+namespace {
+
+nb::dict to_dict(const Report::KernelEntry& kernel) {
+  nb::dict entry;
+  entry["name"] = kernel.name;
+  entry["device"] = kernel.device;
+  entry["operators"] = kernel.from.operators;
+  entry["sources"] = kernel.from.sources;
+  entry["tiling"] = kernel.tiling;
+  entry["launches"] = kernel.launches;
+  entry["bytes"] = std::llround(kernel.estimate.bytes);
+  entry["estimated_seconds"] = kernel.estimate.ns * 1e-9;
+  entry["registers"] = kernel.registers;
+  entry["spilled_bytes"] = kernel.spilled_bytes;
+  entry["code"] = kernel.code;
+  return entry;
+}
+
+nb::dict to_dict(const Report::CallEntry& call) {
+  nb::dict entry;
+  entry["operator"] = call.origin.op;
+  entry["source"] = call.origin.source;
+  if (!call.reason.empty()) entry["reason"] = call.reason;
+  return entry;
+}
+
+nb::dict to_dict(const Report::RefusalEntry& refusal) {
+  nb::dict entry;
+  entry["kernels"] = std::vector{refusal.first, refusal.second};
+  entry["reason"] = refusal.reason;
+  entry["explanation"] = refusal.explanation;
+  return entry;
+}
+
+template <class Entry>
+nb::list to_list(const std::vector<Entry>& entries) {
+  nb::list items;
+  for (const Entry& entry : entries) items.append(to_dict(entry));
+  return items;
+}
+
+}  // namespace
+
+nb::dict export_report(const Compilation& compilation) {
+  const Report report = make_report(compilation.executable);
+  nb::dict seconds;
+  for (const Stage& stage : compilation.stages) seconds[stage.name.c_str()] = stage.seconds;
+  nb::dict graph;
+  graph["operators"] = report.operators;
+  graph["kernels"] = to_list(report.kernels);
+  graph["library_calls"] = to_list(report.library_calls);
+  graph["fallbacks"] = to_list(report.fallbacks);
+  graph["refusals"] = to_list(report.refusals);
+  graph["seconds"] = seconds;
+  return graph;
+}
+
+}  // namespace fw

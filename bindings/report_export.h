@@ -1,0 +1,12 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "driver/compile.h"
+
+namespace fw {
+
+// One entry of report.to_dict()["graphs"].
+nanobind::dict export_report(const Compilation& compilation);
+
+}  // namespace fw

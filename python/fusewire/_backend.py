@@ -1,0 +1,95 @@
+"""The entry point that torch.compile finds."""
+
+import functools
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from fusewire import _core, _partition, _report, _torch
+from fusewire._fx_import import Importer
+from fusewire._graph import CPU
+from fusewire._host import Services
+
+log = logging.getLogger("fusewire")
+
+
+class GraphCompiler:
+    """Compiles the graphs that AOTAutograd makes of one graph of Dynamo's."""
+
+    def __init__(self, options: _core.Options, services: Services) -> None:
+        self._options = options
+        self._services = services
+        self._visible_outputs: int | None = None
+        # The forward may save a tensor in a layout of its choice, which the backward must know.
+        self._saved_orders: dict[str, list[int]] = {}
+
+    def partition(
+        self, joint: fx.GraphModule, inputs: Any, **options: Any
+    ) -> tuple[fx.GraphModule, fx.GraphModule]:
+        self._visible_outputs = options["num_fwd_outputs"]
+        return _partition.partition(joint, inputs, **options)
+
+    def compile(self, kind: str, module: fx.GraphModule, _inputs: Any) -> _core.BoundGraph:
+        start = time.perf_counter()
+        importer = Importer(module, self._services)
+        importer.run(
+            self._saved_orders if kind == "backward" else {},
+            self._visible_outputs if kind == "forward" else None,
+        )
+        gpus = [value.device for value in importer.graph.values if value.device != CPU]
+        cpu = self._services.cpu_device(torch.get_num_threads())
+        gpu = self._services.gpu_device(gpus[0]) if gpus else None
+        import_seconds = time.perf_counter() - start
+
+        is_logged = log.isEnabledFor(logging.DEBUG)
+        compilation = _core.compile(importer.graph, self._options, cpu, gpu, is_logged)
+        if kind == "forward":
+            outputs = module.graph.output_node().args[0]
+            orders = compilation.output_orders
+            for output, place in zip(outputs, importer.output_places, strict=True):
+                if orders[place]:
+                    self._saved_orders[output.name] = orders[place]
+        for stage, text in compilation.stages():
+            if text:
+                log.debug("%s graph after '%s':\n%s", kind, stage, text)
+        _report.record(kind, compilation, import_seconds)
+
+        bound = _core.BoundGraph(
+            compilation, self._services, importer.table, importer.constants, importer.output_places
+        )
+        bound._boxed_call = True
+        return bound
+
+
+def compile_with(
+    services: Services,
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    compiler = GraphCompiler(_core.Options.parse(mode or "default", dict(options or {})), services)
+    compiled: Callable[..., Any] = _torch.aot_autograd(
+        inference_compiler=functools.partial(compiler.compile, "inference"),
+        fw_compiler=functools.partial(compiler.compile, "forward"),
+        bw_compiler=functools.partial(compiler.compile, "backward"),
+        partition_fn=compiler.partition,
+        decompositions=_partition.DECOMPOSITIONS,
+        keep_inference_input_mutations=True,
+    )(module, example_inputs)
+    return compiled
+
+
+def fusewire(
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    return compile_with(Services(), module, example_inputs, mode=mode, options=options)

@@ -1,0 +1,59 @@
+"""A traced graph as plain data. It mirrors src/lower/aten_graph.h."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeAlias
+
+CPU = -1
+NO_VALUE = -1
+
+# An int, ("symbol", id, low, high, hint), or an operation such as ("+", a, b).
+Size: TypeAlias = int | tuple[Any, ...]
+# A literal, a list of arguments, ("value", id), ("size", Size) or ("host", place, text).
+Argument: TypeAlias = None | bool | int | float | str | list[Any] | tuple[Any, ...]
+
+
+class Effect(IntEnum):
+    NONE = 0
+    ORDERED = 1
+    MUTATES = 2
+
+
+class Value(NamedTuple):
+    """An integer if `size` is set, else a tensor or, by default, some other object."""
+
+    size: Size | None = None
+    dtype: str = "object"
+    device: int = CPU
+    sizes: tuple[Size, ...] = ()
+    strides: tuple[Size, ...] = ()
+    offset: Size = 0
+    storage: int = NO_VALUE
+
+
+class Input(NamedTuple):
+    value: int
+    order: list[int]
+
+
+class Node(NamedTuple):
+    name: str
+    source: str
+    callee: int
+    effect: int
+    is_service: bool
+    arguments: list[Argument]
+    keywords: list[str]
+    results: list[int]
+
+
+@dataclass
+class Graph:
+    draw_seeds: int
+    scalar_to_tensor: int
+    deterministic: bool
+    values: list[Value] = field(default_factory=list)
+    inputs: list[Input] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    outputs: list[Argument] = field(default_factory=list)
+    visible_outputs: int = 0

@@ -1,0 +1,94 @@
+"""What the executor asks of PyTorch, and the devices that kernels are compiled for."""
+
+import functools
+import platform
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fusewire import _core, _torch
+from fusewire._graph import CPU
+
+DTYPES = {
+    "bool": torch.bool,
+    "u8": torch.uint8,
+    "i8": torch.int8,
+    "i16": torch.int16,
+    "i32": torch.int32,
+    "i64": torch.int64,
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "f32": torch.float32,
+    "f64": torch.float64,
+}
+
+
+def draw_seeds(count: int, device: int) -> torch.Tensor:
+    """From PyTorch's generator, so that manual_seed and CUDA graph capture both work."""
+    where = torch.device("cpu") if device == CPU else torch.device("cuda", device)
+    return torch.randint(-(2**63), 2**63 - 1, (count,), device=where)
+
+
+def scalar_to_tensor(number: float) -> torch.Tensor:
+    return torch.scalar_tensor(number, dtype=torch.float64, device="cpu")
+
+
+def copy_with_strides(tensor: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
+    copy = tensor.new_empty_strided(tensor.shape, strides)
+    # Along a stride of 0 all elements are equal, and copy_ refuses to write them twice.
+    distinct = tuple(slice(0, 1) if stride == 0 else slice(None) for stride in strides)
+    copy[distinct].copy_(tensor.detach()[distinct])
+    return copy
+
+
+def layout_of(tensor: torch.Tensor) -> list[int]:
+    return [*tensor.shape, *tensor.stride()]
+
+
+@functools.cache
+def cpu_device(threads: int) -> _core.Device:
+    """Follows PyTorch's choice of instructions, which ATEN_CPU_CAPABILITY can lower."""
+    widths = {"AVX512": 64, "AVX2": 32} if platform.machine() == "x86_64" else {}
+    vector_bytes = widths.get(torch.backends.cpu.get_cpu_capability(), 16)
+    return _core.Device.cpu(_core.Target.cpu(threads, vector_bytes))
+
+
+def nvrtc_files() -> list[str]:
+    """NVRTC's helper and NVRTC itself from PyTorch's install, or a name for the loader to find."""
+    major = (torch.version.cuda or "").partition(".")[0]
+    name = f"libnvrtc.so.{major}" if major else "libnvrtc.so"
+    package = Path(torch.__file__).parent
+    folders = [*package.parent.glob("nvidia/*/lib"), package / "lib"]
+    for folder in folders:
+        if (folder / name).exists():
+            return [*map(str, folder.glob(f"libnvrtc-builtins.so.{major}*")), str(folder / name)]
+    return [name]
+
+
+@functools.cache
+def gpu_device(index: int) -> _core.Device:
+    if torch.version.hip is not None:
+        raise _core.Error("Fusewire supports NVIDIA GPUs only, and this PyTorch is built for ROCm")
+    return _core.Device.cuda(_core.Target.of_gpu(index), nvrtc_files())
+
+
+@dataclass(frozen=True)
+class Services:
+    """Tests replace some of these, to run GPU kernels on CPU tensors."""
+
+    cpu_device: Callable[[int], _core.Device] = cpu_device
+    gpu_device: Callable[[int], _core.Device] = gpu_device
+    gpu_is_simulated: bool = False
+    allocate_cpu: Callable[..., torch.Tensor] = _torch.empty_strided_cpu
+    allocate_gpu: Callable[..., torch.Tensor] = _torch.empty_strided_cuda
+    view: Callable[..., torch.Tensor] = _torch.reinterpret_tensor
+    copy_with_strides: Callable[..., torch.Tensor] = copy_with_strides
+    layout_of: Callable[[torch.Tensor], list[int]] = layout_of
+    draw_seeds: Callable[[int, int], torch.Tensor] = draw_seeds
+    exchange_device: Callable[[int], int] = _torch.exchange_device
+    cpu_threads: Callable[[], int] = torch.get_num_threads
+    dtypes: dict[str, torch.dtype] = field(default_factory=DTYPES.copy)
+    dlpack_exchange: Any = _torch.dlpack_exchange

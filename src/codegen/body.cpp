@@ -1,0 +1,267 @@
+#include "codegen/body.h"
+
+#include <bit>
+#include <cmath>
+
+#include "support/containers.h"
+#include "support/error.h"
+
+namespace fw {
+namespace {
+
+using Kind = Expr::Kind;
+
+struct FoldSpelling {
+  std::string_view type;
+  std::string_view result;
+};
+
+FoldSpelling spelling_of(Combine combine) {
+  switch (combine) {
+    case Combine::Sum: return {"Sum", "value"};
+    case Combine::Prod: return {"Prod", "value"};
+    case Combine::Max: return {"Max", "value"};
+    case Combine::Min: return {"Min", "value"};
+    case Combine::LogAddExp: return {"LogAddExp", "value"};
+    case Combine::ArgMax: return {"ArgMax", "position"};
+    case Combine::ArgMin: return {"ArgMin", "position"};
+    case Combine::Mean: return {"Welford", "mean"};
+    case Combine::Deviations: return {"Welford", "deviations"};
+    case Combine::Peak: return {"Softmax", "peak"};
+    case Combine::SumExp: return {"Softmax", "sum()"};
+    case Combine::Assign: break;
+  }
+  bug("an assignment has no accumulator");
+}
+
+}  // namespace
+
+Point::Point(const Loop& loop, std::string suffix)
+    : suffix(std::move(suffix)),
+      variables{"l"},
+      coordinates(loop.extents.size()),
+      is_first(loop.extents.size()),
+      values(loop.ops.size()) {}
+
+Point Point::nested(std::string_view more_suffix) const {
+  Point inner = *this;
+  inner.suffix += more_suffix;
+  return inner;
+}
+
+Expr Point::variable(std::string name, Expr extent) {
+  variables.push_back(std::move(name));
+  return Expr::axis(count(variables) - 1, extent);
+}
+
+std::vector<ValueId> BodyEmitter::missing(const Point& point, const std::vector<ValueId>& roots) const {
+  std::vector<bool> needed(loop.ops.size());
+  for (const ValueId root : roots) needed[root] = true;
+  std::vector<ValueId> found;
+  for (ValueId value = loop.size() - 1; value >= 0; --value) {
+    if (!needed[value] || point.knows(value)) continue;
+    found.push_back(value);
+    for_each_input(loop.ops[value], [&](ValueId input) { needed[input] = true; });
+  }
+  std::ranges::reverse(found);
+  return found;
+}
+
+void BodyEmitter::emit(Point& point, const std::vector<ValueId>& roots) {
+  auto values = missing(point, roots);
+  // A store may overwrite what the loop loads, so the loads all come first.
+  std::ranges::stable_partition(values, [&](ValueId id) { return !loop.ops[id].is(OpKind::Store); });
+  for (const ValueId value : values) {
+    ensure(!loop.ops[value].is(OpKind::Reduce), "a reduction is used before its pass");
+    point.values[value] = emit_op(point, instantiate(point, value));
+  }
+}
+
+void BodyEmitter::hoist(Point& point, const std::vector<ValueId>& roots, AxisSet axes) {
+  auto values = missing(point, roots);
+  std::erase_if(values, [&](ValueId id) {
+    return loop.ops[id].is_effect() || (loop.ops[id].support & axes) != 0;
+  });
+  emit(point, values);
+}
+
+BodyEmitter::Instance BodyEmitter::instantiate(const Point& point, ValueId id) const {
+  const Op& op = loop.ops[id];
+  Expr index = substitute_axes(op.index, point.coordinates);
+  const auto has_lane = [](Expr e) { return has_axis(e->axes, 0); };
+  if (op.is(OpKind::Test) && has_lane(index) && !has_lane(floor_div(index, point.lanes))) {
+    index = floor_div(index, point.lanes);  // The boundary falls between vectors.
+  }
+  bool is_irregular = op.mask != kNone && point.values[op.mask].per_lane;
+  for (const ValueId value : indirects_in(op.index)) is_irregular |= point.values[value].per_lane;
+  Spread spread = has_lane(index) || is_irregular ? Spread::Scattered : Spread::Uniform;
+  if (!is_irregular && stride_along(index, 0) == 1) spread = Spread::Contiguous;
+
+  bool per_lane = spread != Spread::Uniform || (point.lanes > 1 && has_axis(op.axes, point.lane_axis));
+  for_each_input(op, [&](ValueId input) { per_lane |= point.values[input].per_lane; });
+  per_lane |= op.is(OpKind::Scan) && point.lanes > 1;
+  const Expr first = substitute(index, [](Expr variable) {
+    return variable.is(Kind::Axis) && variable->number == 0 ? Expr(0) : variable;
+  });
+  return {id, op, cat("v", id, point.suffix), index, first, spread, per_lane};
+}
+
+std::vector<ValueId> BodyEmitter::work_of(int pass) const {
+  std::vector<ValueId> work;
+  for (const ValueId root : plan.passes.roots[pass]) {
+    if (loop.ops[root].is_effect()) {
+      work.push_back(root);
+    } else {
+      for_each_input(loop.ops[root], [&](ValueId input) { work.push_back(input); });
+    }
+  }
+  return work;
+}
+
+std::vector<Accumulator> BodyEmitter::accumulators_of(int pass) const {
+  std::vector<Accumulator> found;
+  for (const ValueId root : plan.passes.roots[pass]) {
+    const Op& op = loop.ops[root];
+    if (op.is_effect()) continue;
+    const auto shared = std::ranges::find_if(found, [&](const Accumulator& other) {
+      const Op& first = loop.ops[other.first];
+      return first.args == op.args && spelling_of(first.combine).type == spelling_of(op.combine).type;
+    });
+    if (shared != found.end()) {
+      shared->results.push_back(root);
+    } else {
+      found.push_back({cat("a", root), root, {root}});
+    }
+  }
+  return found;
+}
+
+std::vector<ValueId> BodyEmitter::scans_of(const Point& point, int pass) const {
+  auto values = missing(point, work_of(pass));
+  std::erase_if(values, [&](ValueId value) { return !loop.ops[value].is(OpKind::Scan); });
+  return values;
+}
+
+std::string BodyEmitter::text_of(Expr e, const Point& point) const {
+  const auto call = [&](std::string_view function) {
+    return cat("fw::", function, "(", text_of(e->operands[0], point), ", ", text_of(e->operands[1], point), ")");
+  };
+  const auto is_plain = [&] { return is_nonnegative(e->operands[0]) && is_nonnegative(e->operands[1]); };
+  switch (e->kind) {
+    case Kind::Constant: return e->number == INT64_MIN ? "(-9223372036854775807 - 1)" : cat(e->number);
+    case Kind::Symbol: return cat("s", e->number);
+    case Kind::Axis: return point.variables[e->number];
+    case Kind::Indirect: return cat("idx(", scalar_of(point.values[e->number]), ")");
+    case Kind::Within: bug("an assumption reached code generation");
+    case Kind::Div: return call(is_plain() ? "quot" : "floor_div");
+    case Kind::Mod: return call(is_plain() ? "rest" : "floor_mod");
+    case Kind::Min: return call("least");
+    case Kind::Max: return call("most");
+    case Kind::Product: return join(e->operands, " * ", [&](Expr f) { return text_of(f, point); });
+    case Kind::Sum: break;
+  }
+  std::string text = join(e->terms, " + ", [&](const Term& term) {
+    const std::string factors = text_of(term.monomial, point);
+    return term.coefficient == 1 ? factors : cat(term.coefficient, " * ", factors);
+  });
+  return cat("(", text, e->number == 0 ? "" : cat(" + ", e->number), ")");
+}
+
+Expr BodyEmitter::declare(Point& point, std::string_view name, const std::string& value, Expr extent) {
+  if (extent == 1) return 0;
+  out.line("const idx ", name, point.suffix, " = ", value, ";");
+  return point.variable(cat(name, point.suffix), extent);
+}
+
+void BodyEmitter::locate(Point& point, Expr flat, const std::vector<int>& axes) {
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const int axis = axes[i];
+    const Expr extent = vector_count(loop, plan.tiling, {axis});
+    const Expr inner = vector_count(loop, plan.tiling, {axes.begin() + static_cast<int>(i) + 1, axes.end()});
+    Expr position = floor_div(flat, inner);
+    if (i > 0) position = mod(position, extent);
+    if (!position.is(Kind::Axis) || position->operands[0] != extent) {
+      position = declare(point, cat("i", axis), text_of(position, point), extent);
+    }
+    point.coordinates[axis] = position;
+    point.is_first[axis] = position == 0 ? "" : cat(text_of(position, point), " == 0");
+    if (axis != plan.tiling.lane_axis) continue;
+    point.lane_axis = axis;
+    point.lanes = plan.tiling.lanes;
+    locate_lanes(point, position, substitute_axes(plan.tiling.shift, point.coordinates));
+  }
+}
+
+void BodyEmitter::locate_lanes(Point& point, Expr vector, Expr shift) const {
+  point.coordinates[point.lane_axis] = vector * point.lanes + point.lane() - shift;
+  point.is_first[point.lane_axis] = vector == 0 ? "" : cat(text_of(vector, point), " == 0");
+}
+
+Expr BodyEmitter::kept_position(const Point& point) const {
+  Expr position = 0;
+  for (const int axis : plan.tiling.kept) position = position * loop.extents[axis] + point.coordinates[axis];
+  return position;
+}
+
+std::string BodyEmitter::tag_of(DType dtype) {
+  return cat("fw::", dtype == DType::Bool ? "boolean" : name_of(dtype));
+}
+
+std::string BodyEmitter::pointer_to(BufferId id) const {
+  const bool is_shared = kernel.buffers[id].reuses != kNone ||
+                         std::ranges::count(kernel.buffers, id, &Buffer::reuses) > 0;
+  return cat(kernel.writes(id) ? "" : "const ", tag_of(kernel.buffers[id].dtype),
+             is_shared ? "* b" : "* __restrict__ b", id);
+}
+
+std::string BodyEmitter::accumulator_type(const Op& fold, int lanes) const {
+  const std::string position = fold.args[1] == kNone ? "" : cat(", ", type_of(fold.dtype, lanes));
+  return cat("fw::", spelling_of(fold.combine).type, "<", type_of(loop.ops[fold.args[0]].dtype, lanes), position, ">");
+}
+
+int BodyEmitter::bytes_per_lane(const Accumulator& accumulator) const {
+  const Op& fold = loop.ops[accumulator.first];
+  const int field = std::max({4, size_of(fold.dtype), size_of(loop.ops[fold.args[0]].dtype)});
+  if (fold.combine == Combine::Mean || fold.combine == Combine::Deviations) return 3 * field;
+  return fold.combine > Combine::Min ? 2 * field : field;
+}
+
+std::string BodyEmitter::result_of(const Op& fold, const std::string& state) {
+  return cat(state, ".", spelling_of(fold.combine).result);
+}
+
+std::string BodyEmitter::literal_of(const Op& constant) {
+  if (!is_float(constant.dtype)) {
+    const int64_t value = constant.literal.integer();
+    return value == INT64_MIN ? "(-9223372036854775807 - 1)" : cat(value);
+  }
+  const double value = constant.literal.real();
+  if (!std::isfinite(value)) {
+    return cat("fw::f32_from_bits(", std::bit_cast<uint32_t>(static_cast<float>(value)), "u)");
+  }
+  const std::string digits = shortest_decimal(value);
+  return digits.find_first_of(".e") == std::string::npos ? digits + ".0" : digits;
+}
+
+std::string BodyEmitter::spell(const Op& op, const std::vector<std::string>& operands) const {
+  const std::string list = join(operands, ", ");
+  if (op.is(OpKind::Cast) || op.is(OpKind::Bitcast)) {
+    return cat("fw::", info(op.kind).name, "<", tag_of(op.dtype), ", ", tag_of(loop.ops[op.args[0]].dtype), ">(", list, ")");
+  }
+  if (is_float(op.dtype) && op.kind >= OpKind::Add && op.kind <= OpKind::Div) {
+    const char sign = std::string_view("+-*/")[static_cast<size_t>(op.kind) - static_cast<size_t>(OpKind::Add)];
+    return cat(operands[0], " ", sign, " ", operands[1]);
+  }
+  return cat(info(op.kind).domain == Domain::Bits ? "fw::bit_" : "fw::", info(op.kind).name, "(", list, ")");
+}
+
+std::vector<std::string> BodyEmitter::conditions_of(const Point& point, const Op& effect) const {
+  std::vector<std::string> conditions;
+  if (!point.valid.empty()) conditions.push_back(point.valid);
+  for (const int axis : axes_in(loop.all_axes() & ~effect.axes)) {
+    if (!point.is_first[axis].empty()) push_unique(conditions, point.is_first[axis]);
+  }
+  return conditions;
+}
+
+}  // namespace fw

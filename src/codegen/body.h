@@ -1,0 +1,116 @@
+#pragma once
+
+#include "codegen/kernel.h"
+#include "codegen/writer.h"
+
+// Emission of a loop's body, which all tilings of both targets share.
+namespace fw {
+
+// How generated code refers to a value.
+struct Named {
+  std::string text;
+  bool per_lane = false;
+  bool is_array = false;  // CUDA: `text` is the element l of an array of registers.
+};
+
+// One vector of a loop's points in generated code, and the values that are known there. A copy
+// stands for a nested scope.
+struct Point {
+  Point(const Loop& loop, std::string suffix);
+  [[nodiscard]] Point nested(std::string_view more_suffix) const;
+
+  // An index expression for a variable of the generated code that lies in [0, extent).
+  Expr variable(std::string name, Expr extent);
+  [[nodiscard]] Expr lane() const { return Expr::axis(0, lanes); }
+  [[nodiscard]] bool knows(ValueId value) const { return !values[value].text.empty(); }
+
+  std::string suffix;                  // Makes names unique.
+  std::vector<std::string> variables;  // The first is the lane, l.
+  std::vector<Expr> coordinates;       // By axis.
+  std::vector<std::string> is_first;   // By axis: a condition that holds for just one vector.
+  int lane_axis = kNone;
+  int lanes = 1;
+  std::string valid;  // If not empty, the point exists only where this holds.
+  std::string live;   // If not empty, which lanes exist: bits on a GPU, a count on a CPU.
+  std::vector<Named> values;
+};
+
+// Reductions of one value that share their state.
+struct Accumulator {
+  std::string name;
+  ValueId first;
+  std::vector<ValueId> results;
+};
+
+class BodyEmitter {
+ public:
+  BodyEmitter(const Kernel& kernel, const Plan& plan, Writer& out)
+      : kernel(kernel), plan(plan), loop(plan.loop), out(out) {}
+  BodyEmitter(const BodyEmitter&) = delete;
+  BodyEmitter& operator=(const BodyEmitter&) = delete;
+  virtual ~BodyEmitter() = default;
+
+  // Emits `roots` and whatever they need that the point does not know. Reductions must be known.
+  void emit(Point& point, const std::vector<ValueId>& roots);
+  // Emits once what `roots` need and does not vary along `axes`.
+  void hoist(Point& point, const std::vector<ValueId>& roots, AxisSet axes);
+  // What `roots` would have to emit, in order.
+  [[nodiscard]] std::vector<ValueId> missing(const Point& point, const std::vector<ValueId>& roots) const;
+  // The effects of a pass, and the operands of its reductions.
+  [[nodiscard]] std::vector<ValueId> work_of(int pass) const;
+  [[nodiscard]] std::vector<Accumulator> accumulators_of(int pass) const;
+  // The scans that the work of a pass includes.
+  [[nodiscard]] std::vector<ValueId> scans_of(const Point& point, int pass) const;
+
+  [[nodiscard]] std::string text_of(Expr e, const Point& point) const;
+  // Gives each of `axes` its coordinate within the row-major position `flat` of their vectors.
+  void locate(Point& point, Expr flat, const std::vector<int>& axes);
+  // Puts the vector number `vector` of the point's lane axis under its lanes.
+  void locate_lanes(Point& point, Expr vector, Expr shift = 0) const;
+  // The row-major position of the point among the kept axes.
+  [[nodiscard]] Expr kept_position(const Point& point) const;
+  Expr declare(Point& point, std::string_view name, const std::string& value, Expr extent);
+
+  // The type of a value in registers, for `lanes` lanes at once where the target has vectors.
+  [[nodiscard]] virtual std::string type_of(DType dtype, int lanes) const = 0;
+  [[nodiscard]] std::string accumulator_type(const Op& fold, int lanes) const;
+  [[nodiscard]] int bytes_per_lane(const Accumulator& accumulator) const;
+  // How the result of `fold` is read from the accumulator `state`.
+  [[nodiscard]] static std::string result_of(const Op& fold, const std::string& state);
+  [[nodiscard]] static std::string tag_of(DType dtype);
+  [[nodiscard]] std::string pointer_to(BufferId id) const;
+
+  const Kernel& kernel;
+  const Plan& plan;
+  const Loop& loop;
+  Writer& out;
+
+ protected:
+  enum class Spread : uint8_t { Uniform, Contiguous, Scattered };
+
+  // An op at a point: its index in terms of the point's variables, and how its lanes lie.
+  struct Instance {
+    ValueId id;
+    const Op& op;
+    std::string name;
+    Expr index;
+    Expr first;  // The index of lane 0.
+    Spread spread;
+    bool per_lane;
+  };
+
+  virtual Named emit_op(Point& point, const Instance& it) = 0;
+  // How an index reads an indirect value, in a loop over l if it has lanes.
+  [[nodiscard]] virtual std::string scalar_of(const Named& value) const = 0;
+
+  // For Cast and later kinds.
+  [[nodiscard]] std::string spell(const Op& op, const std::vector<std::string>& operands) const;
+  [[nodiscard]] static std::string literal_of(const Op& constant);
+  // Where a store or an assert runs: on valid points, and once along the axes that it lacks.
+  [[nodiscard]] std::vector<std::string> conditions_of(const Point& point, const Op& effect) const;
+
+ private:
+  [[nodiscard]] Instance instantiate(const Point& point, ValueId id) const;
+};
+
+}  // namespace fw

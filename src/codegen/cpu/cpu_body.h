@@ -1,0 +1,36 @@
+#pragma once
+
+#include "codegen/body.h"
+
+namespace fw {
+
+// Every value is a vector: of the point's lanes, or of one lane if they would all be equal.
+class CpuBody final : public BodyEmitter {
+ public:
+  using BodyEmitter::BodyEmitter;
+
+  [[nodiscard]] std::string type_of(DType dtype, int lanes) const override;
+  // The value with all of the point's lanes.
+  [[nodiscard]] static std::string widened(const Point& point, const Named& value);
+  void accumulate(const Point& point, const Accumulator& accumulator, const std::string& state);
+
+  // Follows the name of a scan's carry: the index of the vector within a column's strip.
+  std::string carry_slot;
+
+ private:
+  Named emit_op(Point& point, const Instance& it) override;
+  [[nodiscard]] std::string scalar_of(const Named& value) const override {
+    return value.text + (value.per_lane ? "[l]" : "[0]");
+  }
+
+  [[nodiscard]] std::string value_of(const Point& point, const Instance& it) const;
+  [[nodiscard]] std::string operand(const Point& point, const Instance& it, ValueId value) const;
+  [[nodiscard]] std::string by_lane(const Point& point, const Instance& it, const std::string& value) const;
+  [[nodiscard]] std::string index(const Point& point, const Instance& it) const;
+  [[nodiscard]] std::string load(const Point& point, const Instance& it) const;
+  // The lanes that exist and are not masked off.
+  [[nodiscard]] std::string active(const Point& point, const Instance& it) const;
+  void store(const Point& point, const Instance& it);
+};
+
+}  // namespace fw

@@ -1,0 +1,124 @@
+// Loads and stores of a vector, or of its first `count` lanes, and movement between lanes.
+namespace fw {
+
+template <class S>
+using Stored = either<is<S, boolean>, u8, either<is_half<S>, u16, S>>;
+
+template <int N, class S>
+FW_INLINE vec<Register<S>, N> load(const S* address, idx count = N) {
+  using Raw = vec<Stored<S>, N>;
+  Raw raw;
+  if (count == N) {
+    __builtin_memcpy(&raw, address, sizeof raw);
+#if defined(__AVX512BW__) && defined(__AVX512VL__)
+  } else if constexpr (sizeof raw >= 16) {
+    asm("vmovdqu8 %1, %0%{%2%}%{z%}" : "=v"(raw) : "m"(*(const char(*)[sizeof raw])address), "Yk"((u64(1) << count * sizeof(S)) - 1));
+#endif
+  } else {
+    raw = by_lane<Raw>(count, [&](int l) { return ((const Stored<S>*)address)[l]; });
+  }
+  if constexpr (is<S, boolean>) {
+    return convert<i32>(raw) != 0;
+  } else if constexpr (is<S, bf16>) {
+    return bitcast<f32>(convert<u32>(raw) << 16);
+  } else if constexpr (is<S, f16>) {
+    return from_f16(convert<u32>(raw));
+  } else {
+    return raw;
+  }
+}
+
+// A half must have been rounded already.
+template <class S, class V>
+FW_INLINE void store(S* address, V x, idx count = lanes_of<V>) {
+  vec<Stored<S>, lanes_of<V>> raw;
+  if constexpr (is<S, boolean>) {
+    raw = convert<u8>(-x);
+  } else if constexpr (is<S, bf16>) {
+    raw = convert<u16>(bitcast<u32>(x) >> 16);
+  } else if constexpr (is<S, f16>) {
+    raw = convert<u16>(to_f16(x));
+  } else {
+    raw = x;
+  }
+  if (count == lanes_of<V>) {
+    __builtin_memcpy(address, &raw, sizeof raw);
+#if defined(__AVX512BW__) && defined(__AVX512VL__)
+  } else if constexpr (sizeof raw >= 16) {
+    asm("vmovdqu8 %1, %0%{%2%}" : "+m"(*(char(*)[sizeof raw])address) : "v"(raw), "Yk"((u64(1) << count * sizeof(S)) - 1));
+#endif
+  } else {
+    for (int l = 0; l < count; ++l) ((Stored<S>*)address)[l] = raw[l];
+  }
+}
+
+template <class Accumulator, class S, class V>
+FW_INLINE void update(S* address, V x, idx count = lanes_of<V>) {
+  store(address, Accumulator::Step::combine(load<lanes_of<V>>(address, count), x), count);
+}
+
+// Lanes from `count` on keep their state.
+template <class Accumulator, class V, class... More>
+FW_INLINE void add_first(idx count, Accumulator& state, V x, More... more) {
+  Accumulator next = state;
+  next.add(x, more...);
+  state = next.zip(state, [&](auto now, auto before) { return select(first_lanes<lanes_of<V>>(count), now, before); });
+}
+
+template <int Distance>
+struct Swap {
+  static constexpr int at(int lane) { return lane ^ Distance; }
+};
+
+// Leaves the merge of all N lanes in the first.
+template <int N, class Accumulator>
+FW_INLINE void merge_lanes(Accumulator& state) {
+  if constexpr (N > 1) {
+    state.merge(state.zip(state, [](auto x, auto) { return pick<Swap<N / 2>>(x, x); }));
+    merge_lanes<N / 2>(state);
+  }
+}
+
+template <int N, int Distance>
+struct ShiftUp {
+  static constexpr int at(int lane) { return N + lane - Distance; }
+};
+
+template <int Distance = 1, class V, class Rule>
+FW_INLINE V scan_lanes(V x, Fold<V, Rule>& carry) {
+  constexpr int kLanes = lanes_of<V>;
+  if constexpr (Distance < kLanes) {
+    const V earlier = pick<ShiftUp<kLanes, Distance>>(Rule::template identity<V>(), x);
+    return scan_lanes<2 * Distance>(Rule::combine(earlier, x), carry);
+  } else {
+    const V totals = Rule::combine(carry.value, x);
+    carry.add(fill<V>(x[kLanes - 1]));
+    return totals;
+  }
+}
+
+template <int N, int Half>
+struct Interleave {
+  static constexpr int at(int lane) { return Half * N / 2 + lane / 2 + lane % 2 * N; }
+};
+
+// A square tile, block by block in registers.
+template <class V, int Size, int Vectors>
+FW_INLINE void transpose(const V (&from)[Size][Vectors], V (&to)[Size][Vectors]) {
+  constexpr int kLanes = lanes_of<V>;
+  for (int block = 0; block < Vectors * Vectors; ++block) {
+    V rows[kLanes];
+    FW_UNROLL for (int i = 0; i < kLanes; ++i) rows[i] = from[block / Vectors * kLanes + i][block % Vectors];
+    FW_UNROLL for (int round = 1; round < kLanes; round *= 2) {
+      V mixed[kLanes];
+      FW_UNROLL for (int i = 0; i < kLanes / 2; ++i) {
+        mixed[2 * i] = pick<Interleave<kLanes, 0>>(rows[i], rows[i + kLanes / 2]);
+        mixed[2 * i + 1] = pick<Interleave<kLanes, 1>>(rows[i], rows[i + kLanes / 2]);
+      }
+      FW_UNROLL for (int i = 0; i < kLanes; ++i) rows[i] = mixed[i];
+    }
+    FW_UNROLL for (int i = 0; i < kLanes; ++i) to[block % Vectors * kLanes + i][block / Vectors] = rows[i];
+  }
+}
+
+}  // namespace fw

@@ -1,0 +1,224 @@
+// The IR's operations on vectors. The compiler's vector types map onto AVX2, AVX-512 and NEON alike,
+// and need no header. A value that is the same in every lane is a vector of one.
+namespace fw {
+
+template <class T, int N>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(sizeof(T) * N)));
+};
+template <class T, int N>
+using vec = typename VectorOf<T, N>::type;
+
+template <class T>
+T copy_of(T);
+template <class V>
+using Element = decltype(copy_of(V{}[0]));
+template <class V>
+constexpr int lanes_of = sizeof(V) / sizeof(Element<V>);
+// A bool is an i32 of all zeros or all ones.
+template <class V>
+using Mask = vec<i32, lanes_of<V>>;
+template <class T>
+using Register = either<is<T, boolean>, i32, either<is_half<T>, f32, T>>;
+template <int Size>
+using Signed = either<Size == 1, i8, either<Size == 2, i16, either<Size == 4, i32, i64>>>;
+
+template <int... I>
+struct Indices {};
+template <int N, int... I>
+struct CountTo : CountTo<N - 1, N - 1, I...> {};
+template <int... I>
+struct CountTo<0, I...> : Indices<I...> {};
+
+template <class V, int... I>
+FW_INLINE V repeat(Element<V> x, Indices<I...>) {
+  return V{(void(I), x)...};
+}
+template <class V, class Number>
+FW_INLINE V fill(Number x) {
+  return repeat<V>(Element<V>(x), CountTo<lanes_of<V>>());
+}
+template <int N, class V>
+FW_INLINE vec<Element<V>, N> splat(V one) {
+  return fill<vec<Element<V>, N>>(one[0]);
+}
+template <class V, int... I>
+FW_INLINE V iota(Indices<I...>) {
+  return V{I...};
+}
+template <class V>
+FW_INLINE V ramp(idx first, idx step) {
+  return fill<V>(first) + iota<V>(CountTo<lanes_of<V>>()) * Element<V>(step);
+}
+// The first `count` lanes from `f`, and zeros after them.
+template <class V, class F>
+FW_INLINE V by_lane(idx count, F f) {
+  V result = {};
+  for (int l = 0; l < count; ++l) result[l] = f(l);
+  return result;
+}
+
+// Lane i of the result is lane Pick::at(i) of `a` followed by `b`.
+template <class Pick, class V, int... I>
+FW_INLINE V pick(V a, V b, Indices<I...>) {
+  return __builtin_shufflevector(a, b, Pick::at(I)...);
+}
+template <class Pick, class V>
+FW_INLINE V pick(V a, V b) {
+  return pick<Pick>(a, b, CountTo<lanes_of<V>>());
+}
+
+// Widths change by one step at a time, because compilers do longer steps lane by lane.
+template <class To, class V>
+FW_INLINE vec<To, lanes_of<V>> convert(V x) {
+  constexpr int kFrom = sizeof(Element<V>);
+  if constexpr (sizeof(To) > 2 * kFrom) {
+    return convert<To>(convert<Signed<2 * kFrom>>(x));
+  } else if constexpr (is_real<To> && kFrom < 4) {
+    return convert<To>(convert<i32>(x));
+  } else if constexpr (is_real<Element<V>> && sizeof(To) < 4) {
+    return convert<To>(convert<i32>(x));
+  } else if constexpr (2 * sizeof(To) < kFrom) {
+    return convert<To>(convert<Signed<kFrom / 2>>(x));
+  } else {
+    return __builtin_convertvector(x, vec<To, lanes_of<V>>);
+  }
+}
+
+FW_INLINE f32 f32_from_bits(u32 bits) { return __builtin_bit_cast(f32, bits); }
+template <class To, class From = void, class V>
+FW_INLINE vec<To, lanes_of<V>> bitcast(V x) {
+  return (vec<To, lanes_of<V>>)x;
+}
+
+template <class V>
+FW_INLINE V highest() {
+  using T = Element<V>;
+  if constexpr (is_real<T>) {
+    return fill<V>(__builtin_inff());
+  } else {
+    return fill<V>(is<T, u8> ? 255 : ~u64(0) >> (65 - 8 * sizeof(T)));
+  }
+}
+template <class V>
+FW_INLINE V lowest() {
+  if constexpr (is_real<Element<V>>) {
+    return -highest<V>();
+  } else {
+    return ~highest<V>();
+  }
+}
+
+template <class V>
+FW_INLINE V select(Mask<V> condition, V yes, V no) {
+  return convert<Signed<sizeof(Element<V>)>>(condition) != 0 ? yes : no;
+}
+
+#define FW_BINARY(name, Result, body) \
+  template <class V>                  \
+  FW_INLINE Result name(V a, V b) {   \
+    return body;                      \
+  }
+FW_BINARY(add, V, a + b)
+FW_BINARY(sub, V, a - b)
+FW_BINARY(mul, V, a* b)
+FW_BINARY(bit_and, V, a& b)
+FW_BINARY(bit_or, V, a | b)
+FW_BINARY(bit_xor, V, a ^ b)
+FW_BINARY(eq, Mask<V>, convert<i32>(a == b))
+FW_BINARY(ne, Mask<V>, convert<i32>(a != b))
+FW_BINARY(lt, Mask<V>, convert<i32>(a < b))
+FW_BINARY(le, Mask<V>, convert<i32>(a <= b))
+FW_BINARY(min, V, a != a ? a : a < b ? a : b)
+FW_BINARY(max, V, a != a ? a : a > b ? a : b)
+FW_BINARY(div, V, by_lane<V>(lanes_of<V>, [&](int l) { return integer_div(a[l], b[l]); }))
+
+template <class V>
+FW_INLINE auto is_valid_shift(V count) {
+  return (count >= 0) & (count < Element<V>(8 * sizeof(Element<V>)));
+}
+FW_BINARY(shift_left, V, is_valid_shift(b) ? a << (is_valid_shift(b) ? b : V{}) : V{})
+FW_BINARY(shift_right, V, is_valid_shift(b) ? a >> (is_valid_shift(b) ? b : V{}) : V(a < 0))
+
+template <class V>
+FW_INLINE V neg(V x) {
+  return -x;
+}
+template <class V>
+FW_INLINE V bit_not(V x) {
+  return ~x;
+}
+template <class V>
+FW_INLINE V copysign(V magnitude, V sign) {
+  using Bits = Signed<sizeof(Element<V>)>;
+  const auto rest = highest<vec<Bits, lanes_of<V>>>();
+  return V((bitcast<Bits>(magnitude) & rest) | (bitcast<Bits>(sign) & ~rest));
+}
+template <class V>
+FW_INLINE V abs(V x) {
+  if constexpr (is_real<Element<V>>) {
+    return copysign(x, V{});
+  } else {
+    return x < 0 ? -x : x;
+  }
+}
+
+template <class M>
+FW_INLINE bool any(M mask) {
+  i32 found = 0;
+  for (int l = 0; l < lanes_of<M>; ++l) found |= mask[l];
+  return found != 0;
+}
+template <int N>
+FW_INLINE vec<i32, N> first_lanes(idx count) {
+  return ramp<vec<i32, N>>(0, 1) < i32(count);
+}
+
+// Halves as bits in the low end of a u32. Both round to nearest even.
+template <class V>
+FW_INLINE auto to_bf16(V x) {
+  const auto bits = bitcast<u32>(x);
+  return (x != x ? bits | 0x400000u : bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
+}
+template <class V>
+FW_INLINE auto to_f16(V x) {
+  using Bits = vec<u32, lanes_of<V>>;
+  const Bits size = bitcast<u32>(abs(x));
+  // Adding 0.5 leaves a subnormal half's digits at the end of the float, rounded by the hardware.
+  const Bits subnormal = bitcast<u32>(abs(x) + 0.5f) - 0x3f000000u;
+  const Bits normal = (size - 0x38000000u + 0xfffu + (size >> 13 & 1u)) >> 13;
+  const Bits special = x != x ? fill<Bits>(0x7e00) : fill<Bits>(0x7c00);
+  return (size >= 0x47800000u ? special : size < 0x38800000u ? subnormal : normal) |
+         (bitcast<u32>(x) >> 16 & 0x8000u);
+}
+template <class Bits>
+FW_INLINE auto from_f16(Bits bits) {
+  const Bits size = bits & 0x7fffu;
+  const Bits subnormal = bitcast<u32>(convert<f32>(bitcast<i32>(size)) * 0x1p-24f);
+  const Bits normal = (size << 13) + (size >= 0x7c00u ? fill<Bits>(0x70000000) : fill<Bits>(0x38000000));
+  return bitcast<f32>((size < 0x400u ? subnormal : normal) | (bits & 0x8000u) << 16);
+}
+
+template <class To, class From, class V>
+FW_INLINE vec<Register<To>, lanes_of<V>> cast(V x) {
+  if constexpr (is<From, boolean>) {
+    return convert<Register<To>>(-x);
+  } else if constexpr (is<To, boolean>) {
+    return ne(x, V{});
+  } else if constexpr (is<To, bf16>) {
+    return bitcast<f32>(to_bf16(convert<f32>(x)) << 16);
+  } else if constexpr (is<To, f16>) {
+    return from_f16(to_f16(convert<f32>(x)));
+  } else {
+    return convert<To>(x);
+  }
+}
+
+template <class V, class M>
+FW_INLINE V check_index(V position, i64 size, M is_active, const char** failure, const char* message) {
+  const M is_inside = le(V{}, position) & lt(position, fill<V>(size));
+  if (any(is_active & ~is_inside)) *failure = message;
+  return select(is_inside, position, V{});
+}
+
+}  // namespace fw

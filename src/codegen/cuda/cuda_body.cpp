@@ -1,0 +1,210 @@
+#include "codegen/cuda/cuda_body.h"
+
+#include "support/containers.h"
+
+namespace fw {
+namespace {
+
+std::string guarded(const std::vector<std::string>& conditions, const std::string& statement) {
+  return conditions.empty() ? statement : cat("if (", join(conditions, " && "), ") ", statement);
+}
+
+std::string lane_is_live(const Point& point) { return cat("(", point.live, " >> l & 1)"); }
+
+}  // namespace
+
+std::string CudaBody::type_of(DType dtype, int /*lanes*/) const {
+  return dtype == DType::Bool ? "bool" : tag_of(math_type(dtype));
+}
+
+void CudaBody::flush() {
+  if (!lane_statements_.empty()) {
+    out.open("FW_LANES(", pending_lanes_, ")");
+    for (const std::string& statement : lane_statements_) out.line(statement);
+    out.close();
+  }
+  for (const std::string& statement : after_lanes_) out.line(statement);
+  lane_statements_.clear();
+  after_lanes_.clear();
+}
+
+void CudaBody::in_lane_loop(const Point& point, std::string statement) {
+  pending_lanes_ = point.lanes;
+  lane_statements_.push_back(std::move(statement));
+}
+
+void CudaBody::for_live_lanes(const Point& point, std::vector<std::string> conditions,
+                              const std::string& statement) {
+  if (!point.live.empty()) conditions.push_back(lane_is_live(point));
+  in_lane_loop(point, guarded(conditions, statement));
+}
+
+Named CudaBody::define(const Point& point, const std::string& name, DType dtype, bool per_lane,
+                       const std::string& value) {
+  if (!per_lane) {
+    out.line("const ", type_of(dtype, 1), " ", name, " = ", value, ";");
+    return {name};
+  }
+  out.line(type_of(dtype, 1), " ", name, "[", point.lanes, "];");
+  in_lane_loop(point, cat(name, "[l] = ", value, ";"));
+  return {name + "[l]", true, true};
+}
+
+std::string CudaBody::as_array(const Point& point, const std::string& name, DType dtype,
+                               const std::string& value) {
+  define(point, name, dtype, true, value);
+  return name;
+}
+
+void CudaBody::emit_loads(std::vector<Point>& points, const std::vector<ValueId>& roots) {
+  std::vector<ValueId> loads;
+  std::vector<bool> follows_scan(loop.ops.size());
+  for (const ValueId value : missing(points[0], roots)) {
+    const Op& op = loop.ops[value];
+    follows_scan[value] = op.is(OpKind::Scan);
+    for_each_input(op, [&](ValueId input) { follows_scan[value] = follows_scan[value] || follows_scan[input]; });
+    if (op.is(OpKind::Load) && !follows_scan[value]) loads.push_back(value);
+  }
+  // Indirect loads wait for their indices, so every direct one is issued first.
+  std::vector<ValueId> direct = loads;
+  std::erase_if(direct, [&](ValueId value) { return loop.ops[value].index->has_indirect; });
+  for (const auto& wave : {direct, loads}) {
+    for (Point& point : points) {
+      emit(point, wave);
+      flush();
+    }
+  }
+}
+
+void CudaBody::accumulate(const Point& point, const Accumulator& accumulator) {
+  const Op& fold = loop.ops[accumulator.first];
+  std::string operands = point.values[fold.args[0]].text;
+  if (fold.args[1] != kNone) operands += cat(", ", point.values[fold.args[1]].text);
+  const bool per_lane = plan.tiling.kind == Tiling::Kind::Column;
+  std::vector<std::string> conditions;
+  if (!point.valid.empty()) conditions.push_back(point.valid);
+  for_live_lanes(point, conditions, cat(accumulator.name, per_lane ? "[l]" : "", ".add(", operands, ");"));
+}
+
+std::vector<std::string> CudaBody::guards(const Point& point, const Instance& it) {
+  std::vector<std::string> conditions;
+  if (it.op.mask != kNone) conditions.push_back(point.values[it.op.mask].text);
+  if (it.per_lane && !point.live.empty()) conditions.push_back(lane_is_live(point));
+  return conditions;
+}
+
+std::string CudaBody::shape_of(const Point& point, const Instance& it) const {
+  int width = std::min(point.lanes, 16 / size_of(it.op.dtype));
+  if (!kernel.buffers[it.op.buffer].aligned) width = 1;
+  while (width > 1 && !is_multiple(it.first, width) && mod(it.first, width) != 0) width /= 2;
+  return cat(point.lanes, ", ", width);
+}
+
+Named CudaBody::load(const Point& point, const Instance& it) {
+  const Op& op = it.op;
+  const std::string buffer = cat("b", op.buffer);
+  if (kernel.is_by_value(op.buffer)) {
+    return define(point, it.name, op.dtype, false, cat("fw::decode<", tag_of(op.dtype), ">(", buffer, ")"));
+  }
+  if (it.spread != Spread::Contiguous) {
+    const std::string read = cat("fw::read(", buffer, " + ", text_of(it.index, point), ")");
+    const auto conditions = guards(point, it);
+    return define(point, it.name, op.dtype, it.per_lane,
+                  conditions.empty() ? read : cat(join(conditions, " && "), " ? ", read, " : 0"));
+  }
+  std::string value = cat("fw::load<", shape_of(point, it), ">(", buffer, " + ", text_of(it.first, point),
+                          point.live.empty() ? "" : ", ", point.live, ")");
+  if (op.mask != kNone) {
+    value = cat(point.values[op.mask].text, " ? ", value, " : fw::Pack<", tag_of(op.dtype), ", ", point.lanes, ">{}");
+  }
+  out.line("const auto ", it.name, " = ", value, ";");
+  return {it.name + "[l]", true};
+}
+
+Named CudaBody::store(const Point& point, const Instance& it) {
+  const Op& op = it.op;
+  // The store rounds two halves in one instruction, so it takes them from before the cast.
+  ValueId source = op.args[0];
+  const Op& producer = loop.ops[source];
+  if (is_half(op.dtype) && producer.is(OpKind::Cast) && loop.ops[producer.args[0]].dtype == DType::F32 &&
+      point.knows(producer.args[0])) {
+    source = producer.args[0];
+  }
+  const Named& value = point.values[source];
+  auto conditions = conditions_of(point, op);
+  if (it.spread == Spread::Contiguous && op.combine == Combine::Assign) {
+    if (op.mask != kNone) conditions.push_back(point.values[op.mask].text);
+    const std::string array = value.is_array ? value.text.substr(0, value.text.find('['))
+                                             : as_array(point, it.name, op.dtype, value.text);
+    after_lanes_.push_back(guarded(
+        conditions, cat("fw::store<", shape_of(point, it), ">(b", op.buffer, " + ", text_of(it.first, point), ", ",
+                        array, point.live.empty() ? "" : ", ", point.live, ");")));
+    return {it.name};
+  }
+  extend(conditions, guards(point, it));
+  const std::string function =
+      op.combine == Combine::Assign ? "fw::write" : cat("fw::update<", accumulator_type(op, 1), ">");
+  const std::string statement =
+      guarded(conditions, cat(function, "(b", op.buffer, " + ", text_of(it.index, point), ", ", value.text, ");"));
+  after_lanes_.push_back(it.per_lane ? cat("FW_LANES(", point.lanes, ") ", statement) : statement);
+  return {it.name};
+}
+
+Named CudaBody::random(const Point& point, const Instance& it) {
+  const int64_t bits = it.op.literal.integer();
+  const Expr per_block = bits == 16 ? 8 : 4;
+  const Expr block = floor_div(it.index, per_block);
+  std::string source = cat("fw::RandomBlock(", point.values[it.op.args[0]].text, ", ", text_of(block, point), ")");
+  if (!has_axis(block->axes, 0) && !it.index->has_indirect) {
+    out.line("const auto ", it.name, "_block = ", source, ";");
+    source = it.name + "_block";
+  }
+  return define(point, it.name, DType::I32, it.per_lane,
+                cat(source, ".element<", bits, ">(", text_of(mod(it.index, per_block), point), ")"));
+}
+
+Named CudaBody::scan(const Point& point, const Instance& it) {
+  const std::string carry = cat("carry", it.id);
+  const std::string& operand = point.values[it.op.args[0]].text;
+  if (plan.tiling.kind == Tiling::Kind::Column) {
+    as_array(point, it.name, it.op.dtype, cat("(", carry, "[l].add(", operand, "), ", carry, "[l].value)"));
+    flush();
+  } else {
+    as_array(point, it.name, it.op.dtype, operand);
+    flush();
+    out.line("fw::scan_row<", plan.tiling.serial_threads, ">(", it.name, ", ", carry, ");");
+  }
+  return point.lanes == 1 ? Named{it.name + "[0]"} : Named{it.name + "[l]", true, true};
+}
+
+Named CudaBody::emit_op(Point& point, const Instance& it) {
+  const Op& op = it.op;
+  const auto defined = [&](const std::string& value) { return define(point, it.name, op.dtype, it.per_lane, value); };
+  std::vector<std::string> operands;
+  for (const ValueId arg : op.args) {
+    if (arg != kNone) operands.push_back(point.values[arg].text);
+  }
+  switch (op.kind) {
+    case OpKind::Constant: return {cat(type_of(op.dtype, 1), "(", literal_of(op), ")")};
+    case OpKind::Index: return defined(text_of(it.index, point));
+    case OpKind::Test: return defined(cat(text_of(it.index, point), " >= 0"));
+    case OpKind::Load: return load(point, it);
+    case OpKind::Store: return store(point, it);
+    case OpKind::Random: return random(point, it);
+    case OpKind::Scan: return scan(point, it);
+    case OpKind::CheckIndex:
+    case OpKind::Assert: break;
+    default: return defined(spell(op, operands));
+  }
+  auto conditions = guards(point, it);
+  if (!point.valid.empty()) conditions.push_back(point.valid);
+  const std::string active = conditions.empty() ? "true" : join(conditions, " && ");
+  if (op.is(OpKind::CheckIndex)) {
+    return defined(cat("fw::check_index(", operands[0], ", ", text_of(it.index, point), ", ", active, ", ", quote(*op.message), ")"));
+  }
+  const std::string statement = cat("if (", active, " && !", operands[0], ") fw::raise(", quote(*op.message), ");");
+  it.per_lane ? in_lane_loop(point, statement) : out.line(statement);
+  return {it.name};
+}
+
+}  // namespace fw

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "codegen/body.h"
+
+namespace fw {
+
+// A value with lanes is an array of registers. Consecutive operations on such values share one
+// unrolled loop over the lanes.
+class CudaBody final : public BodyEmitter {
+ public:
+  using BodyEmitter::BodyEmitter;
+
+  [[nodiscard]] std::string type_of(DType dtype, int lanes) const override;
+
+  // Emits the loads that `roots` need at every point before any other work, so that they are all
+  // in flight together.
+  void emit_loads(std::vector<Point>& points, const std::vector<ValueId>& roots);
+  void accumulate(const Point& point, const Accumulator& accumulator);
+  // A statement for each lane that exists. It waits for flush().
+  void for_live_lanes(const Point& point, std::vector<std::string> conditions, const std::string& statement);
+  // Defines the value from an expression in l.
+  Named define(const Point& point, const std::string& name, DType dtype, bool per_lane, const std::string& value);
+  void flush();
+
+ private:
+  Named emit_op(Point& point, const Instance& it) override;
+  [[nodiscard]] std::string scalar_of(const Named& value) const override { return value.text; }
+
+  Named load(const Point& point, const Instance& it);
+  Named store(const Point& point, const Instance& it);
+  Named random(const Point& point, const Instance& it);
+  Named scan(const Point& point, const Instance& it);
+  // The name of an array that holds the value for each lane.
+  std::string as_array(const Point& point, const std::string& name, DType dtype, const std::string& value);
+  // Where the instance's lane exists and is not masked off.
+  [[nodiscard]] static std::vector<std::string> guards(const Point& point, const Instance& it);
+  [[nodiscard]] std::string shape_of(const Point& point, const Instance& it) const;
+  void in_lane_loop(const Point& point, std::string statement);
+
+  std::vector<std::string> lane_statements_;
+  int pending_lanes_ = 1;
+  std::vector<std::string> after_lanes_;
+};
+
+}  // namespace fw

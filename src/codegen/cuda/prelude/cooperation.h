@@ -1,0 +1,111 @@
+// Reductions and scans across threads. All threads of the block call them, and the order in which
+// values combine is fixed.
+namespace fw {
+
+template <class T>
+FW_INLINE T shuffle(T x, u32 lane) {
+  const u64 bits = encode<T>(x);
+  u64 moved = shuffle_word(u32(bits), lane);
+  if constexpr (sizeof(T) == 8) moved |= u64(shuffle_word(u32(bits >> 32), lane)) << 32;
+  return decode<T>(Bits<T>(moved));
+}
+
+template <class Accumulator>
+constexpr bool is_symmetric = true;
+template <class T>
+constexpr bool is_symmetric<Welford<T>> = false;
+
+// Merges the lanes that differ in the bits First, 2 * First, ... below End. All get the same bits.
+template <int First, int End, class Accumulator>
+FW_INLINE void merge_lanes(Accumulator& mine) {
+  FW_UNROLL for (u32 distance = First; distance < End; distance *= 2) {
+    const u32 partner = thread_index() % 32 ^ distance;
+    Accumulator other = mine.zip(mine, [&](auto x, auto) { return shuffle(x, partner); });
+    if (!is_symmetric<Accumulator> && (thread_index() & distance) != 0) {
+      const Accumulator lower = other;
+      other = mine;
+      mine = lower;
+    }
+    mine.merge(other);
+  }
+}
+
+// Across the consecutive threads of a row: part of a warp, or the whole block. `Site` is unique to
+// each call, which gives it shared memory of its own and so spares a second barrier.
+template <int Threads, int Site, class Accumulator>
+FW_INLINE void merge_row(Accumulator& mine) {
+  merge_lanes<1, (Threads < 32 ? Threads : 32)>(mine);
+  if constexpr (Threads > 32) {
+    constexpr int kWarps = Threads / 32;
+    constexpr int kSlots = kWarps > 16 ? 32 : kWarps > 8 ? 16 : kWarps > 4 ? 8 : kWarps > 2 ? 4 : 2;
+    FW_SHARED Accumulator of_warp[kWarps];
+    if (thread_index() % 32 == 0) of_warp[thread_index() / 32] = mine;
+    barrier();
+    const u32 slot = thread_index() % kSlots;
+    mine = slot < kWarps ? of_warp[slot] : Accumulator::start();
+    merge_lanes<1, kSlots>(mine);
+  }
+}
+
+// Down the columns of a block of Down rows of Across threads.
+template <int Across, int Down, int N, class Accumulator>
+FW_INLINE void merge_columns(Accumulator (&mine)[N], void* scratch) {
+  FW_UNROLL for (int lane = 0; lane < N; ++lane) merge_lanes<Across, 32>(mine[lane]);
+  constexpr int kRowThreads = Across < 32 ? 32 : Across;
+  constexpr int kRows = Across * Down / kRowThreads;
+  constexpr int kColumns = Across * N;
+  auto* table = static_cast<Accumulator*>(scratch);
+  const u32 column = thread_index() % Across;
+  if (thread_index() % kRowThreads < Across) {
+    FW_UNROLL for (int lane = 0; lane < N; ++lane) {
+      table[thread_index() / kRowThreads * kColumns + lane * Across + column] = mine[lane];
+    }
+  }
+  barrier();
+  for (u32 at = thread_index(); at < kColumns; at += Across * Down) {
+    Accumulator total = table[at];
+    FW_UNROLL for (int row = 1; row < kRows; ++row) total.merge(table[row * kColumns + at]);
+    table[at] = total;
+  }
+  barrier();
+  FW_UNROLL for (int lane = 0; lane < N; ++lane) mine[lane] = table[lane * Across + column];
+  barrier();
+}
+
+// Turns the values of a row's threads into their running totals, continuing from `carry`.
+template <int Threads, int N, class T, class Rule>
+FW_INLINE void scan_row(T (&values)[N], Fold<T, Rule>& carry) {
+  constexpr u32 kWidth = Threads < 32 ? Threads : 32;
+  const u32 lane = thread_index() % 32;
+  FW_UNROLL for (int i = 1; i < N; ++i) values[i] = Rule::combine(values[i - 1], values[i]);
+  T through_mine = values[N - 1];
+  FW_UNROLL for (u32 distance = 1; distance < kWidth; distance *= 2) {
+    const T earlier = shuffle(through_mine, (lane - distance) % 32);
+    if (lane % kWidth >= distance) through_mine = Rule::combine(earlier, through_mine);
+  }
+  const T before_mine = shuffle(through_mine, (lane - 1) % 32);
+  T before = carry.value;
+  if constexpr (Threads > 32) {
+    FW_SHARED T of_warp[Threads / 32];
+    if (lane == 31) of_warp[thread_index() / 32] = through_mine;
+    barrier();
+    FW_UNROLL for (u32 warp = 0; warp < Threads / 32; ++warp) {
+      if (warp == thread_index() / 32) before = carry.value;
+      carry.add(of_warp[warp]);
+    }
+    barrier();
+  } else {
+    carry.add(shuffle(through_mine, lane | (kWidth - 1)));
+  }
+  if (lane % kWidth != 0) before = Rule::combine(before, before_mine);
+  FW_UNROLL for (int i = 0; i < N; ++i) values[i] = Rule::combine(before, values[i]);
+}
+
+// Spreads scatter targets evenly over Owners warps, whatever their stride.
+template <u32 Owners>
+FW_INLINE u32 owner_of(i64 target) {
+  const u32 hash = (u32(target) ^ u32(target >> 32)) * 0x9E3779B1u;
+  return u32(u64((hash ^ hash >> 15) * 0x85EBCA6Bu) * Owners >> 32);
+}
+
+}  // namespace fw

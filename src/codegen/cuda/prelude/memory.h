@@ -1,0 +1,157 @@
+// Loads and stores of one element, and of N neighbours in pieces of Width elements.
+namespace fw {
+
+template <class S>
+using Bits = either<sizeof(S) == 1, u8, either<sizeof(S) == 2, u16, either<sizeof(S) == 4, u32, u64>>>;
+
+template <class S>
+FW_INLINE Register<S> decode(Bits<S> bits) {
+  if constexpr (is<S, bf16>) {
+    return f32_from_bits(u32(bits) << 16);
+  } else if constexpr (is<S, f16>) {
+    return widen_f16(bits);
+  } else if constexpr (is_real<S>) {
+    return bitcast<S>(bits);
+  } else {
+    return Register<S>(bits);
+  }
+}
+
+template <class S>
+FW_INLINE Bits<S> encode(Register<S> x) {
+  if constexpr (is<S, bf16>) {
+    return u16(pack_bf16(x, 0));
+  } else if constexpr (is<S, f16>) {
+    return u16(pack_f16(x, 0));
+  } else if constexpr (is_real<S>) {
+    return bits_of(x);
+  } else {
+    return Bits<S>(x);
+  }
+}
+
+template <class As, class S>
+FW_INLINE As fetch(const S* address) {
+  return *global(reinterpret_cast<const As*>(address));
+}
+template <class As, class S>
+FW_INLINE void put(S* address, As value) {
+  *global(reinterpret_cast<As*>(address)) = value;
+}
+template <class S>
+FW_INLINE Register<S> read(const S* address) {
+  return decode<S>(fetch<Bits<S>>(address));
+}
+template <class S>
+FW_INLINE void write(S* address, Register<S> x) {
+  put(address, encode<S>(x));
+}
+
+// N elements as they lie in memory. They are decoded at their use, so a load waits for nothing.
+template <class S, int N>
+struct Pack {
+  static constexpr int kPerWord = sizeof(S) < 4 ? 4 / sizeof(S) : 1;
+  u32 word[(N * sizeof(S) + 3) / 4];
+
+  FW_INLINE Register<S> operator[](int lane) const {
+    if constexpr (sizeof(S) == 8) {
+      return decode<S>(word[2 * lane] | u64(word[2 * lane + 1]) << 32);
+    } else if constexpr (is<S, bf16>) {
+      return f32_from_bits(lane % 2 == 0 ? word[lane / 2] << 16 : word[lane / 2] & 0xffff0000u);
+    } else {
+      return decode<S>(Bits<S>(word[lane / kPerWord] >> lane % kPerWord * 8 * sizeof(S)));
+    }
+  }
+  // The lane must be zero so far.
+  FW_INLINE void set(int lane, Bits<S> bits) {
+    if constexpr (sizeof(S) == 8) {
+      word[2 * lane] = u32(bits);
+      word[2 * lane + 1] = u32(bits >> 32);
+    } else {
+      word[lane / kPerWord] |= u32(bits) << lane % kPerWord * 8 * sizeof(S);
+    }
+  }
+};
+
+// The lanes of a vector at `start` that lie in [0, extent), as bits.
+template <int N>
+FW_INLINE u32 live_lanes(idx start, idx extent) {
+  const u32 below_end = (1u << most(least(extent - start, N), 0)) - 1;
+  return below_end & ~0u << most(-start, 0);
+}
+
+template <int N, int Width, class S>
+FW_INLINE Pack<S, N> load(const S* address, u32 live = ~0u) {
+  constexpr int kWords = Width * sizeof(S) / 4;
+  Pack<S, N> pack = {};
+  if (kWords == 0 || (~live & ((1u << N) - 1)) != 0) {
+    FW_UNROLL for (int lane = 0; lane < N; ++lane) {
+      if (live >> lane & 1) pack.set(lane, fetch<Bits<S>>(address + lane));
+    }
+    return pack;
+  }
+  FW_UNROLL for (int piece = 0; piece < N / Width; ++piece) {
+    u32* into = pack.word + piece * kWords;
+    if constexpr (kWords == 4) {
+      const Words4 words = fetch<Words4>(address + piece * Width);
+      into[0] = words.x, into[1] = words.y, into[2] = words.z, into[3] = words.w;
+    } else if constexpr (kWords == 2) {
+      const Words2 words = fetch<Words2>(address + piece * Width);
+      into[0] = words.x, into[1] = words.y;
+    } else if constexpr (kWords == 1) {
+      into[0] = fetch<u32>(address + piece * Width);
+    }
+  }
+  return pack;
+}
+
+// Rounds to S on the way.
+template <int N, int Width, class S>
+FW_INLINE void store(S* address, const Register<S> (&values)[N], u32 live = ~0u) {
+  constexpr int kWords = Width * sizeof(S) / 4;
+  if (kWords == 0 || (~live & ((1u << N) - 1)) != 0) {
+    FW_UNROLL for (int lane = 0; lane < N; ++lane) {
+      if (live >> lane & 1) write(address + lane, values[lane]);
+    }
+    return;
+  }
+  Pack<S, N> pack = {};
+  FW_UNROLL for (int lane = 0; lane < N; lane += is_half<S> ? 2 : 1) {
+    if constexpr (is_half<S>) {
+      const f32 high = values[(lane + 1) % N];
+      pack.word[lane / 2] = is<S, bf16> ? pack_bf16(values[lane], high) : pack_f16(values[lane], high);
+    } else {
+      pack.set(lane, encode<S>(values[lane]));
+    }
+  }
+  FW_UNROLL for (int piece = 0; piece < N / Width; ++piece) {
+    const u32* from = pack.word + piece * kWords;
+    if constexpr (kWords == 4) {
+      put(address + piece * Width, Words4{from[0], from[1], from[2], from[3]});
+    } else if constexpr (kWords == 2) {
+      put(address + piece * Width, Words2{from[0], from[1]});
+    } else if constexpr (kWords == 1) {
+      put(address + piece * Width, from[0]);
+    }
+  }
+}
+
+// *address = Accumulator::combine(*address, x), atomically.
+template <class Accumulator, class S>
+FW_INLINE void update(S* address, S x) {
+  Bits<S>* word = global(reinterpret_cast<Bits<S>*>(address));
+  if constexpr (is<Accumulator, Sum<S>> && is_real<S>) {
+    atomic_add(address, x);
+  } else if constexpr (is<Accumulator, Sum<S>>) {
+    atomic_add(word, Bits<S>(x));
+  } else {
+    Bits<S> seen = *word;
+    Bits<S> expected;
+    do {
+      expected = seen;
+      seen = compare_and_swap(word, expected, encode<S>(Accumulator::combine(decode<S>(expected), x)));
+    } while (seen != expected);
+  }
+}
+
+}  // namespace fw

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "driver/options.h"
+#include "lower/aten_graph.h"
+#include "runtime/executable.h"
+
+namespace fw {
+
+struct Stage {
+  std::string name;
+  double seconds = 0;
+  std::string text;  // The program after it, if that was asked for.
+};
+
+struct Compilation {
+  Executable executable;
+  std::vector<Stage> stages;
+  // For each output, what a graph that takes it must give as its AtenInput::order.
+  std::vector<std::vector<int>> output_orders;
+};
+
+// A fault of ours throws InternalError, naming the operator, its source line and a file that
+// holds the IR that the failing stage was given.
+Compilation compile(const AtenGraph& graph, const Options& options, const Devices& devices, bool keep_text);
+
+}  // namespace fw

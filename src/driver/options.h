@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <variant>
+
+namespace fw {
+
+// What a user may pass as torch.compile(options={...}).
+struct Options {
+  // Off, each operator runs as kernels of its own. Results agree outside sums of many terms.
+  bool fusion = true;
+
+  // A bool, or the text of a value of another type.
+  using Value = std::variant<bool, std::string>;
+  // Throws Error, listing what is valid, for an unknown name or value.
+  void set(const std::string& name, const Value& value);
+};
+
+// Throws Error unless it is one of torch.compile's modes.
+void check_mode(const std::string& mode);
+
+}  // namespace fw

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "runtime/executable.h"
+
+namespace fw {
+
+// What the compiler made of one graph. Kernels and calls are listed once for each time they run.
+struct Report {
+  struct Provenance {
+    std::vector<std::string> operators;
+    std::vector<std::string> sources;
+  };
+  struct KernelEntry {
+    std::string name;
+    std::string device;
+    std::string tiling;
+    Provenance from;
+    int launches = 0;
+    Estimate estimate;
+    int registers = 0;
+    int spilled_bytes = 0;
+    std::string code;
+  };
+  struct CallEntry {
+    Origin origin;
+    std::string reason;
+  };
+  struct RefusalEntry {
+    int first;  // Places in `kernels`.
+    int second;
+    std::string reason;
+    std::string explanation;
+  };
+
+  int operators = 0;
+  std::vector<KernelEntry> kernels;
+  std::vector<CallEntry> library_calls;
+  std::vector<CallEntry> fallbacks;
+  std::vector<RefusalEntry> refusals;
+};
+
+Report make_report(const Executable& executable);
+
+}  // namespace fw

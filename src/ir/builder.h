@@ -1,0 +1,44 @@
+#pragma once
+
+#include "ir/loop.h"
+
+namespace fw {
+
+// Appends ops to a loop. Equal ops are shared, and only folds that cannot change a bit are made.
+class LoopBuilder {
+ public:
+  LoopBuilder(DeviceId device, std::vector<Expr> extents);
+
+  [[nodiscard]] const Loop& loop() const { return loop_; }
+  [[nodiscard]] const Op& op(ValueId value) const { return loop_.ops[value]; }
+  // A new axis, as a one-element set. Its variable is loop().axis(loop().rank() - 1).
+  AxisSet add_axis(Expr extent);
+
+  // Returns kNone for an effect that can never happen.
+  ValueId add(Op op);
+  ValueId apply(OpKind kind, ValueId a, ValueId b = kNone, ValueId c = kNone);
+  ValueId constant(Scalar value, DType type);
+  ValueId cast(ValueId value, DType type);
+  // The conjunction of two masks, either of which may be kNone.
+  ValueId both(ValueId a, ValueId b);
+
+  // Drops what no store or assert needs.
+  Loop finish() &&;
+
+ private:
+  [[nodiscard]] std::optional<bool> known_truth(ValueId value) const;
+  std::optional<ValueId> fold(const Op& op);
+  std::optional<ValueId> fold_cast(const Op& op);
+  std::optional<ValueId> fold_logic(const Op& op);
+  ValueId share(const Op& op);
+
+  Loop loop_;
+  std::vector<ValueId> table_;  // Open addressing over loop_.ops.
+};
+
+// The support that `op` has as a member of `loop`.
+AxisSet support_of(const Op& op, const Loop& loop);
+// `op` with each value that it uses replaced by values[that value].
+Op with_inputs(Op op, const std::vector<ValueId>& values);
+
+}  // namespace fw

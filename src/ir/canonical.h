@@ -1,0 +1,15 @@
+#pragma once
+
+#include "ir/loop.h"
+
+namespace fw {
+
+// Loops may have more axes only while they are being rewritten.
+inline constexpr int kMaxRank = 24;
+
+// The same loop with as few axes and divisions as it can have: trivial axes go, axes that an index
+// divides are split, axes that every op walks as one are joined, and the rest are sorted from the
+// largest stride to the smallest. Equal computations on equal layouts come out equal.
+Loop canonical(Loop loop);
+
+}  // namespace fw

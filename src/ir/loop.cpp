@@ -1,0 +1,54 @@
+#include "ir/loop.h"
+
+#include <bit>
+
+#include "support/containers.h"
+
+namespace fw {
+
+std::vector<Expr> Loop::axes() const {
+  std::vector<Expr> variables;
+  variables.reserve(extents.size());
+  for (int id = 0; id < rank(); ++id) variables.push_back(axis(id));
+  return variables;
+}
+
+Expr Loop::points(AxisSet set) const {
+  Expr total = 1;
+  for (const int id : axes_in(set)) total *= extents[id];
+  return total;
+}
+
+std::vector<BufferId> Loop::buffers_of(OpKind access) const {
+  std::vector<BufferId> buffers;
+  for (const Op& op : ops) {
+    if (op.is(access)) buffers.push_back(op.buffer);
+  }
+  sort_unique(buffers);
+  return buffers;
+}
+
+std::vector<ValueId> Loop::effects() const {
+  std::vector<ValueId> values;
+  for (ValueId value = 0; value < size(); ++value) {
+    if (ops[value].is_effect()) values.push_back(value);
+  }
+  return values;
+}
+
+std::vector<bool> Loop::needed_by(const std::vector<ValueId>& roots) const {
+  std::vector<bool> needed(ops.size());
+  for (const ValueId root : roots) needed[root] = true;
+  for (ValueId value = size() - 1; value >= 0; --value) {
+    if (needed[value]) for_each_input(ops[value], [&](ValueId input) { needed[input] = true; });
+  }
+  return needed;
+}
+
+std::vector<int> axes_in(AxisSet set) {
+  std::vector<int> axes;
+  for (; set != 0; set &= set - 1) axes.push_back(std::countr_zero(set));
+  return axes;
+}
+
+}  // namespace fw

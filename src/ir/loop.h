@@ -1,0 +1,41 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/op.h"
+
+namespace fw {
+
+// kCpu, or the index of a CUDA device.
+using DeviceId = int;
+inline constexpr DeviceId kCpu = -1;
+
+// A body in SSA form over a box of axes. One operator lowers to a few loops, and a fused kernel
+// is again a loop.
+//
+// Axes have no order and no fixed role: each value varies along its `support`, a Reduce removes
+// axes from it, and a store runs once for each point of its own `axes`. All loads see memory as
+// it was before the loop.
+struct Loop {
+  DeviceId device = kCpu;
+  std::vector<Expr> extents;
+  std::vector<Op> ops;
+
+  [[nodiscard]] int rank() const { return static_cast<int>(extents.size()); }
+  [[nodiscard]] int size() const { return static_cast<int>(ops.size()); }
+  [[nodiscard]] AxisSet all_axes() const { return first_axes(rank()); }
+  [[nodiscard]] Expr axis(int id) const { return Expr::axis(id, extents[id]); }
+  [[nodiscard]] std::vector<Expr> axes() const;
+  // The number of points that `set` spans.
+  [[nodiscard]] Expr points(AxisSet set) const;
+
+  // Sorted and without repeats.
+  [[nodiscard]] std::vector<BufferId> buffers_of(OpKind access) const;
+  [[nodiscard]] std::vector<ValueId> effects() const;
+  // Marks the values that `roots` need, the roots among them.
+  [[nodiscard]] std::vector<bool> needed_by(const std::vector<ValueId>& roots) const;
+};
+
+std::vector<int> axes_in(AxisSet set);
+
+}  // namespace fw

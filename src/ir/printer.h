@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ir/program.h"
+
+// The text IR. It is internal: parser.h reads back what this version prints, and no other.
+namespace fw {
+
+std::string to_text(const Loop& loop);
+std::string to_text(const Program& program);
+std::string device_name(DeviceId device);
+
+}  // namespace fw

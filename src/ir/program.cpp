@@ -1,0 +1,164 @@
+#include "ir/program.h"
+
+#include <numeric>
+
+#include "support/containers.h"
+
+namespace fw {
+namespace {
+
+void collect_layout_symbols(const Layout& layout, std::vector<Expr>& symbols) {
+  for (const Expr size : layout.sizes) collect_symbols(size, symbols);
+  for (const Expr stride : layout.strides) collect_symbols(stride, symbols);
+}
+
+std::vector<int> identity_order(size_t rank) {
+  std::vector<int> order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+}  // namespace
+
+Layout Layout::contiguous(std::vector<Expr> sizes) {
+  const auto order = identity_order(sizes.size());
+  return dense(std::move(sizes), order);
+}
+
+Layout Layout::dense(std::vector<Expr> sizes, const std::vector<int>& order) {
+  std::vector<Expr> strides(sizes.size());
+  Expr stride = 1;
+  for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
+    strides[*dim] = stride;
+    stride *= sizes[*dim];
+  }
+  return {std::move(sizes), std::move(strides)};
+}
+
+Expr Layout::offset_of(const std::vector<Expr>& position) const {
+  Expr offset = 0;
+  for (int dim = 0; dim < rank(); ++dim) {
+    if (sizes[dim] != 1) offset += position[dim] * strides[dim];
+  }
+  return offset;
+}
+
+std::vector<int> Layout::order() const {
+  auto order = identity_order(sizes.size());
+  std::stable_sort(order.begin(), order.end(),
+                   [&](int a, int b) { return strides[a]->hint > strides[b]->hint; });
+  return order;
+}
+
+bool Layout::addresses_like(const Layout& other) const {
+  if (sizes != other.sizes) return false;
+  for (int dim = 0; dim < rank(); ++dim) {
+    if (sizes[dim] != 1 && strides[dim] != other.strides[dim]) return false;
+  }
+  return true;
+}
+
+std::vector<BufferId> Node::writes() const {
+  return loop() != nullptr ? loop()->buffers_of(OpKind::Store) : buffers_in(call()->results);
+}
+
+bool Node::has_effect() const {
+  if (call() != nullptr) return call()->effect != Call::Effect::None;
+  return std::ranges::any_of(loop()->ops, [](const Op& op) { return op.is(OpKind::Assert); });
+}
+
+BufferId Program::add(Buffer buffer) {
+  buffers.push_back(std::move(buffer));
+  return count(buffers) - 1;
+}
+
+std::vector<BufferId> Program::reads(const Node& node) const {
+  if (node.call() != nullptr) return buffers_in(node.call()->arguments);
+  auto found = node.loop()->buffers_of(OpKind::Load);
+  for (const BufferId written : node.writes()) {
+    if (buffers[written].updates != kNone) found.push_back(buffers[written].updates);
+  }
+  sort_unique(found);
+  return found;
+}
+
+std::vector<Expr> Program::symbols(const Node& node) const {
+  std::vector<Expr> found;
+  if (const Call* call = node.call()) {
+    collect_symbols(call->arguments, found);
+    collect_symbols(call->results, found);
+    return found;
+  }
+  collect_symbols(*node.loop(), found);
+  for (const BufferId written : node.writes()) {
+    collect_layout_symbols(buffers[written].layout, found);
+  }
+  return found;
+}
+
+std::vector<BufferId> Program::unwritten_empties() const {
+  std::vector<BufferId> used = buffers_in(outputs);
+  std::vector<bool> written(buffers.size());
+  for (const BufferId id : buffers_in(inputs)) written[id] = true;
+  for (const Node& node : nodes) {
+    extend(used, reads(node));
+    for (const BufferId id : node.writes()) written[id] = true;
+  }
+  std::erase_if(used, [&](BufferId id) { return written[id] || buffers[id].layout.numel() != 0; });
+  sort_unique(used);
+  return used;
+}
+
+std::vector<bool> Program::escaping() const {
+  std::vector<bool> escapes(buffers.size());
+  for (const BufferId id : buffers_in(outputs)) escapes[id] = true;
+  for (const Commit& commit : commits) escapes[commit.value] = true;
+  return escapes;
+}
+
+std::vector<BufferId> buffers_in(const std::vector<Argument>& arguments) {
+  std::vector<BufferId> found;
+  for_each_leaf(arguments, [&](const Argument& leaf) {
+    if (leaf.is(Argument::Kind::Tensor)) found.push_back(leaf.view.buffer);
+  });
+  sort_unique(found);
+  return found;
+}
+
+void collect_symbols(Expr e, std::vector<Expr>& symbols) {
+  if (!e->has_symbol) return;
+  for_each_part(e, [&](Expr part) {
+    if (part.is(Expr::Kind::Symbol)) push_unique(symbols, part);
+    if (part.is(Expr::Kind::Indirect) || part.is(Expr::Kind::Within)) {
+      collect_symbols(part->operands.back(), symbols);
+    }
+  });
+}
+
+void collect_symbols(const Loop& loop, std::vector<Expr>& symbols) {
+  for (const Expr extent : loop.extents) collect_symbols(extent, symbols);
+  for (const Op& op : loop.ops) collect_symbols(op.index, symbols);
+}
+
+void collect_symbols(const std::vector<Argument>& arguments, std::vector<Expr>& symbols) {
+  for_each_leaf(arguments, [&](const Argument& leaf) {
+    collect_symbols(leaf.number, symbols);
+    collect_symbols(leaf.view.offset, symbols);
+    collect_layout_symbols(leaf.view, symbols);
+  });
+}
+
+std::vector<Expr> symbols_bound_by(const std::vector<Argument>& arguments) {
+  std::vector<Expr> symbols;
+  const auto take = [&](Expr e) {
+    if (e.is(Expr::Kind::Symbol)) push_unique(symbols, e);
+  };
+  for (const Argument& argument : arguments) {
+    take(argument.number);
+    std::ranges::for_each(argument.view.sizes, take);
+    std::ranges::for_each(argument.view.strides, take);
+  }
+  return symbols;
+}
+
+}  // namespace fw

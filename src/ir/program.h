@@ -1,0 +1,161 @@
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/loop.h"
+
+namespace fw {
+
+struct Layout {
+  std::vector<Expr> sizes;
+  std::vector<Expr> strides;
+
+  static Layout contiguous(std::vector<Expr> sizes);
+  // Dense, with `order` listing the dimensions from outermost to innermost.
+  static Layout dense(std::vector<Expr> sizes, const std::vector<int>& order);
+
+  [[nodiscard]] int rank() const { return static_cast<int>(sizes.size()); }
+  [[nodiscard]] Expr numel() const { return product(sizes); }
+  [[nodiscard]] Expr offset_of(const std::vector<Expr>& position) const;
+  // Dimensions from the largest stride to the smallest.
+  [[nodiscard]] std::vector<int> order() const;
+  // Equal but for the strides of dimensions that hold one element.
+  [[nodiscard]] bool addresses_like(const Layout& other) const;
+  [[nodiscard]] bool is_dense() const { return addresses_like(dense(sizes, order())); }
+  bool operator==(const Layout&) const = default;
+};
+
+// A value in memory, written by one node. Accesses index it by element from its first one.
+struct Buffer {
+  DType dtype = DType::F32;
+  DeviceId device = kCpu;
+  Layout layout;
+  // This is a new version of that buffer: what its writer leaves alone keeps the old value.
+  BufferId updates = kNone;
+  // A library call returns this as a view of that buffer.
+  BufferId aliases = kNone;
+  // Decided after fusion: this takes over the memory of that buffer.
+  BufferId reuses = kNone;
+  // Whether its first element is on a 16-byte boundary. Kernels check at launch.
+  bool aligned = true;
+};
+
+// A tensor: a strided window on a buffer.
+struct View : Layout {
+  BufferId buffer = kNone;
+  Expr offset;
+
+  [[nodiscard]] Expr address(const std::vector<Expr>& position) const {
+    return offset + offset_of(position);
+  }
+  bool operator==(const View&) const = default;
+};
+
+// What goes into and comes out of a library call or a program.
+struct Argument {
+  enum class Kind : uint8_t { None, Bool, Size, Real, Text, HostObject, Tensor, List };
+
+  Kind kind = Kind::None;
+  Expr number = {};  // The Bool, the Size, or the HostObject's place in the host's table.
+  double real = 0;
+  std::string text = {};  // The Text, or how the HostObject prints.
+  View view = {};
+  std::vector<Argument> items = {};
+
+  static Argument of(View view) { return {.kind = Kind::Tensor, .view = std::move(view)}; }
+  static Argument of(Expr size) { return {.kind = Kind::Size, .number = size}; }
+  static Argument of_real(double value) { return {.kind = Kind::Real, .real = value}; }
+  static Argument list(std::vector<Argument> items) {
+    return {.kind = Kind::List, .items = std::move(items)};
+  }
+  [[nodiscard]] bool is(Kind other) const { return kind == other; }
+};
+
+// Calls `visit` with each argument that is not a list, in order.
+template <class Arguments, class Visit>
+void for_each_leaf(Arguments& arguments, const Visit& visit) {
+  for (auto& argument : arguments) {
+    if (argument.is(Argument::Kind::List)) {
+      for_each_leaf(argument.items, visit);
+    } else {
+      visit(argument);
+    }
+  }
+}
+
+// An operator that the host runs.
+struct Call {
+  enum class Role : uint8_t {
+    Library,   // Left to a tuned library on purpose.
+    Fallback,  // Not lowered; `reason` says why.
+    Service,   // Bookkeeping, such as drawing seeds or scalar arithmetic.
+  };
+  enum class Effect : uint8_t {
+    None,
+    Ordered,  // Keeps its order among ordered calls and is never removed.
+    Mutates,  // Also runs after every earlier node.
+  };
+
+  std::string name;
+  int callee = 0;  // Place in the host's table.
+  Role role = Role::Library;
+  Effect effect = Effect::None;
+  std::string reason = {};
+  std::vector<Argument> arguments = {};
+  std::vector<std::string> keywords = {};  // Names of the last arguments.
+  // One for each leaf of what it returns. A symbol that first appears here is defined here.
+  std::vector<Argument> results = {};
+};
+
+// An operator of the traced graph.
+struct Origin {
+  std::string op;
+  std::string source;  // "file:line: code", or empty.
+};
+
+struct Node {
+  std::variant<Loop, Call> work;
+  std::vector<int> origins = {};  // Sorted places in Program::origins.
+
+  [[nodiscard]] const Loop* loop() const { return std::get_if<Loop>(&work); }
+  [[nodiscard]] const Call* call() const { return std::get_if<Call>(&work); }
+  [[nodiscard]] std::vector<BufferId> writes() const;
+  [[nodiscard]] bool has_effect() const;
+};
+
+// When the program returns, the memory of `input` holds `value`. Their layouts are the same.
+struct Commit {
+  BufferId input;
+  BufferId value;
+};
+
+struct Program {
+  std::vector<Buffer> buffers;
+  std::vector<Argument> inputs;  // A symbol that first appears here is defined here.
+  std::vector<Node> nodes;       // In an order that they can run in.
+  std::vector<Commit> commits;
+  std::vector<Argument> outputs;
+  std::vector<Origin> origins;
+
+  BufferId add(Buffer buffer);
+  [[nodiscard]] View whole(BufferId id) const { return {buffers[id].layout, id, 0}; }
+  // The buffers whose values `node` needs, old versions of what it updates among them.
+  [[nodiscard]] std::vector<BufferId> reads(const Node& node) const;
+  // The symbols that `node` mentions, those in the layouts of its results among them.
+  [[nodiscard]] std::vector<Expr> symbols(const Node& node) const;
+  // Buffers that are used but have no writer, because they have no elements.
+  [[nodiscard]] std::vector<BufferId> unwritten_empties() const;
+  // Which buffers the caller sees: outputs and committed values.
+  [[nodiscard]] std::vector<bool> escaping() const;
+};
+
+std::vector<BufferId> buffers_in(const std::vector<Argument>& arguments);
+void collect_symbols(Expr e, std::vector<Expr>& symbols);
+void collect_symbols(const Loop& loop, std::vector<Expr>& symbols);
+void collect_symbols(const std::vector<Argument>& arguments, std::vector<Expr>& symbols);
+// The symbols that inputs or results give a value: those that stand alone as a size or a stride.
+std::vector<Expr> symbols_bound_by(const std::vector<Argument>& arguments);
+
+}  // namespace fw

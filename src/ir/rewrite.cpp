@@ -1,0 +1,78 @@
+#include "ir/rewrite.h"
+
+namespace fw {
+
+AxisMap AxisMap::identity(const Loop& loop) {
+  AxisMap map{loop.axes(), {}};
+  for (int axis = 0; axis < loop.rank(); ++axis) map.sets.push_back(axis_bit(axis));
+  return map;
+}
+
+AxisMap AxisMap::onto(std::vector<Expr> values) {
+  AxisMap map{std::move(values), {}};
+  for (const Expr value : map.values) map.sets.push_back(value->axes);
+  return map;
+}
+
+AxisSet AxisMap::operator()(AxisSet set) const {
+  AxisSet mapped = 0;
+  for (size_t axis = 0; axis < sets.size(); ++axis) {
+    if (has_axis(set, static_cast<int>(axis))) mapped |= sets[axis];
+  }
+  return mapped;
+}
+
+std::vector<ValueId> copy_ops(LoopBuilder& builder, const Loop& source, const AxisMap& map,
+                              const Intercept& intercept) {
+  AxisSet moved = 0;
+  for (int axis = 0; axis < source.rank(); ++axis) {
+    if (map.values[axis] != source.axis(axis)) moved |= axis_bit(axis);
+  }
+  std::vector<ValueId> copies(source.ops.size(), kNone);
+  for (ValueId value = 0; value < source.size(); ++value) {
+    Op op = with_inputs(source.ops[value], copies);
+    if ((op.index->axes & moved) != 0) op.index = substitute_axes(op.index, map.values);
+    op.axes = map(op.axes);
+    const auto replacement = intercept ? intercept(value, op) : std::nullopt;
+    copies[value] = replacement ? *replacement : builder.add(op);
+  }
+  return copies;
+}
+
+Loop reindexed(const Loop& loop, std::vector<Expr> extents, const AxisMap& map) {
+  LoopBuilder builder(loop.device, std::move(extents));
+  copy_ops(builder, loop, map);
+  return std::move(builder).finish();
+}
+
+Loop rewritten(const Loop& loop, const Intercept& intercept) {
+  LoopBuilder builder(loop.device, loop.extents);
+  copy_ops(builder, loop, AxisMap::identity(loop), intercept);
+  return std::move(builder).finish();
+}
+
+Loop with_sizes(const Loop& loop, const Replace& replace) {
+  const Replace symbols_only = [&](Expr variable) {
+    return variable.is(Expr::Kind::Symbol) ? replace(variable) : std::nullopt;
+  };
+  std::vector<Expr> extents;
+  extents.reserve(loop.extents.size());
+  for (const Expr extent : loop.extents) extents.push_back(substitute(extent, symbols_only));
+  LoopBuilder builder(loop.device, std::move(extents));
+  copy_ops(builder, loop, AxisMap::identity(loop), [&](ValueId, Op& op) {
+    if (op.index->has_symbol) op.index = substitute(op.index, symbols_only);
+    return std::nullopt;
+  });
+  return std::move(builder).finish();
+}
+
+AxisSplit split_axis(const Loop& loop, int axis, Expr outer, Expr inner) {
+  AxisSplit split{loop.extents, AxisMap::identity(loop)};
+  split.extents[axis] = outer;
+  split.extents.push_back(inner);
+  split.map.values[axis] = Expr::axis(axis, outer) * inner + Expr::axis(loop.rank(), inner);
+  split.map.sets[axis] |= axis_bit(loop.rank());
+  return split;
+}
+
+}  // namespace fw

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+
+#include "ir/builder.h"
+
+namespace fw {
+
+// Where the axes of one loop go in another: axis k becomes the expression values[k], and ops
+// that span it span sets[k].
+struct AxisMap {
+  std::vector<Expr> values;
+  std::vector<AxisSet> sets;
+
+  static AxisMap identity(const Loop& loop);
+  static AxisMap onto(std::vector<Expr> values);
+  [[nodiscard]] AxisSet operator()(AxisSet set) const;
+};
+
+// Decides what an op turns into. It gets the op's id in the source loop, and the op in terms of
+// the new loop; returning nothing adds that op as it is.
+using Intercept = std::function<std::optional<ValueId>(ValueId source, Op& op)>;
+
+// Copies the ops of `source` into `builder`, and returns their new ids.
+std::vector<ValueId> copy_ops(LoopBuilder& builder, const Loop& source, const AxisMap& map,
+                              const Intercept& intercept = {});
+
+// `loop` over new axes.
+Loop reindexed(const Loop& loop, std::vector<Expr> extents, const AxisMap& map);
+// `loop` with each op edited by `intercept`.
+Loop rewritten(const Loop& loop, const Intercept& intercept);
+// `loop` with its symbols replaced.
+Loop with_sizes(const Loop& loop, const Replace& replace);
+
+// Axis `axis` becomes (extent / inner) by `inner`. The inner part is a new last axis.
+struct AxisSplit {
+  std::vector<Expr> extents;
+  AxisMap map;
+};
+AxisSplit split_axis(const Loop& loop, int axis, Expr outer, Expr inner);
+
+}  // namespace fw

@@ -1,0 +1,177 @@
+#include "ir/verifier.h"
+
+#include "ir/builder.h"
+#include "support/containers.h"
+#include "support/error.h"
+
+namespace fw {
+namespace {
+
+bool accepts(Domain domain, DType type) {
+  if (is_half(type)) return false;
+  switch (domain) {
+    case Domain::Numbers: return type != DType::Bool;
+    case Domain::Floats: return is_float(type);
+    case Domain::Integers: return is_integer(type);
+    case Domain::Bits: return !is_float(type);
+    default: return true;
+  }
+}
+
+bool is_arg_reduction(const Op& op) {
+  return op.combine == Combine::ArgMax || op.combine == Combine::ArgMin;
+}
+
+bool has_valid_combine(const Op& op, DType operand) {
+  if (op.combine == Combine::Assign) return !op.folds_axes();
+  if (!accepts(Domain::Numbers, operand)) return false;
+  if (op.combine <= Combine::Min) return op.folds_axes() || op.is(OpKind::Store);
+  if (op.combine == Combine::LogAddExp) return op.is(OpKind::Scan) && is_float(operand);
+  return op.is(OpKind::Reduce) && (is_arg_reduction(op) || is_float(operand));
+}
+
+bool has_valid_types(const Op& op, const Loop& loop) {
+  const auto type = [&](int i) { return loop.ops[op.args[i]].dtype; };
+  switch (op.kind) {
+    case OpKind::Constant:
+    case OpKind::Load:
+    case OpKind::Cast: return true;
+    case OpKind::Index: return op.dtype == DType::I32 || op.dtype == DType::I64;
+    case OpKind::Test: return op.dtype == DType::Bool;
+    case OpKind::Assert: return type(0) == DType::Bool && op.message != nullptr;
+    case OpKind::CheckIndex:
+      return type(0) == DType::I64 && op.dtype == DType::I64 && op.message != nullptr;
+    case OpKind::Random: return type(0) == DType::I64 && op.dtype == DType::I32;
+    case OpKind::Bitcast: return size_of(type(0)) == size_of(op.dtype);
+    case OpKind::Select: return type(0) == DType::Bool && type(1) == op.dtype && type(2) == op.dtype;
+    case OpKind::Store:
+    case OpKind::Scan:
+    case OpKind::Reduce: return type(is_arg_reduction(op) ? 1 : 0) == op.dtype;
+    default: break;
+  }
+  const OpInfo& facts = info(op.kind);
+  for (int i = 1; i < facts.arity; ++i) {
+    if (type(i) != type(0)) return false;
+  }
+  return accepts(facts.domain, type(0)) &&
+         op.dtype == (facts.domain == Domain::Compared ? DType::Bool : type(0));
+}
+
+void verify_op(const Loop& loop, ValueId id, const std::vector<Buffer>& buffers) {
+  const Op& op = loop.ops[id];
+  const auto check = [&](bool holds, std::string_view fault) {
+    ensure(holds, "op ", id, " (", info(op.kind).name, ") ", fault);
+  };
+  const int arity = info(op.kind).arity + (is_arg_reduction(op) ? 1 : 0);
+  for (int i = 0; i < 3; ++i) check((op.args[i] != kNone) == (i < arity), "has the wrong arity");
+  AxisSet varies = op.index->axes;
+  for_each_input(op, [&](ValueId input) {
+    check(input < id && !loop.ops[input].is_effect(), "uses an undefined value");
+    varies |= loop.ops[input].support;
+  });
+  check(is_native(op.dtype) && has_valid_types(op, loop), "has the wrong types");
+  check(has_valid_combine(op, arity > 0 ? loop.ops[op.args[0]].dtype : op.dtype),
+        "cannot combine values in this way");
+  check(op.mask == kNone || loop.ops[op.mask].dtype == DType::Bool, "has a mask that is no bool");
+  check(op.support == support_of(op, loop), "has a stale support");
+  check(((varies | op.axes) & ~loop.all_axes()) == 0, "uses an axis that the loop lacks");
+  check(!op.is_effect() || (varies & ~op.axes) == 0, "varies along an axis that it does not span");
+  if (!op.is_access()) return;
+  const Buffer& buffer = buffers[op.buffer];
+  check(buffer.dtype == op.dtype, "differs in type from its buffer");
+  const bool is_host_scalar = op.is(OpKind::Load) && buffer.device == kCpu && op.index.is_size();
+  check(buffer.device == loop.device || is_host_scalar, "reaches another device");
+  check(!op.is_scatter() || buffer.updates != kNone, "scatters into a buffer with no old version");
+}
+
+class Verifier {
+ public:
+  explicit Verifier(const Program& program)
+      : program_(program), defined_(program.buffers.size()) {}
+
+  void run() {
+    define(buffers_in(program_.inputs));
+    define(program_.unwritten_empties());
+    symbols_ = symbols_bound_by(program_.inputs);
+    for (int position = 0; position < count(program_.nodes); ++position) {
+      const Node& node = program_.nodes[position];
+      for (const int origin : node.origins) {
+        ensure(origin < count(program_.origins), "node ", position, " has an unknown origin");
+      }
+      try {
+        verify_node(node);
+      } catch (const InternalError& error) {
+        bug("node ", position, ": ", error.what(), "; it comes from ",
+            describe_origins(program_, node));
+      }
+    }
+    // An output on an input's memory is meant to show what was written there.
+    for (const BufferId id : buffers_in(program_.inputs)) defined_[id] = State::Live;
+    use(buffers_in(program_.outputs));
+    for (const Commit& commit : program_.commits) use({commit.value});
+    std::vector<Expr> output_symbols;
+    collect_symbols(program_.outputs, output_symbols);
+    use_symbols(output_symbols);
+  }
+
+ private:
+  void verify_node(const Node& node) {
+    if (const Loop* loop = node.loop()) {
+      for (ValueId id = 0; id < loop->size(); ++id) verify_op(*loop, id, program_.buffers);
+    } else {
+      ensure(node.call()->keywords.size() <= node.call()->arguments.size(), "too many keywords");
+      for (const Expr symbol : symbols_bound_by(node.call()->results)) push_unique(symbols_, symbol);
+    }
+    use(program_.reads(node));
+    use_symbols(program_.symbols(node));
+    for (const BufferId id : node.writes()) {
+      const Buffer& buffer = program_.buffers[id];
+      if (buffer.aliases != kNone) use({buffer.aliases});
+      if (buffer.reuses == kNone) continue;
+      use({buffer.reuses});
+      defined_[buffer.reuses] = State::Overwritten;
+    }
+    define(node.writes());
+  }
+
+  void define(const std::vector<BufferId>& buffers) {
+    for (const BufferId id : buffers) {
+      ensure(defined_[id] == State::Unwritten, "b", id, " is written twice");
+      defined_[id] = State::Live;
+    }
+  }
+
+  void use(const std::vector<BufferId>& buffers) const {
+    for (const BufferId id : buffers) {
+      ensure(id < count(defined_) && defined_[id] != State::Unwritten, "b", id,
+             " is read before it is written");
+      ensure(defined_[id] == State::Live, "b", id, " is read after its memory was reused");
+    }
+  }
+
+  void use_symbols(const std::vector<Expr>& symbols) const {
+    for (const Expr symbol : symbols) {
+      ensure(contains(symbols_, symbol), symbol, " is used before it has a value");
+    }
+  }
+
+  enum class State : uint8_t { Unwritten, Live, Overwritten };
+
+  const Program& program_;
+  std::vector<State> defined_;
+  std::vector<Expr> symbols_;
+};
+
+}  // namespace
+
+void verify(const Program& program) { Verifier(program).run(); }
+
+std::string describe_origins(const Program& program, const Node& node) {
+  if (node.origins.empty()) return "no operator";
+  return join(node.origins, ", ", [&](int id) {
+    const Origin& origin = program.origins[id];
+    return origin.source.empty() ? origin.op : cat(origin.op, " (", origin.source, ")");
+  });
+}
+
+}  // namespace fw

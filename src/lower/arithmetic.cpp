@@ -1,0 +1,249 @@
+// Pointwise arithmetic, comparisons, logic and conversions.
+
+#include <cmath>
+#include <numbers>
+
+#include "lower/pointwise.h"
+
+namespace fw {
+namespace {
+
+using enum OpKind;
+using X = const Operands&;
+
+// Eager's CUDA kernels for + and - keep a number at full precision; its CPU kernels round it.
+Value addend(X x, int place) { return x.site.on_cpu() ? x[place] : x.unrounded(place); }
+Value first_factor(X x) { return x.site.on_cpu() ? x[0] : x.unrounded(0); }
+
+Value add_scaled(X x, int first, int second, bool subtract) {
+  const Value a = addend(x, first);
+  const Value b = addend(x, second);
+  if (!x.site.has(2) || x.site.literal(2) == 1.0) return subtract ? a - b : a + b;
+  const Value alpha = addend(x, 2);
+  return fused_multiply_add(b, subtract ? -alpha : alpha, a);
+}
+
+Value true_divide(X x) {
+  // Eager's CUDA kernel multiplies by the reciprocal of a number.
+  if (!x.site.on_cpu() && x.is_scalar(1)) return x[0] * (1 / x.unrounded(1));
+  return first_factor(x) / x.unrounded(1);
+}
+
+// On the CPU eager raises for an integer division by zero.
+Value integer_divisor(X x) {
+  const Value divisor = x[1];
+  if (x.site.on_cpu() && x.site.literal(1).value_or(0) == 0) {
+    x.body.require(unequal(divisor, 0), "ZeroDivisionError");
+  }
+  return divisor;
+}
+
+Value signs_differ(Value remainder, Value divisor) {
+  return unequal(remainder, 0) & unequal(remainder < 0, divisor < 0);
+}
+
+Value floor_divide(X x) {
+  const Value a = x[0];
+  if (!is_float(x.common())) {
+    const Value b = integer_divisor(x);
+    return a / b - signs_differ(apply(Rem, a, b), b).to(a.dtype());
+  }
+  // Flooring the rounded quotient would be off by one just below an integer.
+  const Value b = x.unrounded(1);
+  const Value rest = apply(Rem, a, b);
+  Value whole = (a - rest) / b;
+  whole = select(signs_differ(rest, b), whole - 1, whole);
+  Value floor = apply(Floor, whole);
+  floor = select(whole - floor > 0.5, floor + 1, floor);
+  return select(equal(b, 0), a / b, select(equal(whole, 0), apply(CopySign, 0, a / b), floor));
+}
+
+Value divide(X x) {
+  const std::string mode = x.site.text(2);
+  if (mode == "floor") return floor_divide(x);
+  if (mode != "trunc") return true_divide(x);
+  if (!is_float(x.common())) return x[0] / integer_divisor(x);
+  const bool rounds_first = !x.is_scalar(1);
+  return apply(Trunc, rounds_first ? true_divide(x).rounded_to(x.common()) : true_divide(x));
+}
+
+Value truncated_remainder(X x) {
+  return apply(Rem, x[0], is_float(x.common()) ? x[1] : integer_divisor(x));
+}
+
+Value floored_remainder(X x) {
+  const Value rest = truncated_remainder(x);
+  return select(signs_differ(rest, x[1]), rest + x[1], rest);
+}
+
+Value power(X x) {
+  const Value base = x[0];
+  const auto exponent = x.site.literal(1);
+  decline_unless(x.common() != DType::Bool, "powers of bools are not covered");
+  if (exponent == 0.0) return base.like(1);
+  if (exponent == 1.0) return base;
+  if (exponent == 2.0) return base * base;
+  // These shortcuts multiply in the tensor's own type.
+  if (exponent == 3.0) return (base * base).rounded_to(x.common()) * base;
+  if (is_float(x.common())) {
+    if (exponent == 0.5) return sqrt(base);
+    if (exponent == -0.5) return apply(Rsqrt, base);
+    if (exponent == -1.0) return 1 / base;
+    if (exponent == -2.0) return 1 / (base * base).rounded_to(x.common());
+  }
+  return apply(Pow, base, x[1]);
+}
+
+Value lerp(X x) {
+  const Value start = x[0];
+  const Value end = x[1];
+  const Value weight = x.site.is_tensor(2) ? x[2] : x.unrounded(2);
+  // Starting from the nearer end keeps both ends exact.
+  const Value near_start = abs(weight) < 0.5;
+  return fused_multiply_add(select(near_start, weight, weight - 1), end - start,
+                            select(near_start, start, end));
+}
+
+Value add_product(X x, OpKind inner) {
+  const Value scale = x.site.has(3) ? x.unrounded(3) : x[0].like(1);
+  if (x.site.on_cpu()) {
+    return inner == Mul ? fused_multiply_add(scale * x[1], x[2], x[0]) : x[0] + scale * x[1] / x[2];
+  }
+  if (inner == Mul && x.site.literal(3).value_or(1) == 1.0 && !x.site.is_tensor(3)) {
+    return fused_multiply_add(x[1], x[2], x[0]);
+  }
+  return fused_multiply_add(scale, apply(inner, x[1], x[2]), x[0]);
+}
+
+Value clamp(X x, int low, int high) {
+  Value result = x[0];
+  if (x.site.has(low)) result = maximum(x[low], result);
+  if (x.site.has(high)) result = minimum(x[high], result);
+  return result;
+}
+
+Value is_infinite(Value x) { return is_float(x.dtype()) ? equal(abs(x), HUGE_VAL) : is_nan(x); }
+
+Value sign(Value x) {
+  return x.dtype() == DType::Bool ? x : (x > 0).to(x.dtype()) - (x < 0).to(x.dtype());
+}
+
+double largest_finite(DType type) {
+  if (type == DType::F64) return 0x1.fffffffffffffp1023;
+  if (type == DType::F16) return 65504;
+  return type == DType::BF16 ? 0x1.fep127 : 0x1.fffffep127;
+}
+
+Value nan_to_num(X x) {
+  if (!is_float(x.common())) return x[0];
+  const auto given = [&](int place, double otherwise) {
+    return x.site.has(place) ? x[place] : x[0].like(otherwise);
+  };
+  const double largest = largest_finite(x.common());
+  const Value finite = select(equal(x[0], HUGE_VAL), given(2, largest),
+                              select(equal(x[0], -HUGE_VAL), given(3, -largest), x[0]));
+  return select(is_nan(x[0]), given(1, 0), finite);
+}
+
+Value log_add_exp(X x) {
+  const Value high = maximum(x[0], x[1]);
+  return select(is_infinite(x[0]) & equal(x[0], x[1]), x[0], high + log1p(exp(-abs(x[0] - x[1]))));
+}
+
+void add_function_rules(Rules& rules) {
+  for (auto kind = static_cast<int>(Sqrt); kind <= static_cast<int>(Lgamma); ++kind) {
+    const auto function = static_cast<OpKind>(kind);
+    rules.add(info(function).name, pointwise([=](X x) { return apply(function, x[0]); }));
+  }
+  for (const OpKind kind : {Floor, Ceil, Trunc, Round}) {
+    rules.add(cat(info(kind).name, ".default"),
+              pointwise([=](X x) { return is_float(x.common()) ? apply(kind, x[0]) : x[0]; }));
+  }
+  rules.add("neg", pointwise([](X x) { return -x[0]; }));
+  rules.add("abs", predicate(1, [](X x) { return x.common() == DType::Bool ? x[0] : abs(x[0]); }));
+  rules.add("sign sgn", pointwise([](X x) { return sign(x[0]); }));
+  rules.add("frac", pointwise([](X x) { return x[0] - apply(Trunc, x[0]); }));
+  rules.add("reciprocal", pointwise([](X x) { return 1 / x[0]; }));
+  rules.add("deg2rad", pointwise([](X x) { return x[0] * (std::numbers::pi / 180); }));
+  rules.add("rad2deg", pointwise([](X x) { return x[0] * (180 / std::numbers::pi); }));
+  rules.add("nan_to_num", pointwise(nan_to_num));
+  rules.add("pow", pointwise(power));
+  rules.add("atan2", pointwise([](X x) { return apply(Atan2, x[0], x[1]); }));
+  rules.add("copysign", pointwise([](X x) { return apply(CopySign, x[0], x[1]); }));
+  rules.add("logaddexp", pointwise(log_add_exp));
+  rules.add("xlogy", pointwise([](X x) {
+              return select(equal(x[0], 0) & ~is_nan(x[1]), 0, x[0] * log(x[1]));
+            }));
+}
+
+void add_logic_rules(Rules& rules) {
+  rules.add("eq", predicate(2, [](X x) { return equal(x[0], x[1]); }));
+  rules.add("ne", predicate(2, [](X x) { return unequal(x[0], x[1]); }));
+  rules.add("lt", predicate(2, [](X x) { return x[0] < x[1]; }));
+  rules.add("le", predicate(2, [](X x) { return x[0] <= x[1]; }));
+  rules.add("gt", predicate(2, [](X x) { return x[0] > x[1]; }));
+  rules.add("ge", predicate(2, [](X x) { return x[0] >= x[1]; }));
+  rules.add("isnan", predicate(1, [](X x) { return is_nan(x[0]); }));
+  rules.add("isinf", predicate(1, [](X x) { return is_infinite(x[0]); }));
+  rules.add("isposinf", predicate(1, [](X x) { return is_infinite(x[0]) & (x[0] > 0); }));
+  rules.add("isneginf", predicate(1, [](X x) { return is_infinite(x[0]) & (x[0] < 0); }));
+  rules.add("signbit", predicate(1, [](X x) {
+              return (is_float(x.common()) ? apply(CopySign, 1, x[0]) : x[0]) < 0;
+            }));
+  rules.add("logical_not", pointwise([](X x) { return ~x.raw(0, DType::Bool); }));
+  rules.add("bitwise_not", pointwise([](X x) { return ~x[0]; }));
+  for (const OpKind kind : {And, Or, Xor}) {
+    rules.add(cat("bitwise_", info(kind).name, " __", info(kind).name, "__"),
+              pointwise([=](X x) { return apply(kind, x[0], x[1]); }));
+    rules.add(cat("logical_", info(kind).name), pointwise([=](X x) {
+                return apply(kind, x.raw(0, DType::Bool), x.raw(1, DType::Bool));
+              }));
+  }
+  rules.add("bitwise_left_shift __lshift__",
+            pointwise([](X x) { return apply(ShiftLeft, x[0], x[1]); }));
+  rules.add("bitwise_right_shift __rshift__",
+            pointwise([](X x) { return apply(ShiftRight, x[0], x[1]); }));
+  rules.add("where.self", pointwise([](X x) {
+              return select(x.raw(0, DType::Bool), x.raw(1, x.common()), x.raw(2, x.common()));
+            }));
+  rules.add("masked_fill", pointwise([](X x) {
+              return select(x.raw(1, DType::Bool), x.raw(2, x.common()), x.raw(0, x.common()));
+            }));
+}
+
+}  // namespace
+
+void add_arithmetic_rules(Rules& rules) {
+  add_function_rules(rules);
+  add_logic_rules(rules);
+  rules.add("add", pointwise([](X x) { return add_scaled(x, 0, 1, false); }));
+  rules.add("sub", pointwise([](X x) { return add_scaled(x, 0, 1, true); }));
+  rules.add("rsub", pointwise([](X x) { return add_scaled(x, 1, 0, true); }));
+  rules.add("mul", pointwise([](X x) { return first_factor(x) * x.unrounded(1); }));
+  rules.add("div", pointwise(divide));
+  rules.add("floor_divide", pointwise(floor_divide));
+  rules.add("fmod", pointwise(truncated_remainder));
+  rules.add("remainder", pointwise(floored_remainder));
+  rules.add("lerp", pointwise(lerp));
+  rules.add("addcmul", pointwise([](X x) { return add_product(x, Mul); }));
+  rules.add("addcdiv", pointwise([](X x) { return add_product(x, Div); }));
+  rules.add("prims.fma", pointwise([](X x) {
+              return fused_multiply_add(x.unrounded(0), x.unrounded(1), x.unrounded(2));
+            }));
+  rules.add("maximum", pointwise([](X x) { return maximum(x[0], x[1]); }));
+  rules.add("clamp_min", pointwise([](X x) { return maximum(x[1], x[0]); }));
+  rules.add("minimum", pointwise([](X x) { return minimum(x[0], x[1]); }));
+  rules.add("clamp_max", pointwise([](X x) { return minimum(x[1], x[0]); }));
+  rules.add("fmax", pointwise([](X x) { return select((x[0] > x[1]) | is_nan(x[1]), x[0], x[1]); }));
+  rules.add("fmin", pointwise([](X x) { return select((x[0] < x[1]) | is_nan(x[1]), x[0], x[1]); }));
+  rules.add("clamp hardtanh", pointwise([](X x) { return clamp(x, 1, 2); }));
+  rules.add("clone lift_fresh_copy _to_copy prims.convert_element_type",
+            pointwise([](X x) {
+              decline_unless(x.site.name() != "aten._to_copy.default" || !x.site.flag(4),
+                             "it pins memory");
+              return x.raw(0, x.common());
+            }));
+  rules.add("copy", pointwise([](X x) { return x.raw(1, x.common()); }));
+}
+
+}  // namespace fw

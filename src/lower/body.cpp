@@ -1,0 +1,210 @@
+#include "lower/body.h"
+
+#include "support/containers.h"
+#include "support/error.h"
+
+namespace fw {
+
+Tensor Tensor::narrowed(int dim, Expr start, Expr length, Expr step) const {
+  Tensor part = *this;
+  part.offset += start * strides[dim];
+  part.sizes[dim] = length;
+  part.strides[dim] *= step;
+  return part;
+}
+
+Tensor Tensor::unsqueezed(int dim) const {
+  Tensor wider = *this;
+  wider.sizes.insert(wider.sizes.begin() + dim, 1);
+  wider.strides.insert(wider.strides.begin() + dim, 1);
+  return wider;
+}
+
+DType Value::dtype() const { return body->builder().op(id).dtype; }
+Value Value::to(DType type) const { return body->wrap(body->builder().cast(id, type)); }
+Value Value::like(double number) const { return body->constant(number, dtype()); }
+
+Value apply(OpKind kind, Value x) { return x.body->wrap(x.body->builder().apply(kind, x.id)); }
+
+Value apply(OpKind kind, Operand a, Operand b) {
+  const Value left = a.as(b.value);
+  const Value right = b.as(a.value);
+  if (left.dtype() == DType::Bool) {
+    if (kind == OpKind::Add || kind == OpKind::Max) kind = OpKind::Or;
+    if (kind == OpKind::Mul || kind == OpKind::Min) kind = OpKind::And;
+    if (kind == OpKind::Lt) return ~left & right;
+    if (kind == OpKind::Le) return ~left | right;
+  }
+  return left.body->wrap(left.body->builder().apply(kind, left.id, right.id));
+}
+
+Value select(Value condition, Operand yes, Operand no) {
+  if (!condition) return yes.as(no.value);
+  Body& body = *condition.body;
+  return body.wrap(
+      body.builder().apply(OpKind::Select, condition.id, yes.as(no.value).id, no.as(yes.value).id));
+}
+
+Value fused_multiply_add(Value a, Operand b, Operand c) {
+  if (!is_float(a.dtype())) return a * b + c;
+  return a.body->wrap(a.body->builder().apply(OpKind::Fma, a.id, b.as(a).id, c.as(a).id));
+}
+
+Value Body::constant(double number, DType type) {
+  return constant(convert(Scalar::of_real(number), DType::F64, type), type);
+}
+
+Value Body::index(Expr e, DType type) {
+  const bool fits = type == DType::I32 || (e->range.low >= INT32_MIN && e->range.high <= INT32_MAX);
+  const DType exact = fits && type != DType::I64 ? DType::I32 : DType::I64;
+  return wrap(builder_.add({.kind = OpKind::Index, .dtype = exact, .index = e})).to(type);
+}
+
+Value Body::narrow_index(Expr e, Expr extent) {
+  return index(e, extent->range.high <= INT32_MAX ? DType::I32 : DType::I64);
+}
+
+Value Body::is_nonnegative(Expr e) { return wrap(builder_.add({.kind = OpKind::Test, .index = e})); }
+
+Value Body::is_in_range(Expr e, Expr extent) {
+  return is_nonnegative(e) & is_nonnegative(extent - 1 - e);
+}
+
+Value Body::load(const Tensor& tensor, const Position& at, Value mask) {
+  ensure(count(at) >= tensor.rank(), "a load has too few coordinates");
+  const Position own(at.end() - tensor.rank(), at.end());
+  return wrap(builder_.add({.kind = OpKind::Load,
+                            .dtype = tensor.dtype,
+                            .mask = mask.id,
+                            .buffer = tensor.buffer,
+                            .index = tensor.address(own)}));
+}
+
+void Body::store(const Tensor& tensor, const Position& at, Value value) {
+  ensure(count(at) == tensor.rank(), "a store has the wrong number of coordinates");
+  AxisSet axes = 0;
+  for (const Expr coordinate : at) axes |= coordinate->axes;
+  builder_.add({.kind = OpKind::Store,
+                .dtype = tensor.dtype,
+                .args = {value.to(tensor.dtype).id, kNone, kNone},
+                .buffer = tensor.buffer,
+                .index = tensor.address(at),
+                .axes = axes});
+}
+
+void Body::scatter(const Tensor& tensor, const Position& at, Value value, Combine combine,
+                   bool ordered, Value mask) {
+  // Spelled out, because address() drops the index, and its check, on a dimension of size 1.
+  Expr address = tensor.offset;
+  for (int dim = 0; dim < tensor.rank(); ++dim) address += at[dim] * tensor.strides[dim];
+  builder_.add({.kind = OpKind::Store,
+                .dtype = tensor.dtype,
+                .combine = combine,
+                .ordered = ordered,
+                .args = {value.to(tensor.dtype).id, kNone, kNone},
+                .mask = mask.id,
+                .buffer = tensor.buffer,
+                .index = address,
+                .axes = builder_.loop().all_axes()});
+}
+
+Expr Body::checked(Value position, Expr size, Negatives negatives, std::string_view what,
+                   Value mask) {
+  position = position.to(DType::I64);
+  if (negatives == Negatives::Wrap) position = select(position < 0, position + index(size), position);
+  const ValueId id = builder_.add({.kind = OpKind::CheckIndex,
+                                   .dtype = DType::I64,
+                                   .args = {position.id, kNone, kNone},
+                                   .mask = mask.id,
+                                   .index = size,
+                                   .message = intern_message(cat(what, ": index out of range"))});
+  return Expr::indirect(id, size);
+}
+
+void Body::require(Value condition, std::string_view message) {
+  builder_.add({.kind = OpKind::Assert,
+                .args = {condition.id, kNone, kNone},
+                .axes = builder_.op(condition.id).support,
+                .message = intern_message(message)});
+}
+
+Value Body::random(const Tensor& seed, Expr element, int bits) {
+  return wrap(builder_.add({.kind = OpKind::Random,
+                            .dtype = DType::I32,
+                            .args = {load(seed, {}).id, kNone, kNone},
+                            .index = element,
+                            .literal = Scalar::of_integer(bits)}));
+}
+
+Value Body::scan(Combine combine, Value value, int axis) {
+  return wrap(builder_.add({.kind = OpKind::Scan,
+                            .dtype = value.dtype(),
+                            .combine = combine,
+                            .args = {value.id, kNone, kNone},
+                            .axes = axis_bit(axis)}));
+}
+
+Window::Window(Body& body, const std::vector<Expr>& sizes, int64_t most_unrolled)
+    : body_(body), points_(1) {
+  const int64_t points = product(sizes).constant().value_or(0);
+  const bool unrolled = points > 0 && points <= most_unrolled;
+  for (const Expr size : sizes) {
+    if (!unrolled) {
+      axes_ |= body.builder().add_axis(size);
+      points_[0].push_back(body.builder().loop().axes().back());
+      continue;
+    }
+    std::vector<Position> longer;
+    for (const Position& point : points_) {
+      for (int64_t step = 0; step < size->number; ++step) {
+        longer.push_back(point);
+        longer.back().emplace_back(step);
+      }
+    }
+    points_ = std::move(longer);
+  }
+}
+
+Value Window::fold(Combine combine, const Element& element) const {
+  Value total = element(points_[0]);
+  if (axes_ != 0) {
+    return body_.wrap(body_.builder().add({.kind = OpKind::Reduce,
+                                           .dtype = total.dtype(),
+                                           .combine = combine,
+                                           .args = {total.id, kNone, kNone},
+                                           .axes = axes_}));
+  }
+  if (combine == Combine::Mean) return fold(Combine::Sum, element) / count(points_);
+  if (combine == Combine::Deviations) {
+    const Value mean = fold(Combine::Mean, element);
+    return fold(Combine::Sum,
+                [&](const Position& at) { return (element(at) - mean) * (element(at) - mean); });
+  }
+  if (combine == Combine::Sum) total = 0 + total;  // A sum of negative zeros is +0.
+  constexpr std::array kSteps = {OpKind::Add, OpKind::Mul, OpKind::Max, OpKind::Min};
+  const OpKind step = kSteps.at(static_cast<size_t>(combine) - static_cast<size_t>(Combine::Sum));
+  for (size_t i = 1; i < points_.size(); ++i) total = apply(step, total, element(points_[i]));
+  return total;
+}
+
+Value Window::find(Combine combine, const Element& element, const Element& position) const {
+  Value best = element(points_[0]);
+  Value where = position(points_[0]);
+  if (axes_ != 0) {
+    return body_.wrap(body_.builder().add({.kind = OpKind::Reduce,
+                                           .dtype = where.dtype(),
+                                           .combine = combine,
+                                           .args = {best.id, where.id, kNone},
+                                           .axes = axes_}));
+  }
+  for (size_t i = 1; i < points_.size(); ++i) {
+    const Value next = element(points_[i]);
+    Value wins = combine == Combine::ArgMax ? next > best : next < best;
+    if (is_float(next.dtype())) wins = wins | (is_nan(next) & ~is_nan(best));
+    best = select(wins, next, best);
+    where = select(wins, position(points_[i]), where);
+  }
+  return where;
+}
+
+}  // namespace fw

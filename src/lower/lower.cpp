@@ -1,0 +1,92 @@
+#include "lower/lower.h"
+
+#include "lower/site.h"
+#include "support/containers.h"
+
+namespace fw {
+namespace {
+
+void lower_node(Lowering& lowering, const AtenNode& node) {
+  if (node.is_service) return lowering.add_call(node, Call::Role::Service, "");
+  try {
+    const Rule* rule = Rules::all().find(node.origin.op);
+    decline_unless(rule != nullptr, "no lowering exists for it");
+    for (const int value : node.results) {
+      decline_unless(value == kNone || lowering.has_known_sizes(lowering.traced(value)),
+                     "the size of its result depends on data");
+    }
+    (*rule)(Site(lowering, node));
+  } catch (const Declined& declined) {
+    // Whatever the rule added before it gave up is dead code.
+    lowering.add_call(node, Call::Role::Fallback, declined.what());
+  }
+}
+
+}  // namespace
+
+const Rules& Rules::all() {
+  static const Rules rules = [] {
+    Rules built;
+    for (const auto add_family :
+         {add_activation_rules, add_arithmetic_rules, add_creation_rules, add_gather_rules,
+          add_library_rules, add_loss_rules, add_movement_rules, add_norm_rules, add_pooling_rules,
+          add_random_rules, add_reduction_rules, add_scan_rules, add_scatter_rules,
+          add_softmax_rules, add_view_rules, add_foreach_rules}) {
+      add_family(built);
+    }
+    return built;
+  }();
+  return rules;
+}
+
+void Rules::add(std::string_view names, const Rule& rule) {
+  while (!names.empty()) {
+    const std::string_view name = names.substr(0, names.find(' '));
+    const std::string key = name.starts_with("prims.") ? std::string(name) : cat("aten.", name);
+    ensure(rules_.emplace(key, rule).second, key, " has two rules");
+    names.remove_prefix(std::min(names.size(), name.size() + 1));
+  }
+}
+
+const Rule* Rules::find(const std::string& op) const {
+  auto found = rules_.find(op);
+  if (found == rules_.end()) found = rules_.find(op.substr(0, op.rfind('.')));
+  return found == rules_.end() ? nullptr : &found->second;
+}
+
+std::vector<std::string> Rules::names() const {
+  std::vector<std::string> found;
+  found.reserve(rules_.size());
+  for (const auto& entry : rules_) found.push_back(entry.first);
+  sort_unique(found);
+  return found;
+}
+
+std::vector<std::string> lowered_operators() { return Rules::all().names(); }
+
+std::vector<std::vector<int>> output_orders(const AtenGraph& graph, const Program& lowered) {
+  std::vector<std::vector<int>> orders(graph.outputs.size());
+  for (size_t i = 0; i < orders.size(); ++i) {
+    const Argument& output = lowered.outputs[i];
+    if (output.is(Argument::Kind::Tensor) &&
+        !output.view.addresses_like(graph.values[graph.outputs[i].value].layout)) {
+      orders[i] = output.view.order();
+    }
+  }
+  return orders;
+}
+
+Program lower_to_loops(const AtenGraph& graph) {
+  Lowering lowering(graph);
+  for (const AtenNode& node : graph.nodes) {
+    lowering.begin(node.origin);
+    try {
+      lower_node(lowering, node);
+    } catch (const InternalError& error) {
+      bug(error.what(), ", while lowering ", node.origin.op, " (", node.origin.source, ")");
+    }
+  }
+  return std::move(lowering).finish();
+}
+
+}  // namespace fw

@@ -1,0 +1,233 @@
+#include "lower/lowering.h"
+
+#include "ir/canonical.h"
+#include "support/containers.h"
+
+namespace fw {
+namespace {
+
+template <class Visit>
+void for_each_value(const std::vector<AtenArgument>& arguments, const Visit& visit) {
+  for (const AtenArgument& argument : arguments) {
+    if (argument.value != kNone) visit(argument.value);
+    for_each_value(argument.items, visit);
+  }
+}
+
+}  // namespace
+
+Lowering::Lowering(const AtenGraph& graph) : graph_(graph), tensors_(graph.values.size()) {
+  for (const AtenInput& input : graph.inputs) {
+    if (input.value == kNone) {
+      program_.inputs.emplace_back();
+      continue;
+    }
+    const AtenValue& value = traced(input.value);
+    const Layout layout =
+        input.order.empty() ? value.layout : Layout::dense(value.layout.sizes, input.order);
+    program_.inputs.push_back(receive(input.value, layout, Writer::Caller));
+  }
+  known_symbols_ = symbols_bound_by(program_.inputs);
+  const std::vector visible(graph.outputs.begin(), graph.outputs.begin() + graph.visible_outputs);
+  for_each_value(visible, [&](int value) { returned_.insert(traced(value).storage); });
+}
+
+Argument Lowering::receive(int value, Layout layout, Writer writer) {
+  if (const auto& size = traced(value).size) return Argument::of(*size);
+  tensors_[value] = allocate(traced(value).dtype, traced(value).device, std::move(layout));
+  writers_.back() = writer;
+  return Argument::of(tensors_[value]);
+}
+
+bool Lowering::is_relaid(int value) const {
+  return !tensors_[value].addresses_like(traced(value).layout);
+}
+
+bool Lowering::is_whole(const Tensor& tensor) const {
+  return tensor.offset == 0 && tensor.addresses_like(buffer(tensor.buffer).layout);
+}
+
+bool Lowering::has_known_sizes(const AtenValue& value) const {
+  std::vector<Expr> symbols;
+  collect_symbols(value.size.value_or(0), symbols);
+  collect_symbols({Argument::of(View{value.layout, kNone, 0})}, symbols);
+  return std::ranges::all_of(symbols, [&](Expr s) { return contains(known_symbols_, s); });
+}
+
+Tensor Lowering::as_traced(int value) {
+  const Layout& layout = traced(value).layout;
+  if (!is_relaid(value)) {
+    Tensor same = tensors_[value];
+    same.strides = layout.strides;
+    return same;
+  }
+  if (!traced_copies_.contains(value)) {
+    traced_copies_[value] = copy(tensors_[value], traced(value).dtype, layout);
+  }
+  return traced_copies_[value];
+}
+
+Argument Lowering::resolve(const AtenArgument& argument) {
+  if (argument.value != kNone) {
+    const auto& size = traced(argument.value).size;
+    return size ? Argument::of(*size) : Argument::of(as_traced(argument.value));
+  }
+  Argument resolved = argument.literal;
+  for (const AtenArgument& item : argument.items) resolved.items.push_back(resolve(item));
+  return resolved;
+}
+
+void Lowering::begin(const Origin& origin) { program_.origins.push_back(origin); }
+
+Tensor Lowering::allocate(DType dtype, DeviceId device, Layout layout) {
+  const BufferId id = program_.add({.dtype = dtype, .device = device, .layout = std::move(layout)});
+  writers_.push_back(Writer::Loop);
+  return {program_.whole(id), dtype, device};
+}
+
+bool Lowering::add_loop(DeviceId device, const std::vector<Expr>& sizes, const Fill& fill) {
+  Body body(device, sizes);
+  fill(body, body.builder().loop().axes());
+  Loop loop = canonical(std::move(body.builder()).finish());
+  if (loop.ops.empty()) return false;
+  program_.nodes.push_back({std::move(loop), {count(program_.origins) - 1}});
+  return true;
+}
+
+Tensor Lowering::copy(const Tensor& source, DType dtype, Layout layout) {
+  const Tensor target = allocate(dtype, source.device, std::move(layout));
+  std::vector<Expr> distinct = target.sizes;
+  for (int dim = 0; dim < target.rank(); ++dim) {
+    if (target.strides[dim] == 0) distinct[dim] = min(distinct[dim], 1);
+  }
+  add_loop(source.device, distinct,
+           [&](Body& body, const Position& at) { body.store(target, at, body.load(source, at)); });
+  return target;
+}
+
+Tensor Lowering::update(const Tensor& base, const std::function<bool(const Tensor&)>& write) {
+  // Copying a loop's result costs nothing once fused, and leaves the original to its other readers.
+  const bool is_computed = writers_[base.buffer] == Writer::Loop && buffer(base.buffer).updates == kNone;
+  const Layout dense = Layout::dense(base.sizes, base.order());
+  const bool is_usable = !is_computed && is_whole(base) && base.is_dense();
+  const Tensor next = next_version(is_usable ? base : copy(base, base.dtype, dense));
+  return write(next) ? next : copy(base, base.dtype, dense);
+}
+
+Tensor Lowering::next_version(const Tensor& old) {
+  Tensor next = allocate(old.dtype, old.device, buffer(old.buffer).layout);
+  program_.buffers[next.buffer].updates = old.buffer;
+  return next;
+}
+
+bool Lowering::is_version_of_input(const Tensor& tensor) const {
+  BufferId first = tensor.buffer;
+  while (buffer(first).updates != kNone) first = buffer(first).updates;
+  return writers_[first] == Writer::Caller && is_whole(tensor);
+}
+
+void Lowering::add_call(Call call) {
+  for (const BufferId id : buffers_in(call.results)) writers_[id] = Writer::Call;
+  for (const Expr symbol : symbols_bound_by(call.results)) push_unique(known_symbols_, symbol);
+  program_.nodes.push_back({std::move(call), {count(program_.origins) - 1}});
+}
+
+void Lowering::add_call(const AtenNode& node, Call::Role role, std::string reason) {
+  Call call{.name = node.origin.op,
+            .callee = node.callee,
+            .role = role,
+            .effect = node.effect,
+            .reason = std::move(reason),
+            .keywords = node.keywords};
+  for (const AtenArgument& argument : node.arguments) call.arguments.push_back(resolve(argument));
+  for (const int value : node.results) {
+    call.results.push_back(value == kNone ? Argument()
+                                          : receive(value, traced(value).layout, Writer::Call));
+    if (value == kNone || traced(value).storage == kNone) continue;
+    BufferId& aliases = program_.buffers.back().aliases;
+    for (const int earlier : node.results) {
+      if (earlier == value) break;
+      if (earlier != kNone && traced(earlier).storage == traced(value).storage) {
+        aliases = tensors_[earlier].buffer;
+      }
+    }
+    for_each_value(node.arguments, [&](int argument) {
+      if (traced(argument).storage == traced(value).storage) aliases = as_traced(argument).buffer;
+    });
+  }
+  add_call(std::move(call));
+}
+
+Tensor Lowering::fresh_seed(DeviceId device) {
+  if (!seed_calls_.contains(device)) {
+    seed_calls_[device] = count(program_.nodes);
+    add_call({.name = "draw_seeds",
+              .callee = graph_.draw_seeds,
+              .role = Call::Role::Service,
+              .effect = Call::Effect::Ordered,
+              .arguments = {Argument::of(Expr(0)), Argument::of(Expr(device))},
+              .results = {Argument::of(allocate(DType::I64, device, Layout::contiguous({0})))}});
+  }
+  Call& call = std::get<Call>(program_.nodes[seed_calls_[device]].work);
+  const BufferId seeds = call.results[0].view.buffer;
+  const Expr taken = call.arguments[0].number;
+  call.arguments[0].number = program_.buffers[seeds].layout.sizes[0] = taken + 1;
+  call.results[0].view = program_.whole(seeds);
+  return {View{{}, seeds, taken}, DType::I64, device};
+}
+
+Tensor Lowering::scalar_as_tensor(const Tensor& object) {
+  Tensor number = allocate(DType::F64, kCpu, {});
+  add_call({.name = "scalar_to_tensor",
+            .callee = graph_.scalar_to_tensor,
+            .role = Call::Role::Service,
+            .arguments = {Argument::of(object)},
+            .results = {Argument::of(number)}});
+  return number;
+}
+
+bool Lowering::overwrite_input(int target, int source) {
+  BufferId id = tensors_[target].buffer;
+  const auto earlier = std::ranges::find(program_.commits, id, &Commit::value);
+  if (earlier != program_.commits.end()) id = earlier->input;
+  if (writers_[id] != Writer::Caller || !is_whole(tensors_[target]) || is_relaid(target)) {
+    return false;
+  }
+  const Buffer storage = buffer(id);
+  Tensor next = tensors_[source];
+  // The end of a chain of updates can stay where the chain began.
+  const bool is_update = buffer(next.buffer).updates != kNone && is_whole(next) &&
+                         next.dtype == storage.dtype && next.addresses_like(storage.layout) &&
+                         !is_returned(traced(source).storage) &&
+                         std::ranges::count(program_.commits, next.buffer, &Commit::value) == 0;
+  if (!is_update) {
+    next.device = storage.device;
+    next = copy(next, storage.dtype, storage.layout);
+  }
+  std::erase_if(program_.commits, [&](const Commit& commit) { return commit.input == id; });
+  if (storage.layout.numel() != 0) program_.commits.push_back({id, next.buffer});
+  tensors_[target] = next;
+  return true;
+}
+
+Argument Lowering::output(const AtenArgument& argument, bool visible) {
+  const int value = argument.value;
+  const bool may_stay = !visible && value != kNone && !traced(value).size && is_relaid(value) &&
+                        !traced_copies_.contains(value) && tensors_[value].is_dense();
+  std::vector<Argument> resolved = {may_stay ? Argument::of(tensors_[value]) : resolve(argument)};
+  for_each_leaf(resolved, [&](Argument& leaf) {
+    const auto commit = std::ranges::find(program_.commits, leaf.view.buffer, &Commit::value);
+    if (visible && commit != program_.commits.end()) leaf.view.buffer = commit->input;
+  });
+  return resolved[0];
+}
+
+Program Lowering::finish() && {
+  begin({"output", ""});
+  for (int i = 0; i < count(graph_.outputs); ++i) {
+    program_.outputs.push_back(output(graph_.outputs[i], i < graph_.visible_outputs));
+  }
+  return std::move(program_);
+}
+
+}  // namespace fw

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "lower/aten_graph.h"
+#include "lower/body.h"
+
+namespace fw {
+
+// The program being built, and where each traced value lives in it.
+//
+// A tensor normally keeps the strides that tracing gave it, so any view is just other strides on
+// the same buffer. Around convolutions it may be *relaid*: dense in another order. Whatever needs
+// the traced strides then gets a copy, which fusion removes wherever a loop reads it.
+class Lowering {
+ public:
+  using Fill = std::function<void(Body&, const Position&)>;
+
+  explicit Lowering(const AtenGraph& graph);
+
+  [[nodiscard]] const AtenValue& traced(int value) const { return graph_.values[value]; }
+  [[nodiscard]] const Buffer& buffer(BufferId id) const { return program_.buffers[id]; }
+  [[nodiscard]] Tensor tensor(int value) const { return tensors_[value]; }
+  [[nodiscard]] bool is_deterministic() const { return graph_.deterministic; }
+  [[nodiscard]] bool is_relaid(int value) const;
+  [[nodiscard]] bool has_known_sizes(const AtenValue& value) const;
+  // True if the caller of the compiled function gets a tensor on this storage.
+  [[nodiscard]] bool is_returned(int storage) const { return returned_.contains(storage); }
+  Tensor as_traced(int value);
+  // With every tensor as traced.
+  Argument resolve(const AtenArgument& argument);
+  void define(int value, Tensor tensor) { tensors_[value] = std::move(tensor); }
+
+  // Nodes added from here on come from this operator.
+  void begin(const Origin& origin);
+  Tensor allocate(DType dtype, DeviceId device, Layout layout);
+  // Returns false if the loop stores nothing, as when it has no points.
+  bool add_loop(DeviceId device, const std::vector<Expr>& sizes, const Fill& fill);
+  Tensor copy(const Tensor& source, DType dtype, Layout layout);
+  // A new version of `base`. `write` adds one loop that stores to it, and says if it did.
+  Tensor update(const Tensor& base, const std::function<bool(const Tensor&)>& write);
+  // A buffer that starts out as `old`, which must be a whole one.
+  Tensor next_version(const Tensor& old);
+  [[nodiscard]] bool is_version_of_input(const Tensor& tensor) const;
+  void add_call(Call call);
+  // Calls the traced operator as it is.
+  void add_call(const AtenNode& node, Call::Role role, std::string reason);
+
+  // A rank-0 tensor with a seed that no other operator uses.
+  Tensor fresh_seed(DeviceId device);
+  Tensor scalar_as_tensor(const Tensor& object);
+  // Returns false unless `target` is a whole input.
+  bool overwrite_input(int target, int source);
+
+  Program finish() &&;
+
+ private:
+  enum class Writer : uint8_t { Caller, Call, Loop };
+
+  [[nodiscard]] bool is_whole(const Tensor& tensor) const;
+  Argument receive(int value, Layout layout, Writer writer);
+  Argument output(const AtenArgument& argument, bool visible);
+
+  const AtenGraph& graph_;
+  Program program_;
+  std::vector<Tensor> tensors_;         // By value.
+  std::map<int, Tensor> traced_copies_;  // By value.
+  std::vector<Writer> writers_;         // By buffer.
+  std::vector<Expr> known_symbols_;
+  std::map<DeviceId, int> seed_calls_;
+  std::set<int> returned_;
+};
+
+}  // namespace fw

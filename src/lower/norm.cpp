@@ -1,0 +1,316 @@
+// Layer, RMS, group and batch normalisation: one computation over different dimensions.
+
+#include "lower/reducing.h"
+#include "support/containers.h"
+
+namespace fw {
+namespace {
+
+// A row this short stays in registers or cache, where two passes cost less than Welford's update.
+constexpr int64_t kLongestRowForTwoPasses = 8192;
+
+// All tensors broadcast against `input`.
+struct Norm {
+  Tensor input;
+  ReducedShape shape;  // What the statistics are taken over.
+  std::optional<Tensor> weight = {};
+  std::optional<Tensor> mean = {};  // Missing for RMS norm.
+  Tensor inverse_deviation = {};
+
+  [[nodiscard]] DType type() const { return math_type(input.dtype); }
+  Value get(Body& body, const Tensor& tensor, const Position& at) const {
+    return body.load(tensor, at).to(type());
+  }
+  Value normalized(Body& body, const Position& at) const {
+    const Value x = get(body, input, at);
+    return (mean ? x - get(body, *mean, at) : x) * get(body, inverse_deviation, at);
+  }
+  Value weighted(Body& body, Value value, const Position& at) const {
+    return weight ? value * get(body, *weight, at) : value;
+  }
+};
+
+using Reshape = std::function<Tensor(const Tensor&)>;
+
+std::optional<Tensor> optional_tensor(const Site& site, int place, const Reshape& reshape) {
+  return site.has(place) ? std::optional(reshape(site.tensor(place))) : std::nullopt;
+}
+
+Tensor unchanged(const Tensor& tensor) { return tensor; }
+
+Value inverse_root(Value variance, Value epsilon) { return apply(OpKind::Rsqrt, variance + epsilon); }
+
+// Sets the norm's mean and inverse deviation, and returns the biased variance.
+Tensor measure(const Site& site, Norm& norm, int epsilon, bool is_row_contiguous) {
+  const bool two_passes = is_row_contiguous && norm.shape.count()->hint <= kLongestRowForTwoPasses;
+  const Tensor mean = site.temporary(norm.type(), norm.shape.kept());
+  Tensor variance = site.temporary(norm.type(), norm.shape.kept());
+  norm.inverse_deviation = site.temporary(norm.type(), norm.shape.kept());
+  for_each_row(site, norm.shape, [&](const Row& row) {
+    const auto x = [&](const Position& at) { return norm.get(row.body, norm.input, at); };
+    const Value count = row.count(norm.type());
+    const Value center = two_passes ? row.sum(x) / count : row.fold(Combine::Mean, x);
+    const auto squared = [&](const Position& at) { return (x(at) - center) * (x(at) - center); };
+    const Value spread = (two_passes ? row.sum(squared) : row.fold(Combine::Deviations, x)) / count;
+    row.store(mean, center);
+    row.store(variance, spread);
+    row.store(norm.inverse_deviation,
+              inverse_root(spread, site.operand(row.body, epsilon, {}, norm.type())));
+  });
+  norm.mean = mean;
+  return variance;
+}
+
+void normalize(const Site& site, const Norm& norm, const std::optional<Tensor>& bias,
+               const Tensor& output) {
+  site.fill(output, [&](Body& body, const Position& at) {
+    const Value x = norm.normalized(body, at);
+    if (!bias) return norm.weighted(body, x, at);
+    const Value shift = norm.get(body, *bias, at);
+    return norm.weight ? fused_multiply_add(x, norm.get(body, *norm.weight, at), shift) : x + shift;
+  });
+}
+
+// Results 1 and 2: the statistics that the backward needs.
+void give_statistics(const Site& site, const Norm& norm, const Reshape& reshape) {
+  int result = 1;
+  for (const auto& statistic : {norm.mean, std::optional(norm.inverse_deviation)}) {
+    if (!statistic) continue;
+    const Tensor saved = site.output(result++);
+    if (saved.numel() == 0) continue;
+    site.fill(reshape(saved), [&](Body& body, const Position& at) { return body.load(*statistic, at); });
+  }
+}
+
+// The gradient of the input, when the statistics came from it.
+void input_gradient(const Site& site, const Norm& norm, const Tensor& gradient, const Tensor& result) {
+  // A weight that is constant along each row moves out of the sums, which are then the very sums
+  // that the gradients of the weight and the bias need.
+  const bool weight_varies =
+      norm.weight && !(norm.weight->rank() == norm.input.rank() && norm.weight->sizes == norm.shape.kept());
+  const auto incoming = [&](Body& body, const Position& at) {
+    const Value g = norm.get(body, gradient, at);
+    return weight_varies ? norm.weighted(body, g, at) : g;
+  };
+  const Tensor plain = site.temporary(norm.type(), norm.shape.kept());
+  const Tensor projected = site.temporary(norm.type(), norm.shape.kept());
+  for_each_row(site, norm.shape, [&](const Row& row) {
+    const Value share = 1 / row.count(norm.type());
+    row.store(plain, share * row.sum([&](const Position& at) { return incoming(row.body, at); }));
+    row.store(projected, share * row.sum([&](const Position& at) {
+      return incoming(row.body, at) * norm.normalized(row.body, at);
+    }));
+  });
+  site.fill(result, [&](Body& body, const Position& at) {
+    Value g = incoming(body, at);
+    if (norm.mean) g = g - body.load(plain, at);
+    g = fused_multiply_add(-norm.normalized(body, at), body.load(projected, at), g);
+    const Value scale = norm.get(body, norm.inverse_deviation, at);
+    return g * (weight_varies ? scale : norm.weighted(body, scale, at));
+  });
+}
+
+// Results 1 and 2, where wanted: the gradients of the weight and the bias.
+void parameter_gradients(const Site& site, const Norm& norm, const Tensor& gradient,
+                         const std::vector<int>& summed, const Reshape& reshape) {
+  for_each_row(site, ReducedShape(norm.input.sizes, summed), [&](const Row& row) {
+    for (const int result : {1, 2}) {
+      if (!site.wants(result)) continue;
+      row.store(reshape(site.output(result)), row.sum([&](const Position& at) {
+        const Value g = norm.get(row.body, gradient, at);
+        return result == 1 ? g * norm.normalized(row.body, at) : g;
+      }));
+    }
+  });
+}
+
+Norm over_trailing_dimensions(const Site& site, int input, int shape, int weight) {
+  const Tensor x = site.tensor(input);
+  return {x, ReducedShape::trailing(x.sizes, count(site.sizes(shape))),
+          optional_tensor(site, weight, unchanged)};
+}
+
+void layer_norm(const Site& site) {
+  Norm norm = over_trailing_dimensions(site, 0, 1, 2);
+  measure(site, norm, 4, true);
+  normalize(site, norm, optional_tensor(site, 3, unchanged), site.output());
+  give_statistics(site, norm, unchanged);
+}
+
+void rms_norm(const Site& site) {
+  Norm norm = over_trailing_dimensions(site, 0, 1, 2);
+  norm.inverse_deviation = row_values(site, norm.shape, norm.type(), [&](const Row& row) {
+    const Value squares = row.sum([&](const Position& at) {
+      const Value x = norm.get(row.body, norm.input, at);
+      return x * x;
+    });
+    const Value epsilon = site.has(3) ? site.operand(row.body, 3, {}, norm.type())
+                                      : squares.like(norm.type() == DType::F64 ? 0x1p-52 : 0x1p-23);
+    return inverse_root(squares / row.count(norm.type()), epsilon);
+  });
+  normalize(site, norm, std::nullopt, site.output());
+  give_statistics(site, norm, unchanged);
+}
+
+Rule trailing_norm_backward(bool is_centered) {
+  return [is_centered](const Site& site) {
+    const int deviation = is_centered ? 4 : 3;
+    Norm norm = over_trailing_dimensions(site, 1, 2, deviation + 1);
+    if (is_centered) norm.mean = site.tensor(3);
+    norm.inverse_deviation = site.tensor(deviation);
+    if (site.wants(0)) input_gradient(site, norm, site.tensor(0), site.output());
+    std::vector<int> leading;
+    for (int dim = 0; dim < norm.input.rank() - count(site.sizes(2)); ++dim) leading.push_back(dim);
+    parameter_gradients(site, norm, site.tensor(0), leading, unchanged);
+  };
+}
+
+// Appends dimensions of size 1 up to `rank`.
+Tensor padded(Tensor tensor, int rank) {
+  while (tensor.rank() < rank) tensor = tensor.unsqueezed(tensor.rank());
+  return tensor;
+}
+
+Tensor with_groups(Tensor tensor, int dim, Expr groups) {
+  const Expr members = floor_div(tensor.sizes[dim], groups);
+  tensor = tensor.unsqueezed(dim);
+  tensor.sizes[dim] = groups;
+  tensor.sizes[dim + 1] = members;
+  tensor.strides[dim] = tensor.strides[dim + 1] * members;
+  return tensor;
+}
+
+// Group norm sees (batch, channels, ...) as (batch, groups, members, ...).
+struct Grouping {
+  Expr groups;
+  int rank;
+
+  [[nodiscard]] Tensor data(const Tensor& tensor) const { return with_groups(tensor, 1, groups); }
+  [[nodiscard]] Reshape statistic() const {
+    return [this](const Tensor& tensor) { return padded(tensor, rank); };
+  }
+  [[nodiscard]] Reshape parameter() const {
+    return [this](const Tensor& t) { return padded(with_groups(t, 0, groups).unsqueezed(0), rank); };
+  }
+  [[nodiscard]] Norm norm(const Site& site, int input, int weight) const {
+    const Tensor x = data(site.tensor(input));
+    return {x, ReducedShape::trailing(x.sizes, rank - 2), optional_tensor(site, weight, parameter())};
+  }
+};
+
+std::vector<int> batch_and_dimensions_from(int first, int rank) {
+  std::vector<int> dims = {0};
+  for (int dim = first; dim < rank; ++dim) dims.push_back(dim);
+  return dims;
+}
+
+void group_norm(const Site& site) {
+  const Grouping grouping{site.size(6), site.tensor(0).rank() + 1};
+  Norm norm = grouping.norm(site, 0, 1);
+  measure(site, norm, 7, false);
+  normalize(site, norm, optional_tensor(site, 2, grouping.parameter()), grouping.data(site.output()));
+  give_statistics(site, norm, grouping.statistic());
+}
+
+void group_norm_backward(const Site& site) {
+  const Grouping grouping{site.size(8), site.tensor(1).rank() + 1};
+  Norm norm = grouping.norm(site, 1, 4);
+  norm.mean = grouping.statistic()(site.tensor(2));
+  norm.inverse_deviation = grouping.statistic()(site.tensor(3));
+  const Tensor gradient = grouping.data(site.tensor(0));
+  if (site.wants(0)) input_gradient(site, norm, gradient, grouping.data(site.output()));
+  parameter_gradients(site, norm, gradient, batch_and_dimensions_from(3, grouping.rank),
+                      grouping.parameter());
+}
+
+Reshape per_channel(const Tensor& input) {
+  return [rank = input.rank()](const Tensor& tensor) { return padded(tensor.unsqueezed(0), rank); };
+}
+
+Norm over_channels(const Site& site, int input, int weight) {
+  const Tensor x = site.tensor(input);
+  return {x, ReducedShape(x.sizes, batch_and_dimensions_from(2, x.rank())),
+          optional_tensor(site, weight, per_channel(x))};
+}
+
+void use_running_statistics(const Site& site, Norm& norm, int running_mean, int epsilon) {
+  const Reshape channels = per_channel(norm.input);
+  norm.mean = channels(site.tensor(running_mean));
+  norm.inverse_deviation = site.temporary(norm.type(), norm.shape.kept());
+  site.fill(norm.inverse_deviation, [&](Body& body, const Position& at) {
+    return inverse_root(norm.get(body, channels(site.tensor(running_mean + 1)), at),
+                        site.operand(body, epsilon, {}, norm.type()));
+  });
+}
+
+// Results 3 and 4. `variance` is missing outside training, where they keep their values.
+void advance_running_statistics(const Site& site, const Norm& norm,
+                                const std::optional<Tensor>& variance, int momentum) {
+  const Reshape channels = per_channel(norm.input);
+  for (const int place : {3, 4}) {
+    site.fill(channels(site.output(place)), [&](Body& body, const Position& at) {
+      const Value old = norm.get(body, channels(site.tensor(place)), at);
+      if (!variance || !norm.mean) return old;
+      const Value count = body.index(norm.shape.count(), norm.type());
+      const Value current =
+          place == 3 ? body.load(*norm.mean, at) : body.load(*variance, at) * (count / (count - 1));
+      const Value rate = site.operand(body, momentum, {}, norm.type());
+      return (1 - rate) * old + rate * current;
+    });
+  }
+}
+
+// Momentum and epsilon follow each other. `training` is a place, or kNone for evaluation.
+Rule batch_norm(int training, int momentum) {
+  return [=](const Site& site) {
+    Norm norm = over_channels(site, 0, 1);
+    const bool is_training = training != kNone && site.flag(training);
+    decline_unless(!is_training || site.wants(3) || !site.is_tensor(3),
+                   "it updates running statistics in place");
+    std::optional<Tensor> variance;
+    if (is_training) {
+      variance = measure(site, norm, momentum + 1, false);
+    } else {
+      use_running_statistics(site, norm, 3, momentum + 1);
+    }
+    normalize(site, norm, optional_tensor(site, 2, per_channel(norm.input)), site.output());
+    give_statistics(site, norm, per_channel(norm.input));
+    if (site.wants(3)) advance_running_statistics(site, norm, variance, momentum);
+  };
+}
+
+void batch_norm_backward(const Site& site) {
+  Norm norm = over_channels(site, 1, 2);
+  const Tensor gradient = site.tensor(0);
+  const Reshape channels = per_channel(norm.input);
+  if (site.flag(7)) {
+    norm.mean = channels(site.tensor(5));
+    norm.inverse_deviation = channels(site.tensor(6));
+  } else {
+    use_running_statistics(site, norm, 3, 8);
+  }
+  parameter_gradients(site, norm, gradient, batch_and_dimensions_from(2, gradient.rank()), channels);
+  if (!site.wants(0)) return;
+  if (site.flag(7)) return input_gradient(site, norm, gradient, site.output());
+  site.compute([&](Body& body, const Position& at) {
+    return norm.get(body, gradient, at) *
+           norm.weighted(body, norm.get(body, norm.inverse_deviation, at), at);
+  });
+}
+
+}  // namespace
+
+void add_norm_rules(Rules& rules) {
+  rules.add("native_layer_norm", layer_norm);
+  rules.add("native_layer_norm_backward", trailing_norm_backward(true));
+  rules.add("_fused_rms_norm", rms_norm);
+  rules.add("_fused_rms_norm_backward", trailing_norm_backward(false));
+  rules.add("native_group_norm", group_norm);
+  rules.add("native_group_norm_backward", group_norm_backward);
+  rules.add("native_batch_norm _native_batch_norm_legit_functional", batch_norm(5, 6));
+  rules.add("_native_batch_norm_legit.no_stats", batch_norm(3, 4));
+  rules.add("_native_batch_norm_legit_no_training", batch_norm(kNone, 5));
+  rules.add("native_batch_norm_backward", batch_norm_backward);
+}
+
+}  // namespace fw

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "lower/site.h"
+
+// What the rules for pointwise operators share.
+namespace fw {
+
+// The arguments of a pointwise operator at one position, in the type that it computes in.
+class Operands {
+ public:
+  Operands(const Site& site, Body& body, const Position& at, DType common)
+      : site(site), body(body), at_(at), common_(common) {}
+
+  // Converted to the operator's common type first, as eager's tensor iterator does.
+  Value operator[](int place) const { return raw(place, common_).to(math_type(common_)); }
+  // For arguments that eager passes at full precision: Scalars, and some numbers beside tensors.
+  [[nodiscard]] Value unrounded(int place) const;
+  [[nodiscard]] Value raw(int place, DType type) const {
+    return site.operand(body, place, at_, type);
+  }
+  // True for a number, and for a rank-0 CPU tensor, which eager treats alike.
+  [[nodiscard]] bool is_scalar(int place) const;
+  [[nodiscard]] DType common() const { return common_; }
+
+  const Site& site;
+  Body& body;
+
+ private:
+  const Position& at_;
+  DType common_;
+};
+
+using Formula = std::function<Value(const Operands&)>;
+
+// Computes in the type of its result.
+Rule pointwise(const Formula& formula);
+// Computes in the promoted type of the first `operands` arguments.
+Rule predicate(int operands, const Formula& formula);
+
+}  // namespace fw

@@ -1,0 +1,221 @@
+// Max, average and adaptive average pooling in two and three dimensions. A backward gathers from
+// the windows that cover each input element, so it needs no atomics.
+
+#include <cmath>
+
+#include "lower/site.h"
+#include "support/containers.h"
+
+namespace fw {
+namespace {
+
+constexpr int64_t kLargestUnrolledWindow = 27;
+
+// The windows along one dimension.
+struct Windows {
+  Expr inputs;
+  Expr outputs;
+  bool adaptive = false;
+  Expr kernel = 1;
+  Expr stride = 1;
+  Expr padding = 0;
+  Expr dilation = 1;
+
+  [[nodiscard]] Expr start(Expr window) const {
+    return adaptive ? floor_div(window * inputs, outputs) : window * stride - padding;
+  }
+  // Before it is clipped to the input.
+  [[nodiscard]] Expr end(Expr window) const {
+    return adaptive ? ceil_div((window + 1) * inputs, outputs) : start(window) + reach();
+  }
+  [[nodiscard]] Expr reach() const { return (kernel - 1) * dilation + 1; }
+  [[nodiscard]] Expr most_elements() const { return adaptive ? ceil_div(inputs, outputs) + 1 : kernel; }
+  [[nodiscard]] Expr elements(Expr window, bool with_padding) const {
+    if (adaptive) return end(window) - start(window);
+    if (with_padding) return min(end(window), inputs + padding) - start(window);
+    return min(end(window), inputs) - max(start(window), 0);
+  }
+  // The last window that starts at or before `input`, and how many may cover it.
+  [[nodiscard]] Expr last_covering(Expr input) const {
+    return adaptive ? ceil_div((input + 1) * outputs, inputs) - 1 : floor_div(input + padding, stride);
+  }
+  [[nodiscard]] Expr most_covering() const {
+    return adaptive ? ceil_div(outputs, inputs) + 1 : ceil_div(reach(), stride);
+  }
+};
+
+// A point of a window: where it lies in the other tensor, and whether it exists.
+struct Tap {
+  Position at;
+  Value exists;
+};
+
+class Pool {
+ public:
+  Pool(int dims, const std::vector<Expr>& inputs, const std::vector<Expr>& outputs)
+      : first_(count(inputs) - dims) {
+    for (int dim = first_; dim < count(inputs); ++dim) along_.push_back({inputs[dim], outputs[dim]});
+  }
+
+  // Reads kernel size, stride and padding, and perhaps dilation, from `place` on.
+  void read_arguments(const Site& site, int place, bool dilated) {
+    for (int i = 0; i < count(along_); ++i) {
+      const auto given = [&](int offset) {
+        auto values = site.sizes(place + offset);
+        if (values.empty()) values = site.sizes(place);
+        return values[values.size() == 1 ? 0 : i];
+      };
+      along_[i].kernel = given(0);
+      along_[i].stride = given(1);
+      along_[i].padding = given(2);
+      if (dilated) along_[i].dilation = given(3);
+    }
+  }
+
+  void make_adaptive() {
+    for (Windows& windows : along_) {
+      const auto size = exact_div(windows.inputs, windows.outputs);
+      windows.adaptive = !size;
+      windows.kernel = windows.stride = size.value_or(1);
+    }
+  }
+
+  [[nodiscard]] Window window(Body& body, Expr (Windows::*extent)() const) const {
+    std::vector<Expr> sizes;
+    sizes.reserve(along_.size());
+    for (const Windows& windows : along_) sizes.push_back((windows.*extent)());
+    return {body, sizes, kLargestUnrolledWindow};
+  }
+
+  Tap input_of(Body& body, const Position& output, const Position& step) const {
+    Tap tap{output, {}};
+    for (int i = 0; i < count(along_); ++i) {
+      const Windows& w = along_[i];
+      const Expr position = w.start(output[first_ + i]) + step[i] * w.dilation;
+      tap.exists = tap.exists & body.is_in_range(position, w.inputs);
+      if (w.adaptive) tap.exists = tap.exists & body.is_nonnegative(w.end(output[first_ + i]) - 1 - position);
+      tap.at[first_ + i] = Expr::within(position, w.inputs);
+    }
+    return tap;
+  }
+
+  // Steps go through the windows in rising order, which is the order that eager adds them in.
+  Tap output_of(Body& body, const Position& input, const Position& step) const {
+    Tap tap{input, {}};
+    for (int i = 0; i < count(along_); ++i) {
+      const Windows& w = along_[i];
+      const Expr window = w.last_covering(input[first_ + i]) - (w.most_covering() - 1) + step[i];
+      tap.exists = tap.exists & body.is_in_range(window, w.outputs) &
+                   body.is_nonnegative(w.end(window) - 1 - input[first_ + i]);
+      tap.at[first_ + i] = Expr::within(window, w.outputs);
+    }
+    return tap;
+  }
+
+  // The position within one image, which is how PyTorch records where a maximum was.
+  Value flat_position(Body& body, const Position& input) const {
+    std::vector<Expr> sizes;
+    sizes.reserve(along_.size());
+    for (const Windows& windows : along_) sizes.push_back(windows.inputs);
+    const Layout image = Layout::contiguous(sizes);
+    return body.narrow_index(image.offset_of({input.begin() + first_, input.end()}), image.numel());
+  }
+
+  [[nodiscard]] Expr elements(const Position& output, bool with_padding) const {
+    Expr total = 1;
+    for (int i = 0; i < count(along_); ++i) total *= along_[i].elements(output[first_ + i], with_padding);
+    return total;
+  }
+
+ private:
+  int first_;
+  std::vector<Windows> along_;
+};
+
+void max_pool(const Site& site, int dims) {
+  const Tensor input = site.tensor(0);
+  decline_unless(is_float(input.dtype), "it pools integers");
+  Pool pool(dims, input.sizes, site.result().layout.sizes);
+  pool.read_arguments(site, 1, true);
+  const Tensor values = site.output(0);
+  const Tensor positions = site.output(1);
+  site.loop(values.sizes, [&](Body& body, const Position& at) {
+    const Window window = pool.window(body, &Windows::most_elements);
+    const auto element = [&](const Position& step) {
+      const Tap tap = pool.input_of(body, at, step);
+      return select(tap.exists, body.read(input, tap.at, tap.exists), -HUGE_VAL);
+    };
+    const Value best = window.fold(Combine::Max, element);
+    // Eager records the first maximum, but the last NaN.
+    const auto position = [&](const Position& step) {
+      const Tap tap = pool.input_of(body, at, step);
+      const Value flat = pool.flat_position(body, tap.at);
+      const Value rank = select(is_nan(best), -flat, flat);
+      const Value wins = tap.exists & (equal(element(step), best) | is_nan(element(step)));
+      return select(wins, rank, body.constant(highest_of(flat.dtype()), flat.dtype()));
+    };
+    body.store(values, at, best);
+    body.store(positions, at, abs(window.fold(Combine::Min, position)));
+  });
+}
+
+void max_pool_backward(const Site& site, int dims) {
+  const Tensor gradient = site.tensor(0);
+  Pool pool(dims, site.result().layout.sizes, gradient.sizes);
+  pool.read_arguments(site, 2, true);
+  site.compute([&](Body& body, const Position& at) {
+    const Value here = pool.flat_position(body, at);
+    return pool.window(body, &Windows::most_covering).fold(Combine::Sum, [&](const Position& step) {
+      const Tap tap = pool.output_of(body, at, step);
+      const Value chosen = body.load(site.tensor(7), tap.at, tap.exists).to(here.dtype());
+      return select(tap.exists & equal(chosen, here), body.read(gradient, tap.at, tap.exists), 0);
+    });
+  });
+}
+
+// `place` is where the kernel size is, or kNone for adaptive pooling.
+void average_pool(const Site& site, int dims, int place, bool backward) {
+  const Tensor source = site.tensor(0);
+  decline_unless(is_float(source.dtype), "it pools integers");
+  const auto& result = site.result().layout.sizes;
+  Pool pool(dims, backward ? result : source.sizes, backward ? source.sizes : result);
+  if (place == kNone) {
+    pool.make_adaptive();
+  } else {
+    pool.read_arguments(site, place, false);
+  }
+  site.compute([&](Body& body, const Position& at) {
+    const auto divisor = [&](const Position& output) {
+      const bool overridden = place != kNone && site.has(place + 5);
+      return body.index(overridden ? site.size(place + 5)
+                                   : pool.elements(output, place != kNone && site.flag(place + 4)),
+                        math_type(source.dtype));
+    };
+    const Window window = pool.window(body, backward ? &Windows::most_covering : &Windows::most_elements);
+    const Value total = window.fold(Combine::Sum, [&](const Position& step) {
+      const Tap tap = backward ? pool.output_of(body, at, step) : pool.input_of(body, at, step);
+      const Value x = body.read(source, tap.at, tap.exists);
+      return select(tap.exists, backward ? x / divisor(tap.at) : x, 0);
+    });
+    return backward ? total : total / divisor(at);
+  });
+}
+
+}  // namespace
+
+void add_pooling_rules(Rules& rules) {
+  using S = const Site&;
+  for (const int dims : {2, 3}) {
+    const auto add = [&](std::string_view prefix, std::string_view suffix, const Rule& rule) {
+      rules.add(cat(prefix, "_pool", dims, "d", suffix), rule);
+    };
+    add("max", "_with_indices", [dims](S site) { max_pool(site, dims); });
+    add("max", "_with_indices_backward", [dims](S site) { max_pool_backward(site, dims); });
+    add("avg", "", [dims](S site) { average_pool(site, dims, 1, false); });
+    add("avg", "_backward", [dims](S site) { average_pool(site, dims, 2, true); });
+    add("_adaptive_avg", "", [dims](S site) { average_pool(site, dims, kNone, false); });
+    add("_adaptive_avg", "_backward", [dims](S site) { average_pool(site, dims, kNone, true); });
+  }
+}
+
+}  // namespace fw

@@ -1,0 +1,132 @@
+// Sums, extremes, variances and norms.
+
+#include <cmath>
+
+#include "lower/reducing.h"
+
+namespace fw {
+namespace {
+
+using enum Combine;
+
+// Reductions take no bools, and narrow integers gain nothing.
+DType working_type(DType type) { return size_of(type) < 4 && !is_float(type) ? DType::I32 : math_type(type); }
+
+using Reducer = std::function<void(const Site&, const Row&, const std::vector<Tensor>& results)>;
+
+// `dims` is the place of the argument that lists the dimensions, or kNone.
+Rule reduction(int dims, const Reducer& reducer) {
+  return [=](const Site& site) {
+    std::vector<Tensor> results;
+    for (int i = 0; site.wants(i); ++i) results.push_back(site.output(i));
+    for_each_row(site, ReducedShape::of_argument(site, site.tensor(0), dims),
+                 [&](const Row& row) { reducer(site, row, results); });
+  };
+}
+
+// The input, converted to `type` as by a `dtype=` argument.
+Window::Element elements(const Site& site, const Row& row, DType type) {
+  return [&row, input = site.tensor(0), type](const Position& at) {
+    return row.body.load(input, at).to(type).to(working_type(type));
+  };
+}
+
+Reducer folded(Combine combine) {
+  return [combine](const Site& site, const Row& row, const std::vector<Tensor>& results) {
+    row.store(results[0], row.fold(combine, elements(site, row, results[0].dtype)));
+  };
+}
+
+// Stores the extreme, its position, or both.
+Reducer extreme(Combine value, Combine position, bool with_value) {
+  return [=](const Site& site, const Row& row, const std::vector<Tensor>& results) {
+    const auto element = elements(site, row, site.tensor(0).dtype);
+    if (with_value) row.store(results[0], row.fold(value, element));
+    row.store(results.back(), row.find(position, element));
+  };
+}
+
+Rule truth(Combine combine, int dims) {
+  const Rule rule = reduction(dims, [=](const Site& site, const Row& row, const auto& results) {
+    row.store(results[0], row.fold(combine, elements(site, row, DType::Bool)) > 0);
+  });
+  return [=](const Site& site) {
+    // Unlike the other reductions, these read an empty list as "no dimension".
+    decline_unless(dims == kNone || !site.has(dims) || !site.sizes(dims).empty(),
+                   "it reduces over no dimension");
+    rule(site);
+  };
+}
+
+void mean(const Site& site, const Row& row, const std::vector<Tensor>& results) {
+  const Value total = row.sum(elements(site, row, results[0].dtype));
+  row.store(results[0], total / row.count(total.dtype()));
+}
+
+Reducer variance(bool take_root) {
+  return [take_root](const Site& site, const Row& row, const std::vector<Tensor>& results) {
+    // Eager's CPU kernel works in double, so a square beyond float's range does no harm there.
+    const DType input = site.tensor(0).dtype;
+    const DType type = site.on_cpu() && input == DType::F32 ? DType::F64 : math_type(input);
+    const auto element = elements(site, row, type);
+    const Value correction =
+        site.has(2) ? site.operand(row.body, 2, {}, type) : row.body.constant(1, type);
+    const Value spread = row.fold(Deviations, element) / maximum(row.count(type) - correction, 0);
+    row.store(results[0], take_root ? sqrt(spread) : spread);
+    if (results.size() > 1) row.store(results[1], row.fold(Mean, element));
+  };
+}
+
+void vector_norm(const Site& site, const Row& row, const std::vector<Tensor>& results) {
+  const double order = site.real(1);
+  const auto element = elements(site, row, results[0].dtype);
+  const auto term = [&](const Position& at) {
+    const Value x = element(at);
+    if (order == 0) return unequal(x, 0).to(x.dtype());
+    if (order == 2) return x * x;
+    return order == 1 || std::isinf(order) ? abs(x) : apply(OpKind::Pow, abs(x), order);
+  };
+  if (std::isinf(order)) return row.store(results[0], row.fold(order > 0 ? Max : Min, term));
+  Value total = row.sum(term);
+  if (order != 0 && order != 1) total = order == 2 ? sqrt(total) : apply(OpKind::Pow, total, 1 / order);
+  row.store(results[0], total);
+}
+
+}  // namespace
+
+void add_reduction_rules(Rules& rules) {
+  using Results = const std::vector<Tensor>&;
+  rules.add("sum.default", reduction(kNone, folded(Sum)));
+  rules.add("sum.dim_IntList prims.sum", reduction(1, folded(Sum)));
+  rules.add("prod.default", reduction(kNone, folded(Prod)));
+  rules.add("prod.dim_int", reduction(1, folded(Prod)));
+  rules.add("mean.default", reduction(kNone, mean));
+  rules.add("mean.dim", reduction(1, mean));
+  rules.add("max.default", reduction(kNone, folded(Max)));
+  rules.add("min.default", reduction(kNone, folded(Min)));
+  rules.add("amax", reduction(1, folded(Max)));
+  rules.add("amin", reduction(1, folded(Min)));
+  rules.add("max.dim", reduction(1, extreme(Max, ArgMax, true)));
+  rules.add("min.dim", reduction(1, extreme(Min, ArgMin, true)));
+  rules.add("argmax", reduction(1, extreme(Max, ArgMax, false)));
+  rules.add("argmin", reduction(1, extreme(Min, ArgMin, false)));
+  rules.add("aminmax", reduction(1, [](const Site& site, const Row& row, Results results) {
+              folded(Min)(site, row, {results[0]});
+              folded(Max)(site, row, {results[1]});
+            }));
+  rules.add("any.default", truth(Max, kNone));
+  rules.add("all.default", truth(Min, kNone));
+  rules.add("any.dim any.dims", truth(Max, 1));
+  rules.add("all.dim all.dims", truth(Min, 1));
+  rules.add("var.correction var_mean.correction", reduction(1, variance(false)));
+  rules.add("std.correction std_mean.correction", reduction(1, variance(true)));
+  rules.add("linalg_vector_norm", reduction(2, vector_norm));
+  rules.add("dot", reduction(kNone, [](const Site& site, const Row& row, Results results) {
+              const DType type = working_type(results[0].dtype);
+              row.store(results[0], row.sum([&](const Position& at) {
+                return site.operand(row.body, 0, at, type) * site.operand(row.body, 1, at, type);
+              }));
+            }));
+}
+
+}  // namespace fw

@@ -1,0 +1,161 @@
+#include "lower/site.h"
+
+#include "ir/canonical.h"
+#include "support/containers.h"
+
+namespace fw {
+namespace {
+
+using Kind = Argument::Kind;
+
+void require_computable(DType dtype, int rank) {
+  decline_unless(is_native(dtype), "its data type, layout or device is not supported");
+  decline_unless(rank <= kMaxRank / 2, "a tensor has too many dimensions");
+}
+
+}  // namespace
+
+DeviceId Site::device() const {
+  for (const int value : node_.results) {
+    if (value != kNone) return lowering_.traced(value).device;
+  }
+  return tensor(0).device;
+}
+
+const AtenArgument& Site::argument(int place) const {
+  static const AtenArgument none;
+  return place < count(node_.arguments) ? node_.arguments[place] : none;
+}
+
+bool Site::has(int place) const {
+  return argument(place).value != kNone || !argument(place).literal.is(Kind::None);
+}
+
+bool Site::is_tensor(int place) const {
+  const int value = argument(place).value;
+  return value != kNone && lowering_.traced(value).dtype != DType::Object;
+}
+
+Tensor Site::tensor_of(const AtenArgument& argument) const {
+  decline_unless(argument.value != kNone && !lowering_.traced(argument.value).size,
+                 "an argument is not a tensor");
+  Tensor found = lowering_.tensor(argument.value);
+  require_computable(found.dtype, found.rank());
+  if (wants(0) && found.device != device()) {
+    decline_unless(found.device == kCpu && found.rank() == 0, "it moves data between devices");
+  }
+  return found;
+}
+
+std::vector<Tensor> Site::tensors(int place) const {
+  std::vector<Tensor> found;
+  for (const AtenArgument& item : argument(place).items) found.push_back(tensor_of(item));
+  return found;
+}
+
+Expr Site::size_of(const AtenArgument& argument) const {
+  if (argument.value != kNone) {
+    const auto& size = lowering_.traced(argument.value).size;
+    if (size) return *size;
+  }
+  decline_unless(argument.literal.is(Kind::Size) || argument.literal.is(Kind::Bool),
+                 "an argument is not an integer");
+  return argument.literal.number;
+}
+
+std::vector<Expr> Site::sizes(int place) const {
+  if (has(place) && !argument(place).literal.is(Kind::List)) return {size(place)};
+  std::vector<Expr> found;
+  for (const AtenArgument& item : argument(place).items) found.push_back(size_of(item));
+  return found;
+}
+
+int64_t Site::integer(int place) const { return integers(place).at(0); }
+
+std::vector<int64_t> Site::integers(int place) const {
+  std::vector<int64_t> found;
+  for (const Expr size : sizes(place)) {
+    decline_unless(size.is(Expr::Kind::Constant), "an argument is known only at run time");
+    found.push_back(size->number);
+  }
+  return found;
+}
+
+std::optional<double> Site::literal(int place) const {
+  const Argument& given = argument(place).literal;
+  if (given.is(Kind::Real)) return given.real;
+  if ((given.is(Kind::Size) || given.is(Kind::Bool)) && given.number.constant()) {
+    return static_cast<double>(given.number->number);
+  }
+  return std::nullopt;
+}
+
+double Site::real(int place) const {
+  if (const auto number = literal(place)) return *number;
+  throw Declined("an argument is known only at run time");
+}
+
+int Site::wrap_dim(int64_t dim, int rank) {
+  return static_cast<int>(dim < 0 ? dim + std::max(rank, 1) : dim);
+}
+
+Value Site::operand(Body& body, int place, const Position& at, DType type) const {
+  const AtenArgument& given = argument(place);
+  if (is_tensor(place)) return body.load(tensor(place), at).to(type);
+  if (given.literal.is(Kind::Real)) return body.constant(given.literal.real, type);
+  if (given.value == kNone || lowering_.traced(given.value).size) {
+    return body.index(size(place)).to(type);
+  }
+  return body.load(lowering_.scalar_as_tensor(lowering_.tensor(given.value)), {}).to(type);
+}
+
+bool Site::wants(int result) const {
+  return result < count(node_.results) && node_.results[result] != kNone;
+}
+
+const AtenValue& Site::result(int index) const {
+  const AtenValue& value = lowering_.traced(node_.results.at(index));
+  require_computable(value.dtype, value.layout.rank());
+  return value;
+}
+
+void Site::give(int result, Tensor tensor) const {
+  ensure(tensor.sizes.size() == this->result(result).layout.sizes.size(), "a result's rank is off");
+  // Sizes that are equal may be spelled differently, and later views use the traced spelling.
+  tensor.sizes = this->result(result).layout.sizes;
+  lowering_.define(node_.results[result], std::move(tensor));
+}
+
+Layout Site::layout_for(int result) const {
+  const Layout& traced = this->result(result).layout;
+  for (const AtenArgument& given : node_.arguments) {
+    const int value = given.items.empty() ? given.value : given.items[0].value;
+    if (value == kNone || lowering_.traced(value).size || !lowering_.is_relaid(value)) continue;
+    const Tensor model = lowering_.tensor(value);
+    if (model.rank() == traced.rank()) return Layout::dense(traced.sizes, model.order());
+  }
+  return traced.is_dense() ? traced : Layout::dense(traced.sizes, traced.order());
+}
+
+Tensor Site::output(int result) const {
+  const AtenValue& value = this->result(result);
+  Tensor fresh = lowering_.allocate(value.dtype, value.device, layout_for(result));
+  give(result, fresh);
+  return fresh;
+}
+
+Tensor Site::temporary(DType type, std::vector<Expr> sizes) const {
+  return lowering_.allocate(type, device(), Layout::contiguous(std::move(sizes)));
+}
+
+bool Site::loop(const std::vector<Expr>& sizes, const Lowering::Fill& fill) const {
+  return lowering_.add_loop(device(), sizes, fill);
+}
+
+void Site::fill(const Tensor& target, const Element& element) const {
+  if (target.numel() == 0) return;
+  loop(target.sizes,
+       [&](Body& body, const Position& at) { body.store(target, at, element(body, at)); });
+}
+
+}  // namespace fw

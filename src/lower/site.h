@@ -1,0 +1,109 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "lower/lowering.h"
+#include "support/error.h"
+
+namespace fw {
+
+// Thrown by a rule that does not cover its operator's arguments. PyTorch then runs the operator.
+class Declined : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+inline void decline_unless(bool covered, const char* reason) {
+  if (!covered) throw Declined(reason);
+}
+
+// One operator being lowered. Arguments go by their place in its schema.
+class Site {
+ public:
+  using Element = std::function<Value(Body&, const Position&)>;
+
+  Site(Lowering& lowering, const AtenNode& node) : lowering_(lowering), node_(node) {}
+
+  [[nodiscard]] Lowering& lowering() const { return lowering_; }
+  [[nodiscard]] const AtenNode& node() const { return node_; }
+  [[nodiscard]] const std::string& name() const { return node_.origin.op; }
+  [[nodiscard]] DeviceId device() const;
+  [[nodiscard]] bool on_cpu() const { return device() == kCpu; }
+
+  [[nodiscard]] const AtenArgument& argument(int place) const;
+  [[nodiscard]] bool has(int place) const;
+  [[nodiscard]] bool is_tensor(int place) const;
+  [[nodiscard]] Tensor tensor(int place) const { return tensor_of(argument(place)); }
+  [[nodiscard]] Tensor tensor_of(const AtenArgument& argument) const;
+  [[nodiscard]] std::vector<Tensor> tensors(int place) const;
+  [[nodiscard]] Expr size(int place) const { return size_of(argument(place)); }
+  // A single size counts as a list of one.
+  [[nodiscard]] std::vector<Expr> sizes(int place) const;
+  [[nodiscard]] int64_t integer(int place) const;
+  [[nodiscard]] std::vector<int64_t> integers(int place) const;
+  [[nodiscard]] bool flag(int place) const { return has(place) && integer(place) != 0; }
+  // Set if the argument is a number that is known now.
+  [[nodiscard]] std::optional<double> literal(int place) const;
+  [[nodiscard]] double real(int place) const;
+  [[nodiscard]] std::string text(int place) const { return argument(place).literal.text; }
+  [[nodiscard]] int dim(int place, int rank) const { return wrap_dim(integer(place), rank); }
+  static int wrap_dim(int64_t dim, int rank);
+
+  // A number or an element of a tensor, converted to `type`.
+  Value operand(Body& body, int place, const Position& at, DType type) const;
+
+  [[nodiscard]] bool wants(int result) const;
+  [[nodiscard]] const AtenValue& result(int index = 0) const;
+  void give(int result, Tensor tensor) const;
+  // Allocates a result, for the rule to store to.
+  [[nodiscard]] Tensor output(int result = 0) const;
+  [[nodiscard]] Layout layout_for(int result) const;
+  [[nodiscard]] Tensor temporary(DType type, std::vector<Expr> sizes) const;
+
+  bool loop(const std::vector<Expr>& sizes, const Lowering::Fill& fill) const;  // NOLINT(*nodiscard)
+  // Stores element(position) at each position of `target`.
+  void fill(const Tensor& target, const Element& element) const;
+  void compute(const Element& element) const { fill(output(), element); }
+
+ private:
+  [[nodiscard]] Expr size_of(const AtenArgument& argument) const;
+
+  Lowering& lowering_;
+  const AtenNode& node_;
+};
+
+using Rule = std::function<void(const Site&)>;
+
+// Rules by operator name: "max.dim" for one overload, "max" for the others. "aten." is implied.
+class Rules {
+ public:
+  static const Rules& all();
+
+  // `names` is separated by spaces.
+  void add(std::string_view names, const Rule& rule);
+  [[nodiscard]] const Rule* find(const std::string& op) const;
+  [[nodiscard]] std::vector<std::string> names() const;
+
+ private:
+  std::unordered_map<std::string, Rule> rules_;
+};
+
+// One for each family, in the file of that name.
+void add_activation_rules(Rules& rules);
+void add_arithmetic_rules(Rules& rules);
+void add_creation_rules(Rules& rules);
+void add_foreach_rules(Rules& rules);
+void add_gather_rules(Rules& rules);
+void add_library_rules(Rules& rules);
+void add_loss_rules(Rules& rules);
+void add_movement_rules(Rules& rules);
+void add_norm_rules(Rules& rules);
+void add_pooling_rules(Rules& rules);
+void add_random_rules(Rules& rules);
+void add_reduction_rules(Rules& rules);
+void add_scan_rules(Rules& rules);
+void add_scatter_rules(Rules& rules);
+void add_softmax_rules(Rules& rules);
+void add_view_rules(Rules& rules);
+
+}  // namespace fw

@@ -1,0 +1,127 @@
+#include "runtime/executable.h"
+
+#include "ir/verifier.h"
+#include "schedule/lifetimes.h"
+#include "support/containers.h"
+#include "support/error.h"
+#include "support/parallel.h"
+
+namespace fw {
+namespace {
+
+constexpr int kMostCompilingThreads = 8;
+
+std::vector<bool> addressed_buffers(const Program& program) {
+  std::vector<bool> addressed(program.buffers.size());
+  const auto mark_views = [&](const Argument& leaf) {
+    if (leaf.is(Argument::Kind::Tensor) && leaf.view != program.whole(leaf.view.buffer)) {
+      addressed[leaf.view.buffer] = true;
+    }
+  };
+  for_each_leaf(program.outputs, mark_views);
+  for (const Node& node : program.nodes) {
+    if (node.call() != nullptr) {
+      for_each_leaf(node.call()->arguments, mark_views);
+      continue;
+    }
+    for (const BufferId id : program.reads(node)) addressed[id] = true;
+    for (const BufferId id : node.writes()) {
+      if (program.buffers[id].reuses != kNone) addressed[program.buffers[id].reuses] = true;
+    }
+  }
+  return addressed;
+}
+
+class Assembler {
+ public:
+  explicit Assembler(Executable& result)
+      : result_(result), program_(result.program), addressed_(addressed_buffers(program_)) {}
+
+  void run() {
+    result_.inputs = receive(program_.inputs);
+    for (const BufferId id : program_.unwritten_empties()) emit(Executable::Allocate{id});
+    const auto dying = last_uses(program_);
+    for (int position = 0; position < count(program_.nodes); ++position) {
+      const Node& node = program_.nodes[position];
+      if (node.call() != nullptr) {
+        emit(Executable::RunCall{position, receive(node.call()->results)});
+      } else {
+        add_kernel(position);
+      }
+      for (const BufferId id : dying[position]) emit(Executable::Free{id});
+    }
+  }
+
+ private:
+  void emit(Executable::Instruction instruction) { result_.instructions.push_back(std::move(instruction)); }
+
+  std::vector<Executable::Receive> receive(const std::vector<Argument>& arguments) {
+    std::vector<Executable::Receive> steps;
+    for (const Argument& argument : arguments) {
+      const bool is_tensor = argument.is(Argument::Kind::Tensor);
+      Executable::Receive step{argument, {}, is_tensor && addressed_[argument.view.buffer]};
+      std::vector<Expr> numbers = is_tensor ? argument.view.sizes : std::vector{argument.number};
+      extend(numbers, argument.view.strides);
+      for (int place = 0; place < count(numbers); ++place) {
+        if (!numbers[place].is(Expr::Kind::Symbol) || contains(bound_, numbers[place])) continue;
+        bound_.push_back(numbers[place]);
+        step.binds.push_back(place);
+        result_.symbols = std::max(result_.symbols, static_cast<int>(numbers[place]->number) + 1);
+      }
+      steps.push_back(std::move(step));
+    }
+    return steps;
+  }
+
+  void add_kernel(int position) {
+    const Node& node = program_.nodes[position];
+    for (const BufferId id : node.writes()) {
+      const BufferId old = program_.buffers[id].reuses;
+      old == kNone ? emit(Executable::Allocate{id}) : emit(Executable::Reuse{id, old});
+    }
+    Invocation call = extract_kernel(program_, node);
+    const auto [entry, is_new] = by_structure_.emplace(call.kernel.structure(), count(result_.kernels));
+    if (is_new) {
+      // A profiler lists kernels by name, so different ones get different names.
+      if (const int earlier = names_[call.kernel.name]++; earlier > 0) call.kernel.name += cat("_", earlier);
+      Device& device = result_.devices.of(call.kernel.loop.device);
+      result_.kernels.push_back(std::make_shared<KernelVariants>(std::move(call.kernel), device));
+    }
+    emit(Executable::RunKernel{position, entry->second, std::move(call.buffers), std::move(call.symbols)});
+  }
+
+  Executable& result_;
+  const Program& program_;
+  std::vector<bool> addressed_;
+  std::vector<Expr> bound_;
+  std::unordered_map<std::string, int> by_structure_;
+  std::unordered_map<std::string, int> names_;
+};
+
+}  // namespace
+
+Executable assemble(Program program, Devices devices) {
+  Executable executable{std::move(program), std::move(devices), {}, {}, {}};
+  Assembler(executable).run();
+  return executable;
+}
+
+void compile_kernels(Executable& executable) {
+  std::vector<const Executable::RunKernel*> first_uses(executable.kernels.size());
+  for (const auto& instruction : executable.instructions) {
+    const auto* run = std::get_if<Executable::RunKernel>(&instruction);
+    if (run != nullptr && first_uses[run->kernel] == nullptr) first_uses[run->kernel] = run;
+  }
+  run_in_parallel(count(first_uses), kMostCompilingThreads, [&](int kernel) {
+    std::vector<int64_t> hints;
+    for (const Expr symbol : first_uses[kernel]->symbols) hints.push_back(symbol->hint);
+    try {
+      executable.kernels[kernel]->prepare(hints);
+    } catch (const InternalError& error) {
+      const Node& node = executable.program.nodes[first_uses[kernel]->node];
+      bug(error.what(), "\nThe kernel comes from ", describe_origins(executable.program, node));
+    }
+  });
+}
+
+}  // namespace fw

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "runtime/variants.h"
+
+namespace fw {
+
+// A scheduled program as a flat list of instructions.
+struct Executable {
+  // Takes one input, or one result of a call.
+  struct Receive {
+    Argument expected;
+    std::vector<int> binds;  // Places among its number, sizes and strides that define a symbol.
+    bool is_addressed = false;  // Our code relies on its layout, so that is checked.
+  };
+
+  struct Allocate {
+    BufferId buffer;
+  };
+  struct Reuse {
+    BufferId buffer;
+    BufferId old;
+  };
+  struct RunKernel {
+    int node;
+    int kernel;
+    std::vector<std::pair<BufferId, Expr>> buffers;
+    std::vector<Expr> symbols;
+  };
+  struct RunCall {
+    int node;
+    std::vector<Receive> results;
+  };
+  struct Free {
+    BufferId buffer;
+  };
+  using Instruction = std::variant<Allocate, Reuse, RunKernel, RunCall, Free>;
+
+  Program program;
+  Devices devices;
+  std::vector<Receive> inputs;
+  std::vector<Instruction> instructions;
+  std::vector<std::shared_ptr<KernelVariants>> kernels;  // Distinct in structure.
+  int symbols = 0;
+};
+
+Executable assemble(Program program, Devices devices);
+// Compiles every kernel for the sizes that were seen in tracing, several at a time.
+void compile_kernels(Executable& executable);
+
+}  // namespace fw

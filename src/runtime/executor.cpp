@@ -1,0 +1,224 @@
+#include "runtime/executor.h"
+
+#include <utility>
+
+#include "support/containers.h"
+#include "support/error.h"
+
+namespace fw {
+namespace {
+
+using Kind = Argument::Kind;
+
+class Frame {
+ public:
+  Frame(const Executable& executable, Host& host)
+      : executable_(executable), program_(executable.program), host_(host),
+        slots_(program_.buffers.size()), symbols_(executable.symbols) {}
+  Frame(const Frame&) = delete;
+  Frame& operator=(const Frame&) = delete;
+
+  std::vector<Ref> run(std::vector<Ref> inputs) {
+    if (inputs.size() != executable_.inputs.size()) {
+      fail("the compiled graph takes ", executable_.inputs.size(), " inputs, not ", inputs.size());
+    }
+    receive(executable_.inputs, std::move(inputs), "the caller");
+    for (const auto& instruction : executable_.instructions) std::visit(*this, instruction);
+    std::vector<Ref> outputs;
+    outputs.reserve(program_.outputs.size());
+    for (const Argument& output : program_.outputs) {
+      // Autograd marks its outputs by identity, so two outputs must not be one object.
+      const bool is_taken = output.is(Kind::Tensor) && std::exchange(slots_[output.view.buffer].is_returned, true);
+      const bool is_viewable = is_taken && is_native(program_.buffers[output.view.buffer].dtype) &&
+                               has_expected_layout(host_.describe(slots_[output.view.buffer].tensor.get()), program_.buffers[output.view.buffer]);
+      outputs.push_back(is_viewable ? view_of(output.view) : object_for(output));
+    }
+    return outputs;
+  }
+
+  void restore_device() {
+    if (callers_device_ != device_) host_.exchange_device(callers_device_);
+  }
+
+  void operator()(const Executable::Allocate& step) {
+    const Buffer& buffer = program_.buffers[step.buffer];
+    enter(buffer.device);
+    evaluate_layout(buffer.layout);
+    Slot& slot = slots_[step.buffer];
+    slot.tensor = host_.allocate(buffer.dtype, buffer.device, sizes_, strides_);
+    slot.data = static_cast<char*>(host_.describe(slot.tensor.get()).data);
+  }
+
+  void operator()(const Executable::Reuse& step) {
+    slots_[step.buffer].tensor = host_.share(slots_[step.old].tensor.get());
+    slots_[step.buffer].data = slots_[step.old].data;
+  }
+
+  void operator()(const Executable::Free& step) { slots_[step.buffer].tensor.reset(); }
+
+  void operator()(const Executable::RunKernel& step) {
+    const DeviceId device = program_.nodes[step.node].loop()->device;
+    enter(device);
+    pointers_.clear();
+    for (const auto& [id, offset] : step.buffers) {
+      pointers_.push_back(slots_[id].data + value_of(offset) * size_of(program_.buffers[id].dtype));
+    }
+    pointers_.push_back(nullptr);
+    evaluate_all(step.symbols, sizes_);
+    executable_.kernels[step.kernel]->launch({pointers_, sizes_, device, host_});
+  }
+
+  void operator()(const Executable::RunCall& step) {
+    const Call& call = *program_.nodes[step.node].call();
+    std::vector<Ref> results = host_.call(call.callee, objects_for(call.arguments), call.keywords);
+    if (results.size() < step.results.size()) {
+      fail(call.name, " returned ", results.size(), " values, but ", step.results.size(), " in tracing");
+    }
+    receive(step.results, std::move(results), call.name);
+  }
+
+ private:
+  struct Slot {
+    Ref tensor = no_ref();
+    char* data = nullptr;
+    bool is_returned = false;
+  };
+
+  [[nodiscard]] int64_t value_of(Expr e) const {
+    return e.is(Expr::Kind::Constant) ? e->number : evaluate(e, {symbols_});
+  }
+
+  void evaluate_all(const std::vector<Expr>& expressions, std::vector<int64_t>& values) const {
+    values.clear();
+    for (const Expr e : expressions) values.push_back(value_of(e));
+  }
+
+  void evaluate_layout(const Layout& layout) {
+    evaluate_all(layout.sizes, sizes_);
+    evaluate_all(layout.strides, strides_);
+  }
+
+  void enter(DeviceId device) {
+    if (device == kCpu || device == device_) return;
+    const DeviceId previous = host_.exchange_device(device);
+    if (device_ == kCpu) callers_device_ = previous;
+    device_ = device;
+  }
+
+  Ref view_of(const View& view) {
+    evaluate_layout(view);
+    return host_.view(slots_[view.buffer].tensor.get(), sizes_, strides_, value_of(view.offset));
+  }
+
+  Ref object_for(const Argument& argument) {
+    switch (argument.kind) {
+      case Kind::None: return host_.none();
+      case Kind::Bool: return host_.boolean(argument.number != 0);
+      case Kind::Size: return host_.integer(value_of(argument.number));
+      case Kind::Real: return host_.real(argument.real);
+      case Kind::Text: return host_.text(argument.text);
+      case Kind::HostObject: return host_.object(static_cast<int>(argument.number->number));
+      case Kind::Tensor: break;
+      case Kind::List: {
+        auto items = objects_for(argument.items);
+        return host_.list(items);
+      }
+    }
+    const View& view = argument.view;
+    const bool is_whole = view.offset == 0 && static_cast<const Layout&>(view) == program_.buffers[view.buffer].layout;
+    return is_whole ? host_.share(slots_[view.buffer].tensor.get()) : view_of(view);
+  }
+
+  std::vector<Ref> objects_for(const std::vector<Argument>& arguments) {
+    std::vector<Ref> objects;
+    objects.reserve(arguments.size());
+    for (const Argument& argument : arguments) objects.push_back(object_for(argument));
+    return objects;
+  }
+
+  void bind_symbols(const Executable::Receive& step, void* object) {
+    const View& view = step.expected.view;
+    if (!step.expected.is(Kind::Tensor)) {
+      symbols_[step.expected.number->number] = host_.to_integer(object);
+      return;
+    }
+    std::vector<int64_t> numbers;
+    if (is_native(program_.buffers[view.buffer].dtype)) {
+      const TensorFacts facts = host_.describe(object);
+      numbers.assign(facts.sizes.begin(), facts.sizes.end());
+      numbers.insert(numbers.end(), facts.strides.begin(), facts.strides.end());
+    } else {
+      numbers = host_.layout_of_foreign(object);
+    }
+    if (count(numbers) != 2 * view.rank()) fail("a tensor has another rank than it had in tracing");
+    for (const int place : step.binds) {
+      const Expr symbol = place < view.rank() ? view.sizes[place] : view.strides[place - view.rank()];
+      symbols_[symbol->number] = numbers[place];
+    }
+  }
+
+  // Leaves the expected layout in sizes_ and strides_.
+  bool has_expected_layout(const TensorFacts& facts, const Buffer& buffer) {
+    evaluate_layout(buffer.layout);
+    if (!std::ranges::equal(facts.sizes, sizes_)) return false;
+    for (size_t dim = 0; dim < sizes_.size(); ++dim) {
+      if (sizes_[dim] > 1 && facts.strides[dim] != strides_[dim]) return contains(sizes_, 0);
+    }
+    return true;
+  }
+
+  // Tracing may guess an operator's strides wrongly, and a hook may hand back a tensor with others.
+  void check_layout(BufferId id, std::string_view source) {
+    Slot& slot = slots_[id];
+    const Buffer& buffer = program_.buffers[id];
+    const TensorFacts facts = host_.describe(slot.tensor.get());
+    const bool is_as_expected = has_expected_layout(facts, buffer);
+    if (!std::ranges::equal(facts.sizes, sizes_) || facts.element_size != size_of(buffer.dtype) ||
+        !host_.is_on(facts, buffer.device)) {
+      fail(source, " gave a tensor of shape [", join(facts.sizes, ", "), "] that differs in shape, type or device from the ",
+           name_of(buffer.dtype), "[", join(sizes_, ", "), "] of tracing");
+    }
+    slot.data = static_cast<char*>(facts.data);
+    if (is_as_expected && (slot.data != nullptr || contains(sizes_, 0))) return;
+    slot.tensor = host_.copy_with_strides(slot.tensor.get(), strides_);
+    slot.data = static_cast<char*>(host_.describe(slot.tensor.get()).data);
+  }
+
+  void receive(const std::vector<Executable::Receive>& steps, std::vector<Ref> objects, std::string_view source) {
+    for (size_t i = 0; i < steps.size(); ++i) {
+      if (!steps[i].binds.empty()) bind_symbols(steps[i], objects[i].get());
+    }
+    for (size_t i = 0; i < steps.size(); ++i) {
+      if (!steps[i].expected.is(Kind::Tensor)) continue;
+      slots_[steps[i].expected.view.buffer].tensor = std::move(objects[i]);
+      if (steps[i].is_addressed) check_layout(steps[i].expected.view.buffer, source);
+    }
+  }
+
+  const Executable& executable_;
+  const Program& program_;
+  Host& host_;
+  std::vector<Slot> slots_;  // By buffer.
+  std::vector<int64_t> symbols_;
+  DeviceId device_ = kCpu;  // The CUDA device that we made current, if any.
+  DeviceId callers_device_ = kCpu;
+  std::vector<int64_t> sizes_;
+  std::vector<int64_t> strides_;
+  std::vector<void*> pointers_;
+};
+
+}  // namespace
+
+std::vector<Ref> execute(const Executable& executable, Host& host, std::vector<Ref> inputs) {
+  Frame frame(executable, host);
+  try {
+    auto outputs = frame.run(std::move(inputs));
+    frame.restore_device();
+    return outputs;
+  } catch (...) {
+    frame.restore_device();
+    throw;
+  }
+}
+
+}  // namespace fw

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "ir/loop.h"
+
+namespace fw {
+
+// An owning reference to an object of the host: a tensor, a number, a list.
+using Ref = std::unique_ptr<void, void (*)(void*)>;
+inline Ref no_ref() {
+  return {nullptr, [](void*) {}};
+}
+
+// Valid while the tensor lives and is not changed.
+struct TensorFacts {
+  void* data = nullptr;
+  int element_size = 0;
+  DeviceId device = kCpu;
+  std::span<const int64_t> sizes;
+  std::span<const int64_t> strides;
+};
+
+// All that the executor needs from PyTorch. Its methods throw what PyTorch raises.
+class Host {
+ public:
+  using Numbers = std::span<const int64_t>;
+
+  virtual ~Host() = default;
+
+  // On the current device.
+  virtual Ref allocate(DType dtype, DeviceId device, Numbers sizes, Numbers strides) = 0;
+  // `offset` counts from the first element of `base`.
+  virtual Ref view(void* base, Numbers sizes, Numbers strides, int64_t offset) = 0;
+  virtual Ref copy_with_strides(void* tensor, Numbers strides) = 0;
+  virtual TensorFacts describe(void* tensor) = 0;
+  // Tests stand CPU tensors in for a GPU's.
+  [[nodiscard]] virtual bool is_on(const TensorFacts& tensor, DeviceId device) const = 0;
+  // The sizes and then the strides of a tensor that describe() cannot take.
+  virtual std::vector<int64_t> layout_of_foreign(void* tensor) = 0;
+  virtual int64_t to_integer(void* number) = 0;
+
+  virtual Ref share(void* object) = 0;
+  virtual Ref none() = 0;
+  virtual Ref boolean(bool value) = 0;
+  virtual Ref integer(int64_t value) = 0;
+  virtual Ref real(double value) = 0;
+  virtual Ref text(const std::string& value) = 0;
+  virtual Ref object(int place) = 0;
+  virtual Ref list(std::span<Ref> items) = 0;
+  // Returns the leaves of the result.
+  virtual std::vector<Ref> call(int callee, std::span<const Ref> arguments,
+                                const std::vector<std::string>& keywords) = 0;
+
+  // Makes a CUDA device current, and returns the one that was.
+  virtual DeviceId exchange_device(DeviceId device) = 0;
+  virtual void* stream(DeviceId device) = 0;
+  virtual int cpu_threads() = 0;
+  // Lets the host's other threads run meanwhile. `work` must not use the host.
+  virtual void run_unlocked(const std::function<void()>& work) = 0;
+};
+
+}  // namespace fw

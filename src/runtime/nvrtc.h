@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace fw {
+
+struct Cubin {
+  std::string image;
+  // From the assembler's report. They are 0 when NVRTC answers from its own cache.
+  int registers = 0;
+  int spilled_bytes = 0;
+};
+
+class Nvrtc {
+ public:
+  // Loads the files in order; the last is NVRTC itself.
+  explicit Nvrtc(const std::vector<std::string>& files);
+
+  [[nodiscard]] Cubin compile(const std::string& source, int architecture) const;
+
+ private:
+  using Handle = void*;
+  using SizeQuery = int (*)(Handle, size_t*);
+  using TextQuery = int (*)(Handle, char*);
+
+  int (*create_)(Handle*, const char*, const char*, int, const char* const*, const char* const*) = nullptr;
+  int (*compile_)(Handle, int, const char* const*) = nullptr;
+  int (*destroy_)(Handle*) = nullptr;
+  SizeQuery log_size_ = nullptr;
+  TextQuery log_ = nullptr;
+  SizeQuery cubin_size_ = nullptr;
+  TextQuery cubin_ = nullptr;
+};
+
+}  // namespace fw

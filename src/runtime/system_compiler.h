@@ -1,0 +1,12 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/shared_library.h"
+
+namespace fw {
+
+// Compiles `source` with $CXX, or else the first C++ compiler on the PATH, and loads the result.
+SharedLibrary compile_and_load(const std::string& source, const std::vector<std::string>& flags);
+
+}  // namespace fw

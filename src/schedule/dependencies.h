@@ -1,0 +1,84 @@
+#pragma once
+
+#include <map>
+
+#include "ir/program.h"
+
+namespace fw {
+
+using NodeId = int;
+
+// An edge that carries no data: `earlier` must merely run first.
+struct OrderEdge {
+  NodeId earlier;
+  NodeId later;
+};
+
+// The nodes of a program as a graph that stays acyclic while it is edited. Data edges are buffers
+// and symbols, and follow from the nodes themselves; OrderEdges are kept apart from them.
+class Dependencies {
+ public:
+  // Takes the nodes out of `program`, whose buffers it goes on reading.
+  explicit Dependencies(Program& program);
+
+  [[nodiscard]] int size() const { return static_cast<int>(entries_.size()); }
+  [[nodiscard]] bool exists(NodeId id) const { return entries_[id].exists; }
+  [[nodiscard]] const Node& node(NodeId id) const { return entries_[id].node; }
+  [[nodiscard]] const std::vector<BufferId>& reads(NodeId id) const { return entries_[id].reads; }
+  [[nodiscard]] const std::vector<BufferId>& writes(NodeId id) const { return entries_[id].writes; }
+  // kNone for an input.
+  [[nodiscard]] NodeId writer(BufferId id) const { return writers_[id]; }
+  [[nodiscard]] const std::vector<NodeId>& readers(BufferId id) const { return readers_[id]; }
+  // A topological position.
+  [[nodiscard]] int rank(NodeId id) const { return entries_[id].rank; }
+  // Calls that mutate cut the program into epochs, and no work may move between those.
+  [[nodiscard]] int epoch(NodeId id) const { return entries_[id].epoch; }
+
+  // True if a path from `earlier` to `later` goes through a third node.
+  [[nodiscard]] bool has_detour(NodeId earlier, NodeId later) const;
+  [[nodiscard]] bool allows(OrderEdge edge) const;
+
+  void add(OrderEdge edge);
+  // The new node may read only what runs before the old one.
+  void replace(NodeId id, Node node);
+  void remove(NodeId id);
+  // `earlier` takes the place of both. There must be no detour.
+  void merge(NodeId earlier, NodeId later, Node node);
+
+  // The nodes in an order that keeps as close to the original as the edges allow.
+  std::vector<Node> into_order() &&;
+
+ private:
+  struct Entry {
+    Node node;
+    std::vector<BufferId> reads = {};
+    std::vector<BufferId> writes = {};
+    std::vector<NodeId> symbol_sources = {};
+    std::vector<NodeId> symbol_users = {};
+    std::vector<NodeId> ordered_after = {};
+    std::vector<NodeId> ordered_before = {};
+    int rank = 0;
+    int position = 0;
+    int epoch = 0;
+    bool exists = true;
+  };
+  enum class Direction : uint8_t { Forward, Backward };
+
+  void link(NodeId id);
+  void unlink(NodeId id);
+  [[nodiscard]] std::vector<NodeId> neighbours(NodeId id, Direction direction) const;
+  // The nodes reachable from `start` that rank strictly between it and `end`.
+  [[nodiscard]] std::vector<NodeId> between(NodeId start, NodeId end) const;
+  // Gives the nodes the same ranks among them, in this order.
+  void rerank(std::vector<NodeId> front, const std::vector<NodeId>& middle, std::vector<NodeId> back);
+
+  const Program& program_;
+  std::vector<Entry> entries_;
+  std::vector<NodeId> writers_;
+  std::vector<std::vector<NodeId>> readers_;
+  std::map<int64_t, NodeId> symbol_writers_;
+  mutable std::vector<uint32_t> visited_;
+  mutable uint32_t search_ = 0;
+};
+
+}  // namespace fw

@@ -1,0 +1,136 @@
+#include "schedule/in_place.h"
+
+#include "ir/builder.h"
+#include "ir/canonical.h"
+#include "schedule/dependencies.h"
+#include "schedule/recompute.h"
+#include "support/containers.h"
+
+namespace fw {
+namespace {
+
+Loop copy_loop(const Program& program, BufferId from, BufferId to) {
+  const Buffer& buffer = program.buffers[to];
+  LoopBuilder builder(buffer.device, buffer.layout.sizes);
+  const Expr index = buffer.layout.offset_of(builder.loop().axes());
+  const ValueId value = builder.add({.kind = OpKind::Load, .dtype = buffer.dtype, .buffer = from, .index = index});
+  builder.add({.kind = OpKind::Store,
+               .dtype = buffer.dtype,
+               .args = {value, kNone, kNone},
+               .buffer = to,
+               .index = index,
+               .axes = index->axes});
+  return canonical(std::move(builder).finish());
+}
+
+class Placer {
+ public:
+  explicit Placer(Program& program)
+      : program_(program), graph_(program), pinned_(program.buffers.size()), heir_(program.buffers.size(), kNone) {
+    for (BufferId id = 0; id < count(program.buffers); ++id) {
+      // Nothing tracks who reads a buffer through an alias, so neither of the two is overwritten.
+      if (program.buffers[id].aliases != kNone) pinned_[id] = pinned_[program.buffers[id].aliases] = true;
+    }
+  }
+
+  void run() {
+    const std::vector<bool> escaping = program_.escaping();
+    for (const Commit& commit : program_.commits) find_heir(commit, escaping);
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      for (const BufferId next : graph_.writes(id)) {
+        const BufferId old = program_.buffers[next].updates;
+        if (old == kNone) continue;
+        const bool is_free = graph_.writer(old) == kNone ? heir_[old] == next : !escaping[old];
+        if (is_free && !contains(graph_.node(id).loop()->buffers_of(OpKind::Load), old)) take_over(id, old, next);
+      }
+    }
+    for (const auto& [input, value] : program_.commits) {
+      const Loop* loop = graph_.node(graph_.writer(value)).loop();
+      if (program_.buffers[value].updates == kNone && loop != nullptr && can_overwrite(*loop, input, value)) {
+        take_over(graph_.writer(value), input, value);
+      }
+    }
+    for (Node& node : std::move(graph_).into_order()) append_with_copies(std::move(node));
+    for (Commit& commit : program_.commits) copy_back(commit);
+  }
+
+ private:
+  // An input may be updated in place only by the chain of versions that is committed to it.
+  void find_heir(const Commit& commit, const std::vector<bool>& escaping) {
+    BufferId version = commit.value;
+    while (program_.buffers[version].updates != commit.input) {
+      version = program_.buffers[version].updates;
+      if (version == kNone || escaping[version]) return;
+    }
+    heir_[commit.input] = version;
+  }
+
+  void take_over(NodeId writer, BufferId old, BufferId next) {
+    std::vector<NodeId> readers = graph_.readers(old);
+    std::erase(readers, writer);
+    const auto can_go_first = [&](NodeId reader) { return graph_.allows({reader, writer}); };
+    if (pinned_[old] || !std::ranges::all_of(readers, can_go_first)) return;
+    for (const NodeId reader : readers) graph_.add({reader, writer});
+    program_.buffers[next].reuses = old;
+    pinned_[old] = true;
+  }
+
+  BufferId append_copy(BufferId source, BufferId reuses, const std::vector<int>& origins) {
+    const Buffer& model = program_.buffers[source];
+    const BufferId copy =
+        program_.add({.dtype = model.dtype, .device = model.device, .layout = model.layout, .reuses = reuses});
+    program_.nodes.push_back({copy_loop(program_, source, copy), origins});
+    return copy;
+  }
+
+  void append_with_copies(Node node) {
+    for (const BufferId next : node.writes()) {
+      const BufferId old = program_.buffers[next].updates;
+      if (old == kNone || program_.buffers[next].reuses != kNone) continue;
+      const BufferId copy = append_copy(old, kNone, node.origins);
+      program_.buffers[next].updates = program_.buffers[next].reuses = copy;
+    }
+    for (const BufferId id : node.writes()) origins_[id] = node.origins;
+    program_.nodes.push_back(std::move(node));
+  }
+
+  void copy_back(Commit& commit) {
+    BufferId tenant = commit.input;
+    for (BufferId id = 0; id < count(program_.buffers); ++id) {
+      if (program_.buffers[id].reuses == tenant) tenant = id;
+    }
+    if (tenant != commit.value) commit.value = append_copy(commit.value, tenant, origins_[commit.value]);
+  }
+
+  Program& program_;
+  Dependencies graph_;
+  std::vector<bool> pinned_;
+  std::vector<BufferId> heir_;
+  std::map<BufferId, std::vector<int>> origins_;
+};
+
+}  // namespace
+
+Program place_updates(Program program) {
+  Placer(program).run();
+  return program;
+}
+
+bool can_overwrite(const Loop& loop, BufferId old, BufferId next) {
+  std::vector<bool> uses_old(loop.ops.size());
+  const Op* store = plain_store(loop, next);
+  for (ValueId value = 0; value < loop.size(); ++value) {
+    const Op& op = loop.ops[value];
+    if (op.is(OpKind::Load) && op.buffer == old) {
+      if (store == nullptr || op.index != store->index || op.index->axes != store->axes) return false;
+      uses_old[value] = true;
+    }
+    for_each_input(op, [&](ValueId input) { uses_old[value] = uses_old[value] || uses_old[input]; });
+    if (!uses_old[value] || store->axes == loop.all_axes()) continue;
+    // Many threads load this element and one stores it, so only that one may use what it loaded.
+    if (op.folds_axes() || op.message != nullptr || (op.is_effect() && op.axes != store->axes)) return false;
+  }
+  return true;
+}
+
+}  // namespace fw

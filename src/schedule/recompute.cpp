@@ -1,0 +1,99 @@
+#include "schedule/recompute.h"
+
+#include "ir/canonical.h"
+
+namespace fw {
+namespace {
+
+// The point of `producer` at which `store` writes element `index`, if it fills its buffer densely.
+std::optional<AxisMap> point_storing(const Loop& producer, const Op& store, Expr index, Expr numel) {
+  std::vector<Expr> point(producer.extents.size());
+  Expr stride = 1;
+  Expr rebuilt = 0;
+  for (AxisSet rest = store.axes; rest != 0;) {
+    const auto axes = axes_in(rest);
+    const auto next = std::ranges::find_if(axes, [&](int axis) { return stride_along(store.index, axis) == stride; });
+    if (next == axes.end()) return std::nullopt;
+    rest &= ~axis_bit(*next);
+    const Expr steps = floor_div(index, stride);
+    point[*next] = rest == 0 ? steps : mod(steps, producer.extents[*next]);
+    rebuilt += producer.axis(*next) * stride;
+    stride *= producer.extents[*next];
+  }
+  if (stride != numel || rebuilt != store.index) return std::nullopt;
+  return AxisMap::onto(std::move(point));
+}
+
+// What `root` needs, not looking behind reductions and scans.
+std::vector<bool> pointwise_cone(const Loop& loop, ValueId root) {
+  std::vector<bool> needed(loop.ops.size());
+  needed[root] = true;
+  for (ValueId value = root; value >= 0; --value) {
+    if (!needed[value] || loop.ops[value].folds_axes()) continue;
+    for_each_input(loop.ops[value], [&](ValueId input) { needed[input] = true; });
+  }
+  return needed;
+}
+
+bool is_safe_unmasked(const Op& load, const Buffer& buffer) {
+  return !load.index->has_within && !load.index->has_indirect && buffer.layout.is_dense() &&
+         is_in_range(load.index, buffer.layout.numel());
+}
+
+}  // namespace
+
+const Op* plain_store(const Loop& loop, BufferId buffer) {
+  const Op* found = nullptr;
+  for (const Op& op : loop.ops) {
+    if (!op.is(OpKind::Store) || op.buffer != buffer) continue;
+    if (found != nullptr || op.is_scatter() || op.mask != kNone) return nullptr;
+    found = &op;
+  }
+  return found;
+}
+
+std::optional<ValueId> recompute(LoopBuilder& builder, const Loop& producer, const Op& load,
+                                 const std::vector<Buffer>& buffers, const Placed* placed) {
+  const Op* store = plain_store(producer, load.buffer);
+  if (store == nullptr || buffers[load.buffer].updates != kNone) return std::nullopt;
+  if (placed != nullptr && substitute_axes(store->index, placed->map.values) == load.index) {
+    return placed->values[store->args[0]];
+  }
+  const auto point = point_storing(producer, *store, load.index, buffers[load.buffer].layout.numel());
+  if (!point) return std::nullopt;
+
+  const auto cone = pointwise_cone(producer, store->args[0]);
+  std::vector<ValueId> copies(producer.ops.size(), kNone);
+  for (ValueId value = 0; value <= store->args[0]; ++value) {
+    if (!cone[value]) continue;
+    const Op& source = producer.ops[value];
+    if (source.folds_axes()) {
+      const auto stays = [&](int axis) { return point->values[axis] == placed->map.values[axis]; };
+      if (placed == nullptr || !std::ranges::all_of(axes_in(source.support), stays)) return std::nullopt;
+      copies[value] = placed->values[value];
+      continue;
+    }
+    Op op = with_inputs(source, copies);
+    op.index = substitute_axes(op.index, point->values);
+    const bool needs_mask = load.mask != kNone && (op.is(OpKind::CheckIndex) ||
+                            (op.is(OpKind::Load) && !is_safe_unmasked(op, buffers[op.buffer])));
+    if (needs_mask) op.mask = builder.both(op.mask, load.mask);
+    copies[value] = builder.add(op);
+  }
+  return copies[store->args[0]];
+}
+
+std::optional<Loop> inline_buffer(const Loop& producer, const Loop& consumer, BufferId buffer,
+                                  const std::vector<Buffer>& buffers) {
+  LoopBuilder builder(consumer.device, consumer.extents);
+  bool failed = false;
+  copy_ops(builder, consumer, AxisMap::identity(consumer), [&](ValueId, Op& op) -> std::optional<ValueId> {
+    if (failed || !op.is(OpKind::Load) || op.buffer != buffer) return std::nullopt;
+    const auto value = recompute(builder, producer, op, buffers);
+    failed = !value;
+    return value;
+  });
+  return failed ? std::nullopt : std::optional(canonical(std::move(builder).finish()));
+}
+
+}  // namespace fw

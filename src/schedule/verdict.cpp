@@ -1,0 +1,40 @@
+#include "schedule/verdict.h"
+
+#include <cmath>
+
+#include "support/text.h"
+
+namespace fw {
+namespace {
+
+struct Wording {
+  std::string_view name;
+  std::string_view sentence;
+};
+
+constexpr auto kWordings = std::to_array<Wording>({
+    {"cycle", "other work has to run between them"},
+    {"devices", "they run on different devices"},
+    {"mutation", "an operator that mutates its arguments runs between them"},
+    {"in_place", "one of them scatters into a buffer or updates a part of one"},
+    {"shapes", "their loops do not cover the same points"},
+    {"index_mismatch", "the second needs elements that other threads of the first compute"},
+    {"no_tiling", "they reduce or scan along different axes"},
+    {"too_large", "the kernel would have too many operations or arguments"},
+    {"slower", "one kernel would take longer than two"},
+});
+
+}  // namespace
+
+std::string_view name_of(Refusal::Reason reason) { return kWordings[static_cast<size_t>(reason)].name; }
+
+std::string describe(const Refusal& refusal) {
+  std::string text(kWordings[static_cast<size_t>(refusal.reason)].sentence);
+  if (refusal.culprit != kNone) text += cat(" (b", refusal.culprit, ")");
+  if (refusal.reason == Refusal::Reason::Slower) {
+    text += cat(", by an estimated ", shortest_decimal(std::round(refusal.loss_ns / 100) / 10), " us");
+  }
+  return text;
+}
+
+}  // namespace fw

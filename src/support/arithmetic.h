@@ -1,0 +1,32 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+namespace fw {
+
+// Rounds towards negative infinity. A zero divisor gives 0: it arises only from empty tensors.
+constexpr int64_t floor_quotient(int64_t a, int64_t b) {
+  if (b == 0) return 0;
+  if (b == -1) return static_cast<int64_t>(0 - static_cast<uint64_t>(a));
+  return a / b - static_cast<int64_t>(a % b != 0 && (a < 0) != (b < 0));
+}
+
+// Takes the divisor's sign.
+constexpr int64_t floor_remainder(int64_t a, int64_t b) {
+  if (b == 0 || b == -1) return 0;
+  const int64_t rest = a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+constexpr int64_t ceil_quotient(int64_t a, int64_t b) { return -floor_quotient(-a, b); }
+
+constexpr int64_t power_of_two_above(int64_t value) {
+  return value <= 1 ? 1 : static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value)));
+}
+
+constexpr int64_t power_of_two_below(int64_t value) {
+  return value <= 1 ? 1 : static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(value)));
+}
+
+}  // namespace fw

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace fw {
+
+// Stable across processes and platforms, unlike std::hash: term order and kernel names rest on it.
+constexpr uint64_t mix(uint64_t seed, uint64_t value) {
+  uint64_t state = (seed ^ value) * 0x9e3779b97f4a7c15ULL + (seed << 7U);
+  state ^= state >> 32U;
+  state *= 0xd6e8feb86659fd93ULL;
+  return state ^ (state >> 29U);
+}
+
+constexpr uint64_t hash_text(std::string_view text) {
+  uint64_t state = text.size();
+  for (const char letter : text) state = mix(state, static_cast<unsigned char>(letter));
+  return state;
+}
+
+}  // namespace fw

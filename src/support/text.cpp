@@ -1,0 +1,29 @@
+#include "support/text.h"
+
+#include <array>
+#include <charconv>
+
+namespace fw {
+
+std::string quote(std::string_view text) {
+  std::string out = "\"";
+  for (const char letter : text) {
+    const auto byte = static_cast<unsigned char>(letter);
+    // '?' is escaped because it can start a trigraph.
+    if (byte >= ' ' && byte <= '~' && letter != '"' && letter != '\\' && letter != '?') {
+      out += letter;
+      continue;
+    }
+    out += '\\';
+    for (const int shift : {6, 3, 0}) out += static_cast<char>('0' + ((byte >> shift) & 7));
+  }
+  return out + '"';
+}
+
+std::string shortest_decimal(double value) {
+  std::array<char, 32> digits{};
+  const auto result = std::to_chars(digits.data(), digits.data() + digits.size(), value);
+  return {digits.data(), result.ptr};
+}
+
+}  // namespace fw

@@ -1,0 +1,216 @@
+#include "tiling/profile.h"
+
+#include "support/containers.h"
+
+namespace fw {
+namespace {
+
+constexpr double kFirstLevelCacheBytes = 32 << 10;
+constexpr int64_t kShortestTiledExtent = 16;
+
+double buffer_bytes(const Buffer& buffer) {
+  double bytes = size_of(buffer.dtype);
+  for (int dim = 0; dim < buffer.layout.rank(); ++dim) {
+    if (buffer.layout.strides[dim] != 0) bytes *= static_cast<double>(buffer.layout.sizes[dim]->hint);
+  }
+  return bytes;
+}
+
+double cost_of(const Op& op, const Loop& loop, const Target& target) {
+  double cost = info(op.kind).cost;
+  if (op.is(OpKind::Reduce) && op.combine >= Combine::ArgMax) cost = op.combine >= Combine::Peak ? 8 : 4;
+  if (op.index->has_division) cost += 4;
+  const DType type = op.args[0] != kNone && !op.is_effect() ? loop.ops[op.args[0]].dtype : op.dtype;
+  if (size_of(type) == 8) cost *= !target.is_gpu && op.kind > OpKind::Rsqrt ? 10 : 2;
+  return cost;
+}
+
+}  // namespace
+
+bool is_worth_keeping(const Op& op) { return info(op.kind).cost >= 8; }
+
+Profile::Profile(const Loop& loop, const Passes& passes, const std::vector<Buffer>& buffers)
+    : loop(loop), passes(passes), buffers(buffers), passes_using_(loop.ops.size()) {
+  for (ValueId value = 0; value < loop.size(); ++value) {
+    const Op& op = loop.ops[value];
+    if (!op.is_access()) continue;
+    const double bytes = points(op.support) * size_of(op.dtype);
+    accesses.push_back({value, bytes, std::min(bytes, buffer_bytes(buffers[op.buffer])),
+                        size_of(op.dtype), op.is(OpKind::Store)});
+  }
+  for (int pass = 0; passes.count() > 1 && pass < passes.count(); ++pass) {
+    const auto needed = needed_in_pass(loop, passes, pass);
+    for (ValueId value = 0; value < loop.size(); ++value) passes_using_[value] += needed[value] ? 1 : 0;
+  }
+}
+
+double Profile::points(AxisSet axes) const {
+  double total = 1;
+  for (int axis = 0; axis < loop.rank(); ++axis) {
+    if (has_axis(axes, axis)) total *= static_cast<double>(loop.extents[axis]->hint);
+  }
+  return total;
+}
+
+int64_t Profile::stride(const Access& access, int axis) const {
+  if (axis == kNone) return 0;
+  const Op& op = loop.ops[access.value];
+  if (!has_axis(op.index->axes, axis)) return 0;
+  const Expr index = op.index;
+  if (const auto step = stride_along(index, axis)) return std::abs((*step)->hint);
+  // Under a division or a clamp, the factor outside it still says how far apart neighbours are.
+  int64_t least = INT64_MAX;
+  for (const Term& term : index.terms()) {
+    if (has_axis(term.monomial->axes, axis)) least = std::min(least, std::abs(term.coefficient));
+  }
+  return least;
+}
+
+int Profile::best_lane_axis() const {
+  int best = loop.rank() - 1;
+  double best_weight = 0;
+  for (int axis = loop.rank() - 1; axis >= 0; --axis) {
+    double weight = 0;
+    for (const Access& access : accesses) {
+      const int64_t step = stride(access, axis);
+      // A pointwise kernel can stage its loads but not its stores.
+      const double share = access.is_store ? (passes.serial == 0 ? 8 : 1.1) : 1;
+      if (step != 0) weight += share * access.footprint / static_cast<double>(step * step);
+    }
+    if (weight > best_weight) std::tie(best, best_weight) = std::pair(axis, weight);
+  }
+  return best;
+}
+
+const Access* Profile::leading(int axis) const {
+  const Access* best = nullptr;
+  for (const Access& access : accesses) {
+    if (axis == kNone || stride_along(loop.ops[access.value].index, axis) != 1) continue;
+    if (best == nullptr || access.bytes > best->bytes) best = &access;
+  }
+  return best;
+}
+
+Tiling Profile::basic_tiling(int lane_axis) const {
+  Tiling tiling;
+  tiling.lane_axis = lane_axis;
+  for (int axis = 0; axis < loop.rank(); ++axis) {
+    if (axis != lane_axis) (has_axis(passes.serial, axis) ? tiling.serial : tiling.kept).push_back(axis);
+  }
+  const bool along_serial = lane_axis != kNone && has_axis(passes.serial, lane_axis);
+  if (lane_axis != kNone) (along_serial ? tiling.serial : tiling.kept).push_back(lane_axis);
+  if (passes.serial != 0) tiling.kind = along_serial ? Tiling::Kind::Row : Tiling::Kind::Column;
+  return tiling;
+}
+
+void Profile::stage_transposed_loads(Tiling& tiling, int most_staged) const {
+  const auto is_long = [&](int axis) { return loop.extents[axis]->hint >= kShortestTiledExtent; };
+  if (tiling.lane_axis == kNone || !is_long(tiling.lane_axis)) return;
+  for (const Access& access : accesses) {
+    const Op& op = loop.ops[access.value];
+    const bool crosses = stride(access, tiling.lane_axis) >= kShortestTiledExtent &&
+                         access.footprint > kFirstLevelCacheBytes;
+    if (access.is_store || !crosses || op.mask != kNone || op.index->has_indirect) continue;
+    for (const int axis : tiling.kept) {
+      const bool fits = tiling.tile_axis == kNone || tiling.tile_axis == axis;
+      if (!fits || !is_long(axis) || stride(access, axis) != 1) continue;
+      tiling.kind = Tiling::Kind::Transpose;
+      tiling.tile_axis = axis;
+      if (count(tiling.staged) < most_staged) tiling.staged.push_back(access.value);
+    }
+  }
+}
+
+int Profile::live_words(int lane_axis) const {
+  std::vector<int> born(loop.ops.size(), kNone);
+  std::vector<int> crossing(passes.count());
+  std::vector<int> last_use(loop.ops.size(), kNone);
+  std::vector<bool> known(loop.ops.size());
+  for (int pass = 0; pass < passes.count(); ++pass) {
+    const auto needed = needed_in_pass(loop, passes, pass, known);
+    for (ValueId value = 0; value < loop.size(); ++value) {
+      if (!needed[value]) continue;
+      if (!known[value]) born[value] = pass;
+      known[value] = true;
+      last_use[value] = pass;
+    }
+  }
+  for (ValueId value = 0; value < loop.size(); ++value) {
+    const Op& op = loop.ops[value];
+    if (op.is(OpKind::Index) || lane_axis == kNone || !has_axis(op.support, lane_axis)) continue;
+    for (int pass = born[value]; pass < last_use[value]; ++pass) {
+      crossing[pass] += size_of(op.dtype) == 8 ? 2 : 1;
+    }
+  }
+  return crossing.empty() ? 0 : std::ranges::max(crossing);
+}
+
+int Profile::streams() const {
+  const double whole = points(loop.all_axes());
+  return static_cast<int>(std::ranges::count_if(accesses, [&](const Access& access) {
+    return !access.is_store && 2 * access.bytes >= whole * access.element_size;
+  }));
+}
+
+double Profile::count_ops(const Tiling& tiling, const Target& target,
+                          const std::vector<int>& repeats) const {
+  const double whole = points(loop.all_axes());
+  const double kept = points(loop.all_axes() & ~passes.serial);
+  double total = 0;
+  for (ValueId value = 0; value < loop.size(); ++value) {
+    const Op& op = loop.ops[value];
+    const AxisSet varies = op.support | op.axes;
+    double runs = (varies & passes.serial) != 0 ? whole * repeats[value] : kept * tiling.serial_threads;
+    const bool per_lane = tiling.lane_axis != kNone && has_axis(varies, tiling.lane_axis);
+    if (!per_lane && (tiling.kind != Tiling::Kind::Row || passes.is_inner(op))) {
+      runs /= target.is_gpu ? tiling.lanes : tiling.lanes * tiling.unroll / (target.vector_bytes / 4.0);
+    }
+    total += runs * cost_of(op, loop, target);
+  }
+  return total;
+}
+
+Profile::Work Profile::work(const Tiling& tiling, const Target& target, double rows_in_flight) const {
+  std::vector<int> repeats(loop.ops.size(), 1);
+  if (!tiling.resident || !target.is_gpu) {
+    for (ValueId value = 0; value < loop.size(); ++value) {
+      if (tiling.resident && is_worth_keeping(loop.ops[value])) continue;
+      repeats[value] = std::max(1, passes_using_[value]);
+    }
+  }
+  Work total{.ops = count_ops(tiling, target, repeats)};
+  const double line_bytes = target.is_gpu ? 32 : 64;
+  const double rows = points(loop.all_axes() & ~passes.serial);
+  std::vector<std::pair<BufferId, double>> fetched;
+  for (const Access& access : accesses) {
+    const Op& op = loop.ops[access.value];
+    auto entry = std::ranges::find(fetched, op.buffer, &std::pair<BufferId, double>::first);
+    if (entry == fetched.end()) entry = fetched.insert(fetched.end(), {op.buffer, 0});
+    const double fresh = std::min(access.footprint, buffer_bytes(buffers[op.buffer]) - entry->second);
+    entry->second += fresh;
+    // A CPU reads a line before it writes to it.
+    total.memory_bytes += fresh * (access.is_store && !target.is_gpu ? 2 : 1);
+    if (access.footprint <= kFirstLevelCacheBytes) continue;
+
+    const bool is_large = access.footprint > static_cast<double>(target.cache_bytes);
+    const int64_t step = stride(access, tiling.lane_axis);
+    double again = access.bytes - fresh;
+    if (step != 0 && !access.is_store) {
+      const double broadcast = points(loop.all_axes()) * access.element_size - access.bytes;
+      if (passes.is_inner(op) || passes.serial == 0) {
+        (is_large ? total.memory_bytes : again) += broadcast;
+      }
+    }
+    const double walked = access.bytes * std::min(1.0, rows_in_flight / rows);
+    (walked > static_cast<double>(target.cache_bytes) ? total.memory_bytes : again) +=
+        access.bytes * (repeats[access.value] - 1);
+    if (step > 1 && !contains(tiling.staged, access.value)) {
+      const double pieces = std::min(static_cast<double>(step), line_bytes / access.element_size);
+      again += access.bytes * (pieces - 1) * (access.is_store ? 2 : 1);
+    }
+    total.cache_bytes += again;
+  }
+  return total;
+}
+
+}  // namespace fw

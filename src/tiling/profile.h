@@ -1,0 +1,62 @@
+#pragma once
+
+#include "tiling/plan.h"
+
+// What a loop does, in the numbers that tilings are chosen and costed by.
+namespace fw {
+
+struct Access {
+  ValueId value;
+  double bytes;      // Of the points that it touches.
+  double footprint;  // The same, but no more than its buffer holds.
+  int element_size;
+  bool is_store;
+};
+
+class Profile {
+ public:
+  Profile(const Loop& loop, const Passes& passes, const std::vector<Buffer>& buffers);
+
+  [[nodiscard]] double points(AxisSet axes) const;
+  // The distance between neighbours along `axis`. Irregular accesses count as 1.
+  [[nodiscard]] int64_t stride(const Access& access, int axis) const;
+  // The axis that most bytes are contiguous along. kNone for a loop with no axes.
+  [[nodiscard]] int best_lane_axis() const;
+  // The largest access that is contiguous along `axis`, if any.
+  [[nodiscard]] const Access* leading(int axis) const;
+  // Lists kept and serial axes, and sets the kind that goes with `lane_axis`.
+  [[nodiscard]] Tiling basic_tiling(int lane_axis) const;
+  // Makes `tiling` a Transpose if large loads run across its lanes.
+  void stage_transposed_loads(Tiling& tiling, int most_staged) const;
+  // Registers for each element that outlive a pass, if every value is computed once.
+  [[nodiscard]] int live_words(int lane_axis) const;
+  // How many large loads a thread issues for one vector.
+  [[nodiscard]] int streams() const;
+
+  struct Work {
+    double memory_bytes = 0;
+    double cache_bytes = 0;  // Read again, or fetched in pieces.
+    double ops = 0;
+  };
+  // `rows_in_flight` is how many kept points are walked at one time.
+  [[nodiscard]] Work work(const Tiling& tiling, const Target& target, double rows_in_flight) const;
+
+  const Loop& loop;
+  const Passes& passes;
+  const std::vector<Buffer>& buffers;
+  std::vector<Access> accesses;
+
+ private:
+  [[nodiscard]] double count_ops(const Tiling& tiling, const Target& target,
+                                 const std::vector<int>& repeats) const;
+
+  std::vector<int> passes_using_;  // By value.
+};
+
+Tiling plan_for_gpu(const Profile& profile, const Target& target, Estimate& estimate);
+Tiling plan_for_cpu(const Profile& profile, const Target& target, Estimate& estimate);
+
+// Values that cost more to compute again than to keep in memory for a later pass.
+bool is_worth_keeping(const Op& op);
+
+}  // namespace fw

@@ -1,0 +1,119 @@
+#include "tiling/rewrites.h"
+
+#include "ir/rewrite.h"
+
+namespace fw {
+namespace {
+
+constexpr int kMostPieces = 4;
+constexpr int64_t kShortestPiece = 8;
+
+std::optional<OpKind> step_of(Combine combine) {
+  switch (combine) {
+    case Combine::Sum: return OpKind::Add;
+    case Combine::Prod: return OpKind::Mul;
+    case Combine::Max: return OpKind::Max;
+    case Combine::Min: return OpKind::Min;
+    default: return std::nullopt;
+  }
+}
+
+bool can_unroll(const Loop& loop, int axis) {
+  return std::ranges::none_of(loop.ops, [&](const Op& op) {
+    if (!has_axis(op.axes, axis)) return false;
+    return op.is_scatter() || op.is(OpKind::Scan) || (op.is(OpKind::Reduce) && !step_of(op.combine));
+  });
+}
+
+std::vector<Expr> in_piece(const Loop& loop, int axis, Expr length, int piece) {
+  auto axes = loop.axes();
+  axes[axis] = Expr::axis(axis, length) + length * piece;
+  return axes;
+}
+
+bool decides_tests(const Loop& loop, int axis, Expr length, int pieces) {
+  for (int piece = 0; piece < pieces; ++piece) {
+    const auto axes = in_piece(loop, axis, length, piece);
+    for (const Op& op : loop.ops) {
+      if (!op.is(OpKind::Test) || op.support != axis_bit(axis)) continue;
+      const Expr tested = substitute_axes(op.index, axes);
+      if (!is_nonnegative(tested) && !is_less(tested, 0)) return false;
+    }
+  }
+  return true;
+}
+
+Loop unrolled(const Loop& loop, int axis, Expr length, int pieces) {
+  auto extents = loop.extents;
+  extents[axis] = length;
+  LoopBuilder builder(loop.device, extents);
+  std::vector<std::vector<ValueId>> copies(pieces, std::vector<ValueId>(loop.ops.size(), kNone));
+  for (ValueId value = 0; value < loop.size(); ++value) {
+    const Op& source = loop.ops[value];
+    std::vector<Op> ops;
+    for (int piece = 0; piece < pieces; ++piece) {
+      ops.push_back(with_inputs(source, copies[piece]));
+      ops.back().index = substitute_axes(ops.back().index, in_piece(loop, axis, length, piece));
+    }
+    if (source.is(OpKind::Reduce) && has_axis(source.axes, axis)) {
+      ValueId joined = ops[0].args[0];
+      const OpKind step = step_of(source.combine).value_or(OpKind::Add);
+      for (int piece = 1; piece < pieces; ++piece) joined = builder.apply(step, joined, ops[piece].args[0]);
+      for (Op& op : ops) op.args[0] = joined;
+    }
+    for (int piece = 0; piece < pieces; ++piece) copies[piece][value] = builder.add(ops[piece]);
+  }
+  return std::move(builder).finish();
+}
+
+}  // namespace
+
+Loop without_assumptions(const Loop& loop) {
+  return rewritten(loop, [](ValueId, Op& op) {
+    op.index = without_assumptions(op.index);
+    return std::nullopt;
+  });
+}
+
+std::optional<Loop> unroll_pieces(const Loop& loop) {
+  for (int axis = 0; axis < loop.rank(); ++axis) {
+    const auto tests_axis = [&](const Op& op) { return op.is(OpKind::Test) && op.support == axis_bit(axis); };
+    if (std::ranges::none_of(loop.ops, tests_axis) || !can_unroll(loop, axis)) continue;
+    for (int pieces = 2; pieces <= kMostPieces; ++pieces) {
+      const auto length = exact_div(loop.extents[axis], pieces);
+      if (!length || (axis == loop.rank() - 1 && (*length)->hint < kShortestPiece)) continue;
+      if (decides_tests(loop, axis, *length, pieces)) return unrolled(loop, axis, *length, pieces);
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Loop> with_online_softmax(const Loop& loop) {
+  std::vector<ValueId> peak_of(loop.ops.size(), kNone);  // For each sum that qualifies.
+  std::vector<bool> is_peak(loop.ops.size());
+  for (ValueId value = 0; value < loop.size(); ++value) {
+    const Op& sum = loop.ops[value];
+    if (!sum.is(OpKind::Reduce) || sum.combine != Combine::Sum) continue;
+    const Op& power = loop.ops[sum.args[0]];
+    if (!power.is(OpKind::Exp) || !loop.ops[power.args[0]].is(OpKind::Sub)) continue;
+    const auto [x, subtracted, unused] = loop.ops[power.args[0]].args;
+    const Op& peak = loop.ops[subtracted];
+    if (!peak.is(OpKind::Reduce) || peak.combine != Combine::Max || peak.args[0] != x) continue;
+    peak_of[value] = subtracted;
+    is_peak[subtracted] = true;
+  }
+  if (std::ranges::count(is_peak, true) == 0) return std::nullopt;
+  std::vector<ValueId> operand(loop.ops.size(), kNone);
+  return rewritten(loop, [&](ValueId value, Op& op) {
+    if (is_peak[value]) {
+      op.combine = Combine::Peak;
+      operand[value] = op.args[0];
+    } else if (peak_of[value] != kNone) {
+      op.combine = Combine::SumExp;
+      op.args[0] = operand[peak_of[value]];
+    }
+    return std::nullopt;
+  });
+}
+
+}  // namespace fw

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "ir/loop.h"
+
+// Rewrites that make a loop faster but harder to fuse, so they wait until it is planned.
+namespace fw {
+
+// Drops `within` assumptions, which hide strides.
+Loop without_assumptions(const Loop& loop);
+
+// Where masks cut an axis into a few equal pieces, as a concatenation's do, has each point compute
+// its place in every piece. The masks vanish, and the pieces share their common values.
+std::optional<Loop> unroll_pieces(const Loop& loop);
+
+// Folds max(x) and sum(exp(x - max(x))) in one pass.
+std::optional<Loop> with_online_softmax(const Loop& loop);
+
+}  // namespace fw

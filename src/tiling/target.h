@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ir/loop.h"
+
+namespace fw {
+
+// A device, as plain data: planning for one does not need one.
+struct Target {
+  bool is_gpu = false;
+  int architecture = 0;  // For a GPU: 90 for sm_90.
+  int units = 1;         // Multiprocessors, or threads.
+  int vector_bytes = 16;
+  double bytes_per_ns = 1;  // Main memory, for the whole device.
+  double ops_per_ns = 1;    // Simple f32 operations, for the whole device.
+  double launch_ns = 0;
+  double latency_ns = 0;    // Of one trip to main memory.
+  int64_t cache_bytes = 0;  // What one kernel can count on finding again.
+
+  static Target gpu(int architecture, int multiprocessors, double bytes_per_ns, int64_t l2_bytes) {
+    const int lanes_per_clock = architecture <= 80 ? 64 : 128;
+    return {.is_gpu = true,
+            .architecture = architecture,
+            .units = multiprocessors,
+            .bytes_per_ns = bytes_per_ns,
+            .ops_per_ns = multiprocessors * lanes_per_clock * 1.6,
+            .launch_ns = 2000,
+            .latency_ns = 650,
+            .cache_bytes = l2_bytes / 2};
+  }
+  static Target h100() { return gpu(90, 132, 3000, 50 << 20); }
+  static Target a100() { return gpu(80, 108, 1700, 40 << 20); }
+
+  static Target cpu(int threads, int vector_bytes) {
+    return {.units = threads,
+            .vector_bytes = vector_bytes,
+            .bytes_per_ns = 12.0 * threads,
+            .ops_per_ns = 0.75 * vector_bytes * threads,
+            .launch_ns = 1000,
+            .cache_bytes = int64_t{threads} << 20};
+  }
+};
+
+struct Targets {
+  Target cpu;
+  Target gpu;
+
+  [[nodiscard]] const Target& of(DeviceId device) const { return device == kCpu ? cpu : gpu; }
+};
+
+}  // namespace fw

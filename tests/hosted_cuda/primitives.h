@@ -1,0 +1,80 @@
+// The host version of src/codegen/cuda/prelude/primitives.h. fibers.cpp defines these functions.
+extern "C" {
+const char* hosted_launch(void (*thread)(void**), void** parameters, long blocks, int threads,
+                          char* const* bounds, int ranges);
+unsigned hosted_thread_index();
+unsigned hosted_block_index();
+void hosted_barrier();
+const unsigned* hosted_exchange(unsigned word);
+void hosted_check_access(const void* address, unsigned long size, unsigned long alignment);
+void hosted_fail(const char* message);
+}
+
+namespace fw {
+
+template <class... Parameter>
+void call_with(void (*kernel)(Parameter...), void** addresses) {
+  struct Call {
+    Call(void (*kernel)(Parameter...), Parameter... values) { kernel(values...); }
+  };
+  Call{kernel, *static_cast<Parameter*>(*addresses++)...};  // Braces evaluate from left to right.
+}
+
+inline u32 thread_index() { return hosted_thread_index(); }
+inline u32 block_index() { return hosted_block_index(); }
+inline void barrier() { hosted_barrier(); }
+inline u32 shuffle_word(u32 word, u32 lane) { return hosted_exchange(word)[lane % 32]; }
+inline u32 ballot(bool vote) {
+  const u32* votes = hosted_exchange(vote);
+  u32 bits = 0;
+  for (int lane = 0; lane < 32; ++lane) bits |= votes[lane] << lane;
+  return bits;
+}
+inline int lowest_bit(u32 bits) { return __builtin_ctz(bits); }
+
+template <class T>
+T* global(T* address) {
+  hosted_check_access(address, sizeof(T), alignof(T));
+  return address;
+}
+struct alignas(16) Words4 {
+  u32 x, y, z, w;
+};
+struct alignas(8) Words2 {
+  u32 x, y;
+};
+
+// Fibers switch only at barriers and shuffles, so these are atomic as they stand.
+template <class T>
+void atomic_add(T* address, T value) {
+  *address += value;
+}
+template <class Bits>
+Bits compare_and_swap(Bits* address, Bits expected, Bits value) {
+  const Bits seen = *address;
+  if (seen == expected) *address = value;
+  return seen;
+}
+
+inline void raise(const char* message) { hosted_fail(message); }
+
+inline f32 f32_from_bits(u32 bits) { return __builtin_bit_cast(f32, bits); }
+inline u32 bits_of(f32 x) { return __builtin_bit_cast(u32, x); }
+inline f64 f64_from_bits(u64 bits) { return __builtin_bit_cast(f64, bits); }
+inline u64 bits_of(f64 x) { return __builtin_bit_cast(u64, x); }
+
+inline u32 round_to_bf16(f32 x) {
+  return x != x ? 0x7fffu : (bits_of(x) + 0x7fffu + (bits_of(x) >> 16 & 1)) >> 16;
+}
+inline u32 round_to_f16(f32 x) { return __builtin_bit_cast(u16, _Float16(x)); }
+inline u32 pack_bf16(f32 low, f32 high) { return round_to_bf16(low) | round_to_bf16(high) << 16; }
+inline u32 pack_f16(f32 low, f32 high) { return round_to_f16(low) | round_to_f16(high) << 16; }
+inline f32 widen_f16(u16 bits) { return __builtin_bit_cast(_Float16, bits); }
+
+inline f32 rough_reciprocal(f32 x) { return 1 / x; }
+inline f32 rsqrt(f32 x) { return 1 / __builtin_sqrtf(x); }
+inline f64 rsqrt(f64 x) { return 1 / __builtin_sqrt(x); }
+#define FW_LIBM(function) FW_BUILTIN(function)
+#define FW_BUILTIN(function) __builtin_##function
+
+}  // namespace fw

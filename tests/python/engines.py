@@ -1,0 +1,68 @@
+"""Backends that run the same compiler on something other than the user's devices."""
+
+import functools
+import subprocess
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from fusewire import _backend, _core, _host
+
+HOSTED_CUDA = Path(__file__).parent.parent / "hosted_cuda"
+
+
+@functools.cache
+def fibers():
+    folder = tempfile.TemporaryDirectory()
+    library = f"{folder.name}/fibers.so"
+    source = HOSTED_CUDA / "fibers.cpp"
+    subprocess.run(["g++", "-std=c++20", "-O2", "-shared", "-fPIC", source, "-o", library], check=True)
+    return folder, library
+
+
+@functools.cache
+def hosted_cuda_device():
+    macros, primitives = ((HOSTED_CUDA / name).read_text() for name in ("macros.h", "primitives.h"))
+    return _core.Device.hosted_cuda(_core.Target.h100(), macros, primitives, fibers()[1])
+
+
+def poisoned(sizes, strides, dtype):
+    """Fresh memory holds a pattern that reads as NaN, so an unwritten element shows."""
+    tensor = torch.empty_strided(sizes, strides, dtype=dtype)
+    tensor.untyped_storage().fill_(0xFF)
+    return tensor
+
+
+def on_simulated_gpu(device):
+    """Treats CPU tensors as those of GPU 0."""
+    return _host.Services(
+        gpu_device=lambda index: device(),
+        gpu_is_simulated=True,
+        allocate_gpu=poisoned,
+        draw_seeds=lambda count, index: _host.draw_seeds(count, -1),
+        exchange_device=lambda index: index,
+    )
+
+
+def with_vectors_of(size):
+    device = functools.cache(lambda threads: _core.Device.cpu(_core.Target.cpu(threads, size)))
+    return replace(SERVICES["cpu"], cpu_device=device)
+
+
+SERVICES = {"cpu": _host.Services(allocate_cpu=poisoned), "cuda": _host.Services()}
+SERVICES["cpu-avx2"] = with_vectors_of(32)
+SERVICES["cpu-128"] = with_vectors_of(16)
+SERVICES["hosted-cuda"] = on_simulated_gpu(hosted_cuda_device)
+SERVICES["interpreter"] = replace(
+    SERVICES["cpu"], cpu_device=lambda threads: _core.Device.interpreter(_core.Target.cpu(2, 64))
+)
+
+
+def backend(engine):
+    return functools.partial(_backend.compile_with, SERVICES[engine])
+
+
+def device_of(engine):
+    return "cuda" if engine == "cuda" else "cpu"
