@@ -27,6 +27,17 @@ class GraphCompiler:
         # The forward may save a tensor in a layout of its choice, which the backward must know.
         self._saved_orders: dict[str, list[int]] = {}
 
+    def trace(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        compiled: Callable[..., Any] = _torch.aot_autograd(
+            inference_compiler=functools.partial(self.compile, "inference"),
+            fw_compiler=functools.partial(self.compile, "forward"),
+            bw_compiler=functools.partial(self.compile, "backward"),
+            partition_fn=self.partition,
+            decompositions=_partition.DECOMPOSITIONS,
+            keep_inference_input_mutations=True,
+        )(module, example_inputs)
+        return compiled
+
     def partition(
         self, joint: fx.GraphModule, inputs: Any, **options: Any
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
@@ -74,15 +85,7 @@ def compile_with(
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     compiler = GraphCompiler(_core.Options.parse(mode or "default", dict(options or {})), services)
-    compiled: Callable[..., Any] = _torch.aot_autograd(
-        inference_compiler=functools.partial(compiler.compile, "inference"),
-        fw_compiler=functools.partial(compiler.compile, "forward"),
-        bw_compiler=functools.partial(compiler.compile, "backward"),
-        partition_fn=compiler.partition,
-        decompositions=_partition.DECOMPOSITIONS,
-        keep_inference_input_mutations=True,
-    )(module, example_inputs)
-    return compiled
+    return compiler.trace(module, example_inputs)
 
 
 def fusewire(

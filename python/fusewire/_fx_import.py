@@ -200,6 +200,8 @@ class Importer:
         self._size.learn(size for leaf in leaves(traced) for size in sizes_in(leaf))
         results: list[int] = []
         self._meanings[node] = self._results(traced, results)
+        if getattr(target, "is_view", False):
+            self._share_storage(translated[0], results)
         self.graph.nodes.append(
             Node(
                 name=str(target) if is_operator else getattr(target, "__name__", str(target)),
@@ -212,6 +214,12 @@ class Importer:
                 results=results,
             )
         )
+
+    def _share_storage(self, base: Any, views: list[int]) -> None:
+        """When the partitioner merges equal nodes, a view's traced storage is the twin's."""
+        values = self.graph.values
+        for view in views:
+            values[view] = values[view]._replace(storage=values[base[1]].storage)
 
     def _add_outputs(self, outputs: list[Any], visible: int | None) -> None:
         places: dict[int, int] = {}

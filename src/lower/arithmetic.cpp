@@ -83,13 +83,15 @@ Value power(X x) {
   if (exponent == 0.0) return base.like(1);
   if (exponent == 1.0) return base;
   if (exponent == 2.0) return base * base;
-  // These shortcuts multiply in the tensor's own type.
-  if (exponent == 3.0) return (base * base).rounded_to(x.common()) * base;
+  // Eager's shortcuts multiply in the tensor's own type, except for f16 on the CPU.
+  const bool stays_wide = x.site.on_cpu() && x.common() == DType::F16;
+  const Value square = (base * base).rounded_to(stays_wide ? DType::F32 : x.common());
+  if (exponent == 3.0) return square * base;
   if (is_float(x.common())) {
     if (exponent == 0.5) return sqrt(base);
     if (exponent == -0.5) return apply(Rsqrt, base);
     if (exponent == -1.0) return 1 / base;
-    if (exponent == -2.0) return 1 / (base * base).rounded_to(x.common());
+    if (exponent == -2.0) return 1 / square;
   }
   return apply(Pow, base, x[1]);
 }

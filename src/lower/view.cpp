@@ -13,7 +13,6 @@ void view(const Site& site) {
   const Tensor base = lowering.as_traced(site.argument(0).value);
   for (int i = 0; site.wants(i); ++i) {
     const AtenValue& result = site.result(i);
-    decline_unless(result.storage == traced_base.storage, "tracing made a copy of it");
     const Expr offset = base.offset + result.storage_offset - traced_base.storage_offset;
     AtenValue position;
     position.size = offset;
@@ -58,7 +57,7 @@ void overwrite(const Site& site) {
 
 void add_view_rules(Rules& rules) {
   rules.add(
-      "view _unsafe_view _reshape_alias reshape expand permute transpose t squeeze unsqueeze slice "
+      "view _unsafe_view _reshape_alias expand permute transpose t squeeze unsqueeze slice "
       "select narrow diagonal unfold as_strided split split_with_sizes unsafe_split "
       "unsafe_split_with_sizes unbind prims.broadcast_in_dim",
       view);

@@ -21,6 +21,13 @@ int64_t checked_sum(int64_t a, int64_t b) {
   return result;
 }
 
+// Without recombine(), which itself needs this.
+Expr plain_sum(Expr a, Expr b) {
+  std::vector<Term> terms = a.terms();
+  extend(terms, b.terms());
+  return interned::sum(checked_sum(a.constant_term(), b.constant_term()), std::move(terms));
+}
+
 Expr times_monomial(Expr a, Expr b) {
   std::vector<Expr> factors(a.factors().begin(), a.factors().end());
   factors.insert(factors.end(), b.factors().begin(), b.factors().end());
@@ -76,13 +83,10 @@ std::span<const Expr> Expr::factors() const {
 }
 
 Expr operator+(Expr a, Expr b) {
-  const int64_t constant = checked_sum(a.constant_term(), b.constant_term());
-  if (a.is(Kind::Constant) && b.is(Kind::Constant)) return constant;
+  if (a.is(Kind::Constant) && b.is(Kind::Constant)) return checked_sum(a->number, b->number);
   if (a.constant() == 0) return b;
   if (b.constant() == 0) return a;
-  std::vector<Term> terms = a.terms();
-  extend(terms, b.terms());
-  const Expr sum = interned::sum(constant, std::move(terms));
+  const Expr sum = plain_sum(a, b);
   return a->has_division && b->has_division ? recombine(sum) : sum;
 }
 
@@ -146,7 +150,7 @@ std::optional<Expr> exact_div(Expr a, Expr b) {
     if (!monomial || top.coefficient % divisor.coefficient != 0) return std::nullopt;
     const Expr step = *monomial * (top.coefficient / divisor.coefficient);
     quotient += step;
-    a = a - step * b;
+    a = plain_sum(a, -step * b);
   }
   return quotient;
 }
@@ -156,7 +160,7 @@ std::vector<Strided> by_variable(Expr e) {
   const auto add = [&](Expr scale, Expr variable) {
     for (Strided& group : groups) {
       if (group.variable != variable) continue;
-      group.scale += scale;
+      group.scale = plain_sum(group.scale, scale);
       return;
     }
     groups.push_back({scale, variable});

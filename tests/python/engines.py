@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+from functorch.compile import make_boxed_func
 
 from fusewire import _backend, _core, _host
 
@@ -66,3 +67,26 @@ def backend(engine):
 
 def device_of(engine):
     return "cuda" if engine == "cuda" else "cpu"
+
+
+def compiling_for(target):
+    """Compiles each graph with NVRTC, for the report's sake, and runs it eagerly."""
+    services = on_simulated_gpu(lambda: nvrtc_device(target))
+
+    def backend(module, inputs):
+        compiler = _backend.GraphCompiler(_core.Options.parse("default", {}), services)
+        compile_graph = compiler.compile
+
+        def compile_only(kind, graph, graph_inputs):
+            compile_graph(kind, graph, graph_inputs)
+            return make_boxed_func(graph.forward)
+
+        compiler.compile = compile_only
+        return compiler.trace(module, inputs)
+
+    return backend
+
+
+@functools.cache
+def nvrtc_device(target):
+    return _core.Device.cuda(getattr(_core.Target, target)(), _host.nvrtc_files())

@@ -1,0 +1,46 @@
+"""One graph serves every size."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from checking import check, ints, param, randn
+
+SHAPES = [(5, 64), (3, 1001), (40, 8), (2, 4096), (17, 6)]
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: F.layer_norm(x, x.shape[-1:]).softmax(1),
+        lambda x: (x.sum(0), x.var(), x.t().contiguous()),
+        lambda x: torch.cat([x, x.flip(1)], 1).reshape(-1)[1::2] * x.shape[0],
+        lambda x: F.pad(x, (1, 2)).cumsum(1) / math.sqrt(x.shape[1]),
+    ],
+)
+def test_changing_sizes(fn, engine):
+    first, *more = [(param(*shape),) for shape in SHAPES]
+    outcome = check(engine, fn, *first, more=more, dynamic=True)
+    assert [graph["kind"] for graph in outcome.graphs] == ["forward", "backward"]
+
+
+def test_symbolic_rows_still_fuse_and_stay_in_registers():
+    def fn(tokens, table):
+        x = F.embedding(tokens, table).flatten(0, 1)
+        return F.rms_norm(x + 1, x.shape[-1:])
+
+    outcome = check("hosted-cuda", fn, ints(0, 9, 3, 7), randn(9, 256), dynamic=True)
+    assert len(outcome.tilings) == 1
+    assert "4 lanes" in outcome.tilings[0]
+    assert "in registers" in outcome.tilings[0]
+
+
+def test_size_that_depends_on_data(engine):
+    def fn(x):
+        picked = x[(x > 1).nonzero().flatten()].exp()
+        return picked * 2, picked.sum()
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        more = [(torch.zeros(300),), (torch.eye(300)[7] * 2,)]
+        check(engine, fn, randn(300), more=more, fallbacks=["aten.nonzero.default"])
