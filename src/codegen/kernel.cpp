@@ -19,6 +19,7 @@ std::string short_name(std::string_view op) {
   for (const std::string_view noise : {"_", "native_", "fused_", "foreach_"}) {
     if (op.starts_with(noise)) op.remove_prefix(noise.size());
   }
+  op = op.substr(0, op.find("_legit"));
   std::string name;
   for (const char letter : op) {
     if (std::isalnum(static_cast<unsigned char>(letter)) != 0) {

@@ -86,9 +86,25 @@ Verdict Judge::merging(NodeId earlier, NodeId later) const {
 }
 
 Verdict Judge::inlining(BufferId buffer) const {
+  Verdict alone = inlining_all({buffer});
+  // Results that share their inputs and their readers may pay only if they go together.
+  std::vector<BufferId> together = {buffer};
+  for (const BufferId other : graph_.writes(graph_.writer(buffer))) {
+    if (other != buffer && is_needed_only_by(other, graph_.readers(buffer))) together.push_back(other);
+  }
+  if (together.size() == 1) return alone;
+  Verdict joint = inlining_all(together);
+  const auto saving = [](const Verdict& verdict) {
+    return std::holds_alternative<Accept>(verdict) ? std::get<Accept>(verdict).saved_ns : 0;
+  };
+  return saving(joint) > saving(alone) ? std::move(joint) : std::move(alone);
+}
+
+Verdict Judge::inlining_all(const std::vector<BufferId>& inlined) const {
+  const BufferId buffer = inlined[0];
   const NodeId producer = graph_.writer(buffer);
   const Loop& source = *graph_.node(producer).loop();
-  const auto updates_it = [&](BufferId id) { return program_.buffers[id].updates == buffer; };
+  const auto updates_it = [&](BufferId id) { return contains(inlined, program_.buffers[id].updates); };
   Accept all;
   std::vector<NodeId> served;
   for (const NodeId reader : graph_.readers(buffer)) {
@@ -97,7 +113,7 @@ Verdict Judge::inlining(BufferId buffer) const {
         std::ranges::any_of(graph_.writes(reader), updates_it)) {
       continue;
     }
-    auto loop = inline_buffer(source, *consumer, buffer, program_.buffers);
+    auto loop = inline_buffers(source, *consumer, inlined, program_.buffers);
     if (!loop) return Refusal{Reason::IndexMismatch, buffer};
     const auto time = is_too_large(*loop) ? Refusal{Reason::TooLarge} : time_of(*loop);
     if (std::holds_alternative<Refusal>(time)) continue;
@@ -107,7 +123,7 @@ Verdict Judge::inlining(BufferId buffer) const {
   }
 
   if (is_needed_only_by(buffer, served)) {
-    Loop rest = without_stores(source, [&](BufferId id) { return id == buffer; });
+    Loop rest = without_stores(source, [&](BufferId id) { return contains(inlined, id); });
     const double ns = std::get<double>(time_of(rest));
     all.saved_ns += times_[producer] - ns;
     all.changes.push_back({producer, std::move(rest), ns});

@@ -39,6 +39,7 @@ class Judge {
 
  private:
   [[nodiscard]] std::optional<Refusal> check_placement(NodeId a, NodeId b) const;
+  [[nodiscard]] Verdict inlining_all(const std::vector<BufferId>& inlined) const;
   [[nodiscard]] bool updates_in_place(NodeId id) const;
 
   const Program& program_;

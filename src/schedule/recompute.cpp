@@ -1,6 +1,7 @@
 #include "schedule/recompute.h"
 
 #include "ir/canonical.h"
+#include "support/containers.h"
 
 namespace fw {
 namespace {
@@ -83,12 +84,12 @@ std::optional<ValueId> recompute(LoopBuilder& builder, const Loop& producer, con
   return copies[store->args[0]];
 }
 
-std::optional<Loop> inline_buffer(const Loop& producer, const Loop& consumer, BufferId buffer,
+std::optional<Loop> inline_buffers(const Loop& producer, const Loop& consumer, const std::vector<BufferId>& inlined,
                                   const std::vector<Buffer>& buffers) {
   LoopBuilder builder(consumer.device, consumer.extents);
   bool failed = false;
   copy_ops(builder, consumer, AxisMap::identity(consumer), [&](ValueId, Op& op) -> std::optional<ValueId> {
-    if (failed || !op.is(OpKind::Load) || op.buffer != buffer) return std::nullopt;
+    if (failed || !op.is(OpKind::Load) || !contains(inlined, op.buffer)) return std::nullopt;
     const auto value = recompute(builder, producer, op, buffers);
     failed = !value;
     return value;

@@ -19,8 +19,8 @@ const Op* plain_store(const Loop& loop, BufferId buffer);
 std::optional<ValueId> recompute(LoopBuilder& builder, const Loop& producer, const Op& load,
                                  const std::vector<Buffer>& buffers, const Placed* placed = nullptr);
 
-// `consumer`, computing the elements of `buffer` where it loaded them.
-std::optional<Loop> inline_buffer(const Loop& producer, const Loop& consumer, BufferId buffer,
+// `consumer`, computing the elements of the `inlined` buffers where it loaded them.
+std::optional<Loop> inline_buffers(const Loop& producer, const Loop& consumer, const std::vector<BufferId>& inlined,
                                   const std::vector<Buffer>& buffers);
 
 }  // namespace fw

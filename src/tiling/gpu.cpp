@@ -15,6 +15,8 @@ constexpr int kWarp = 32;
 constexpr int kBlock = 256;
 constexpr int kLargestBlock = 1024;
 constexpr int kBusyThreadsPerUnit = 1024;  // Enough to cover the latency of memory.
+constexpr int kRegistersPerUnit = 65536;
+constexpr int kMostRegisters = 200;  // Of 255: the estimate is rough.
 constexpr int64_t kShortestShiftedRow = 128;
 
 int clamp_to_power_of_two(int64_t value, int low, int high) {
@@ -47,8 +49,10 @@ class Planner {
     const bool is_pointwise = passes_.serial == 0;
     const double blocks =
         std::ceil(kept / (tiling.kept_threads * (is_pointwise ? tiling.unroll : 1))) * tiling.splits;
-    const double slots = static_cast<double>(busy_threads()) / tiling.threads();
-    const double rows_in_flight = 2 * slots * tiling.kept_threads * (tiling.kind == Kind::Row ? 1 : tiling.lanes);
+    const int registers = profile_.registers(tiling);
+    const double resident_threads = std::clamp(kRegistersPerUnit / registers, tiling.threads(), 2048);
+    const double slots = target_.units * resident_threads / tiling.threads();
+    const double rows_in_flight = slots * tiling.kept_threads * (tiling.kind == Kind::Row ? 1 : tiling.lanes);
     const auto work = profile_.work(tiling, target_, rows_in_flight);
 
     const double share = std::min(1.0, blocks / target_.units);
@@ -57,10 +61,12 @@ class Planner {
     const double compute = work.ops / target_.ops_per_ns / std::max(share, 1e-9);
     const double trips = std::ceil(serial / (tiling.serial_threads * tiling.unroll * tiling.splits));
     const double steps = tiling.resident || is_pointwise ? 1 + 0.2 * passes_.count() : trips * passes_.count();
-    const double latency = std::max(1.0, blocks / (2 * slots)) * steps * target_.latency_ns;
+    const double latency = std::max(1.0, blocks / slots) * steps * target_.latency_ns;
     const double overhead = tiling.splits > 1 ? 2 * target_.launch_ns + target_.latency_ns : target_.launch_ns;
     const double longest = std::max({memory, compute, latency});
-    return {overhead + longest + 0.15 * (memory + compute + latency - longest), work.memory_bytes};
+    const double total = overhead + longest + 0.15 * (memory + compute + latency - longest);
+    const bool spills = registers > std::min(kMostRegisters, kRegistersPerUnit / tiling.threads() + 8);
+    return {spills ? 3 * total : total, work.memory_bytes};
   }
 
  private:
@@ -142,10 +148,12 @@ class Planner {
     return tiling;
   }
 
-  // Enough parts to fill the device, if each thread still gets a few trips.
+  // As many parts as run at one time, so that there is no second, half-empty wave of blocks.
   [[nodiscard]] Tiling split(Tiling tiling) const {
     const int64_t blocks = ceil_quotient(vectors(tiling, tiling.kept), tiling.kept_threads);
-    const int64_t wanted = busy_threads() / (blocks * tiling.threads());
+    const int registers = profile_.registers(tiling) + 4;
+    tiling.blocks_per_unit = std::clamp(kRegistersPerUnit / (registers * tiling.threads()), 1, 4);
+    const int64_t wanted = int64_t{target_.units} * tiling.blocks_per_unit / blocks;
     const int64_t possible = vectors(tiling, tiling.serial) / (int64_t{tiling.serial_threads} * tiling.unroll);
     tiling.splits = static_cast<int>(std::max<int64_t>(1, std::min(wanted, possible)));
     return tiling;

@@ -145,6 +145,28 @@ int Profile::live_words(int lane_axis) const {
   return crossing.empty() ? 0 : std::ranges::max(crossing);
 }
 
+int Profile::registers(const Tiling& tiling) const {
+  constexpr int kForAddressesAndArithmetic = 22;
+  const bool is_column = tiling.kind == Tiling::Kind::Column;
+  int loaded_bytes = 0;
+  int accumulated = 0;
+  for (const Op& op : loop.ops) {
+    const bool per_lane = tiling.lane_axis != kNone && has_axis(op.support, tiling.lane_axis);
+    if (op.is(OpKind::Load)) {
+      // What a column's loop does not change is held widened.
+      const bool is_hoisted = is_column && !passes.is_inner(op);
+      const int size = size_of(is_hoisted ? math_type(op.dtype) : op.dtype);
+      loaded_bytes += std::max(4, size * (per_lane ? tiling.lanes : 1)) * (is_hoisted || op.support == 0 ? 1 : tiling.unroll);
+    }
+    if (op.folds_axes()) {
+      const int fields = op.combine == Combine::Deviations || op.args[1] != kNone ? 2 : 1;
+      accumulated += fields * (size_of(op.dtype) == 8 ? 2 : 1) * (is_column ? tiling.lanes : 1);
+    }
+  }
+  const int kept = tiling.resident ? live_words(tiling.lane_axis) * tiling.lanes * tiling.unroll : 0;
+  return kForAddressesAndArithmetic + accumulated + std::max(loaded_bytes / 4, kept + loaded_bytes / 16);
+}
+
 int Profile::streams() const {
   const double whole = points(loop.all_axes());
   return static_cast<int>(std::ranges::count_if(accesses, [&](const Access& access) {

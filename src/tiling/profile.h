@@ -30,6 +30,8 @@ class Profile {
   void stage_transposed_loads(Tiling& tiling, int most_staged) const;
   // Registers for each element that outlive a pass, if every value is computed once.
   [[nodiscard]] int live_words(int lane_axis) const;
+  // A GPU thread's registers: what it loads at once, keeps between passes and accumulates.
+  [[nodiscard]] int registers(const Tiling& tiling) const;
   // How many large loads a thread issues for one vector.
   [[nodiscard]] int streams() const;
 

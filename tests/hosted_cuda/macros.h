@@ -3,7 +3,7 @@
 #define FW_SHARED static
 #define FW_UNROLL
 #define FW_ROLLED
-#define FW_KERNEL(threads, blocks) static void
+#define FW_KERNEL(...) static void
 #define FW_HOSTED_ENTRY(kernel)                                                              \
   extern "C" __attribute__((visibility("default"))) const char* kernel##_hosted(             \
       void** parameters, long blocks, char* const* bounds, int ranges, int threads) {        \

@@ -58,7 +58,7 @@ class Generator {
   }
 
   // Opens an entry point. The variables `block` and `thread` are its coordinates.
-  Point begin(const std::string& name, Expr blocks, int threads, int blocks_per_unit = 1) {
+  Point begin(const std::string& name, Expr blocks, int threads, int blocks_per_unit = 0) {
     std::vector<std::string> parameters;
     for (BufferId id = 0; id < count(kernel_.buffers); ++id) {
       parameters.push_back(kernel_.is_by_value(id) ? cat("fw::Bits<", CudaBody::tag_of(kernel_.buffers[id].dtype), "> b", id)
@@ -66,7 +66,7 @@ class Generator {
     }
     parameters.emplace_back("char* __restrict__ workspace");
     for (int id = 0; id < kernel_.symbols; ++id) parameters.push_back(cat("idx s", id));
-    out_.line("FW_KERNEL(", threads, ", ", blocks_per_unit, ") ", name, "(");
+    out_.line("FW_KERNEL(", threads, blocks_per_unit > 0 ? cat(", ", blocks_per_unit) : "", ") ", name, "(");
     out_.open("    ", join(parameters, ",\n    "), ")");
     code_.launches.push_back({name, blocks, threads});
     Point root(loop_, "");
@@ -272,7 +272,7 @@ class Generator {
     const int across = tiling_.kept_threads;
     const int down = tiling_.serial_threads;
     const Expr kept_blocks = ceil_div(vector_count(loop_, tiling_, tiling_.kept), across);
-    Point row = begin(kernel_.name, kept_blocks * tiling_.splits, tiling_.threads());
+    Point row = begin(kernel_.name, kept_blocks * tiling_.splits, tiling_.threads(), tiling_.blocks_per_unit);
     const Expr kept_thread = is_column() ? mod(thread_, across) : floor_div(thread_, down);
     const Expr serial_thread = is_column() ? floor_div(thread_, across) : mod(thread_, down);
     const Expr part = tiling_.splits == 1 ? 0 : floor_div(block_, kept_blocks);
@@ -397,7 +397,7 @@ CudaPlatform real_cuda() {
 #define FW_SHARED __shared__
 #define FW_UNROLL _Pragma("unroll")
 #define FW_ROLLED _Pragma("unroll 1")
-#define FW_KERNEL(threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks)
+#define FW_KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 )",
           std::string(embedded_file("cuda/prelude/primitives.h"))};
 }
