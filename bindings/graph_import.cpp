@@ -46,7 +46,8 @@ AtenValue value_from(nb::handle given) {
   }
   value.dtype = dtype_named(nb::cast<std::string>(given.attr("dtype"))).value_or(DType::Foreign);
   value.device = nb::cast<int>(given.attr("device"));
-  value.layout = {list_from(given.attr("sizes"), size_from), list_from(given.attr("strides"), size_from)};
+  value.layout = {list_from(given.attr("sizes"), size_from),
+                  list_from(given.attr("strides"), size_from)};
   value.storage_offset = size_from(given.attr("offset"));
   value.storage = nb::cast<int>(given.attr("storage"));
   return value;
@@ -72,14 +73,17 @@ AtenArgument argument_from(nb::handle given) {
     if (tag == "value") argument.value = nb::cast<int>(tagged[1]);
     if (tag == "size") argument.literal = Argument::of(size_from(tagged[1]));
     if (tag == "host") {
-      argument.literal = {.kind = Kind::HostObject, .number = size_from(tagged[1]), .text = nb::cast<std::string>(tagged[2])};
+      argument.literal = {.kind = Kind::HostObject,
+                          .number = size_from(tagged[1]),
+                          .text = nb::cast<std::string>(tagged[2])};
     }
   }
   return argument;
 }
 
 AtenNode node_from(nb::handle given) {
-  return {.origin = {nb::cast<std::string>(given.attr("name")), nb::cast<std::string>(given.attr("source"))},
+  return {.origin = {nb::cast<std::string>(given.attr("name")),
+                     nb::cast<std::string>(given.attr("source"))},
           .callee = nb::cast<int>(given.attr("callee")),
           .effect = static_cast<Call::Effect>(nb::cast<int>(given.attr("effect"))),
           .is_service = nb::cast<bool>(given.attr("is_service")),

@@ -36,7 +36,8 @@ struct BoundGraph {
     arguments.clear();
     const auto distinct = execute(compilation->executable, *host, std::move(inputs));
     nb::list outputs;
-    for (const int place : output_places) outputs.append(nb::handle(static_cast<PyObject*>(distinct[place].get())));
+    for (const int place : output_places)
+      outputs.append(nb::handle(static_cast<PyObject*>(distinct[place].get())));
     return outputs;
   }
 };
@@ -45,14 +46,16 @@ Options make_options(const std::string& mode, const nb::dict& given) {
   check_mode(mode);
   Options options;
   for (const auto [name, value] : given) {
-    options.set(nb::str(name).c_str(), nb::isinstance<nb::bool_>(value) ? Options::Value(nb::cast<bool>(value))
-                                                                        : Options::Value(std::string(nb::repr(value).c_str())));
+    options.set(nb::str(name).c_str(), nb::isinstance<nb::bool_>(value)
+                                           ? Options::Value(nb::cast<bool>(value))
+                                           : Options::Value(std::string(nb::repr(value).c_str())));
   }
   return options;
 }
 
-std::shared_ptr<Compilation> compile_graph(nb::handle graph, const Options& options, std::shared_ptr<Device> cpu,
-                                           std::shared_ptr<Device> gpu, bool keep_text) {
+std::shared_ptr<Compilation> compile_graph(nb::handle graph, const Options& options,
+                                           std::shared_ptr<Device> cpu, std::shared_ptr<Device> gpu,
+                                           bool keep_text) {
   const AtenGraph imported = import_graph(graph);
   const Devices devices{std::move(cpu), std::move(gpu)};
   const nb::gil_scoped_release release;
@@ -83,13 +86,16 @@ void bind_compiler(nb::module_& module) {
         return texts;
       });
   nb::class_<BoundGraph>(module, "BoundGraph", nb::dynamic_attr())
-      .def("__init__", [](BoundGraph* self, std::shared_ptr<Compilation> compilation, nb::handle services,
-                          nb::list table, nb::list constants, std::vector<int> output_places) {
-        new (self) BoundGraph{std::move(compilation), make_python_host(services, std::move(table)),
-                              std::move(constants), std::move(output_places)};
-      })
+      .def("__init__",
+           [](BoundGraph* self, std::shared_ptr<Compilation> compilation, nb::handle services,
+              nb::list table, nb::list constants, std::vector<int> output_places) {
+             new (self)
+                 BoundGraph{std::move(compilation), make_python_host(services, std::move(table)),
+                            std::move(constants), std::move(output_places)};
+           })
       .def("__call__", &BoundGraph::call);
-  module.def("compile", &compile_graph, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+  module.def("compile", &compile_graph, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+             nb::arg());
   module.def("lowered_operators", &lowered_operators);
 }
 

@@ -70,14 +70,17 @@ class PythonHost final : public Host {
       dtypes_[i] = services.attr("dtypes")[std::string(name_of(static_cast<DType>(i))).c_str()];
     }
     const nb::object capsule = services.attr("dlpack_exchange");
-    exchange_ = static_cast<DlpackExchange*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+    exchange_ =
+        static_cast<DlpackExchange*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
     if (exchange_ == nullptr) throw nb::python_error();
-    if (exchange_->major != 1) fail("this PyTorch speaks DLPack ", exchange_->major, ": upgrade Fusewire");
+    if (exchange_->major != 1)
+      fail("this PyTorch speaks DLPack ", exchange_->major, ": upgrade Fusewire");
   }
 
   Ref allocate(DType dtype, DeviceId device, Numbers sizes, Numbers strides) override {
     const nb::object& function = device == kCpu ? allocate_cpu_ : allocate_gpu_;
-    return to_ref(function(tuple_of(sizes), tuple_of(strides), dtypes_[static_cast<size_t>(dtype)]));
+    return to_ref(
+        function(tuple_of(sizes), tuple_of(strides), dtypes_[static_cast<size_t>(dtype)]));
   }
 
   Ref view(void* base, Numbers sizes, Numbers strides, int64_t offset) override {
@@ -107,7 +110,9 @@ class PythonHost final : public Host {
     return nb::cast<std::vector<int64_t>>(layout_of_(borrowed(tensor)));
   }
 
-  int64_t to_integer(void* number) override { return nb::cast<int64_t>(nb::int_(borrowed(number))); }
+  int64_t to_integer(void* number) override {
+    return nb::cast<int64_t>(nb::int_(borrowed(number)));
+  }
   Ref share(void* object) override { return to_ref(nb::borrow(borrowed(object))); }
   Ref none() override { return to_ref(nb::none()); }
   Ref boolean(bool value) override { return to_ref(nb::bool_(value)); }
@@ -130,15 +135,18 @@ class PythonHost final : public Host {
     // The keywords of a call never move, so their address stands for them.
     nb::object& names = keyword_tuples_[&keywords];
     if (!names.is_valid() && !keywords.empty()) names = nb::tuple(nb::cast(keywords));
-    const auto result = nb::steal(PyObject_Vectorcall(nb::object(table_[callee]).ptr(), objects.data(),
-                                                      objects.size() - keywords.size(), names.ptr()));
+    const auto result =
+        nb::steal(PyObject_Vectorcall(nb::object(table_[callee]).ptr(), objects.data(),
+                                      objects.size() - keywords.size(), names.ptr()));
     if (!result.is_valid()) throw nb::python_error();
     std::vector<Ref> leaves;
     flatten(result, leaves);
     return leaves;
   }
 
-  DeviceId exchange_device(DeviceId device) override { return nb::cast<int>(exchange_device_(device)); }
+  DeviceId exchange_device(DeviceId device) override {
+    return nb::cast<int>(exchange_device_(device));
+  }
 
   void* stream(DeviceId device) override {
     void* current = nullptr;

@@ -54,7 +54,8 @@ Expr Point::variable(std::string name, Expr extent) {
   return Expr::axis(count(variables) - 1, extent);
 }
 
-std::vector<ValueId> BodyEmitter::missing(const Point& point, const std::vector<ValueId>& roots) const {
+std::vector<ValueId> BodyEmitter::missing(const Point& point,
+                                          const std::vector<ValueId>& roots) const {
   std::vector<bool> needed(loop.ops.size());
   for (const ValueId root : roots) needed[root] = true;
   std::vector<ValueId> found;
@@ -70,7 +71,8 @@ std::vector<ValueId> BodyEmitter::missing(const Point& point, const std::vector<
 void BodyEmitter::emit(Point& point, const std::vector<ValueId>& roots) {
   auto values = missing(point, roots);
   // A store may overwrite what the loop loads, so the loads all come first.
-  std::ranges::stable_partition(values, [&](ValueId id) { return !loop.ops[id].is(OpKind::Store); });
+  std::ranges::stable_partition(values,
+                                [&](ValueId id) { return !loop.ops[id].is(OpKind::Store); });
   for (const ValueId value : values) {
     ensure(!loop.ops[value].is(OpKind::Reduce), "a reduction is used before its pass");
     point.values[value] = emit_op(point, instantiate(point, value));
@@ -97,7 +99,8 @@ BodyEmitter::Instance BodyEmitter::instantiate(const Point& point, ValueId id) c
   Spread spread = has_lane(index) || is_irregular ? Spread::Scattered : Spread::Uniform;
   if (!is_irregular && stride_along(index, 0) == 1) spread = Spread::Contiguous;
 
-  bool per_lane = spread != Spread::Uniform || (point.lanes > 1 && has_axis(op.axes, point.lane_axis));
+  bool per_lane =
+      spread != Spread::Uniform || (point.lanes > 1 && has_axis(op.axes, point.lane_axis));
   for_each_input(op, [&](ValueId input) { per_lane |= point.values[input].per_lane; });
   per_lane |= op.is(OpKind::Scan) && point.lanes > 1;
   const Expr first = substitute(index, [](Expr variable) {
@@ -125,7 +128,8 @@ std::vector<Accumulator> BodyEmitter::accumulators_of(int pass) const {
     if (op.is_effect()) continue;
     const auto shared = std::ranges::find_if(found, [&](const Accumulator& other) {
       const Op& first = loop.ops[other.first];
-      return first.args == op.args && spelling_of(first.combine).type == spelling_of(op.combine).type;
+      return first.args == op.args &&
+             spelling_of(first.combine).type == spelling_of(op.combine).type;
     });
     if (shared != found.end()) {
       shared->results.push_back(root);
@@ -144,11 +148,15 @@ std::vector<ValueId> BodyEmitter::scans_of(const Point& point, int pass) const {
 
 std::string BodyEmitter::text_of(Expr e, const Point& point) const {
   const auto call = [&](std::string_view function) {
-    return cat("fw::", function, "(", text_of(e->operands[0], point), ", ", text_of(e->operands[1], point), ")");
+    return cat("fw::", function, "(", text_of(e->operands[0], point), ", ",
+               text_of(e->operands[1], point), ")");
   };
-  const auto is_plain = [&] { return is_nonnegative(e->operands[0]) && is_nonnegative(e->operands[1]); };
+  const auto is_plain = [&] {
+    return is_nonnegative(e->operands[0]) && is_nonnegative(e->operands[1]);
+  };
   switch (e->kind) {
-    case Kind::Constant: return e->number == INT64_MIN ? "(-9223372036854775807 - 1)" : cat(e->number);
+    case Kind::Constant:
+      return e->number == INT64_MIN ? "(-9223372036854775807 - 1)" : cat(e->number);
     case Kind::Symbol: return cat("s", e->number);
     case Kind::Axis: return point.variables[e->number];
     case Kind::Indirect: return cat("idx(", scalar_of(point.values[e->number]), ")");
@@ -167,7 +175,8 @@ std::string BodyEmitter::text_of(Expr e, const Point& point) const {
   return cat("(", text, e->number == 0 ? "" : cat(" + ", e->number), ")");
 }
 
-Expr BodyEmitter::declare(Point& point, std::string_view name, const std::string& value, Expr extent) {
+Expr BodyEmitter::declare(Point& point, std::string_view name, const std::string& value,
+                          Expr extent) {
   if (extent == 1) return 0;
   out.line("const idx ", name, point.suffix, " = ", value, ";");
   return point.variable(cat(name, point.suffix), extent);
@@ -177,7 +186,8 @@ void BodyEmitter::locate(Point& point, Expr flat, const std::vector<int>& axes) 
   for (size_t i = 0; i < axes.size(); ++i) {
     const int axis = axes[i];
     const Expr extent = vector_count(loop, plan.tiling, {axis});
-    const Expr inner = vector_count(loop, plan.tiling, {axes.begin() + static_cast<int>(i) + 1, axes.end()});
+    const Expr inner =
+        vector_count(loop, plan.tiling, {axes.begin() + static_cast<int>(i) + 1, axes.end()});
     Expr position = floor_div(flat, inner);
     if (i > 0) position = mod(position, extent);
     if (!position.is(Kind::Axis) || position->operands[0] != extent) {
@@ -199,7 +209,8 @@ void BodyEmitter::locate_lanes(Point& point, Expr vector, Expr shift) const {
 
 Expr BodyEmitter::kept_position(const Point& point) const {
   Expr position = 0;
-  for (const int axis : plan.tiling.kept) position = position * loop.extents[axis] + point.coordinates[axis];
+  for (const int axis : plan.tiling.kept)
+    position = position * loop.extents[axis] + point.coordinates[axis];
   return position;
 }
 
@@ -216,7 +227,8 @@ std::string BodyEmitter::pointer_to(BufferId id) const {
 
 std::string BodyEmitter::accumulator_type(const Op& fold, int lanes) const {
   const std::string position = fold.args[1] == kNone ? "" : cat(", ", type_of(fold.dtype, lanes));
-  return cat("fw::", spelling_of(fold.combine).type, "<", type_of(loop.ops[fold.args[0]].dtype, lanes), position, ">");
+  return cat("fw::", spelling_of(fold.combine).type, "<",
+             type_of(loop.ops[fold.args[0]].dtype, lanes), position, ">");
 }
 
 int BodyEmitter::bytes_per_lane(const Accumulator& accumulator) const {
@@ -246,13 +258,16 @@ std::string BodyEmitter::literal_of(const Op& constant) {
 std::string BodyEmitter::spell(const Op& op, const std::vector<std::string>& operands) const {
   const std::string list = join(operands, ", ");
   if (op.is(OpKind::Cast) || op.is(OpKind::Bitcast)) {
-    return cat("fw::", info(op.kind).name, "<", tag_of(op.dtype), ", ", tag_of(loop.ops[op.args[0]].dtype), ">(", list, ")");
+    return cat("fw::", info(op.kind).name, "<", tag_of(op.dtype), ", ",
+               tag_of(loop.ops[op.args[0]].dtype), ">(", list, ")");
   }
   if (is_float(op.dtype) && op.kind >= OpKind::Add && op.kind <= OpKind::Div) {
-    const char sign = std::string_view("+-*/")[static_cast<size_t>(op.kind) - static_cast<size_t>(OpKind::Add)];
+    const char sign =
+        std::string_view("+-*/")[static_cast<size_t>(op.kind) - static_cast<size_t>(OpKind::Add)];
     return cat(operands[0], " ", sign, " ", operands[1]);
   }
-  return cat(info(op.kind).domain == Domain::Bits ? "fw::bit_" : "fw::", info(op.kind).name, "(", list, ")");
+  return cat(info(op.kind).domain == Domain::Bits ? "fw::bit_" : "fw::", info(op.kind).name, "(",
+             list, ")");
 }
 
 std::vector<std::string> BodyEmitter::conditions_of(const Point& point, const Op& effect) const {

@@ -55,7 +55,8 @@ class BodyEmitter {
   // Emits once what `roots` need and does not vary along `axes`.
   void hoist(Point& point, const std::vector<ValueId>& roots, AxisSet axes);
   // What `roots` would have to emit, in order.
-  [[nodiscard]] std::vector<ValueId> missing(const Point& point, const std::vector<ValueId>& roots) const;
+  [[nodiscard]] std::vector<ValueId> missing(const Point& point,
+                                             const std::vector<ValueId>& roots) const;
   // The effects of a pass, and the operands of its reductions.
   [[nodiscard]] std::vector<ValueId> work_of(int pass) const;
   [[nodiscard]] std::vector<Accumulator> accumulators_of(int pass) const;

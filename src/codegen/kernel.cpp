@@ -90,7 +90,8 @@ Invocation extract_kernel(const Program& program, const Node& node) {
         {.dtype = buffer.dtype,
          .device = buffer.device,
          .layout = Layout::contiguous({substitute(reach, renumber)}),
-         .reuses = reused == call.buffers.end() ? kNone : static_cast<int>(reused - call.buffers.begin())});
+         .reuses = reused == call.buffers.end() ? kNone
+                                                : static_cast<int>(reused - call.buffers.begin())});
   }
   call.kernel.name = kernel_name(program, node);
   call.kernel.symbols = count(call.symbols);

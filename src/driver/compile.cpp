@@ -29,10 +29,12 @@ class Trace {
         verify(result);
         if (keep_text_) stages.back().text = to_text(result);
       }
-      stages.back().seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+      stages.back().seconds =
+          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
       return result;
     } catch (const InternalError& error) {
-      bug("Fusewire has a fault in its stage '", name, "': ", error.what(), input != nullptr ? save(*input) : "");
+      bug("Fusewire has a fault in its stage '", name, "': ", error.what(),
+          input != nullptr ? save(*input) : "");
     }
   }
 
@@ -43,7 +45,8 @@ class Trace {
     TemporaryFolder folder;
     write_file(folder / "program.fw", to_text(program));
     folder.keep();
-    return cat("\nPlease report it with the program that the stage was given: ", folder / "program.fw");
+    return cat("\nPlease report it with the program that the stage was given: ",
+               folder / "program.fw");
   }
 
   bool keep_text_;
@@ -51,9 +54,11 @@ class Trace {
 
 }  // namespace
 
-Compilation compile(const AtenGraph& graph, const Options& options, const Devices& devices, bool keep_text) {
+Compilation compile(const AtenGraph& graph, const Options& options, const Devices& devices,
+                    bool keep_text) {
   Trace trace(keep_text);
-  const Program loops = trace.stage("lower", nullptr, [&] { return remove_dead_code(lower_to_loops(graph)); });
+  const Program loops =
+      trace.stage("lower", nullptr, [&] { return remove_dead_code(lower_to_loops(graph)); });
   const Program fused = trace.stage("fuse", &loops, [&] {
     return options.fusion ? remove_dead_code(fuse(loops, devices.targets())) : loops;
   });

@@ -21,6 +21,7 @@ struct Compilation {
 
 // A fault of ours throws InternalError, naming the operator, its source line and a file that
 // holds the IR that the failing stage was given.
-Compilation compile(const AtenGraph& graph, const Options& options, const Devices& devices, bool keep_text);
+Compilation compile(const AtenGraph& graph, const Options& options, const Devices& devices,
+                    bool keep_text);
 
 }  // namespace fw

@@ -22,8 +22,8 @@ constexpr auto kModes = std::to_array<std::string_view>(
 void Options::set(const std::string& name, const Value& value) {
   const auto* flag = std::ranges::find(kFlags, name, &Flag::name);
   if (flag == kFlags.end()) {
-    fail("Fusewire has no option ", quote(name), ". The options are: ",
-         join(kFlags, ", ", [](const Flag& known) { return known.name; }));
+    fail("Fusewire has no option ", quote(name),
+         ". The options are: ", join(kFlags, ", ", [](const Flag& known) { return known.name; }));
   }
   if (const auto* other = std::get_if<std::string>(&value)) {
     fail("the option ", quote(name), " takes True or False, not ", *other);
@@ -32,7 +32,8 @@ void Options::set(const std::string& name, const Value& value) {
 }
 
 void check_mode(const std::string& mode) {
-  if (!contains(kModes, mode)) fail("Fusewire has no mode ", quote(mode), ". The modes are: ", join(kModes, ", "));
+  if (!contains(kModes, mode))
+    fail("Fusewire has no mode ", quote(mode), ". The modes are: ", join(kModes, ", "));
 }
 
 }  // namespace fw

@@ -7,7 +7,8 @@
 namespace fw {
 namespace {
 
-Report::KernelEntry kernel_entry(const Program& program, const Node& node, const KernelVariants& kernel) {
+Report::KernelEntry kernel_entry(const Program& program, const Node& node,
+                                 const KernelVariants& kernel) {
   const auto& variant = kernel.prepared();
   Report::KernelEntry entry;
   entry.name = kernel.kernel().name;
@@ -16,7 +17,8 @@ Report::KernelEntry kernel_entry(const Program& program, const Node& node, const
   entry.estimate = variant.estimate;
   for (const int id : node.origins) {
     entry.from.operators.push_back(program.origins[id].op);
-    if (!program.origins[id].source.empty()) push_unique(entry.from.sources, program.origins[id].source);
+    if (!program.origins[id].source.empty())
+      push_unique(entry.from.sources, program.origins[id].source);
   }
   if (const Runnable* runnable = variant.runnable.get()) {
     entry.launches = count(runnable->code.launches);
@@ -38,7 +40,8 @@ Report make_report(const Executable& executable) {
     const auto* run = std::get_if<Executable::RunKernel>(&instruction);
     if (run == nullptr) continue;
     kernel_of_node[run->node] = count(report.kernels);
-    report.kernels.push_back(kernel_entry(program, program.nodes[run->node], *executable.kernels[run->kernel]));
+    report.kernels.push_back(
+        kernel_entry(program, program.nodes[run->node], *executable.kernels[run->kernel]));
   }
   for (const Node& node : program.nodes) {
     const Call* call = node.call();
@@ -46,9 +49,10 @@ Report make_report(const Executable& executable) {
     (call->role == Call::Role::Library ? report.library_calls : report.fallbacks)
         .push_back({program.origins[node.origins.at(0)], call->reason});
   }
-  for (const auto& [first, second, refusal] : explain_refusals(program, executable.devices.targets())) {
-    report.refusals.push_back(
-        {kernel_of_node[first], kernel_of_node[second], std::string(name_of(refusal.reason)), describe(refusal)});
+  for (const auto& [first, second, refusal] :
+       explain_refusals(program, executable.devices.targets())) {
+    report.refusals.push_back({kernel_of_node[first], kernel_of_node[second],
+                               std::string(name_of(refusal.reason)), describe(refusal)});
   }
   return report;
 }

@@ -113,7 +113,8 @@ Scalar convert(Scalar value, DType from, DType to) {
   const double real = value.real();
   if (is_float(to)) return Scalar::of_real(round_float(real, to));
   if (to == DType::Bool) return Scalar::of_integer(static_cast<int64_t>(real != 0));
-  return Scalar::of_integer(wrap(std::abs(real) < 0x1p63 ? static_cast<int64_t>(real) : INT64_MIN, to));
+  return Scalar::of_integer(
+      wrap(std::abs(real) < 0x1p63 ? static_cast<int64_t>(real) : INT64_MIN, to));
 }
 
 Scalar read_scalar(const void* address, DType type) {

@@ -15,11 +15,11 @@ inline constexpr int kNone = -1;
 // Arithmetic takes operands of one type and is never done in f16 or bf16: those are only loaded,
 // stored, cast and selected, so every rounding is a visible Cast. Integers wrap. No op traps.
 enum class OpKind : uint8_t {
-  Constant,    // `literal`.
-  Index,       // The value of `index`.
-  Test,        // index >= 0.
-  Load,        // buffer[index]. Where `mask` is false nothing is read and the value is unspecified.
-  Store,       // buffer[index] = combine(buffer[index], args[0]) for each point of `axes` in `mask`.
+  Constant,  // `literal`.
+  Index,     // The value of `index`.
+  Test,      // index >= 0.
+  Load,      // buffer[index]. Where `mask` is false nothing is read and the value is unspecified.
+  Store,     // buffer[index] = combine(buffer[index], args[0]) for each point of `axes` in `mask`.
   CheckIndex,  // args[0], fit for use in an index. Raises `message` if it is not in [0, index).
   Assert,      // Raises `message` if args[0] is false at a point of `axes`.
   Random,      // `literal` (16 or 24) random bits: element `index` of the stream seeded by args[0].

@@ -233,8 +233,8 @@ class Parser {
       if (in_.peek() == '%') arg = value();
     }
     if (parsed.is(OpKind::Constant) || parsed.is(OpKind::Random)) {
-      parsed.literal = is_float(parsed.dtype) ? Scalar::of_real(in_.real())
-                                              : Scalar::of_integer(in_.integer());
+      parsed.literal =
+          is_float(parsed.dtype) ? Scalar::of_real(in_.real()) : Scalar::of_integer(in_.integer());
     }
     if (in_.accept("over")) {
       while (const auto axis = in_.accept_name("i")) parsed.axes |= axis_bit(known_axis(*axis));

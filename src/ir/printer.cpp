@@ -14,7 +14,8 @@ std::string op_text(const Op& op, ValueId id) {
   if (op.combine != Combine::Assign) out += cat(".", name_of(op.combine));
   out += cat(" ", name_of(op.dtype));
   if (op.buffer != kNone) out += cat(" b", op.buffer);
-  if (op.buffer != kNone || op.index != 0) out += cat(op.buffer != kNone ? "[" : " [", op.index, "]");
+  if (op.buffer != kNone || op.index != 0)
+    out += cat(op.buffer != kNone ? "[" : " [", op.index, "]");
   for (const ValueId arg : op.args) {
     if (arg != kNone) out += cat(" %", arg);
   }
@@ -79,7 +80,8 @@ class Printer {
 
   [[nodiscard]] std::string buffer_text(BufferId id) const {
     const Buffer& buffer = program_.buffers[id];
-    std::string out = cat("buffer b", id, " ", name_of(buffer.dtype), list_text(buffer.layout.sizes));
+    std::string out =
+        cat("buffer b", id, " ", name_of(buffer.dtype), list_text(buffer.layout.sizes));
     if (buffer.layout != Layout::contiguous(buffer.layout.sizes)) {
       out += cat(" strides ", list_text(buffer.layout.strides));
     }
@@ -98,17 +100,19 @@ class Printer {
       case Argument::Kind::Size: return to_text(argument.number);
       case Argument::Kind::Real: return cat("real ", shortest_decimal(argument.real));
       case Argument::Kind::Text: return quote(argument.text);
-      case Argument::Kind::HostObject: return cat("host ", argument.number, " ", quote(argument.text));
+      case Argument::Kind::HostObject:
+        return cat("host ", argument.number, " ", quote(argument.text));
       case Argument::Kind::List: return "list" + arguments_text(argument.items);
       case Argument::Kind::Tensor: break;
     }
     if (view == program_.whole(view.buffer)) return cat("b", view.buffer);
-    return cat("b", view.buffer, list_text(view.sizes), " strides ", list_text(view.strides), " at ",
-               view.offset);
+    return cat("b", view.buffer, list_text(view.sizes), " strides ", list_text(view.strides),
+               " at ", view.offset);
   }
 
   [[nodiscard]] std::string arguments_text(const std::vector<Argument>& arguments) const {
-    return cat("(", join(arguments, ", ", [&](const Argument& a) { return argument_text(a); }), ")");
+    return cat("(", join(arguments, ", ", [&](const Argument& a) { return argument_text(a); }),
+               ")");
   }
 
   [[nodiscard]] std::string call_text(const Call& call) const {

@@ -43,7 +43,8 @@ bool has_valid_types(const Op& op, const Loop& loop) {
       return type(0) == DType::I64 && op.dtype == DType::I64 && op.message != nullptr;
     case OpKind::Random: return type(0) == DType::I64 && op.dtype == DType::I32;
     case OpKind::Bitcast: return size_of(type(0)) == size_of(op.dtype);
-    case OpKind::Select: return type(0) == DType::Bool && type(1) == op.dtype && type(2) == op.dtype;
+    case OpKind::Select:
+      return type(0) == DType::Bool && type(1) == op.dtype && type(2) == op.dtype;
     case OpKind::Store:
     case OpKind::Scan:
     case OpKind::Reduce: return type(is_arg_reduction(op) ? 1 : 0) == op.dtype;
@@ -86,8 +87,7 @@ void verify_op(const Loop& loop, ValueId id, const std::vector<Buffer>& buffers)
 
 class Verifier {
  public:
-  explicit Verifier(const Program& program)
-      : program_(program), defined_(program.buffers.size()) {}
+  explicit Verifier(const Program& program) : program_(program), defined_(program.buffers.size()) {}
 
   void run() {
     define(buffers_in(program_.inputs));
@@ -120,7 +120,8 @@ class Verifier {
       for (ValueId id = 0; id < loop->size(); ++id) verify_op(*loop, id, program_.buffers);
     } else {
       ensure(node.call()->keywords.size() <= node.call()->arguments.size(), "too many keywords");
-      for (const Expr symbol : symbols_bound_by(node.call()->results)) push_unique(symbols_, symbol);
+      for (const Expr symbol : symbols_bound_by(node.call()->results))
+        push_unique(symbols_, symbol);
     }
     use(program_.reads(node));
     use_symbols(program_.symbols(node));

@@ -57,8 +57,8 @@ Value elu_backward(X x) {
   const Value scale = x.unrounded(2);
   const Value negative_scale = x.unrounded(1) * scale;
   const Value input_scale = x.unrounded(3);
-  const Value slope = x.site.flag(4) ? x[5] + negative_scale
-                                     : negative_scale * exp(x[5] * input_scale);
+  const Value slope =
+      x.site.flag(4) ? x[5] + negative_scale : negative_scale * exp(x[5] * input_scale);
   return select(x[5] <= 0, x[0] * input_scale * slope, x[0] * scale);
 }
 
@@ -84,8 +84,9 @@ Value log_sigmoid(Value x) { return minimum(x, 0) - log1p(exp(-abs(x))); }
 
 void log_sigmoid_forward(const Site& site) {
   pointwise([](X x) { return log_sigmoid(x[0]); })(site);
-  site.fill(site.output(1),
-            [&](Body& body, const Position& at) { return exp(-abs(body.read(site.tensor(0), at))); });
+  site.fill(site.output(1), [&](Body& body, const Position& at) {
+    return exp(-abs(body.read(site.tensor(0), at)));
+  });
 }
 
 Value log_sigmoid_backward(X x) {
@@ -112,7 +113,8 @@ void glu_backward(const Site& site) {
     inside[dim] = mod(at[dim], half);
     const Value gate = sigmoid(body.read(input.narrowed(dim, half, half), inside));
     const Value gradient = body.read(site.tensor(0), inside) * gate;
-    const Value through_gate = gradient * (1 - gate) * body.read(input.narrowed(dim, 0, half), inside);
+    const Value through_gate =
+        gradient * (1 - gate) * body.read(input.narrowed(dim, 0, half), inside);
     return select(body.is_nonnegative(floor_div(at[dim], half) - 1), through_gate, gradient);
   });
 }
@@ -129,9 +131,8 @@ void add_activation_rules(Rules& rules) {
   add("leaky_relu", [](X x) { return select(x[0] > 0, x[0], x[0] * x.unrounded(1)); });
   add("leaky_relu_backward", [](X x) { return select(x[1] > 0, x[0], x[0] * x.unrounded(2)); });
   add("_prelu_kernel", [](X x) { return select(x[0] > 0, x[0], x[0] * x[1]); });
-  add("hardtanh_backward", [](X x) {
-    return select((x[1] <= x.unrounded(2)) | (x[1] >= x.unrounded(3)), 0, x[0]);
-  });
+  add("hardtanh_backward",
+      [](X x) { return select((x[1] <= x.unrounded(2)) | (x[1] >= x.unrounded(3)), 0, x[0]); });
   add("sigmoid", [](X x) { return sigmoid(x[0]); });
   add("sigmoid_backward", sigmoid_backward);
   add("tanh_backward", tanh_backward);
@@ -153,9 +154,8 @@ void add_activation_rules(Rules& rules) {
   add("hardsigmoid", [](X x) { return sixth(x, relu6_of_shifted(x[0])); });
   add("hardsigmoid_backward", [](X x) { return select(abs(x[1]) < 3, x[0] * (1.0 / 6), 0); });
   add("hardswish", [](X x) { return sixth(x, x[0] * relu6_of_shifted(x[0])); });
-  add("hardswish_backward", [](X x) {
-    return select(x[1] <= -3, 0, select(x[1] < 3, x[0] * (x[1] / 3 + 0.5), x[0]));
-  });
+  add("hardswish_backward",
+      [](X x) { return select(x[1] <= -3, 0, select(x[1] < 3, x[0] * (x[1] / 3 + 0.5), x[0])); });
   add("log_sigmoid_backward", log_sigmoid_backward);
   rules.add("log_sigmoid_forward", log_sigmoid_forward);
   rules.add("glu", glu);

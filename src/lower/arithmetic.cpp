@@ -236,11 +236,12 @@ void add_arithmetic_rules(Rules& rules) {
   rules.add("clamp_min", pointwise([](X x) { return maximum(x[1], x[0]); }));
   rules.add("minimum", pointwise([](X x) { return minimum(x[0], x[1]); }));
   rules.add("clamp_max", pointwise([](X x) { return minimum(x[1], x[0]); }));
-  rules.add("fmax", pointwise([](X x) { return select((x[0] > x[1]) | is_nan(x[1]), x[0], x[1]); }));
-  rules.add("fmin", pointwise([](X x) { return select((x[0] < x[1]) | is_nan(x[1]), x[0], x[1]); }));
+  rules.add("fmax",
+            pointwise([](X x) { return select((x[0] > x[1]) | is_nan(x[1]), x[0], x[1]); }));
+  rules.add("fmin",
+            pointwise([](X x) { return select((x[0] < x[1]) | is_nan(x[1]), x[0], x[1]); }));
   rules.add("clamp hardtanh", pointwise([](X x) { return clamp(x, 1, 2); }));
-  rules.add("clone lift_fresh_copy _to_copy prims.convert_element_type",
-            pointwise([](X x) {
+  rules.add("clone lift_fresh_copy _to_copy prims.convert_element_type", pointwise([](X x) {
               decline_unless(x.site.name() != "aten._to_copy.default" || !x.site.flag(4),
                              "it pins memory");
               return x.raw(0, x.common());

@@ -64,7 +64,9 @@ Value Body::narrow_index(Expr e, Expr extent) {
   return index(e, extent->range.high <= INT32_MAX ? DType::I32 : DType::I64);
 }
 
-Value Body::is_nonnegative(Expr e) { return wrap(builder_.add({.kind = OpKind::Test, .index = e})); }
+Value Body::is_nonnegative(Expr e) {
+  return wrap(builder_.add({.kind = OpKind::Test, .index = e}));
+}
 
 Value Body::is_in_range(Expr e, Expr extent) {
   return is_nonnegative(e) & is_nonnegative(extent - 1 - e);
@@ -111,7 +113,8 @@ void Body::scatter(const Tensor& tensor, const Position& at, Value value, Combin
 Expr Body::checked(Value position, Expr size, Negatives negatives, std::string_view what,
                    Value mask) {
   position = position.to(DType::I64);
-  if (negatives == Negatives::Wrap) position = select(position < 0, position + index(size), position);
+  if (negatives == Negatives::Wrap)
+    position = select(position < 0, position + index(size), position);
   const ValueId id = builder_.add({.kind = OpKind::CheckIndex,
                                    .dtype = DType::I64,
                                    .args = {position.id, kNone, kNone},

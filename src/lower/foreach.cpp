@@ -32,12 +32,12 @@ void add_foreach_rules(Rules& rules) {
     return *rules.find(cat("aten.", name, ".default"));
   };
   for (const std::string_view name :
-       {"abs",   "acos",    "add",        "addcdiv",   "addcmul", "asin",  "atan",    "ceil",
-        "clamp_max", "clamp_min", "clone", "copy", "cos", "cosh", "div",   "erf",     "erfc",
-        "exp",   "expm1",   "floor",      "frac",      "lerp",    "lgamma", "log",    "log10",
-        "log1p", "log2",    "max",        "maximum",   "minimum", "mul",   "neg",     "pow",
-        "reciprocal", "round", "rsqrt",   "sigmoid",   "sign",    "sin",   "sinh",    "sqrt",
-        "sub",   "tan",     "tanh",       "trunc",     "zero"}) {
+       {"abs",       "acos",       "add",   "addcdiv", "addcmul", "asin",    "atan",   "ceil",
+        "clamp_max", "clamp_min",  "clone", "copy",    "cos",     "cosh",    "div",    "erf",
+        "erfc",      "exp",        "expm1", "floor",   "frac",    "lerp",    "lgamma", "log",
+        "log10",     "log1p",      "log2",  "max",     "maximum", "minimum", "mul",    "neg",
+        "pow",       "reciprocal", "round", "rsqrt",   "sigmoid", "sign",    "sin",    "sinh",
+        "sqrt",      "sub",        "tan",   "tanh",    "trunc",   "zero"}) {
     rules.add(cat("_foreach_", name), for_each_tensor(rule_for(name)));
   }
   rules.add("_foreach_norm", for_each_tensor(rule_for("linalg_vector_norm"), 2));

@@ -22,8 +22,9 @@ Rule along_dimension(bool whole_position) {
     const int dim = site.dim(1, input.rank());
     site.compute([&](Body& body, Position at) {
       if (at.empty()) at.emplace_back(0);
-      at[dim] = indirect_position(site, body, site.tensor(2), whole_position ? at : Position{at[dim]},
-                                  input.sizes[dim], Negatives::Raise);
+      at[dim] =
+          indirect_position(site, body, site.tensor(2), whole_position ? at : Position{at[dim]},
+                            input.sizes[dim], Negatives::Raise);
       return body.load(input, at);
     });
   };

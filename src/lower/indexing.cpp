@@ -24,7 +24,8 @@ AdvancedIndex::AdvancedIndex(const Site& site, Tensor indexed, int place)
   for (int dim = 0; dim < count(given); ++dim) {
     if (given[dim].value == kNone) continue;
     const Tensor index = site.tensor_of(given[dim]);
-    decline_unless(index.dtype == DType::I64 || index.dtype == DType::I32, "it indexes with a mask");
+    decline_unless(index.dtype == DType::I64 || index.dtype == DType::I32,
+                   "it indexes with a mask");
     if (index.rank() > count(shape)) shape.insert(shape.begin(), index.rank() - count(shape), 1);
     for (int back = 1; back <= index.rank(); ++back) {
       if (shape.end()[-back] == 1) shape.end()[-back] = index.sizes.end()[-back];

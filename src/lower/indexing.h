@@ -16,7 +16,9 @@ class AdvancedIndex {
   // The shape of tensor[indices].
   [[nodiscard]] const std::vector<Expr>& sizes() const { return sizes_; }
   // How many elements the indices have, once broadcast.
-  [[nodiscard]] Expr positions() const { return product(std::span(sizes_).subspan(first_, width_)); }
+  [[nodiscard]] Expr positions() const {
+    return product(std::span(sizes_).subspan(first_, width_));
+  }
   // The element of the indexed tensor that a position in that shape stands for.
   Position locate(Body& body, const Position& at) const;
 

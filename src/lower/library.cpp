@@ -41,8 +41,9 @@ class Convolution {
   Tensor receive(int result) {
     const AtenValue& traced = site_.result(result);
     const bool is_relaid = relays_ && traced.layout.rank() == 4;
-    Tensor tensor = site_.lowering().allocate(
-        traced.dtype, traced.device, is_relaid ? channels_last(traced.layout.sizes) : traced.layout);
+    Tensor tensor =
+        site_.lowering().allocate(traced.dtype, traced.device,
+                                  is_relaid ? channels_last(traced.layout.sizes) : traced.layout);
     call_.results[result] = Argument::of(tensor);
     site_.give(result, tensor);
     return tensor;
@@ -102,8 +103,8 @@ void convolution_backward(const Site& site) {
 void add_library_rules(Rules& rules) {
   rules.add("mm addmm bmm baddbmm addbmm mv addmv _addmm_activation _int_mm _scaled_mm _grouped_mm",
             library_call);
-  for (const std::string_view kind :
-       {"_scaled_dot_product_flash", "_scaled_dot_product_efficient", "_scaled_dot_product_cudnn"}) {
+  for (const std::string_view kind : {"_scaled_dot_product_flash", "_scaled_dot_product_efficient",
+                                      "_scaled_dot_product_cudnn"}) {
     rules.add(cat(kind, "_attention ", kind, "_attention_backward"), library_call);
   }
   rules.add(

@@ -76,8 +76,9 @@ Label label_at(const Site& site, Body& body, int first, const Position& sample) 
   const Value counts = unequal(target, body.index(site.size(first + 4)));
   const Expr position = body.checked(target, classes, Negatives::Raise, site.name(), counts);
   const DType type = math_type(input.dtype);
-  return {counts, position,
-          site.has(first + 2) ? body.read(site.tensor(first + 2), {position}) : body.constant(1, type)};
+  return {
+      counts, position,
+      site.has(first + 2) ? body.read(site.tensor(first + 2), {position}) : body.constant(1, type)};
 }
 
 void likelihood_loss(const Site& site) {
@@ -95,7 +96,8 @@ void likelihood_loss(const Site& site) {
   const Tensor total_weight = site.output(1);
   if (reduction == Reduction::None && class_dim == 1) {
     site.fill(result, loss);
-    site.fill(total_weight, [&](Body& body, const Position&) { return body.constant(0, input.dtype); });
+    site.fill(total_weight,
+              [&](Body& body, const Position&) { return body.constant(0, input.dtype); });
     return;
   }
   for_each_row(site, ReducedShape::trailing(samples, input.rank() - 1), [&](const Row& row) {

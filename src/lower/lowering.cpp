@@ -107,7 +107,8 @@ Tensor Lowering::copy(const Tensor& source, DType dtype, Layout layout) {
 
 Tensor Lowering::update(const Tensor& base, const std::function<bool(const Tensor&)>& write) {
   // Copying a loop's result costs nothing once fused, and leaves the original to its other readers.
-  const bool is_computed = writers_[base.buffer] == Writer::Loop && buffer(base.buffer).updates == kNone;
+  const bool is_computed =
+      writers_[base.buffer] == Writer::Loop && buffer(base.buffer).updates == kNone;
   const Layout dense = Layout::dense(base.sizes, base.order());
   const bool is_usable = !is_computed && is_whole(base) && base.is_dense();
   const Tensor next = next_version(is_usable ? base : copy(base, base.dtype, dense));

@@ -64,9 +64,9 @@ class Lowering {
 
   const AtenGraph& graph_;
   Program program_;
-  std::vector<Tensor> tensors_;         // By value.
+  std::vector<Tensor> tensors_;          // By value.
   std::map<int, Tensor> traced_copies_;  // By value.
-  std::vector<Writer> writers_;         // By buffer.
+  std::vector<Writer> writers_;          // By buffer.
   std::vector<Expr> known_symbols_;
   std::map<DeviceId, int> seed_calls_;
   std::set<int> returned_;

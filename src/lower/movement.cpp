@@ -138,7 +138,8 @@ void embed(const Site& site, const Strip& strip, const Tensor& part, std::option
   site.compute([&](Body& body, const Position& at) {
     const Expr offset = at[strip.dim] - strip.start;
     const Expr inside = floor_div(offset, strip.step);
-    const Value hit = body.is_in_range(inside, length) & body.is_nonnegative(-mod(offset, strip.step));
+    const Value hit =
+        body.is_in_range(inside, length) & body.is_nonnegative(-mod(offset, strip.step));
     const Value other = base ? body.load(*base, at) : body.constant(0, type);
     if (part.numel() == 0) return other;
     const Position source = with(at, strip.dim, Expr::within(inside, length));
@@ -234,8 +235,10 @@ void add_movement_rules(Rules& rules) {
     const Strip strip = strip_of_select(site, 2);
     embed(site, strip, site.tensor(0).unsqueezed(strip.dim), std::nullopt);
   });
-  rules.add("diagonal_scatter", [](S site) { embed_diagonal(site, site.tensor(1), site.tensor(0)); });
-  rules.add("diagonal_backward", [](S site) { embed_diagonal(site, site.tensor(0), std::nullopt); });
+  rules.add("diagonal_scatter",
+            [](S site) { embed_diagonal(site, site.tensor(1), site.tensor(0)); });
+  rules.add("diagonal_backward",
+            [](S site) { embed_diagonal(site, site.tensor(0), std::nullopt); });
   rules.add("flip", moved(flip));
   rules.add("roll", moved(roll));
   rules.add("repeat", moved(repeat));

@@ -38,7 +38,9 @@ std::optional<Tensor> optional_tensor(const Site& site, int place, const Reshape
 
 Tensor unchanged(const Tensor& tensor) { return tensor; }
 
-Value inverse_root(Value variance, Value epsilon) { return apply(OpKind::Rsqrt, variance + epsilon); }
+Value inverse_root(Value variance, Value epsilon) {
+  return apply(OpKind::Rsqrt, variance + epsilon);
+}
 
 // Sets the norm's mean and inverse deviation, and returns the biased variance.
 Tensor measure(const Site& site, Norm& norm, int epsilon, bool is_row_contiguous) {
@@ -78,16 +80,18 @@ void give_statistics(const Site& site, const Norm& norm, const Reshape& reshape)
     if (!statistic) continue;
     const Tensor saved = site.output(result++);
     if (saved.numel() == 0) continue;
-    site.fill(reshape(saved), [&](Body& body, const Position& at) { return body.load(*statistic, at); });
+    site.fill(reshape(saved),
+              [&](Body& body, const Position& at) { return body.load(*statistic, at); });
   }
 }
 
 // The gradient of the input, when the statistics came from it.
-void input_gradient(const Site& site, const Norm& norm, const Tensor& gradient, const Tensor& result) {
+void input_gradient(const Site& site, const Norm& norm, const Tensor& gradient,
+                    const Tensor& result) {
   // A weight that is constant along each row moves out of the sums, which are then the very sums
   // that the gradients of the weight and the bias need.
-  const bool weight_varies =
-      norm.weight && !(norm.weight->rank() == norm.input.rank() && norm.weight->sizes == norm.shape.kept());
+  const bool weight_varies = norm.weight && !(norm.weight->rank() == norm.input.rank() &&
+                                              norm.weight->sizes == norm.shape.kept());
   const auto incoming = [&](Body& body, const Position& at) {
     const Value g = norm.get(body, gradient, at);
     return weight_varies ? norm.weighted(body, g, at) : g;
@@ -190,11 +194,13 @@ struct Grouping {
     return [this](const Tensor& tensor) { return padded(tensor, rank); };
   }
   [[nodiscard]] Reshape parameter() const {
-    return [this](const Tensor& t) { return padded(with_groups(t, 0, groups).unsqueezed(0), rank); };
+    return
+        [this](const Tensor& t) { return padded(with_groups(t, 0, groups).unsqueezed(0), rank); };
   }
   [[nodiscard]] Norm norm(const Site& site, int input, int weight) const {
     const Tensor x = data(site.tensor(input));
-    return {x, ReducedShape::trailing(x.sizes, rank - 2), optional_tensor(site, weight, parameter())};
+    return {x, ReducedShape::trailing(x.sizes, rank - 2),
+            optional_tensor(site, weight, parameter())};
   }
 };
 
@@ -208,7 +214,8 @@ void group_norm(const Site& site) {
   const Grouping grouping{site.size(6), site.tensor(0).rank() + 1};
   Norm norm = grouping.norm(site, 0, 1);
   measure(site, norm, 7, false);
-  normalize(site, norm, optional_tensor(site, 2, grouping.parameter()), grouping.data(site.output()));
+  normalize(site, norm, optional_tensor(site, 2, grouping.parameter()),
+            grouping.data(site.output()));
   give_statistics(site, norm, grouping.statistic());
 }
 
@@ -289,7 +296,8 @@ void batch_norm_backward(const Site& site) {
   } else {
     use_running_statistics(site, norm, 3, 8);
   }
-  parameter_gradients(site, norm, gradient, batch_and_dimensions_from(2, gradient.rank()), channels);
+  parameter_gradients(site, norm, gradient, batch_and_dimensions_from(2, gradient.rank()),
+                      channels);
   if (!site.wants(0)) return;
   if (site.flag(7)) return input_gradient(site, norm, gradient, site.output());
   site.compute([&](Body& body, const Position& at) {

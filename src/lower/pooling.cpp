@@ -29,7 +29,9 @@ struct Windows {
     return adaptive ? ceil_div((window + 1) * inputs, outputs) : start(window) + reach();
   }
   [[nodiscard]] Expr reach() const { return (kernel - 1) * dilation + 1; }
-  [[nodiscard]] Expr most_elements() const { return adaptive ? ceil_div(inputs, outputs) + 1 : kernel; }
+  [[nodiscard]] Expr most_elements() const {
+    return adaptive ? ceil_div(inputs, outputs) + 1 : kernel;
+  }
   [[nodiscard]] Expr elements(Expr window, bool with_padding) const {
     if (adaptive) return end(window) - start(window);
     if (with_padding) return min(end(window), inputs + padding) - start(window);
@@ -37,7 +39,8 @@ struct Windows {
   }
   // The last window that starts at or before `input`, and how many may cover it.
   [[nodiscard]] Expr last_covering(Expr input) const {
-    return adaptive ? ceil_div((input + 1) * outputs, inputs) - 1 : floor_div(input + padding, stride);
+    return adaptive ? ceil_div((input + 1) * outputs, inputs) - 1
+                    : floor_div(input + padding, stride);
   }
   [[nodiscard]] Expr most_covering() const {
     return adaptive ? ceil_div(outputs, inputs) + 1 : ceil_div(reach(), stride);
@@ -54,7 +57,8 @@ class Pool {
  public:
   Pool(int dims, const std::vector<Expr>& inputs, const std::vector<Expr>& outputs)
       : first_(count(inputs) - dims) {
-    for (int dim = first_; dim < count(inputs); ++dim) along_.push_back({inputs[dim], outputs[dim]});
+    for (int dim = first_; dim < count(inputs); ++dim)
+      along_.push_back({inputs[dim], outputs[dim]});
   }
 
   // Reads kernel size, stride and padding, and perhaps dilation, from `place` on.
@@ -93,7 +97,8 @@ class Pool {
       const Windows& w = along_[i];
       const Expr position = w.start(output[first_ + i]) + step[i] * w.dilation;
       tap.exists = tap.exists & body.is_in_range(position, w.inputs);
-      if (w.adaptive) tap.exists = tap.exists & body.is_nonnegative(w.end(output[first_ + i]) - 1 - position);
+      if (w.adaptive)
+        tap.exists = tap.exists & body.is_nonnegative(w.end(output[first_ + i]) - 1 - position);
       tap.at[first_ + i] = Expr::within(position, w.inputs);
     }
     return tap;
@@ -123,7 +128,8 @@ class Pool {
 
   [[nodiscard]] Expr elements(const Position& output, bool with_padding) const {
     Expr total = 1;
-    for (int i = 0; i < count(along_); ++i) total *= along_[i].elements(output[first_ + i], with_padding);
+    for (int i = 0; i < count(along_); ++i)
+      total *= along_[i].elements(output[first_ + i], with_padding);
     return total;
   }
 
@@ -191,7 +197,8 @@ void average_pool(const Site& site, int dims, int place, bool backward) {
                                    : pool.elements(output, place != kNone && site.flag(place + 4)),
                         math_type(source.dtype));
     };
-    const Window window = pool.window(body, backward ? &Windows::most_covering : &Windows::most_elements);
+    const Window window =
+        pool.window(body, backward ? &Windows::most_covering : &Windows::most_elements);
     const Value total = window.fold(Combine::Sum, [&](const Position& step) {
       const Tap tap = backward ? pool.output_of(body, at, step) : pool.input_of(body, at, step);
       const Value x = body.read(source, tap.at, tap.exists);

@@ -14,7 +14,8 @@ constexpr double kRarestFor16Bits = 0.01;
 
 void decline_generators(const Site& site) {
   for (const AtenArgument& argument : site.node().arguments) {
-    const bool is_object = argument.value != kNone && !site.lowering().traced(argument.value).size &&
+    const bool is_object = argument.value != kNone &&
+                           !site.lowering().traced(argument.value).size &&
                            site.lowering().traced(argument.value).dtype == DType::Object;
     decline_unless(!is_object && argument.literal.text.find("Generator") == std::string::npos,
                    "it has a generator of its own");
@@ -61,12 +62,14 @@ void dropout(const Site& site) {
   });
 }
 
-Rule sampled(const std::function<Value(const Site&, const Stream&, Body&, const Position&)>& sample) {
+Rule sampled(
+    const std::function<Value(const Site&, const Stream&, Body&, const Position&)>& sample) {
   return [sample](const Site& site) {
     decline_unless(site.result().dtype != DType::F64, "it needs more than 24 random bits");
     const Tensor output = site.output();
     const Stream stream(site, output);
-    site.fill(output, [&](Body& body, const Position& at) { return sample(site, stream, body, at); });
+    site.fill(output,
+              [&](Body& body, const Position& at) { return sample(site, stream, body, at); });
   };
 }
 

@@ -17,7 +17,8 @@ ReducedShape::ReducedShape(std::vector<Expr> sizes, const std::vector<int>& redu
 ReducedShape ReducedShape::of_argument(const Site& site, const Tensor& input, int place) {
   std::vector<int> dims;
   if (place != kNone) {
-    for (const int64_t dim : site.integers(place)) dims.push_back(Site::wrap_dim(dim, input.rank()));
+    for (const int64_t dim : site.integers(place))
+      dims.push_back(Site::wrap_dim(dim, input.rank()));
   }
   return dims.empty() ? trailing(input.sizes, input.rank()) : ReducedShape(input.sizes, dims);
 }
@@ -49,7 +50,9 @@ Value Row::find(Combine combine, const Window::Element& element) const {
   const Layout flat = Layout::contiguous(shape_.removed());
   return window_.find(
       combine, [&](const Position& inner) { return element(shape_.merge(at, inner)); },
-      [&](const Position& inner) { return body.narrow_index(flat.offset_of(inner), flat.numel()); });
+      [&](const Position& inner) {
+        return body.narrow_index(flat.offset_of(inner), flat.numel());
+      });
 }
 
 void for_each_row(const Site& site, const ReducedShape& shape,

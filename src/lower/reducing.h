@@ -34,12 +34,18 @@ class Row {
       : body(body), at(at), shape_(shape), window_(body, shape.removed()) {}
 
   [[nodiscard]] Value fold(Combine combine, const Window::Element& element) const;
-  [[nodiscard]] Value sum(const Window::Element& element) const { return fold(Combine::Sum, element); }
+  [[nodiscard]] Value sum(const Window::Element& element) const {
+    return fold(Combine::Sum, element);
+  }
   // The row-major position of the best element among the reduced dimensions.
   [[nodiscard]] Value find(Combine combine, const Window::Element& element) const;
   [[nodiscard]] Value count(DType type) const { return body.index(shape_.count(), type); }
-  void store(const Tensor& result, Value value) const { body.store(shape_.spread(result), at, value); }
-  [[nodiscard]] Value read(const Tensor& result) const { return body.read(shape_.spread(result), at); }
+  void store(const Tensor& result, Value value) const {
+    body.store(shape_.spread(result), at, value);
+  }
+  [[nodiscard]] Value read(const Tensor& result) const {
+    return body.read(shape_.spread(result), at);
+  }
 
   Body& body;
   const Position& at;

@@ -10,7 +10,9 @@ namespace {
 using enum Combine;
 
 // Reductions take no bools, and narrow integers gain nothing.
-DType working_type(DType type) { return size_of(type) < 4 && !is_float(type) ? DType::I32 : math_type(type); }
+DType working_type(DType type) {
+  return size_of(type) < 4 && !is_float(type) ? DType::I32 : math_type(type);
+}
 
 using Reducer = std::function<void(const Site&, const Row&, const std::vector<Tensor>& results)>;
 
@@ -88,7 +90,8 @@ void vector_norm(const Site& site, const Row& row, const std::vector<Tensor>& re
   };
   if (std::isinf(order)) return row.store(results[0], row.fold(order > 0 ? Max : Min, term));
   Value total = row.sum(term);
-  if (order != 0 && order != 1) total = order == 2 ? sqrt(total) : apply(OpKind::Pow, total, 1 / order);
+  if (order != 0 && order != 1)
+    total = order == 2 ? sqrt(total) : apply(OpKind::Pow, total, 1 / order);
   row.store(results[0], total);
 }
 

@@ -28,13 +28,15 @@ void scatter_into(const Site& site, Tensor base, Scatter how, const std::vector<
     // Atomics exist for 32 and 64 bits, and halves gain accuracy by it.
     DType wide = math_type(type);
     if (size_of(wide) < 4) wide = DType::I32;
-    if (wide != base.dtype) base = lowering.copy(base, wide, Layout::dense(base.sizes, base.order()));
+    if (wide != base.dtype)
+      base = lowering.copy(base, wide, Layout::dense(base.sizes, base.order()));
   }
   how.ordered |= lowering.is_deterministic() || site.on_cpu();
   const Tensor result = lowering.update(base, [&](const Tensor& target) {
     return product(sizes) != 0 && site.loop(sizes, [&](Body& body, const Position& at) {
       const Write one = write(body, at);
-      body.scatter(target.with_a_dimension(), one.at, one.value, how.combine, how.ordered, one.mask);
+      body.scatter(target.with_a_dimension(), one.at, one.value, how.combine, how.ordered,
+                   one.mask);
     });
   });
   site.give(0, result.dtype == type ? result : lowering.copy(result, type, site.layout_for(0)));
@@ -116,13 +118,16 @@ void embedding_backward(const Site& site) {
   const Tensor tokens = site.tensor(1);
   const Tensor zeros = site.temporary(math_type(gradient.dtype), site.result().layout.sizes);
   site.fill(zeros, [&](Body& body, const Position&) { return body.constant(0, zeros.dtype); });
-  scatter_into(site, zeros, {Combine::Sum, true}, gradient.sizes, [&](Body& body, const Position& at) {
-    const Position token(at.begin(), at.end() - 1);
-    const Expr row = indirect_position(site, body, tokens, token, zeros.sizes[0], Negatives::Raise);
-    Write one{{row, at.back()}, body.load(gradient, at)};
-    if (site.size(3) != -1) one.mask = unequal(body.index(row), body.index(site.size(3)));
-    return one;
-  });
+  scatter_into(site, zeros, {Combine::Sum, true}, gradient.sizes,
+               [&](Body& body, const Position& at) {
+                 const Position token(at.begin(), at.end() - 1);
+                 const Expr row =
+                     indirect_position(site, body, tokens, token, zeros.sizes[0], Negatives::Raise);
+                 Write one{{row, at.back()}, body.load(gradient, at)};
+                 if (site.size(3) != -1)
+                   one.mask = unequal(body.index(row), body.index(site.size(3)));
+                 return one;
+               });
 }
 
 }  // namespace

@@ -60,7 +60,8 @@ class Site {
   [[nodiscard]] Layout layout_for(int result) const;
   [[nodiscard]] Tensor temporary(DType type, std::vector<Expr> sizes) const;
 
-  bool loop(const std::vector<Expr>& sizes, const Lowering::Fill& fill) const;  // NOLINT(*nodiscard)
+  bool loop(const std::vector<Expr>& sizes,
+            const Lowering::Fill& fill) const;  // NOLINT(*nodiscard)
   // Stores element(position) at each position of `target`.
   void fill(const Tensor& target, const Element& element) const;
   void compute(const Element& element) const { fill(output(), element); }

@@ -36,7 +36,8 @@ Rule softmax(Form form) {
     const Tensor input = site.tensor(0);
     const DType type = math_type(site.result().dtype);
     decline_unless(is_float(input.dtype) && promote(input.dtype, type) == type, "it narrows first");
-    const auto rows = sum_exponentials(site, ReducedShape::of_argument(site, input, 1), type, false);
+    const auto rows =
+        sum_exponentials(site, ReducedShape::of_argument(site, input, 1), type, false);
     site.compute([&](Body& body, const Position& at) {
       const Value peak = body.load(rows.peak, at);
       const Value total = body.load(rows.total, at);

@@ -19,7 +19,8 @@ using ParallelRegion = void (*)(void (*body)(void*), void* data, unsigned thread
 ParallelRegion find_openmp() {
   for (const char* file : {"libtorch_cpu.so", "libgomp.so.1", "libomp.so", "libiomp5.so"}) {
     const auto library = SharedLibrary::if_loaded(file);
-    if (const auto region = library ? library->find<ParallelRegion>("GOMP_parallel") : nullptr) return region;
+    if (const auto region = library ? library->find<ParallelRegion>("GOMP_parallel") : nullptr)
+      return region;
   }
   return nullptr;
 }
@@ -57,11 +58,14 @@ class CpuKernel final : public Runnable {
     for (size_t i = 0; i < entries_.size(); ++i) {
       const int64_t items = evaluate(code.launches[i].blocks, {arguments.symbols});
       // The second launch only merges the parts of a split reduction.
-      const double useful = i > 0 ? 1 : std::min(work_ns_ / kLeastNsPerThread, static_cast<double>(items));
+      const double useful =
+          i > 0 ? 1 : std::min(work_ns_ / kLeastNsPerThread, static_cast<double>(items));
       const auto threads = static_cast<unsigned>(std::clamp(useful, 1.0, available));
       const int64_t chunk = threads == 1 ? items : items / (kChunksPerThread * threads);
       Job job{entries_[i], arguments, items, std::max<int64_t>(chunk, 1)};
-      const auto work = [&] { threads > 1 ? in_parallel(Job::work, &job, threads, 0) : Job::work(&job); };
+      const auto work = [&] {
+        threads > 1 ? in_parallel(Job::work, &job, threads, 0) : Job::work(&job);
+      };
       is_long ? arguments.host.run_unlocked(work) : work();
       if (job.failure != nullptr) fail(job.failure.load());
     }
@@ -87,8 +91,13 @@ class CpuDevice final : public Device {
 
  private:
   [[nodiscard]] std::vector<std::string> flags() const {
-    std::vector<std::string> chosen = {"-O2", "-ffp-contract=off", "-fno-math-errno", "-fwrapv",
-                                       "-fno-strict-aliasing", "-fno-exceptions", "-fvisibility=hidden"};
+    std::vector<std::string> chosen = {"-O2",
+                                       "-ffp-contract=off",
+                                       "-fno-math-errno",
+                                       "-fwrapv",
+                                       "-fno-strict-aliasing",
+                                       "-fno-exceptions",
+                                       "-fvisibility=hidden"};
 #ifdef __x86_64__
     // The C library's functions are found in the process, which spares the linker's time.
     chosen.insert(chosen.end(), {"-nostdlib", "-fno-stack-protector"});
@@ -104,6 +113,8 @@ class CpuDevice final : public Device {
 
 }  // namespace
 
-std::shared_ptr<Device> make_cpu_device(const Target& target) { return std::make_shared<CpuDevice>(target); }
+std::shared_ptr<Device> make_cpu_device(const Target& target) {
+  return std::make_shared<CpuDevice>(target);
+}
 
 }  // namespace fw

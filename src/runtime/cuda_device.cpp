@@ -53,8 +53,10 @@ class CudaKernel final : public Runnable {
     void* stream = arguments.host.stream(arguments.device);
     for (size_t i = 0; i < functions.size(); ++i) {
       const int64_t blocks = evaluate(code.launches[i].blocks, {arguments.symbols});
-      if (blocks > INT32_MAX) fail(kernel_.name, " needs ", blocks, " blocks, more than a GPU can launch");
-      if (blocks > 0) driver.launch(functions[i], blocks, code.launches[i].threads, stream, parameters.data());
+      if (blocks > INT32_MAX)
+        fail(kernel_.name, " needs ", blocks, " blocks, more than a GPU can launch");
+      if (blocks > 0)
+        driver.launch(functions[i], blocks, code.launches[i].threads, stream, parameters.data());
     }
   }
 
@@ -95,7 +97,8 @@ std::vector<void*> cuda_parameters(const Kernel& kernel, const LaunchArguments& 
   return parameters;
 }
 
-std::shared_ptr<Device> make_cuda_device(const Target& target, const std::vector<std::string>& nvrtc_files) {
+std::shared_ptr<Device> make_cuda_device(const Target& target,
+                                         const std::vector<std::string>& nvrtc_files) {
   return std::make_shared<CudaDevice>(target, nvrtc_files);
 }
 

@@ -59,8 +59,9 @@ Target CudaDriver::describe(DeviceId device) const {
     return value;
   };
   const double peak = 2e-6 * ask(Attribute::MemoryKilohertz) * ask(Attribute::BusBits) / 8;
-  return Target::gpu(10 * ask(Attribute::Major) + ask(Attribute::Minor), ask(Attribute::Multiprocessors),
-                     std::max(kCopyEfficiency * peak, 100.0), ask(Attribute::L2Bytes));
+  return Target::gpu(10 * ask(Attribute::Major) + ask(Attribute::Minor),
+                     ask(Attribute::Multiprocessors), std::max(kCopyEfficiency * peak, 100.0),
+                     ask(Attribute::L2Bytes));
 }
 
 void CudaDriver::make_current(DeviceId device) const {
@@ -68,7 +69,8 @@ void CudaDriver::make_current(DeviceId device) const {
   check(current_context_(&current), "finding the context");
   const std::lock_guard lock(mutex_);
   if (device >= std::ssize(contexts_)) contexts_.resize(device + 1);
-  if (contexts_[device] == nullptr) check(primary_context_(&contexts_[device], device), "finding the context");
+  if (contexts_[device] == nullptr)
+    check(primary_context_(&contexts_[device], device), "finding the context");
   if (current != contexts_[device]) check(set_context_(contexts_[device]), "entering the context");
 }
 
@@ -84,8 +86,10 @@ void* CudaDriver::function(void* module, const std::string& name) const {
   return found;
 }
 
-void CudaDriver::launch(void* function, unsigned blocks, unsigned threads, void* stream, void** parameters) const {
-  check(launch_(function, blocks, 1, 1, threads, 1, 1, 0, stream, parameters, nullptr), "launching a kernel");
+void CudaDriver::launch(void* function, unsigned blocks, unsigned threads, void* stream,
+                        void** parameters) const {
+  check(launch_(function, blocks, 1, 1, threads, 1, 1, 0, stream, parameters, nullptr),
+        "launching a kernel");
 }
 
 }  // namespace fw

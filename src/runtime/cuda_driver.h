@@ -19,7 +19,8 @@ class CudaDriver {
   // These three work in the current context.
   [[nodiscard]] void* load(const std::string& cubin) const;
   [[nodiscard]] void* function(void* module, const std::string& name) const;
-  void launch(void* function, unsigned blocks, unsigned threads, void* stream, void** parameters) const;
+  void launch(void* function, unsigned blocks, unsigned threads, void* stream,
+              void** parameters) const;
 
  private:
   CudaDriver();

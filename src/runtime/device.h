@@ -50,7 +50,8 @@ struct Devices {
 
 std::shared_ptr<Device> make_cpu_device(const Target& target);
 // `nvrtc_files` are loaded in order; the last is NVRTC itself. The driver is needed only to run.
-std::shared_ptr<Device> make_cuda_device(const Target& target, const std::vector<std::string>& nvrtc_files);
+std::shared_ptr<Device> make_cuda_device(const Target& target,
+                                         const std::vector<std::string>& nvrtc_files);
 // Runs the reference interpreter. The target only steers fusion.
 std::shared_ptr<Device> make_interpreter_device(const Target& target);
 

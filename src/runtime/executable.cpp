@@ -53,7 +53,9 @@ class Assembler {
   }
 
  private:
-  void emit(Executable::Instruction instruction) { result_.instructions.push_back(std::move(instruction)); }
+  void emit(Executable::Instruction instruction) {
+    result_.instructions.push_back(std::move(instruction));
+  }
 
   std::vector<Executable::Receive> receive(const std::vector<Argument>& arguments) {
     std::vector<Executable::Receive> steps;
@@ -80,14 +82,17 @@ class Assembler {
       old == kNone ? emit(Executable::Allocate{id}) : emit(Executable::Reuse{id, old});
     }
     Invocation call = extract_kernel(program_, node);
-    const auto [entry, is_new] = by_structure_.emplace(call.kernel.structure(), count(result_.kernels));
+    const auto [entry, is_new] =
+        by_structure_.emplace(call.kernel.structure(), count(result_.kernels));
     if (is_new) {
       // A profiler lists kernels by name, so different ones get different names.
-      if (const int earlier = names_[call.kernel.name]++; earlier > 0) call.kernel.name += cat("_", earlier);
+      if (const int earlier = names_[call.kernel.name]++; earlier > 0)
+        call.kernel.name += cat("_", earlier);
       Device& device = result_.devices.of(call.kernel.loop.device);
       result_.kernels.push_back(std::make_shared<KernelVariants>(std::move(call.kernel), device));
     }
-    emit(Executable::RunKernel{position, entry->second, std::move(call.buffers), std::move(call.symbols)});
+    emit(Executable::RunKernel{position, entry->second, std::move(call.buffers),
+                               std::move(call.symbols)});
   }
 
   Executable& result_;

@@ -9,7 +9,7 @@ struct Executable {
   // Takes one input, or one result of a call.
   struct Receive {
     Argument expected;
-    std::vector<int> binds;  // Places among its number, sizes and strides that define a symbol.
+    std::vector<int> binds;     // Places among its number, sizes and strides that define a symbol.
     bool is_addressed = false;  // Our code relies on its layout, so that is checked.
   };
 

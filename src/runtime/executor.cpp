@@ -13,8 +13,11 @@ using Kind = Argument::Kind;
 class Frame {
  public:
   Frame(const Executable& executable, Host& host)
-      : executable_(executable), program_(executable.program), host_(host),
-        slots_(program_.buffers.size()), symbols_(executable.symbols) {}
+      : executable_(executable),
+        program_(executable.program),
+        host_(host),
+        slots_(program_.buffers.size()),
+        symbols_(executable.symbols) {}
   Frame(const Frame&) = delete;
   Frame& operator=(const Frame&) = delete;
 
@@ -28,9 +31,12 @@ class Frame {
     outputs.reserve(program_.outputs.size());
     for (const Argument& output : program_.outputs) {
       // Autograd marks its outputs by identity, so two outputs must not be one object.
-      const bool is_taken = output.is(Kind::Tensor) && std::exchange(slots_[output.view.buffer].is_returned, true);
-      const bool is_viewable = is_taken && is_native(program_.buffers[output.view.buffer].dtype) &&
-                               has_expected_layout(host_.describe(slots_[output.view.buffer].tensor.get()), program_.buffers[output.view.buffer]);
+      const bool is_taken =
+          output.is(Kind::Tensor) && std::exchange(slots_[output.view.buffer].is_returned, true);
+      const bool is_viewable =
+          is_taken && is_native(program_.buffers[output.view.buffer].dtype) &&
+          has_expected_layout(host_.describe(slots_[output.view.buffer].tensor.get()),
+                              program_.buffers[output.view.buffer]);
       outputs.push_back(is_viewable ? view_of(output.view) : object_for(output));
     }
     return outputs;
@@ -72,7 +78,8 @@ class Frame {
     const Call& call = *program_.nodes[step.node].call();
     std::vector<Ref> results = host_.call(call.callee, objects_for(call.arguments), call.keywords);
     if (results.size() < step.results.size()) {
-      fail(call.name, " returned ", results.size(), " values, but ", step.results.size(), " in tracing");
+      fail(call.name, " returned ", results.size(), " values, but ", step.results.size(),
+           " in tracing");
     }
     receive(step.results, std::move(results), call.name);
   }
@@ -125,7 +132,8 @@ class Frame {
       }
     }
     const View& view = argument.view;
-    const bool is_whole = view.offset == 0 && static_cast<const Layout&>(view) == program_.buffers[view.buffer].layout;
+    const bool is_whole = view.offset == 0 &&
+                          static_cast<const Layout&>(view) == program_.buffers[view.buffer].layout;
     return is_whole ? host_.share(slots_[view.buffer].tensor.get()) : view_of(view);
   }
 
@@ -152,7 +160,8 @@ class Frame {
     }
     if (count(numbers) != 2 * view.rank()) fail("a tensor has another rank than it had in tracing");
     for (const int place : step.binds) {
-      const Expr symbol = place < view.rank() ? view.sizes[place] : view.strides[place - view.rank()];
+      const Expr symbol =
+          place < view.rank() ? view.sizes[place] : view.strides[place - view.rank()];
       symbols_[symbol->number] = numbers[place];
     }
   }
@@ -175,8 +184,9 @@ class Frame {
     const bool is_as_expected = has_expected_layout(facts, buffer);
     if (!std::ranges::equal(facts.sizes, sizes_) || facts.element_size != size_of(buffer.dtype) ||
         !host_.is_on(facts, buffer.device)) {
-      fail(source, " gave a tensor of shape [", join(facts.sizes, ", "), "] that differs in shape, type or device from the ",
-           name_of(buffer.dtype), "[", join(sizes_, ", "), "] of tracing");
+      fail(source, " gave a tensor of shape [", join(facts.sizes, ", "),
+           "] that differs in shape, type or device from the ", name_of(buffer.dtype), "[",
+           join(sizes_, ", "), "] of tracing");
     }
     slot.data = static_cast<char*>(facts.data);
     if (is_as_expected && (slot.data != nullptr || contains(sizes_, 0))) return;
@@ -184,7 +194,8 @@ class Frame {
     slot.data = static_cast<char*>(host_.describe(slot.tensor.get()).data);
   }
 
-  void receive(const std::vector<Executable::Receive>& steps, std::vector<Ref> objects, std::string_view source) {
+  void receive(const std::vector<Executable::Receive>& steps, std::vector<Ref> objects,
+               std::string_view source) {
     for (size_t i = 0; i < steps.size(); ++i) {
       if (!steps[i].binds.empty()) bind_symbols(steps[i], objects[i].get());
     }

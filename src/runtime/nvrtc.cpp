@@ -11,13 +11,15 @@ namespace {
 constexpr int kInvalidOption = 5;
 constexpr int kCompilationFailed = 6;
 constexpr std::string_view kAdvice =
-    "It comes with PyTorch's CUDA builds: reinstall torch, or install the nvidia-cuda-nvrtc package "
+    "It comes with PyTorch's CUDA builds: reinstall torch, or install the nvidia-cuda-nvrtc "
+    "package "
     "that matches torch.version.cuda.";
 
 // The largest number that stands right before `label` in the log.
 int largest_before(std::string_view log, std::string_view label) {
   int largest = 0;
-  for (size_t end = log.find(label); end != std::string_view::npos; end = log.find(label, end + 1)) {
+  for (size_t end = log.find(label); end != std::string_view::npos;
+       end = log.find(label, end + 1)) {
     int number = 0;
     std::from_chars(log.data() + log.rfind(' ', end - 1) + 1, log.data() + end, number);
     largest = std::max(largest, number);
@@ -31,7 +33,8 @@ Nvrtc::Nvrtc(const std::vector<std::string>& files) {
   std::string reason = "no file was named";
   std::optional<SharedLibrary> library;
   for (const std::string& file : files) library = SharedLibrary::open(file, reason);
-  if (!library) fail("Fusewire needs NVRTC to build GPU kernels, and cannot load it (", reason, "). ", kAdvice);
+  if (!library)
+    fail("Fusewire needs NVRTC to build GPU kernels, and cannot load it (", reason, "). ", kAdvice);
   library->bind(create_, "nvrtcCreateProgram");
   library->bind(compile_, "nvrtcCompileProgram");
   library->bind(destroy_, "nvrtcDestroyProgram");
@@ -43,11 +46,16 @@ Nvrtc::Nvrtc(const std::vector<std::string>& files) {
 
 Cubin Nvrtc::compile(const std::string& source, int architecture) const {
   Handle program = nullptr;
-  if (create_(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr) != 0) fail("NVRTC is out of memory");
+  if (create_(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr) != 0)
+    fail("NVRTC is out of memory");
   const std::string target = cat("--gpu-architecture=sm_", architecture);
   // Without --fmad=false a product and a sum from two operators would round once, not twice.
-  const std::array options = {target.c_str(), "--std=c++17", "--fmad=false", "--ptxas-options=-v",
-                              "--device-as-default-execution-space", "--disable-warnings"};
+  const std::array options = {target.c_str(),
+                              "--std=c++17",
+                              "--fmad=false",
+                              "--ptxas-options=-v",
+                              "--device-as-default-execution-space",
+                              "--disable-warnings"};
   const int status = compile_(program, options.size(), options.data());
   const auto fetch = [&](SizeQuery size_of, TextQuery text_of) {
     size_t size = 0;
@@ -57,11 +65,14 @@ Cubin Nvrtc::compile(const std::string& source, int architecture) const {
     return text;
   };
   const std::string log = fetch(log_size_, log_).c_str();  // NOLINT(*-string-cstr): drops the NUL.
-  Cubin cubin{fetch(cubin_size_, cubin_), largest_before(log, " registers"), largest_before(log, " bytes spill stores")};
+  Cubin cubin{fetch(cubin_size_, cubin_), largest_before(log, " registers"),
+              largest_before(log, " bytes spill stores")};
   destroy_(&program);
-  if (status == kCompilationFailed) bug("NVRTC rejected a generated kernel:\n", log.substr(0, 4000));
+  if (status == kCompilationFailed)
+    bug("NVRTC rejected a generated kernel:\n", log.substr(0, 4000));
   if (status == kInvalidOption) {
-    fail("this NVRTC cannot compile for sm_", architecture, ": install a PyTorch build that supports the GPU. It said: ", log);
+    fail("this NVRTC cannot compile for sm_", architecture,
+         ": install a PyTorch build that supports the GPU. It said: ", log);
   }
   if (status != 0) fail("NVRTC is not installed whole (error ", status, ": ", log, "). ", kAdvice);
   return cubin;

@@ -24,7 +24,8 @@ class Nvrtc {
   using SizeQuery = int (*)(Handle, size_t*);
   using TextQuery = int (*)(Handle, char*);
 
-  int (*create_)(Handle*, const char*, const char*, int, const char* const*, const char* const*) = nullptr;
+  int (*create_)(Handle*, const char*, const char*, int, const char* const*,
+                 const char* const*) = nullptr;
   int (*compile_)(Handle, int, const char* const*) = nullptr;
   int (*destroy_)(Handle*) = nullptr;
   SizeQuery log_size_ = nullptr;

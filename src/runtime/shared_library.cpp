@@ -5,7 +5,8 @@
 namespace fw {
 
 std::optional<SharedLibrary> SharedLibrary::open(const std::string& file, std::string& reason) {
-  if (void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL)) return SharedLibrary(handle, file);
+  if (void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL))
+    return SharedLibrary(handle, file);
   reason = dlerror();  // NOLINT(concurrency-mt-unsafe): glibc keeps it per thread.
   return std::nullopt;
 }
@@ -15,6 +16,8 @@ std::optional<SharedLibrary> SharedLibrary::if_loaded(const std::string& file) {
   return handle != nullptr ? std::optional(SharedLibrary(handle, file)) : std::nullopt;
 }
 
-void* SharedLibrary::address_of(const std::string& name) const { return dlsym(handle_, name.c_str()); }
+void* SharedLibrary::address_of(const std::string& name) const {
+  return dlsym(handle_, name.c_str());
+}
 
 }  // namespace fw

@@ -22,7 +22,8 @@ class SharedLibrary {
   template <class Function>
   void bind(Function& function, const std::string& name) const {
     function = find<Function>(name);
-    if (function == nullptr) fail(file_, " lacks ", name, ": it is too old, or not what its name says");
+    if (function == nullptr)
+      fail(file_, " lacks ", name, ": it is too old, or not what its name says");
   }
 
  private:

@@ -36,10 +36,12 @@ std::optional<int> run_program(std::vector<std::string> command, const std::stri
   arguments.push_back(nullptr);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log.c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0600);
+  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log.c_str(),
+                                   O_WRONLY | O_CREAT | O_TRUNC, 0600);
   posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
   pid_t child = 0;
-  const int error = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
+  const int error =
+      posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   if (error == ENOENT || error == EACCES || error == ENOTDIR) return std::nullopt;
   if (error != 0) fail("cannot start ", command[0], ": ", std::generic_category().message(error));
@@ -52,7 +54,8 @@ std::optional<int> run_program(std::vector<std::string> command, const std::stri
 std::optional<int> compile(std::vector<std::string> command, const std::vector<std::string>& flags,
                            const std::string& source, const TemporaryFolder& folder) {
   write_file(folder / "kernel.cpp", source);
-  extend(command, {"-std=c++20", "-shared", "-fPIC", "-pipe", "-w", folder / "kernel.cpp", "-o", folder / "kernel.so"});
+  extend(command, {"-std=c++20", "-shared", "-fPIC", "-pipe", "-w", folder / "kernel.cpp", "-o",
+                   folder / "kernel.so"});
   extend(command, flags);
   return run_program(command, folder / "log");
 }
@@ -68,18 +71,21 @@ SharedLibrary compile_and_load(const std::string& source, const std::vector<std:
     std::string reason;
     if (*status == 0) {
       if (auto library = SharedLibrary::open(folder / "kernel.so", reason)) return *library;
-      fail("cannot load a compiled kernel: ", reason, ". If the folder forbids running programs, set TMPDIR to another.");
+      fail("cannot load a compiled kernel: ", reason,
+           ". If the folder forbids running programs, set TMPDIR to another.");
     }
     reason = read_file(folder / "log").substr(0, 4000);
     const std::string probe =
         "typedef float V __attribute__((vector_size(16)));\n"
         "V f(V x) { return __builtin_shufflevector(x, x, 1, 0, 3, 2); }\n";
     if (compile(command, flags, probe, folder) != 0) {
-      fail(join(command, " "), " cannot compile a kernel. ", kAdvice, " It said:\n", read_file(folder / "log").substr(0, 1000));
+      fail(join(command, " "), " cannot compile a kernel. ", kAdvice, " It said:\n",
+           read_file(folder / "log").substr(0, 1000));
     }
     bug(command[0], " rejected a generated kernel:\n", reason);
   }
-  fail("no C++ compiler was found (tried ", join(commands, ", ", [](const auto& c) { return c[0]; }), "). ", kAdvice);
+  fail("no C++ compiler was found (tried ",
+       join(commands, ", ", [](const auto& c) { return c[0]; }), "). ", kAdvice);
 }
 
 }  // namespace fw

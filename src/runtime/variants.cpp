@@ -39,7 +39,8 @@ KernelVariants::Key KernelVariants::key_of(std::span<void* const> pointers,
     key.insert(key.end(), {bucket.unit, bucket.range.low, bucket.range.high});
   }
   for (int id = 0; device_.target().is_gpu && id < count(pointers) - 1; ++id) {
-    if (reinterpret_cast<uintptr_t>(pointers[id]) % 16 != 0 && !kernel_.is_by_value(id)) key.push_back(id);
+    if (reinterpret_cast<uintptr_t>(pointers[id]) % 16 != 0 && !kernel_.is_by_value(id))
+      key.push_back(id);
   }
   return key;
 }
@@ -47,7 +48,8 @@ KernelVariants::Key KernelVariants::key_of(std::span<void* const> pointers,
 KernelVariants::Variant KernelVariants::build(const Key& key) const {
   Variant variant;
   const size_t first_buffer = kNumbersPerSymbol * kernel_.symbols;
-  for (size_t at = 0; at < first_buffer; at += kNumbersPerSymbol) variant.symbol_units.push_back(key[at]);
+  for (size_t at = 0; at < first_buffer; at += kNumbersPerSymbol)
+    variant.symbol_units.push_back(key[at]);
   const Replace narrow = [&](Expr symbol) -> std::optional<Expr> {
     const auto bucket = std::span(key).subspan(kNumbersPerSymbol * symbol->number);
     const Range range{ceil_quotient(bucket[1], bucket[0]), bucket[2] / bucket[0]};
@@ -57,7 +59,8 @@ KernelVariants::Variant KernelVariants::build(const Key& key) const {
   };
   Kernel special = kernel_;
   if (kernel_.symbols > 0) special.loop = canonical(with_sizes(kernel_.loop, narrow));
-  for (Buffer& buffer : special.buffers) buffer.layout.sizes[0] = substitute(buffer.layout.sizes[0], narrow);
+  for (Buffer& buffer : special.buffers)
+    buffer.layout.sizes[0] = substitute(buffer.layout.sizes[0], narrow);
   for (size_t at = first_buffer; at < key.size(); ++at) special.buffers[key[at]].aligned = false;
   if (special.loop.ops.empty()) return variant;
 
@@ -90,10 +93,13 @@ const KernelVariants::Variant& KernelVariants::find(const LaunchArguments& argum
 void KernelVariants::launch(const LaunchArguments& arguments) {
   const Variant& variant = find(arguments);
   if (!variant.runnable) return;
-  for (size_t id = 0; id < arguments.symbols.size(); ++id) arguments.symbols[id] /= variant.symbol_units[id];
+  for (size_t id = 0; id < arguments.symbols.size(); ++id)
+    arguments.symbols[id] /= variant.symbol_units[id];
   Ref workspace = no_ref();
-  if (const int64_t bytes = evaluate(variant.runnable->code.workspace_bytes, {arguments.symbols}); bytes > 0) {
-    workspace = arguments.host.allocate(DType::U8, arguments.device, std::array{bytes}, std::array{int64_t{1}});
+  if (const int64_t bytes = evaluate(variant.runnable->code.workspace_bytes, {arguments.symbols});
+      bytes > 0) {
+    workspace = arguments.host.allocate(DType::U8, arguments.device, std::array{bytes},
+                                        std::array{int64_t{1}});
     arguments.pointers.back() = arguments.host.describe(workspace.get()).data;
   }
   variant.runnable->run(arguments);

@@ -37,7 +37,8 @@ Program remove_dead_code(Program program) {
     for (const Expr symbol : program.symbols(*node)) push_unique(needed_symbols, symbol);
     alive.push_back(std::move(*node));
   }
-  program.nodes.assign(std::make_move_iterator(alive.rbegin()), std::make_move_iterator(alive.rend()));
+  program.nodes.assign(std::make_move_iterator(alive.rbegin()),
+                       std::make_move_iterator(alive.rend()));
   return program;
 }
 

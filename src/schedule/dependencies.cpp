@@ -13,7 +13,8 @@ Dependencies::Dependencies(Program& program)
       writers_(program.buffers.size(), kNone),
       readers_(program.buffers.size()),
       visited_(program.nodes.size()) {
-  for (const Expr symbol : symbols_bound_by(program.inputs)) symbol_writers_[symbol->number] = kNone;
+  for (const Expr symbol : symbols_bound_by(program.inputs))
+    symbol_writers_[symbol->number] = kNone;
   int epoch = 0;
   NodeId last_effect = kNone;
   entries_.reserve(program.nodes.size());
@@ -76,7 +77,8 @@ std::vector<NodeId> Dependencies::between(NodeId start, NodeId end) const {
   ++search_;
   std::vector<NodeId> found = {start};
   for (size_t next = 0; next < found.size(); ++next) {
-    for (const NodeId id : neighbours(found[next], forward ? Direction::Forward : Direction::Backward)) {
+    for (const NodeId id :
+         neighbours(found[next], forward ? Direction::Forward : Direction::Backward)) {
       const bool inside = forward ? rank(id) < rank(end) : rank(id) > rank(end);
       if (inside && std::exchange(visited_[id], search_) != search_) found.push_back(id);
     }

@@ -70,7 +70,8 @@ class Dependencies {
   // The nodes reachable from `start` that rank strictly between it and `end`.
   [[nodiscard]] std::vector<NodeId> between(NodeId start, NodeId end) const;
   // Gives the nodes the same ranks among them, in this order.
-  void rerank(std::vector<NodeId> front, const std::vector<NodeId>& middle, std::vector<NodeId> back);
+  void rerank(std::vector<NodeId> front, const std::vector<NodeId>& middle,
+              std::vector<NodeId> back);
 
   const Program& program_;
   std::vector<Entry> entries_;

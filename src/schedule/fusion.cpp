@@ -33,7 +33,10 @@ struct Candidate {
 class Fuser {
  public:
   Fuser(Program& program, const Targets& targets)
-      : program_(program), targets_(targets), graph_(program), times_(graph_.size()),
+      : program_(program),
+        targets_(targets),
+        graph_(program),
+        times_(graph_.size()),
         judge_(program, graph_, targets, times_) {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (!is_loop(id)) continue;
@@ -56,7 +59,8 @@ class Fuser {
       for (const auto& [other, bytes] : partners(id)) {
         if (other < id) continue;
         const Verdict verdict = judge_.merging(id, other);
-        if (const auto* refusal = std::get_if<Refusal>(&verdict)) found.push_back({id, other, *refusal});
+        if (const auto* refusal = std::get_if<Refusal>(&verdict))
+          found.push_back({id, other, *refusal});
       }
     }
     return found;
@@ -99,7 +103,8 @@ class Fuser {
       return bytes_of(buffer) * (judge_.is_needed_only_by(buffer, {reader}) ? 2 : 1);
     };
     for (const BufferId buffer : graph_.writes(id)) {
-      for (const NodeId reader : nearest_readers(buffer, id)) shared[reader] += handed_over(buffer, reader);
+      for (const NodeId reader : nearest_readers(buffer, id))
+        shared[reader] += handed_over(buffer, reader);
     }
     const double read = bytes_of(graph_.reads(id));
     for (const BufferId buffer : graph_.reads(id)) {
@@ -115,7 +120,8 @@ class Fuser {
   void propose(Move move, NodeId near, double bytes) {
     const Target& target = targets_.of(graph_.node(near).loop()->device);
     latest_[move] = ++tickets_;
-    queue_.push({target.launch_ns + std::max(0.0, bytes) / target.bytes_per_ns, tickets_, move, true});
+    queue_.push(
+        {target.launch_ns + std::max(0.0, bytes) / target.bytes_per_ns, tickets_, move, true});
   }
 
   void propose_inlining(BufferId buffer) {
@@ -136,7 +142,8 @@ class Fuser {
   }
 
   [[nodiscard]] Move in_order(Move pair) const {
-    return graph_.rank(pair.first) < graph_.rank(pair.second) ? pair : Move(pair.second, pair.first);
+    return graph_.rank(pair.first) < graph_.rank(pair.second) ? pair
+                                                              : Move(pair.second, pair.first);
   }
 
   void drain() {
@@ -148,7 +155,8 @@ class Fuser {
                                        : is_loop(top.move.first) && is_loop(top.move.second);
       if (!applies || latest_[top.move] != top.ticket) continue;
       const Move move = is_inlining ? top.move : in_order(top.move);
-      Verdict verdict = is_inlining ? judge_.inlining(move.first) : judge_.merging(move.first, move.second);
+      Verdict verdict =
+          is_inlining ? judge_.inlining(move.first) : judge_.merging(move.first, move.second);
       auto* accept = std::get_if<Accept>(&verdict);
       if (accept == nullptr) continue;
       if (top.is_guess && !queue_.empty() && accept->saved_ns < 0.8 * queue_.top().saved_ns) {
@@ -172,7 +180,8 @@ class Fuser {
     std::vector<BufferId> were_read = graph_.reads(pair.first);
     extend(were_read, graph_.reads(pair.second));
     Change& change = accept.changes[0];
-    graph_.merge(pair.first, pair.second, {std::move(change.loop), joint_origins(pair.first, pair.second)});
+    graph_.merge(pair.first, pair.second,
+                 {std::move(change.loop), joint_origins(pair.first, pair.second)});
     times_[pair.first] = change.ns;
     drop_unread(std::move(were_read));
     propose_around(pair.first);
@@ -183,7 +192,8 @@ class Fuser {
     std::vector<BufferId> were_read;
     for (Change& change : accept.changes) {
       extend(were_read, graph_.reads(change.node));
-      install(change.node, {std::move(change.loop), joint_origins(change.node, producer)}, change.ns);
+      install(change.node, {std::move(change.loop), joint_origins(change.node, producer)},
+              change.ns);
     }
     drop_unread(std::move(were_read));
     for (const Change& change : accept.changes) propose_around(change.node);
@@ -203,7 +213,8 @@ class Fuser {
       const NodeId writer = graph_.writer(buffer);
       if (!is_loop(writer) || !judge_.is_needed_only_by(buffer, {})) continue;
       extend(suspects, graph_.reads(writer));
-      Loop rest = without_stores(*graph_.node(writer).loop(), [&](BufferId id) { return id == buffer; });
+      Loop rest =
+          without_stores(*graph_.node(writer).loop(), [&](BufferId id) { return id == buffer; });
       const double ns = std::get<double>(judge_.time_of(rest));
       install(writer, {std::move(rest), graph_.node(writer).origins}, ns);
       propose_around(writer);

@@ -13,7 +13,8 @@ Loop copy_loop(const Program& program, BufferId from, BufferId to) {
   const Buffer& buffer = program.buffers[to];
   LoopBuilder builder(buffer.device, buffer.layout.sizes);
   const Expr index = buffer.layout.offset_of(builder.loop().axes());
-  const ValueId value = builder.add({.kind = OpKind::Load, .dtype = buffer.dtype, .buffer = from, .index = index});
+  const ValueId value =
+      builder.add({.kind = OpKind::Load, .dtype = buffer.dtype, .buffer = from, .index = index});
   builder.add({.kind = OpKind::Store,
                .dtype = buffer.dtype,
                .args = {value, kNone, kNone},
@@ -26,10 +27,14 @@ Loop copy_loop(const Program& program, BufferId from, BufferId to) {
 class Placer {
  public:
   explicit Placer(Program& program)
-      : program_(program), graph_(program), pinned_(program.buffers.size()), heir_(program.buffers.size(), kNone) {
+      : program_(program),
+        graph_(program),
+        pinned_(program.buffers.size()),
+        heir_(program.buffers.size(), kNone) {
     for (BufferId id = 0; id < count(program.buffers); ++id) {
       // Nothing tracks who reads a buffer through an alias, so neither of the two is overwritten.
-      if (program.buffers[id].aliases != kNone) pinned_[id] = pinned_[program.buffers[id].aliases] = true;
+      if (program.buffers[id].aliases != kNone)
+        pinned_[id] = pinned_[program.buffers[id].aliases] = true;
     }
   }
 
@@ -41,12 +46,14 @@ class Placer {
         const BufferId old = program_.buffers[next].updates;
         if (old == kNone) continue;
         const bool is_free = graph_.writer(old) == kNone ? heir_[old] == next : !escaping[old];
-        if (is_free && !contains(graph_.node(id).loop()->buffers_of(OpKind::Load), old)) take_over(id, old, next);
+        if (is_free && !contains(graph_.node(id).loop()->buffers_of(OpKind::Load), old))
+          take_over(id, old, next);
       }
     }
     for (const auto& [input, value] : program_.commits) {
       const Loop* loop = graph_.node(graph_.writer(value)).loop();
-      if (program_.buffers[value].updates == kNone && loop != nullptr && can_overwrite(*loop, input, value)) {
+      if (program_.buffers[value].updates == kNone && loop != nullptr &&
+          can_overwrite(*loop, input, value)) {
         take_over(graph_.writer(value), input, value);
       }
     }
@@ -77,8 +84,8 @@ class Placer {
 
   BufferId append_copy(BufferId source, BufferId reuses, const std::vector<int>& origins) {
     const Buffer& model = program_.buffers[source];
-    const BufferId copy =
-        program_.add({.dtype = model.dtype, .device = model.device, .layout = model.layout, .reuses = reuses});
+    const BufferId copy = program_.add(
+        {.dtype = model.dtype, .device = model.device, .layout = model.layout, .reuses = reuses});
     program_.nodes.push_back({copy_loop(program_, source, copy), origins});
     return copy;
   }
@@ -99,7 +106,8 @@ class Placer {
     for (BufferId id = 0; id < count(program_.buffers); ++id) {
       if (program_.buffers[id].reuses == tenant) tenant = id;
     }
-    if (tenant != commit.value) commit.value = append_copy(commit.value, tenant, origins_[commit.value]);
+    if (tenant != commit.value)
+      commit.value = append_copy(commit.value, tenant, origins_[commit.value]);
   }
 
   Program& program_;
@@ -122,13 +130,16 @@ bool can_overwrite(const Loop& loop, BufferId old, BufferId next) {
   for (ValueId value = 0; value < loop.size(); ++value) {
     const Op& op = loop.ops[value];
     if (op.is(OpKind::Load) && op.buffer == old) {
-      if (store == nullptr || op.index != store->index || op.index->axes != store->axes) return false;
+      if (store == nullptr || op.index != store->index || op.index->axes != store->axes)
+        return false;
       uses_old[value] = true;
     }
-    for_each_input(op, [&](ValueId input) { uses_old[value] = uses_old[value] || uses_old[input]; });
+    for_each_input(op,
+                   [&](ValueId input) { uses_old[value] = uses_old[value] || uses_old[input]; });
     if (!uses_old[value] || store->axes == loop.all_axes()) continue;
     // Many threads load this element and one stores it, so only that one may use what it loaded.
-    if (op.folds_axes() || op.message != nullptr || (op.is_effect() && op.axes != store->axes)) return false;
+    if (op.folds_axes() || op.message != nullptr || (op.is_effect() && op.axes != store->axes))
+      return false;
   }
   return true;
 }

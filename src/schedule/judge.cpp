@@ -19,7 +19,8 @@ constexpr int kMostBuffers = 200;
 bool is_too_large(const Loop& loop) {
   if (loop.size() <= kMostBuffers) return false;
   return loop.size() > kMostOps ||
-         count(loop.buffers_of(OpKind::Load)) + count(loop.buffers_of(OpKind::Store)) > kMostBuffers;
+         count(loop.buffers_of(OpKind::Load)) + count(loop.buffers_of(OpKind::Store)) >
+             kMostBuffers;
 }
 
 }  // namespace
@@ -53,8 +54,8 @@ std::variant<double, Refusal> Judge::time_of(const Loop& loop) const {
 
 bool Judge::is_needed_only_by(BufferId buffer, const std::vector<NodeId>& readers) const {
   return !escaping_[buffer] && std::ranges::all_of(graph_.readers(buffer), [&](NodeId reader) {
-           return contains(readers, reader);
-         });
+    return contains(readers, reader);
+  });
 }
 
 bool Judge::updates_in_place(NodeId id) const {
@@ -64,7 +65,8 @@ bool Judge::updates_in_place(NodeId id) const {
 }
 
 std::optional<Refusal> Judge::check_placement(NodeId a, NodeId b) const {
-  if (graph_.node(a).loop()->device != graph_.node(b).loop()->device) return Refusal{Reason::Devices};
+  if (graph_.node(a).loop()->device != graph_.node(b).loop()->device)
+    return Refusal{Reason::Devices};
   if (graph_.epoch(a) != graph_.epoch(b)) return Refusal{Reason::Mutation};
   return std::nullopt;
 }
@@ -73,8 +75,9 @@ Verdict Judge::merging(NodeId earlier, NodeId later) const {
   if (const auto refusal = check_placement(earlier, later)) return *refusal;
   if (updates_in_place(earlier) || updates_in_place(later)) return Refusal{Reason::InPlace};
   if (graph_.has_detour(earlier, later)) return Refusal{Reason::Cycle};
-  auto merged = merge_loops(*graph_.node(earlier).loop(), *graph_.node(later).loop(), program_.buffers,
-                            [&](BufferId buffer) { return is_needed_only_by(buffer, {later}); });
+  auto merged =
+      merge_loops(*graph_.node(earlier).loop(), *graph_.node(later).loop(), program_.buffers,
+                  [&](BufferId buffer) { return is_needed_only_by(buffer, {later}); });
   if (const auto* refusal = std::get_if<Refusal>(&merged)) return *refusal;
   Loop& loop = std::get<Loop>(merged);
   if (is_too_large(loop)) return Refusal{Reason::TooLarge};
@@ -90,7 +93,8 @@ Verdict Judge::inlining(BufferId buffer) const {
   // Results that share their inputs and their readers may pay only if they go together.
   std::vector<BufferId> together = {buffer};
   for (const BufferId other : graph_.writes(graph_.writer(buffer))) {
-    if (other != buffer && is_needed_only_by(other, graph_.readers(buffer))) together.push_back(other);
+    if (other != buffer && is_needed_only_by(other, graph_.readers(buffer)))
+      together.push_back(other);
   }
   if (together.size() == 1) return alone;
   Verdict joint = inlining_all(together);
@@ -104,7 +108,9 @@ Verdict Judge::inlining_all(const std::vector<BufferId>& inlined) const {
   const BufferId buffer = inlined[0];
   const NodeId producer = graph_.writer(buffer);
   const Loop& source = *graph_.node(producer).loop();
-  const auto updates_it = [&](BufferId id) { return contains(inlined, program_.buffers[id].updates); };
+  const auto updates_it = [&](BufferId id) {
+    return contains(inlined, program_.buffers[id].updates);
+  };
   Accept all;
   std::vector<NodeId> served;
   for (const NodeId reader : graph_.readers(buffer)) {

@@ -25,9 +25,9 @@ class AxisMatcher {
     if (!first.empty() && !second.empty()) return false;
     // The smaller loop runs at position 0 of the extra axes, so that position has to exist.
     const Side& larger = sides_[first.empty() ? 1 : 0];
-    return count(larger.extents) <= kMaxRank && std::ranges::all_of(larger.unmatched(), [&](int axis) {
-             return is_less(0, larger.extents[axis]);
-           });
+    return count(larger.extents) <= kMaxRank &&
+           std::ranges::all_of(larger.unmatched(),
+                               [&](int axis) { return is_less(0, larger.extents[axis]); });
   }
 
   struct Result {
@@ -56,7 +56,10 @@ class AxisMatcher {
  private:
   struct Side {
     explicit Side(const Loop& loop)
-        : loop(loop), extents(loop.extents), original(loop.axes()), partner(loop.extents.size(), kNone) {
+        : loop(loop),
+          extents(loop.extents),
+          original(loop.axes()),
+          partner(loop.extents.size(), kNone) {
       for (const Op& op : loop.ops) {
         if (op.is(OpKind::Scan)) unsplittable |= op.axes;
       }
@@ -175,7 +178,8 @@ std::variant<Loop, Refusal> merge_loops(const Loop& first, const Loop& second,
   const auto stored = first.buffers_of(OpKind::Store);
   BufferId mismatched = kNone;
   copy_ops(builder, second, maps[1], [&](ValueId, Op& op) -> std::optional<ValueId> {
-    if (mismatched != kNone || !op.is(OpKind::Load) || !contains(stored, op.buffer)) return std::nullopt;
+    if (mismatched != kNone || !op.is(OpKind::Load) || !contains(stored, op.buffer))
+      return std::nullopt;
     const auto value = recompute(builder, first, op, buffers, &placed);
     if (!value) mismatched = op.buffer;
     return value;

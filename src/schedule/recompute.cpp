@@ -7,13 +7,15 @@ namespace fw {
 namespace {
 
 // The point of `producer` at which `store` writes element `index`, if it fills its buffer densely.
-std::optional<AxisMap> point_storing(const Loop& producer, const Op& store, Expr index, Expr numel) {
+std::optional<AxisMap> point_storing(const Loop& producer, const Op& store, Expr index,
+                                     Expr numel) {
   std::vector<Expr> point(producer.extents.size());
   Expr stride = 1;
   Expr rebuilt = 0;
   for (AxisSet rest = store.axes; rest != 0;) {
     const auto axes = axes_in(rest);
-    const auto next = std::ranges::find_if(axes, [&](int axis) { return stride_along(store.index, axis) == stride; });
+    const auto next = std::ranges::find_if(
+        axes, [&](int axis) { return stride_along(store.index, axis) == stride; });
     if (next == axes.end()) return std::nullopt;
     rest &= ~axis_bit(*next);
     const Expr steps = floor_div(index, stride);
@@ -60,7 +62,8 @@ std::optional<ValueId> recompute(LoopBuilder& builder, const Loop& producer, con
   if (placed != nullptr && substitute_axes(store->index, placed->map.values) == load.index) {
     return placed->values[store->args[0]];
   }
-  const auto point = point_storing(producer, *store, load.index, buffers[load.buffer].layout.numel());
+  const auto point =
+      point_storing(producer, *store, load.index, buffers[load.buffer].layout.numel());
   if (!point) return std::nullopt;
 
   const auto cone = pointwise_cone(producer, store->args[0]);
@@ -70,30 +73,35 @@ std::optional<ValueId> recompute(LoopBuilder& builder, const Loop& producer, con
     const Op& source = producer.ops[value];
     if (source.folds_axes()) {
       const auto stays = [&](int axis) { return point->values[axis] == placed->map.values[axis]; };
-      if (placed == nullptr || !std::ranges::all_of(axes_in(source.support), stays)) return std::nullopt;
+      if (placed == nullptr || !std::ranges::all_of(axes_in(source.support), stays))
+        return std::nullopt;
       copies[value] = placed->values[value];
       continue;
     }
     Op op = with_inputs(source, copies);
     op.index = substitute_axes(op.index, point->values);
-    const bool needs_mask = load.mask != kNone && (op.is(OpKind::CheckIndex) ||
-                            (op.is(OpKind::Load) && !is_safe_unmasked(op, buffers[op.buffer])));
+    const bool needs_mask =
+        load.mask != kNone && (op.is(OpKind::CheckIndex) ||
+                               (op.is(OpKind::Load) && !is_safe_unmasked(op, buffers[op.buffer])));
     if (needs_mask) op.mask = builder.both(op.mask, load.mask);
     copies[value] = builder.add(op);
   }
   return copies[store->args[0]];
 }
 
-std::optional<Loop> inline_buffers(const Loop& producer, const Loop& consumer, const std::vector<BufferId>& inlined,
-                                  const std::vector<Buffer>& buffers) {
+std::optional<Loop> inline_buffers(const Loop& producer, const Loop& consumer,
+                                   const std::vector<BufferId>& inlined,
+                                   const std::vector<Buffer>& buffers) {
   LoopBuilder builder(consumer.device, consumer.extents);
   bool failed = false;
-  copy_ops(builder, consumer, AxisMap::identity(consumer), [&](ValueId, Op& op) -> std::optional<ValueId> {
-    if (failed || !op.is(OpKind::Load) || !contains(inlined, op.buffer)) return std::nullopt;
-    const auto value = recompute(builder, producer, op, buffers);
-    failed = !value;
-    return value;
-  });
+  copy_ops(builder, consumer, AxisMap::identity(consumer),
+           [&](ValueId, Op& op) -> std::optional<ValueId> {
+             if (failed || !op.is(OpKind::Load) || !contains(inlined, op.buffer))
+               return std::nullopt;
+             const auto value = recompute(builder, producer, op, buffers);
+             failed = !value;
+             return value;
+           });
   return failed ? std::nullopt : std::optional(canonical(std::move(builder).finish()));
 }
 

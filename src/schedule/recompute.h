@@ -17,10 +17,12 @@ const Op* plain_store(const Loop& loop, BufferId buffer);
 // Computes in `builder` what `load` would read from memory, by the ops that `producer` stores it
 // with. Fails if those include a reduction or scan that `placed` does not hold for that position.
 std::optional<ValueId> recompute(LoopBuilder& builder, const Loop& producer, const Op& load,
-                                 const std::vector<Buffer>& buffers, const Placed* placed = nullptr);
+                                 const std::vector<Buffer>& buffers,
+                                 const Placed* placed = nullptr);
 
 // `consumer`, computing the elements of the `inlined` buffers where it loaded them.
-std::optional<Loop> inline_buffers(const Loop& producer, const Loop& consumer, const std::vector<BufferId>& inlined,
-                                  const std::vector<Buffer>& buffers);
+std::optional<Loop> inline_buffers(const Loop& producer, const Loop& consumer,
+                                   const std::vector<BufferId>& inlined,
+                                   const std::vector<Buffer>& buffers);
 
 }  // namespace fw

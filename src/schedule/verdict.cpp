@@ -26,13 +26,16 @@ constexpr auto kWordings = std::to_array<Wording>({
 
 }  // namespace
 
-std::string_view name_of(Refusal::Reason reason) { return kWordings[static_cast<size_t>(reason)].name; }
+std::string_view name_of(Refusal::Reason reason) {
+  return kWordings[static_cast<size_t>(reason)].name;
+}
 
 std::string describe(const Refusal& refusal) {
   std::string text(kWordings[static_cast<size_t>(refusal.reason)].sentence);
   if (refusal.culprit != kNone) text += cat(" (b", refusal.culprit, ")");
   if (refusal.reason == Refusal::Reason::Slower) {
-    text += cat(", by an estimated ", shortest_decimal(std::round(refusal.loss_ns / 100) / 10), " us");
+    text +=
+        cat(", by an estimated ", shortest_decimal(std::round(refusal.loss_ns / 100) / 10), " us");
   }
   return text;
 }

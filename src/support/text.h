@@ -35,7 +35,8 @@ std::string join(const Items& items, std::string_view separator, Show show) {
 
 template <class Items>
 std::string join(const Items& items, std::string_view separator) {
-  return join(items, separator, [](const auto& item) -> const auto& { return item; });
+  return join(
+      items, separator, [](const auto& item) -> const auto& { return item; });
 }
 
 // A double-quoted literal that is valid in C++ and in the text IR, whatever bytes `text` holds.

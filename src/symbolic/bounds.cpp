@@ -53,7 +53,8 @@ std::optional<Expr> size_bound(Expr e, End end) {
   for (const auto& [scale, variable] : by_variable(e)) {
     const bool rising = variable == 1 || is_nonnegative(scale);
     if (!rising && !is_nonnegative(-scale)) return std::nullopt;
-    const auto bound = variable_bound(variable, rising == (end == End::High) ? End::High : End::Low);
+    const auto bound =
+        variable_bound(variable, rising == (end == End::High) ? End::High : End::Low);
     if (!bound) return std::nullopt;
     total += scale * *bound;
   }

@@ -22,7 +22,8 @@ Range quotient_range(Range a, Range b) {
 }
 
 Range indices_below(Range extent) {
-  return {0, extent.high == Range::kUnbounded ? extent.high : std::max<int64_t>(extent.high - 1, 0)};
+  return {0,
+          extent.high == Range::kUnbounded ? extent.high : std::max<int64_t>(extent.high - 1, 0)};
 }
 
 // Hints and divisors are advisory or conservative, so overflow may degrade them.

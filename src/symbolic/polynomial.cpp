@@ -168,7 +168,8 @@ std::vector<Strided> by_variable(Expr e) {
   for (const Term& term : e.terms()) {
     Expr scale = term.coefficient;
     Expr variable = 1;
-    for (const Expr factor : term.monomial.factors()) (factor.is_size() ? scale : variable) *= factor;
+    for (const Expr factor : term.monomial.factors())
+      (factor.is_size() ? scale : variable) *= factor;
     add(scale, variable);
   }
   if (e.constant_term() != 0) add(e.constant_term(), 1);

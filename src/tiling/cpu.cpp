@@ -39,41 +39,50 @@ Tiling plan_for_cpu(const Profile& profile, const Target& target, Estimate& esti
   const Passes& passes = profile.passes;
   Tiling tiling = profile.basic_tiling(choose_lane_axis(profile));
   tiling.lanes = choose_lanes(loop, tiling.lane_axis, target);
-  const int64_t along = tiling.lane_axis == kNone ? 1 : std::max<int64_t>(1, vector_count(loop, tiling, {tiling.lane_axis})->hint);
+  const int64_t along =
+      tiling.lane_axis == kNone
+          ? 1
+          : std::max<int64_t>(1, vector_count(loop, tiling, {tiling.lane_axis})->hint);
   int64_t most = tiling.kind == Kind::Column ? kVectorsPerStrip : kVectorsPerItem;
   if (tiling.kind == Kind::Column && !passes.can_split() && tiling.kept.size() == 1) {
     most = std::clamp<int64_t>(along / target.units, 1, most);  // Strips are all there is to share.
   }
   tiling.unroll = static_cast<int>(ceil_quotient(along, ceil_quotient(along, most)));
-  if (tiling.kind == Kind::Pointwise && !passes.has_atomics) profile.stage_transposed_loads(tiling, 8);
+  if (tiling.kind == Kind::Pointwise && !passes.has_atomics)
+    profile.stage_transposed_loads(tiling, 8);
   if (tiling.kind == Kind::Transpose) {
     tiling.tile_size = 64;
     tiling.tile_lanes = tiling.lanes;
     tiling.unroll = tiling.tile_size / tiling.lanes;
   }
   if (tiling.kind == Kind::Row && passes.count() > 1) {
-    const int64_t kept_values = std::ranges::count_if(loop.ops, [&](const Op& op) {
-      return passes.is_inner(op) && is_worth_keeping(op);
-    });
+    const int64_t kept_values = std::ranges::count_if(
+        loop.ops, [&](const Op& op) { return passes.is_inner(op) && is_worth_keeping(op); });
     const int64_t length = vector_count(loop, tiling, tiling.serial)->range.high;
-    tiling.resident = kept_values > 0 && length <= kStackBytesPerRow / target.vector_bytes / kept_values;
+    tiling.resident =
+        kept_values > 0 && length <= kStackBytesPerRow / target.vector_bytes / kept_values;
   }
 
   const double strip = tiling.kind == Kind::Row ? 1 : tiling.unroll;
-  const double items = std::max(1.0, std::ceil(static_cast<double>(vector_count(loop, tiling, tiling.kept)->hint) / strip));
+  const double items = std::max(
+      1.0, std::ceil(static_cast<double>(vector_count(loop, tiling, tiling.kept)->hint) / strip));
   if (passes.can_split() && items < 4 * target.units) {
-    const double possible = std::min(profile.points(loop.all_axes()) / items / kFewestPointsPerSplit,
-                                     profile.points(passes.serial) / 16);
+    const double possible =
+        std::min(profile.points(loop.all_axes()) / items / kFewestPointsPerSplit,
+                 profile.points(passes.serial) / 16);
     tiling.splits = static_cast<int>(std::clamp(possible, 1.0, 4.0 * target.units));
   }
 
-  const double rows_in_flight = target.units * (tiling.kind == Kind::Row ? 1 : strip * tiling.lanes);
+  const double rows_in_flight =
+      target.units * (tiling.kind == Kind::Row ? 1 : strip * tiling.lanes);
   const auto work = profile.work(tiling, target, rows_in_flight);
   const double share = std::min(1.0, items * tiling.splits / target.units);
   const double memory = (work.memory_bytes + work.cache_bytes / 4) / target.bytes_per_ns;
-  const double compute = work.ops / target.ops_per_ns * (target.vector_bytes / 4.0 / std::max(tiling.lanes, 4));
-  estimate = {target.launch_ns + (std::max(memory, compute) + 0.3 * std::min(memory, compute)) / share,
-              work.memory_bytes};
+  const double compute =
+      work.ops / target.ops_per_ns * (target.vector_bytes / 4.0 / std::max(tiling.lanes, 4));
+  estimate = {
+      target.launch_ns + (std::max(memory, compute) + 0.3 * std::min(memory, compute)) / share,
+      work.memory_bytes};
   return tiling;
 }
 

@@ -48,29 +48,38 @@ class Planner {
     const auto serial = static_cast<double>(vectors(tiling, tiling.serial));
     const bool is_pointwise = passes_.serial == 0;
     const double blocks =
-        std::ceil(kept / (tiling.kept_threads * (is_pointwise ? tiling.unroll : 1))) * tiling.splits;
+        std::ceil(kept / (tiling.kept_threads * (is_pointwise ? tiling.unroll : 1))) *
+        tiling.splits;
     const int registers = profile_.registers(tiling);
-    const double resident_threads = std::clamp(kRegistersPerUnit / registers, tiling.threads(), 2048);
+    const double resident_threads =
+        std::clamp(kRegistersPerUnit / registers, tiling.threads(), 2048);
     const double slots = target_.units * resident_threads / tiling.threads();
-    const double rows_in_flight = slots * tiling.kept_threads * (tiling.kind == Kind::Row ? 1 : tiling.lanes);
+    const double rows_in_flight =
+        slots * tiling.kept_threads * (tiling.kind == Kind::Row ? 1 : tiling.lanes);
     const auto work = profile_.work(tiling, target_, rows_in_flight);
 
     const double share = std::min(1.0, blocks / target_.units);
-    const double memory =
-        (work.memory_bytes + work.cache_bytes / 2) / target_.bytes_per_ns / std::min(1.0, 2 * share);
+    const double memory = (work.memory_bytes + work.cache_bytes / 2) / target_.bytes_per_ns /
+                          std::min(1.0, 2 * share);
     const double compute = work.ops / target_.ops_per_ns / std::max(share, 1e-9);
-    const double trips = std::ceil(serial / (tiling.serial_threads * tiling.unroll * tiling.splits));
-    const double steps = tiling.resident || is_pointwise ? 1 + 0.2 * passes_.count() : trips * passes_.count();
+    const double trips =
+        std::ceil(serial / (tiling.serial_threads * tiling.unroll * tiling.splits));
+    const double steps =
+        tiling.resident || is_pointwise ? 1 + 0.2 * passes_.count() : trips * passes_.count();
     const double latency = std::max(1.0, blocks / slots) * steps * target_.latency_ns;
-    const double overhead = tiling.splits > 1 ? 2 * target_.launch_ns + target_.latency_ns : target_.launch_ns;
+    const double overhead =
+        tiling.splits > 1 ? 2 * target_.launch_ns + target_.latency_ns : target_.launch_ns;
     const double longest = std::max({memory, compute, latency});
     const double total = overhead + longest + 0.15 * (memory + compute + latency - longest);
-    const bool spills = registers > std::min(kMostRegisters, kRegistersPerUnit / tiling.threads() + 8);
+    const bool spills =
+        registers > std::min(kMostRegisters, kRegistersPerUnit / tiling.threads() + 8);
     return {spills ? 3 * total : total, work.memory_bytes};
   }
 
  private:
-  [[nodiscard]] int64_t busy_threads() const { return int64_t{target_.units} * kBusyThreadsPerUnit; }
+  [[nodiscard]] int64_t busy_threads() const {
+    return int64_t{target_.units} * kBusyThreadsPerUnit;
+  }
 
   [[nodiscard]] int64_t vectors(const Tiling& tiling, const std::vector<int>& axes) const {
     return std::max<int64_t>(1, vector_count(loop_, tiling, axes)->hint);
@@ -86,12 +95,14 @@ class Planner {
   [[nodiscard]] int preferred_unroll(const Tiling& tiling) const {
     const int wanted = tiling.lanes == 1 ? 8 : 4;
     const int most = loop_.size() > 200 ? 1 : wanted;
-    return std::clamp(wanted / std::max(1, profile_.streams()), std::min(most, profile_.streams() > 4 ? 1 : 2), most);
+    return std::clamp(wanted / std::max(1, profile_.streams()),
+                      std::min(most, profile_.streams() > 4 ? 1 : 2), most);
   }
 
   [[nodiscard]] int widest_vector() const {
     std::array<double, 9> bytes_by_size{};
-    for (const Access& access : profile_.accesses) bytes_by_size[access.element_size] += access.bytes;
+    for (const Access& access : profile_.accesses)
+      bytes_by_size[access.element_size] += access.bytes;
     const double narrow = bytes_by_size[1] + bytes_by_size[2];
     if (narrow >= bytes_by_size[4] && 3 * narrow >= bytes_by_size[8]) return 8;
     return 3 * (narrow + bytes_by_size[4]) >= bytes_by_size[8] ? 4 : 2;
@@ -114,7 +125,8 @@ class Planner {
     tiling.lanes = aligned_lanes(*leading, tiling.lane_axis, widest);
     const Op& op = loop_.ops[leading->value];
     const bool may_shift = (tiling.kind == Kind::Pointwise || tiling.kind == Kind::Row) &&
-                           !passes_.has_scan && !op.index->has_indirect && profile_.buffers[op.buffer].aligned &&
+                           !passes_.has_scan && !op.index->has_indirect &&
+                           profile_.buffers[op.buffer].aligned &&
                            loop_.extents[tiling.lane_axis]->hint >= kShortestShiftedRow;
     if (2 * tiling.lanes >= widest && tiling.lanes > 1) return;
     if (!may_shift) return;
@@ -125,8 +137,10 @@ class Planner {
   [[nodiscard]] Tiling pointwise(Tiling tiling) const {
     const int64_t total = vectors(tiling, tiling.kept);
     const int most = std::max(1, preferred_unroll(tiling) / 2);
-    tiling.unroll = static_cast<int>(std::min<int64_t>(most, power_of_two_below(total / busy_threads())));
-    tiling.kept_threads = clamp_to_power_of_two(total, kWarp, total < busy_threads() ? 128 : kBlock);
+    tiling.unroll =
+        static_cast<int>(std::min<int64_t>(most, power_of_two_below(total / busy_threads())));
+    tiling.kept_threads =
+        clamp_to_power_of_two(total, kWarp, total < busy_threads() ? 128 : kBlock);
     return tiling;
   }
 
@@ -154,15 +168,18 @@ class Planner {
     const int registers = profile_.registers(tiling) + 4;
     tiling.blocks_per_unit = std::clamp(kRegistersPerUnit / (registers * tiling.threads()), 1, 4);
     const int64_t wanted = int64_t{target_.units} * tiling.blocks_per_unit / blocks;
-    const int64_t possible = vectors(tiling, tiling.serial) / (int64_t{tiling.serial_threads} * tiling.unroll);
+    const int64_t possible =
+        vectors(tiling, tiling.serial) / (int64_t{tiling.serial_threads} * tiling.unroll);
     tiling.splits = static_cast<int>(std::max<int64_t>(1, std::min(wanted, possible)));
     return tiling;
   }
 
   // Sets the threads of a row, and fills the block with further rows.
   [[nodiscard]] Tiling with_row_threads(Tiling tiling, int64_t wanted) const {
-    tiling.serial_threads = wanted <= kWarp ? clamp_to_power_of_two(wanted, 1, kWarp)
-                                            : static_cast<int>(std::min<int64_t>(kLargestBlock, ceil_quotient(wanted, kWarp) * kWarp));
+    tiling.serial_threads = wanted <= kWarp
+                                ? clamp_to_power_of_two(wanted, 1, kWarp)
+                                : static_cast<int>(std::min<int64_t>(
+                                      kLargestBlock, ceil_quotient(wanted, kWarp) * kWarp));
     const int most = std::max(1, 128 / tiling.serial_threads);
     const int64_t spread = ceil_quotient(vectors(tiling, tiling.kept), target_.units);
     tiling.kept_threads = tiling.serial_threads > kWarp
@@ -177,10 +194,12 @@ class Planner {
     const int unroll = std::clamp(48 / words, 1, preferred_unroll(tiling));
     // Few rows need more threads each, and eight neighbours fill a cache line.
     const int64_t to_fill = std::min<int64_t>(busy_threads() / vectors(tiling, tiling.kept), 512);
-    const int64_t wanted = std::max({ceil_quotient(length, unroll), std::min(length, to_fill), std::min<int64_t>(length, 8)});
+    const int64_t wanted = std::max(
+        {ceil_quotient(length, unroll), std::min(length, to_fill), std::min<int64_t>(length, 8)});
     for (const auto& [threads, registers] : {std::pair(512, 64), {1024, 32}, {512, 96}}) {
       tiling = with_row_threads(tiling, std::min<int64_t>(wanted, threads));
-      tiling.unroll = static_cast<int>(std::min<int64_t>(ceil_quotient(length, tiling.serial_threads), 64));
+      tiling.unroll =
+          static_cast<int>(std::min<int64_t>(ceil_quotient(length, tiling.serial_threads), 64));
       const int limit = tiling.serial_threads <= kBlock ? 160 : registers;
       tiling.resident = covers(tiling) && tiling.unroll * words <= limit && tiling.unroll <= 16;
       if (tiling.resident) return tiling;
@@ -199,7 +218,8 @@ class Planner {
       return tiling;
     };
     // A warp scans without barriers.
-    if (passes_.has_scan && rows * kWarp >= busy_threads() && passes_.count() == 1) return {looped(kWarp)};
+    if (passes_.has_scan && rows * kWarp >= busy_threads() && passes_.count() == 1)
+      return {looped(kWarp)};
     const bool prefers_loop = passes_.count() == 1 && length > kBlock;
     if (const auto resident = resident_rows(basic); resident && !prefers_loop) return {*resident};
     // With few rows in flight, the later passes find theirs in the cache.
@@ -224,7 +244,8 @@ class Planner {
       tiling.resident = covers(tiling) && tiling.unroll * words <= 96;
       if (!tiling.resident) tiling.unroll = std::min(tiling.unroll, preferred_unroll(tiling));
       found.push_back(tiling);
-      if (across == kWarp && passes_.can_split() && !tiling.resident) found.push_back(split(tiling));
+      if (across == kWarp && passes_.can_split() && !tiling.resident)
+        found.push_back(split(tiling));
     }
     return found;
   }
@@ -238,7 +259,8 @@ class Planner {
     const int64_t width = vectors(tiling, tiling.kept);
     tiling.unroll = clamp_to_power_of_two(ceil_quotient(width, kWarp), 1, 8);
     const int64_t strips = ceil_quotient(width, int64_t{kWarp} * tiling.unroll);
-    const int64_t owners = std::min(busy_threads() / 2 / kWarp / strips, vectors(tiling, tiling.serial) / 4);
+    const int64_t owners =
+        std::min(busy_threads() / 2 / kWarp / strips, vectors(tiling, tiling.serial) / 4);
     tiling.splits = static_cast<int>(power_of_two_below(owners / tiling.serial_threads));
     return tiling;
   }

@@ -55,11 +55,14 @@ std::optional<Plan> plan_kernel(const Loop& loop, const std::vector<Buffer>& buf
 
 std::optional<Estimate> estimate_kernel(const Loop& loop, const std::vector<Buffer>& buffers,
                                         const Target& target) {
-  const bool is_symbolic = std::ranges::any_of(loop.extents, [](Expr e) { return e->has_symbol; }) ||
-                           any_op(loop, [](const Op& op) { return op.index->has_symbol; });
+  const bool is_symbolic =
+      std::ranges::any_of(loop.extents, [](Expr e) { return e->has_symbol; }) ||
+      any_op(loop, [](const Op& op) { return op.index->has_symbol; });
   if (is_symbolic && !find_passes(loop)) return std::nullopt;
-  const auto plan = is_symbolic ? plan_kernel(canonical(with_sizes(loop, [](Expr s) { return Expr(s->hint); })), buffers, target)
-                                : plan_kernel(loop, buffers, target);
+  const auto plan =
+      is_symbolic ? plan_kernel(canonical(with_sizes(loop, [](Expr s) { return Expr(s->hint); })),
+                                buffers, target)
+                  : plan_kernel(loop, buffers, target);
   return plan ? std::optional(plan->estimate) : std::nullopt;
 }
 
@@ -67,7 +70,8 @@ Expr vector_count(const Loop& loop, const Tiling& tiling, const std::vector<int>
   Expr total = 1;
   for (const int axis : axes) {
     const Expr extent = loop.extents[axis];
-    total *= axis == tiling.lane_axis ? ceil_div(extent + tiling.shift->range.high, tiling.lanes) : extent;
+    total *= axis == tiling.lane_axis ? ceil_div(extent + tiling.shift->range.high, tiling.lanes)
+                                      : extent;
   }
   return total;
 }
@@ -76,7 +80,8 @@ std::string describe(const Tiling& tiling, const Target& target) {
   constexpr std::array kNames = {"pointwise", "transpose", "row", "column", "scatter"};
   std::string text = cat(kNames[static_cast<size_t>(tiling.kind)], ", ", tiling.lanes, " lanes");
   if (target.is_gpu) {
-    text += cat(" x ", tiling.unroll, ", ", tiling.kept_threads, " x ", tiling.serial_threads, " threads");
+    text += cat(" x ", tiling.unroll, ", ", tiling.kept_threads, " x ", tiling.serial_threads,
+                " threads");
   }
   if (tiling.tile_size > 0) text += cat(", tiles of ", tiling.tile_size);
   if (tiling.resident) text += target.is_gpu ? ", in registers" : ", on the stack";

@@ -30,9 +30,9 @@ struct Tiling {
   int unroll = 1;
   int kept_threads = 1;
   int serial_threads = 1;
-  int splits = 1;         // Parts of the serial axes. A second launch merges their results.
+  int splits = 1;           // Parts of the serial axes. A second launch merges their results.
   int blocks_per_unit = 0;  // If set, the compiler must leave registers for this many blocks.
-  bool resident = false;  // Values outlive their pass: in registers, or on a CPU's stack.
+  bool resident = false;    // Values outlive their pass: in registers, or on a CPU's stack.
   int tile_axis = kNone;
   int tile_lanes = 1;
   int tile_size = 0;

@@ -11,14 +11,16 @@ constexpr int64_t kShortestTiledExtent = 16;
 double buffer_bytes(const Buffer& buffer) {
   double bytes = size_of(buffer.dtype);
   for (int dim = 0; dim < buffer.layout.rank(); ++dim) {
-    if (buffer.layout.strides[dim] != 0) bytes *= static_cast<double>(buffer.layout.sizes[dim]->hint);
+    if (buffer.layout.strides[dim] != 0)
+      bytes *= static_cast<double>(buffer.layout.sizes[dim]->hint);
   }
   return bytes;
 }
 
 double cost_of(const Op& op, const Loop& loop, const Target& target) {
   double cost = info(op.kind).cost;
-  if (op.is(OpKind::Reduce) && op.combine >= Combine::ArgMax) cost = op.combine >= Combine::Peak ? 8 : 4;
+  if (op.is(OpKind::Reduce) && op.combine >= Combine::ArgMax)
+    cost = op.combine >= Combine::Peak ? 8 : 4;
   if (op.index->has_division) cost += 4;
   const DType type = op.args[0] != kNone && !op.is_effect() ? loop.ops[op.args[0]].dtype : op.dtype;
   if (size_of(type) == 8) cost *= !target.is_gpu && op.kind > OpKind::Rsqrt ? 10 : 2;
@@ -40,7 +42,8 @@ Profile::Profile(const Loop& loop, const Passes& passes, const std::vector<Buffe
   }
   for (int pass = 0; passes.count() > 1 && pass < passes.count(); ++pass) {
     const auto needed = needed_in_pass(loop, passes, pass);
-    for (ValueId value = 0; value < loop.size(); ++value) passes_using_[value] += needed[value] ? 1 : 0;
+    for (ValueId value = 0; value < loop.size(); ++value)
+      passes_using_[value] += needed[value] ? 1 : 0;
   }
 }
 
@@ -95,7 +98,8 @@ Tiling Profile::basic_tiling(int lane_axis) const {
   Tiling tiling;
   tiling.lane_axis = lane_axis;
   for (int axis = 0; axis < loop.rank(); ++axis) {
-    if (axis != lane_axis) (has_axis(passes.serial, axis) ? tiling.serial : tiling.kept).push_back(axis);
+    if (axis != lane_axis)
+      (has_axis(passes.serial, axis) ? tiling.serial : tiling.kept).push_back(axis);
   }
   const bool along_serial = lane_axis != kNone && has_axis(passes.serial, lane_axis);
   if (lane_axis != kNone) (along_serial ? tiling.serial : tiling.kept).push_back(lane_axis);
@@ -156,15 +160,18 @@ int Profile::registers(const Tiling& tiling) const {
       // What a column's loop does not change is held widened.
       const bool is_hoisted = is_column && !passes.is_inner(op);
       const int size = size_of(is_hoisted ? math_type(op.dtype) : op.dtype);
-      loaded_bytes += std::max(4, size * (per_lane ? tiling.lanes : 1)) * (is_hoisted || op.support == 0 ? 1 : tiling.unroll);
+      loaded_bytes += std::max(4, size * (per_lane ? tiling.lanes : 1)) *
+                      (is_hoisted || op.support == 0 ? 1 : tiling.unroll);
     }
     if (op.folds_axes()) {
       const int fields = op.combine == Combine::Deviations || op.args[1] != kNone ? 2 : 1;
       accumulated += fields * (size_of(op.dtype) == 8 ? 2 : 1) * (is_column ? tiling.lanes : 1);
     }
   }
-  const int kept = tiling.resident ? live_words(tiling.lane_axis) * tiling.lanes * tiling.unroll : 0;
-  return kForAddressesAndArithmetic + accumulated + std::max(loaded_bytes / 4, kept + loaded_bytes / 16);
+  const int kept =
+      tiling.resident ? live_words(tiling.lane_axis) * tiling.lanes * tiling.unroll : 0;
+  return kForAddressesAndArithmetic + accumulated +
+         std::max(loaded_bytes / 4, kept + loaded_bytes / 16);
 }
 
 int Profile::streams() const {
@@ -182,17 +189,20 @@ double Profile::count_ops(const Tiling& tiling, const Target& target,
   for (ValueId value = 0; value < loop.size(); ++value) {
     const Op& op = loop.ops[value];
     const AxisSet varies = op.support | op.axes;
-    double runs = (varies & passes.serial) != 0 ? whole * repeats[value] : kept * tiling.serial_threads;
+    double runs =
+        (varies & passes.serial) != 0 ? whole * repeats[value] : kept * tiling.serial_threads;
     const bool per_lane = tiling.lane_axis != kNone && has_axis(varies, tiling.lane_axis);
     if (!per_lane && (tiling.kind != Tiling::Kind::Row || passes.is_inner(op))) {
-      runs /= target.is_gpu ? tiling.lanes : tiling.lanes * tiling.unroll / (target.vector_bytes / 4.0);
+      runs /=
+          target.is_gpu ? tiling.lanes : tiling.lanes * tiling.unroll / (target.vector_bytes / 4.0);
     }
     total += runs * cost_of(op, loop, target);
   }
   return total;
 }
 
-Profile::Work Profile::work(const Tiling& tiling, const Target& target, double rows_in_flight) const {
+Profile::Work Profile::work(const Tiling& tiling, const Target& target,
+                            double rows_in_flight) const {
   std::vector<int> repeats(loop.ops.size(), 1);
   if (!tiling.resident || !target.is_gpu) {
     for (ValueId value = 0; value < loop.size(); ++value) {
@@ -208,7 +218,8 @@ Profile::Work Profile::work(const Tiling& tiling, const Target& target, double r
     const Op& op = loop.ops[access.value];
     auto entry = std::ranges::find(fetched, op.buffer, &std::pair<BufferId, double>::first);
     if (entry == fetched.end()) entry = fetched.insert(fetched.end(), {op.buffer, 0});
-    const double fresh = std::min(access.footprint, buffer_bytes(buffers[op.buffer]) - entry->second);
+    const double fresh =
+        std::min(access.footprint, buffer_bytes(buffers[op.buffer]) - entry->second);
     entry->second += fresh;
     // A CPU reads a line before it writes to it.
     total.memory_bytes += fresh * (access.is_store && !target.is_gpu ? 2 : 1);

@@ -21,7 +21,8 @@ std::optional<OpKind> step_of(Combine combine) {
 bool can_unroll(const Loop& loop, int axis) {
   return std::ranges::none_of(loop.ops, [&](const Op& op) {
     if (!has_axis(op.axes, axis)) return false;
-    return op.is_scatter() || op.is(OpKind::Scan) || (op.is(OpKind::Reduce) && !step_of(op.combine));
+    return op.is_scatter() || op.is(OpKind::Scan) ||
+           (op.is(OpKind::Reduce) && !step_of(op.combine));
   });
 }
 
@@ -58,7 +59,8 @@ Loop unrolled(const Loop& loop, int axis, Expr length, int pieces) {
     if (source.is(OpKind::Reduce) && has_axis(source.axes, axis)) {
       ValueId joined = ops[0].args[0];
       const OpKind step = step_of(source.combine).value_or(OpKind::Add);
-      for (int piece = 1; piece < pieces; ++piece) joined = builder.apply(step, joined, ops[piece].args[0]);
+      for (int piece = 1; piece < pieces; ++piece)
+        joined = builder.apply(step, joined, ops[piece].args[0]);
       for (Op& op : ops) op.args[0] = joined;
     }
     for (int piece = 0; piece < pieces; ++piece) copies[piece][value] = builder.add(ops[piece]);
@@ -77,7 +79,9 @@ Loop without_assumptions(const Loop& loop) {
 
 std::optional<Loop> unroll_pieces(const Loop& loop) {
   for (int axis = 0; axis < loop.rank(); ++axis) {
-    const auto tests_axis = [&](const Op& op) { return op.is(OpKind::Test) && op.support == axis_bit(axis); };
+    const auto tests_axis = [&](const Op& op) {
+      return op.is(OpKind::Test) && op.support == axis_bit(axis);
+    };
     if (std::ranges::none_of(loop.ops, tests_axis) || !can_unroll(loop, axis)) continue;
     for (int pieces = 2; pieces <= kMostPieces; ++pieces) {
       const auto length = exact_div(loop.extents[axis], pieces);

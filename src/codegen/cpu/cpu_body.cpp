@@ -3,24 +3,31 @@
 namespace fw {
 namespace {
 
-std::string live_count(const Point& point) { return point.live.empty() ? cat(point.lanes) : point.live; }
-std::string count_argument(const Point& point) { return point.live.empty() ? "" : ", " + point.live; }
+std::string live_count(const Point& point) {
+  return point.live.empty() ? cat(point.lanes) : point.live;
+}
+std::string count_argument(const Point& point) {
+  return point.live.empty() ? "" : ", " + point.live;
+}
 
 }  // namespace
 
 std::string CpuBody::type_of(DType dtype, int lanes) const {
-  return cat("fw::vec<", tag_of(dtype == DType::Bool ? DType::I32 : math_type(dtype)), ", ", lanes, ">");
+  return cat("fw::vec<", tag_of(dtype == DType::Bool ? DType::I32 : math_type(dtype)), ", ", lanes,
+             ">");
 }
 
 std::string CpuBody::widened(const Point& point, const Named& value) {
-  return value.per_lane || point.lanes == 1 ? value.text : cat("fw::splat<", point.lanes, ">(", value.text, ")");
+  return value.per_lane || point.lanes == 1 ? value.text
+                                            : cat("fw::splat<", point.lanes, ">(", value.text, ")");
 }
 
 std::string CpuBody::operand(const Point& point, const Instance& it, ValueId value) const {
   return it.per_lane ? widened(point, point.values[value]) : point.values[value].text;
 }
 
-void CpuBody::accumulate(const Point& point, const Accumulator& accumulator, const std::string& state) {
+void CpuBody::accumulate(const Point& point, const Accumulator& accumulator,
+                         const std::string& state) {
   const Op& fold = loop.ops[accumulator.first];
   std::string operands = widened(point, point.values[fold.args[0]]);
   if (fold.args[1] != kNone) operands += ", " + widened(point, point.values[fold.args[1]]);
@@ -31,9 +38,11 @@ void CpuBody::accumulate(const Point& point, const Accumulator& accumulator, con
   }
 }
 
-std::string CpuBody::by_lane(const Point& point, const Instance& it, const std::string& value) const {
+std::string CpuBody::by_lane(const Point& point, const Instance& it,
+                             const std::string& value) const {
   if (!it.per_lane) return cat("fw::fill<", type_of(it.op.dtype, 1), ">(", value, ")");
-  return cat("fw::by_lane<", type_of(it.op.dtype, point.lanes), ">(", live_count(point), ", [&](int l) { return ", value, "; })");
+  return cat("fw::by_lane<", type_of(it.op.dtype, point.lanes), ">(", live_count(point),
+             ", [&](int l) { return ", value, "; })");
 }
 
 std::string CpuBody::index(const Point& point, const Instance& it) const {
@@ -51,15 +60,18 @@ std::string CpuBody::index(const Point& point, const Instance& it) const {
 std::string CpuBody::load(const Point& point, const Instance& it) const {
   const Op& op = it.op;
   const auto vector = [&] {
-    return cat("fw::load<", point.lanes, ">(b", op.buffer, " + ", text_of(it.first, point), count_argument(point), ")");
+    return cat("fw::load<", point.lanes, ">(b", op.buffer, " + ", text_of(it.first, point),
+               count_argument(point), ")");
   };
   const std::string mask = op.mask == kNone ? "" : scalar_of(point.values[op.mask]);
   if (it.spread == Spread::Contiguous) {
-    return mask.empty() ? vector() : cat(mask, " ? ", vector(), " : ", type_of(op.dtype, point.lanes), "{}");
+    return mask.empty() ? vector()
+                        : cat(mask, " ? ", vector(), " : ", type_of(op.dtype, point.lanes), "{}");
   }
   const std::string one = cat("fw::load<1>(b", op.buffer, " + ", text_of(it.index, point), ")");
   if (!it.per_lane && mask.empty()) return one;
-  std::string gathered = by_lane(point, it, mask.empty() ? one + "[0]" : cat(mask, " ? ", one, "[0] : 0"));
+  std::string gathered =
+      by_lane(point, it, mask.empty() ? one + "[0]" : cat(mask, " ? ", one, "[0] : 0"));
   if (!it.per_lane || it.index->has_indirect || stride_along(it.index, 0) != 1) return gathered;
   // Only the mask differs between lanes, and mostly it lets them all through.
   return cat("fw::any(~", point.values[op.mask].text, ") ? ", gathered, " : ", vector());
@@ -67,8 +79,10 @@ std::string CpuBody::load(const Point& point, const Instance& it) const {
 
 std::string CpuBody::active(const Point& point, const Instance& it) const {
   const int lanes = it.per_lane ? point.lanes : 1;
-  const std::string exists = cat("fw::first_lanes<", lanes, ">(", it.per_lane ? live_count(point) : "1", ")");
-  return it.op.mask == kNone ? exists : cat("(", exists, " & ", operand(point, it, it.op.mask), ")");
+  const std::string exists =
+      cat("fw::first_lanes<", lanes, ">(", it.per_lane ? live_count(point) : "1", ")");
+  return it.op.mask == kNone ? exists
+                             : cat("(", exists, " & ", operand(point, it, it.op.mask), ")");
 }
 
 void CpuBody::store(const Point& point, const Instance& it) {
@@ -76,10 +90,15 @@ void CpuBody::store(const Point& point, const Instance& it) {
   const Named& value = point.values[op.args[0]];
   auto conditions = conditions_of(point, op);
   if (op.mask != kNone) conditions.push_back(scalar_of(point.values[op.mask]));
-  const std::string function = op.combine == Combine::Assign ? "fw::store" : cat("fw::update<", accumulator_type(op, 1), ">");
-  const std::string call = cat(conditions.empty() ? "" : cat("if (", join(conditions, " && "), ") "), function, "(b", op.buffer, " + ");
+  const std::string function = op.combine == Combine::Assign
+                                   ? "fw::store"
+                                   : cat("fw::update<", accumulator_type(op, 1), ">");
+  const std::string call =
+      cat(conditions.empty() ? "" : cat("if (", join(conditions, " && "), ") "), function, "(b",
+          op.buffer, " + ");
   if (it.spread == Spread::Contiguous) {
-    out.line(call, text_of(it.first, point), ", ", widened(point, value), count_argument(point), ");");
+    out.line(call, text_of(it.first, point), ", ", widened(point, value), count_argument(point),
+             ");");
   } else {
     out.line(it.per_lane ? cat("for (int l = 0; l < ", live_count(point), "; ++l) ") : "", call,
              text_of(it.index, point), ", ", type_of(op.dtype, 1), "{", scalar_of(value), "});");
@@ -93,22 +112,26 @@ std::string CpuBody::value_of(const Point& point, const Instance& it) const {
     if (arg != kNone) operands.push_back(operand(point, it, arg));
   }
   switch (op.kind) {
-    case OpKind::Constant: return by_lane(point, it, cat(op.dtype == DType::Bool ? "-" : "", literal_of(op)));
+    case OpKind::Constant:
+      return by_lane(point, it, cat(op.dtype == DType::Bool ? "-" : "", literal_of(op)));
     case OpKind::Index:
     case OpKind::Test: return index(point, it);
     case OpKind::Load: return load(point, it);
     case OpKind::CheckIndex:
-      return cat("fw::check_index(", operands[0], ", ", text_of(it.index, point), ", ", active(point, it),
-                 ", failure, ", quote(*op.message), ")");
+      return cat("fw::check_index(", operands[0], ", ", text_of(it.index, point), ", ",
+                 active(point, it), ", failure, ", quote(*op.message), ")");
     case OpKind::Random: {
       const auto draw = [&](int lanes, Expr element) {
-        return cat("stream", it.id, ".at<", lanes, ">(", scalar_of(point.values[op.args[0]]), ", ", text_of(element, point), ")");
+        return cat("stream", it.id, ".at<", lanes, ">(", scalar_of(point.values[op.args[0]]), ", ",
+                   text_of(element, point), ")");
       };
-      return it.spread == Spread::Contiguous ? draw(point.lanes, it.first) : by_lane(point, it, draw(1, it.index) + "[0]");
+      return it.spread == Spread::Contiguous ? draw(point.lanes, it.first)
+                                             : by_lane(point, it, draw(1, it.index) + "[0]");
     }
     case OpKind::Scan: {
       const std::string carry = cat("carry", it.id, "[", carry_slot, "]");
-      if (plan.tiling.kind == Tiling::Kind::Row) return cat("fw::scan_lanes(", operands[0], ", ", carry, ")");
+      if (plan.tiling.kind == Tiling::Kind::Row)
+        return cat("fw::scan_lanes(", operands[0], ", ", carry, ")");
       return cat("(", carry, ".add(", operands[0], "), ", carry, ".value)");
     }
     default: return spell(op, operands);
@@ -119,7 +142,8 @@ Named CpuBody::emit_op(Point& point, const Instance& it) {
   if (it.op.is(OpKind::Store)) {
     store(point, it);
   } else if (it.op.is(OpKind::Assert)) {
-    out.line("if (fw::any(", active(point, it), " & ~", operand(point, it, it.op.args[0]), ")) *failure = ", quote(*it.op.message), ";");
+    out.line("if (fw::any(", active(point, it), " & ~", operand(point, it, it.op.args[0]),
+             ")) *failure = ", quote(*it.op.message), ";");
   } else {
     out.line("const auto ", it.name, " = ", value_of(point, it), ";");
   }

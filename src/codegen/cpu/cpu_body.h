@@ -25,7 +25,8 @@ class CpuBody final : public BodyEmitter {
 
   [[nodiscard]] std::string value_of(const Point& point, const Instance& it) const;
   [[nodiscard]] std::string operand(const Point& point, const Instance& it, ValueId value) const;
-  [[nodiscard]] std::string by_lane(const Point& point, const Instance& it, const std::string& value) const;
+  [[nodiscard]] std::string by_lane(const Point& point, const Instance& it,
+                                    const std::string& value) const;
   [[nodiscard]] std::string index(const Point& point, const Instance& it) const;
   [[nodiscard]] std::string load(const Point& point, const Instance& it) const;
   // The lanes that exist and are not masked off.

@@ -19,7 +19,11 @@ constexpr int kRowsPerPartialSum = 256;
 class Generator {
  public:
   Generator(const Kernel& kernel, const Plan& plan, const Target& target)
-      : kernel_(kernel), loop_(plan.loop), passes_(plan.passes), tiling_(plan.tiling), target_(target),
+      : kernel_(kernel),
+        loop_(plan.loop),
+        passes_(plan.passes),
+        tiling_(plan.tiling),
+        target_(target),
         body_(kernel, plan, out_) {}
 
   Generated run() && {
@@ -37,9 +41,13 @@ class Generator {
   // Gets a point of a piece, and the vector's place within the piece.
   using Visit = std::function<void(Point&, Expr slot)>;
 
-  [[nodiscard]] std::string text(Expr e, const Point& point) const { return body_.text_of(e, point); }
+  [[nodiscard]] std::string text(Expr e, const Point& point) const {
+    return body_.text_of(e, point);
+  }
   [[nodiscard]] bool is_column() const { return tiling_.kind == Kind::Column; }
-  [[nodiscard]] AxisSet lane_axis() const { return tiling_.lane_axis == kNone ? 0 : axis_bit(tiling_.lane_axis); }
+  [[nodiscard]] AxisSet lane_axis() const {
+    return tiling_.lane_axis == kNone ? 0 : axis_bit(tiling_.lane_axis);
+  }
 
   [[nodiscard]] std::vector<int> without_lanes(std::vector<int> axes) const {
     std::erase(axes, tiling_.lane_axis);
@@ -64,18 +72,24 @@ class Generator {
   // Opens an entry point and its loop over items.
   Point begin(const std::string& name, Expr items) {
     code_.launches.push_back({name, items});
-    out_.open("FW_KERNEL ", name, "(void* const* arguments, const idx* symbols, idx begin, idx end, const char** failure)");
+    out_.open(
+        "FW_KERNEL ", name,
+        "(void* const* arguments, const idx* symbols, idx begin, idx end, const char** failure)");
     for (BufferId id = 0; id < count(kernel_.buffers); ++id) {
-      out_.line(body_.pointer_to(id), " = static_cast<", CpuBody::tag_of(kernel_.buffers[id].dtype), "*>(arguments[", id, "]);");
+      out_.line(body_.pointer_to(id), " = static_cast<", CpuBody::tag_of(kernel_.buffers[id].dtype),
+                "*>(arguments[", id, "]);");
     }
-    for (int id = 0; id < kernel_.symbols; ++id) out_.line("const idx s", id, " = symbols[", id, "];");
+    for (int id = 0; id < kernel_.symbols; ++id)
+      out_.line("const idx s", id, " = symbols[", id, "];");
     for (ValueId id = 0; id < loop_.size(); ++id) {
       if (!loop_.ops[id].is(OpKind::Random)) continue;
-      out_.line("fw::RandomStream<", loop_.ops[id].literal.integer(), ", ", target_.vector_bytes, "> stream", id, ";");
+      out_.line("fw::RandomStream<", loop_.ops[id].literal.integer(), ", ", target_.vector_bytes,
+                "> stream", id, ";");
     }
     for (const ValueId id : tiling_.staged) {
       const std::string shape = cat("[", tiling_.tile_size, "][", tiling_.unroll, "]");
-      out_.line(body_.type_of(loop_.ops[id].dtype, tiling_.lanes), " loaded", id, shape, " = {}, tile", id, shape, ";");
+      out_.line(body_.type_of(loop_.ops[id].dtype, tiling_.lanes), " loaded", id, shape,
+                " = {}, tile", id, shape, ";");
     }
     Point root(loop_, "");
     item_ = open_loop(root, "item", "begin", "end", items);
@@ -87,7 +101,8 @@ class Generator {
     out_.close();
   }
 
-  Expr open_loop(Point& point, const std::string& name, const std::string& from, const std::string& to, Expr extent) {
+  Expr open_loop(Point& point, const std::string& name, const std::string& from,
+                 const std::string& to, Expr extent) {
     out_.open("for (idx ", name, " = ", from, "; ", name, " < ", to, "; ++", name, ")");
     return point.variable(name, extent);
   }
@@ -103,13 +118,15 @@ class Generator {
     const Expr first = piece * tiling_.unroll;
     Point tail = point;
     if (whole != 0) {
-      const Expr vector = open_loop(point, "vector", text(first, point), text(min(first + tiling_.unroll, whole), point), whole);
+      const Expr vector = open_loop(point, "vector", text(first, point),
+                                    text(min(first + tiling_.unroll, whole), point), whole);
       body_.locate_lanes(point, vector);
       visit(point, vector - first);
       out_.close();
     }
     if (rest == 0) return;
-    out_.open("if (", text(rest, tail), " > 0 && ", text(whole - first, tail), " < ", tiling_.unroll, ")");
+    out_.open("if (", text(rest, tail), " > 0 && ", text(whole - first, tail), " < ",
+              tiling_.unroll, ")");
     tail.live = text(rest, tail);
     body_.locate_lanes(tail, whole);
     visit(tail, whole - first);
@@ -134,7 +151,9 @@ class Generator {
   // Opens a loop over the lines of tile number `tile` along `axis`.
   Expr open_tile_lines(Point& point, int axis, Expr tile) {
     const Expr first = tile * tiling_.tile_size;
-    const Expr line = open_loop(point, "line", text(first, point), text(min(first + tiling_.tile_size, loop_.extents[axis]), point), loop_.extents[axis]);
+    const Expr line = open_loop(point, "line", text(first, point),
+                                text(min(first + tiling_.tile_size, loop_.extents[axis]), point),
+                                loop_.extents[axis]);
     point.coordinates[axis] = line;
     point.is_first[axis] = "line == 0";
     return line - first;
@@ -148,22 +167,26 @@ class Generator {
     Point root = begin(kernel_.name, vector_count(loop_, tiling_, others) * across * down);
     body_.locate(root, floor_div(item_, across * down), others);
     const Expr column = body_.declare(root, "column", text(mod(item_, across), root), across);
-    const Expr row = body_.declare(root, "row", text(mod(floor_div(item_, across), down), root), down);
+    const Expr row =
+        body_.declare(root, "row", text(mod(floor_div(item_, across), down), root), down);
 
     Point reader = root;
     const Expr read_line = open_tile_lines(reader, tiling_.lane_axis, column);
     walk_piece(reader, tiling_.tile_axis, row, [&](Point& point, Expr slot) {
       body_.emit(point, tiling_.staged);
       for (const ValueId id : tiling_.staged) {
-        out_.line("loaded", id, "[", text(read_line, point), "][", text(slot, point), "] = ", CpuBody::widened(point, point.values[id]), ";");
+        out_.line("loaded", id, "[", text(read_line, point), "][", text(slot, point),
+                  "] = ", CpuBody::widened(point, point.values[id]), ";");
       }
     });
     out_.close();
-    for (const ValueId id : tiling_.staged) out_.line("fw::transpose(loaded", id, ", tile", id, ");");
+    for (const ValueId id : tiling_.staged)
+      out_.line("fw::transpose(loaded", id, ", tile", id, ");");
     const Expr line = open_tile_lines(root, tiling_.tile_axis, row);
     finish_piece(root, column, [&](Point& point, Expr slot) {
       for (const ValueId id : tiling_.staged) {
-        point.values[id] = {cat("tile", id, "[", text(line, point), "][", text(slot, point), "]"), true};
+        point.values[id] = {cat("tile", id, "[", text(line, point), "][", text(slot, point), "]"),
+                            true};
       }
     });
     out_.close();
@@ -172,7 +195,9 @@ class Generator {
 
   // A column has a state for each vector of its strip, a row has one.
   [[nodiscard]] int slots() const { return is_column() ? tiling_.unroll : 1; }
-  [[nodiscard]] std::string each_slot() const { return cat("for (int slot = 0; slot < ", slots(), "; ++slot) "); }
+  [[nodiscard]] std::string each_slot() const {
+    return cat("for (int slot = 0; slot < ", slots(), "; ++slot) ");
+  }
 
   void start(const std::string& name, ValueId fold) {
     const std::string type = body_.accumulator_type(loop_.ops[fold], tiling_.lanes);
@@ -185,7 +210,9 @@ class Generator {
     for (int earlier = 0; earlier < pass; ++earlier) {
       for (const Accumulator& a : body_.accumulators_of(earlier)) {
         for (const ValueId id : a.results) {
-          point.values[id] = {CpuBody::result_of(loop_.ops[id], cat(a.name, "[", text(slot, point), "]")), point.lanes > 1};
+          point.values[id] = {
+              CpuBody::result_of(loop_.ops[id], cat(a.name, "[", text(slot, point), "]")),
+              point.lanes > 1};
         }
       }
     }
@@ -195,7 +222,8 @@ class Generator {
     for (const Accumulator& a : body_.accumulators_of(pass)) {
       out_.line("fw::merge_lanes<", tiling_.lanes, ">(", a.name, "[0]);");
       for (const ValueId id : a.results) {
-        out_.line("const ", body_.type_of(loop_.ops[id].dtype, 1), " v", id, " = {", CpuBody::result_of(loop_.ops[id], a.name + "[0]"), "[0]};");
+        out_.line("const ", body_.type_of(loop_.ops[id].dtype, 1), " v", id, " = {",
+                  CpuBody::result_of(loop_.ops[id], a.name + "[0]"), "[0]};");
         row.values[id] = {cat("v", id)};
       }
     }
@@ -209,11 +237,14 @@ class Generator {
       const auto then = needed_in_pass(loop_, passes_, later, on_stack_);
       for (ValueId id = 0; id < loop_.size(); ++id) {
         const Op& op = loop_.ops[id];
-        if (now[id] && then[id] && !on_stack_[id] && is_worth_keeping(op) && (op.support & lane_axis()) != 0) push_unique(kept, id);
+        if (now[id] && then[id] && !on_stack_[id] && is_worth_keeping(op) &&
+            (op.support & lane_axis()) != 0)
+          push_unique(kept, id);
       }
     }
     for (const ValueId id : kept) {
-      out_.line(body_.type_of(loop_.ops[id].dtype, tiling_.lanes), " kept", id, "[", (steps(tiling_.serial) * tiling_.unroll)->range.high, "];");
+      out_.line(body_.type_of(loop_.ops[id].dtype, tiling_.lanes), " kept", id, "[",
+                (steps(tiling_.serial) * tiling_.unroll)->range.high, "];");
     }
     return kept;
   }
@@ -233,25 +264,33 @@ class Generator {
     for (ValueId id = 0; id < loop_.size(); ++id) {
       if (loop_.ops[id].is(OpKind::Scan)) start(cat("carry", id), id);
     }
-    out_.open("for (idx group = ", text(from, row), "; group < ", text(to, row), "; group += ", per_group, ")");
+    out_.open("for (idx group = ", text(from, row), "; group < ", text(to, row),
+              "; group += ", per_group, ")");
     for (const Accumulator& a : accumulators) {
       if (is_grouped) start(prefix + a.name, a.first);
     }
     Point line = row.nested("_s");
-    const Expr step = open_loop(line, "step", "group", cat("fw::least(group + ", per_group, ", ", text(to, row), ")"), total);
+    const Expr step =
+        open_loop(line, "step", "group",
+                  cat("fw::least(group + ", per_group, ", ", text(to, row), ")"), total);
     const Expr own_piece = locate_step(line, step, tiling_.serial);
     if (!is_column()) body_.hoist(line, work, lane_axis());
-    walk_piece(line, tiling_.lane_axis, is_column() ? piece : own_piece, [&](Point& point, Expr slot) {
-      const std::string place = text(step * tiling_.unroll + slot, point);
-      body_.carry_slot = is_column() ? text(slot, point) : "0";
-      if (is_column()) bind_column_results(point, slot, pass);
-      for (ValueId id = 0; id < loop_.size(); ++id) {
-        if (on_stack_[id]) point.values[id] = {cat("kept", id, "[", place, "]"), point.lanes > 1};
-      }
-      body_.emit(point, work);
-      for (const ValueId id : kept) out_.line("kept", id, "[", place, "] = ", CpuBody::widened(point, point.values[id]), ";");
-      for (const Accumulator& a : accumulators) body_.accumulate(point, a, cat(prefix, a.name, "[", body_.carry_slot, "]"));
-    });
+    walk_piece(line, tiling_.lane_axis, is_column() ? piece : own_piece,
+               [&](Point& point, Expr slot) {
+                 const std::string place = text(step * tiling_.unroll + slot, point);
+                 body_.carry_slot = is_column() ? text(slot, point) : "0";
+                 if (is_column()) bind_column_results(point, slot, pass);
+                 for (ValueId id = 0; id < loop_.size(); ++id) {
+                   if (on_stack_[id])
+                     point.values[id] = {cat("kept", id, "[", place, "]"), point.lanes > 1};
+                 }
+                 body_.emit(point, work);
+                 for (const ValueId id : kept)
+                   out_.line("kept", id, "[", place,
+                             "] = ", CpuBody::widened(point, point.values[id]), ";");
+                 for (const Accumulator& a : accumulators)
+                   body_.accumulate(point, a, cat(prefix, a.name, "[", body_.carry_slot, "]"));
+               });
     out_.close();
     for (const Accumulator& a : accumulators) {
       if (is_grouped) out_.line(each_slot(), a.name, "[slot].merge(", prefix, a.name, "[slot]);");
@@ -265,7 +304,9 @@ class Generator {
     if (!is_column()) {
       body_.emit(row, passes_.final_effects);
     } else if (!passes_.final_effects.empty()) {
-      finish_piece(row, piece, [&](Point& point, Expr slot) { bind_column_results(point, slot, passes_.count()); });
+      finish_piece(row, piece, [&](Point& point, Expr slot) {
+        bind_column_results(point, slot, passes_.count());
+      });
     }
     end();
   }
@@ -274,13 +315,16 @@ class Generator {
   std::string partial(size_t which, Expr item, const Point& point) {
     const auto accumulators = body_.accumulators_of(0);
     const Expr states = steps(tiling_.kept) * tiling_.splits * slots();
-    const auto bytes = [&](size_t i) { return ceil_div(states * (body_.bytes_per_lane(accumulators[i]) * tiling_.lanes), 64) * 64; };
+    const auto bytes = [&](size_t i) {
+      return ceil_div(states * (body_.bytes_per_lane(accumulators[i]) * tiling_.lanes), 64) * 64;
+    };
     Expr offset = 0;
     for (size_t i = 0; i < which; ++i) offset += bytes(i);
     code_.workspace_bytes = offset + bytes(which);
-    return cat("reinterpret_cast<", body_.accumulator_type(loop_.ops[accumulators[which].first], tiling_.lanes),
-               "*>(static_cast<char*>(arguments[", kernel_.buffers.size(), "]) + ", text(offset, point), ")[",
-               text(item * slots(), point), " + slot]");
+    return cat("reinterpret_cast<",
+               body_.accumulator_type(loop_.ops[accumulators[which].first], tiling_.lanes),
+               "*>(static_cast<char*>(arguments[", kernel_.buffers.size(), "]) + ",
+               text(offset, point), ")[", text(item * slots(), point), " + slot]");
   }
 
   void reduction() {
@@ -311,7 +355,8 @@ class Generator {
     Point inside = row;
     const Expr part = open_loop(inside, "part", "0", cat(tiling_.splits), tiling_.splits);
     for (size_t i = 0; i < accumulators.size(); ++i) {
-      out_.line(each_slot(), accumulators[i].name, "[slot].merge(", partial(i, part * rows + item_, inside), ");");
+      out_.line(each_slot(), accumulators[i].name, "[slot].merge(",
+                partial(i, part * rows + item_, inside), ");");
     }
     out_.close();
     if (!is_column()) bind_row_results(row, 0);
@@ -343,7 +388,8 @@ std::string cpu_source(const Generated& code) {
 )",
              embedded_file("prelude/types.h"), embedded_file("cpu/prelude/vector.h"),
              embedded_file("cpu/prelude/math.h"), embedded_file("prelude/accumulators.h"),
-             embedded_file("cpu/prelude/memory.h"), embedded_file("cpu/prelude/random.h"), "\n", code.text);
+             embedded_file("cpu/prelude/memory.h"), embedded_file("cpu/prelude/random.h"), "\n",
+             code.text);
 }
 
 }  // namespace fw

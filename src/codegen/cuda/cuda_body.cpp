@@ -62,7 +62,9 @@ void CudaBody::emit_loads(std::vector<Point>& points, const std::vector<ValueId>
   for (const ValueId value : missing(points[0], roots)) {
     const Op& op = loop.ops[value];
     follows_scan[value] = op.is(OpKind::Scan);
-    for_each_input(op, [&](ValueId input) { follows_scan[value] = follows_scan[value] || follows_scan[input]; });
+    for_each_input(op, [&](ValueId input) {
+      follows_scan[value] = follows_scan[value] || follows_scan[input];
+    });
     if (op.is(OpKind::Load) && !follows_scan[value]) loads.push_back(value);
   }
   // Indirect loads wait for their indices, so every direct one is issued first.
@@ -83,7 +85,8 @@ void CudaBody::accumulate(const Point& point, const Accumulator& accumulator) {
   const bool per_lane = plan.tiling.kind == Tiling::Kind::Column;
   std::vector<std::string> conditions;
   if (!point.valid.empty()) conditions.push_back(point.valid);
-  for_live_lanes(point, conditions, cat(accumulator.name, per_lane ? "[l]" : "", ".add(", operands, ");"));
+  for_live_lanes(point, conditions,
+                 cat(accumulator.name, per_lane ? "[l]" : "", ".add(", operands, ");"));
 }
 
 std::vector<std::string> CudaBody::guards(const Point& point, const Instance& it) {
@@ -104,7 +107,8 @@ Named CudaBody::load(const Point& point, const Instance& it) {
   const Op& op = it.op;
   const std::string buffer = cat("b", op.buffer);
   if (kernel.is_by_value(op.buffer)) {
-    return define(point, it.name, op.dtype, false, cat("fw::decode<", tag_of(op.dtype), ">(", buffer, ")"));
+    return define(point, it.name, op.dtype, false,
+                  cat("fw::decode<", tag_of(op.dtype), ">(", buffer, ")"));
   }
   if (it.spread != Spread::Contiguous) {
     const std::string read = cat("fw::read(", buffer, " + ", text_of(it.index, point), ")");
@@ -112,10 +116,12 @@ Named CudaBody::load(const Point& point, const Instance& it) {
     return define(point, it.name, op.dtype, it.per_lane,
                   conditions.empty() ? read : cat(join(conditions, " && "), " ? ", read, " : 0"));
   }
-  std::string value = cat("fw::load<", shape_of(point, it), ">(", buffer, " + ", text_of(it.first, point),
-                          point.live.empty() ? "" : ", ", point.live, ")");
+  std::string value =
+      cat("fw::load<", shape_of(point, it), ">(", buffer, " + ", text_of(it.first, point),
+          point.live.empty() ? "" : ", ", point.live, ")");
   if (op.mask != kNone) {
-    value = cat(point.values[op.mask].text, " ? ", value, " : fw::Pack<", tag_of(op.dtype), ", ", point.lanes, ">{}");
+    value = cat(point.values[op.mask].text, " ? ", value, " : fw::Pack<", tag_of(op.dtype), ", ",
+                point.lanes, ">{}");
   }
   out.line("const auto ", it.name, " = ", value, ";");
   return {it.name + "[l]", true};
@@ -126,8 +132,8 @@ Named CudaBody::store(const Point& point, const Instance& it) {
   // The store rounds two halves in one instruction, so it takes them from before the cast.
   ValueId source = op.args[0];
   const Op& producer = loop.ops[source];
-  if (is_half(op.dtype) && producer.is(OpKind::Cast) && loop.ops[producer.args[0]].dtype == DType::F32 &&
-      point.knows(producer.args[0])) {
+  if (is_half(op.dtype) && producer.is(OpKind::Cast) &&
+      loop.ops[producer.args[0]].dtype == DType::F32 && point.knows(producer.args[0])) {
     source = producer.args[0];
   }
   const Named& value = point.values[source];
@@ -137,15 +143,18 @@ Named CudaBody::store(const Point& point, const Instance& it) {
     const std::string array = value.is_array ? value.text.substr(0, value.text.find('['))
                                              : as_array(point, it.name, op.dtype, value.text);
     after_lanes_.push_back(guarded(
-        conditions, cat("fw::store<", shape_of(point, it), ">(b", op.buffer, " + ", text_of(it.first, point), ", ",
-                        array, point.live.empty() ? "" : ", ", point.live, ");")));
+        conditions,
+        cat("fw::store<", shape_of(point, it), ">(b", op.buffer, " + ", text_of(it.first, point),
+            ", ", array, point.live.empty() ? "" : ", ", point.live, ");")));
     return {it.name};
   }
   extend(conditions, guards(point, it));
-  const std::string function =
-      op.combine == Combine::Assign ? "fw::write" : cat("fw::update<", accumulator_type(op, 1), ">");
-  const std::string statement =
-      guarded(conditions, cat(function, "(b", op.buffer, " + ", text_of(it.index, point), ", ", value.text, ");"));
+  const std::string function = op.combine == Combine::Assign
+                                   ? "fw::write"
+                                   : cat("fw::update<", accumulator_type(op, 1), ">");
+  const std::string statement = guarded(
+      conditions,
+      cat(function, "(b", op.buffer, " + ", text_of(it.index, point), ", ", value.text, ");"));
   after_lanes_.push_back(it.per_lane ? cat("FW_LANES(", point.lanes, ") ", statement) : statement);
   return {it.name};
 }
@@ -154,20 +163,23 @@ Named CudaBody::random(const Point& point, const Instance& it) {
   const int64_t bits = it.op.literal.integer();
   const Expr per_block = bits == 16 ? 8 : 4;
   const Expr block = floor_div(it.index, per_block);
-  std::string source = cat("fw::RandomBlock(", point.values[it.op.args[0]].text, ", ", text_of(block, point), ")");
+  std::string source =
+      cat("fw::RandomBlock(", point.values[it.op.args[0]].text, ", ", text_of(block, point), ")");
   if (!has_axis(block->axes, 0) && !it.index->has_indirect) {
     out.line("const auto ", it.name, "_block = ", source, ";");
     source = it.name + "_block";
   }
-  return define(point, it.name, DType::I32, it.per_lane,
-                cat(source, ".element<", bits, ">(", text_of(mod(it.index, per_block), point), ")"));
+  return define(
+      point, it.name, DType::I32, it.per_lane,
+      cat(source, ".element<", bits, ">(", text_of(mod(it.index, per_block), point), ")"));
 }
 
 Named CudaBody::scan(const Point& point, const Instance& it) {
   const std::string carry = cat("carry", it.id);
   const std::string& operand = point.values[it.op.args[0]].text;
   if (plan.tiling.kind == Tiling::Kind::Column) {
-    as_array(point, it.name, it.op.dtype, cat("(", carry, "[l].add(", operand, "), ", carry, "[l].value)"));
+    as_array(point, it.name, it.op.dtype,
+             cat("(", carry, "[l].add(", operand, "), ", carry, "[l].value)"));
     flush();
   } else {
     as_array(point, it.name, it.op.dtype, operand);
@@ -179,7 +191,9 @@ Named CudaBody::scan(const Point& point, const Instance& it) {
 
 Named CudaBody::emit_op(Point& point, const Instance& it) {
   const Op& op = it.op;
-  const auto defined = [&](const std::string& value) { return define(point, it.name, op.dtype, it.per_lane, value); };
+  const auto defined = [&](const std::string& value) {
+    return define(point, it.name, op.dtype, it.per_lane, value);
+  };
   std::vector<std::string> operands;
   for (const ValueId arg : op.args) {
     if (arg != kNone) operands.push_back(point.values[arg].text);
@@ -200,9 +214,11 @@ Named CudaBody::emit_op(Point& point, const Instance& it) {
   if (!point.valid.empty()) conditions.push_back(point.valid);
   const std::string active = conditions.empty() ? "true" : join(conditions, " && ");
   if (op.is(OpKind::CheckIndex)) {
-    return defined(cat("fw::check_index(", operands[0], ", ", text_of(it.index, point), ", ", active, ", ", quote(*op.message), ")"));
+    return defined(cat("fw::check_index(", operands[0], ", ", text_of(it.index, point), ", ",
+                       active, ", ", quote(*op.message), ")"));
   }
-  const std::string statement = cat("if (", active, " && !", operands[0], ") fw::raise(", quote(*op.message), ");");
+  const std::string statement =
+      cat("if (", active, " && !", operands[0], ") fw::raise(", quote(*op.message), ");");
   it.per_lane ? in_lane_loop(point, statement) : out.line(statement);
   return {it.name};
 }

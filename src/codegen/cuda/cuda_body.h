@@ -17,9 +17,11 @@ class CudaBody final : public BodyEmitter {
   void emit_loads(std::vector<Point>& points, const std::vector<ValueId>& roots);
   void accumulate(const Point& point, const Accumulator& accumulator);
   // A statement for each lane that exists. It waits for flush().
-  void for_live_lanes(const Point& point, std::vector<std::string> conditions, const std::string& statement);
+  void for_live_lanes(const Point& point, std::vector<std::string> conditions,
+                      const std::string& statement);
   // Defines the value from an expression in l.
-  Named define(const Point& point, const std::string& name, DType dtype, bool per_lane, const std::string& value);
+  Named define(const Point& point, const std::string& name, DType dtype, bool per_lane,
+               const std::string& value);
   void flush();
 
  private:
@@ -31,7 +33,8 @@ class CudaBody final : public BodyEmitter {
   Named random(const Point& point, const Instance& it);
   Named scan(const Point& point, const Instance& it);
   // The name of an array that holds the value for each lane.
-  std::string as_array(const Point& point, const std::string& name, DType dtype, const std::string& value);
+  std::string as_array(const Point& point, const std::string& name, DType dtype,
+                       const std::string& value);
   // Where the instance's lane exists and is not masked off.
   [[nodiscard]] static std::vector<std::string> guards(const Point& point, const Instance& it);
   [[nodiscard]] std::string shape_of(const Point& point, const Instance& it) const;

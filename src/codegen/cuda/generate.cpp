@@ -22,7 +22,8 @@ double magnitude(Expr e) {
   double total = std::abs(static_cast<double>(e.constant_term()));
   for (const Term& term : e.terms()) {
     const Range range = term.monomial->range;
-    double part = std::max(std::abs(static_cast<double>(range.low)), static_cast<double>(range.high));
+    double part =
+        std::max(std::abs(static_cast<double>(range.low)), static_cast<double>(range.high));
     const bool is_variable = term.monomial->kind <= Expr::Kind::Within;
     for (const Expr operand : term.monomial->operands) {
       if (!is_variable) part = std::max(part, magnitude(operand));
@@ -35,7 +36,11 @@ double magnitude(Expr e) {
 class Generator {
  public:
   Generator(const Kernel& kernel, const Plan& plan)
-      : kernel_(kernel), loop_(plan.loop), passes_(plan.passes), tiling_(plan.tiling), body_(kernel, plan, out_) {}
+      : kernel_(kernel),
+        loop_(plan.loop),
+        passes_(plan.passes),
+        tiling_(plan.tiling),
+        body_(kernel, plan, out_) {}
 
   Generated run() && {
     switch (tiling_.kind) {
@@ -54,19 +59,23 @@ class Generator {
   [[nodiscard]] bool fits_32_bits() const {
     constexpr double kLimit = 0x1p31 - 0x1p24;
     return magnitude(loop_.points(loop_.all_axes())) < kLimit / 2 &&
-           std::ranges::all_of(loop_.ops, [](const Op& op) { return magnitude(op.index) < kLimit; });
+           std::ranges::all_of(loop_.ops,
+                               [](const Op& op) { return magnitude(op.index) < kLimit; });
   }
 
   // Opens an entry point. The variables `block` and `thread` are its coordinates.
   Point begin(const std::string& name, Expr blocks, int threads, int blocks_per_unit = 0) {
     std::vector<std::string> parameters;
     for (BufferId id = 0; id < count(kernel_.buffers); ++id) {
-      parameters.push_back(kernel_.is_by_value(id) ? cat("fw::Bits<", CudaBody::tag_of(kernel_.buffers[id].dtype), "> b", id)
-                                                   : body_.pointer_to(id));
+      parameters.push_back(
+          kernel_.is_by_value(id)
+              ? cat("fw::Bits<", CudaBody::tag_of(kernel_.buffers[id].dtype), "> b", id)
+              : body_.pointer_to(id));
     }
     parameters.emplace_back("char* __restrict__ workspace");
     for (int id = 0; id < kernel_.symbols; ++id) parameters.push_back(cat("idx s", id));
-    out_.line("FW_KERNEL(", threads, blocks_per_unit > 0 ? cat(", ", blocks_per_unit) : "", ") ", name, "(");
+    out_.line("FW_KERNEL(", threads, blocks_per_unit > 0 ? cat(", ", blocks_per_unit) : "", ") ",
+              name, "(");
     out_.open("    ", join(parameters, ",\n    "), ")");
     code_.launches.push_back({name, blocks, threads});
     Point root(loop_, "");
@@ -81,7 +90,8 @@ class Generator {
     if (is_less(position, extent)) return body_.declare(point, name, text, extent);
     const std::string end = body_.text_of(extent, point);
     const std::string valid = cat(name, "_ok", point.suffix);
-    out_.line("const bool ", valid, " = ", point.valid, point.valid.empty() ? "" : " && ", text, " < ", end, ";");
+    out_.line("const bool ", valid, " = ", point.valid, point.valid.empty() ? "" : " && ", text,
+              " < ", end, ";");
     point.valid = valid;
     return body_.declare(point, name, cat("fw::least(", text, ", ", end, " - 1)"), extent);
   }
@@ -109,11 +119,14 @@ class Generator {
 
   void pointwise() {
     const int per_block = tiling_.threads() * tiling_.unroll;
-    Point root = begin(kernel_.name, ceil_div(vector_count(loop_, tiling_, tiling_.kept), per_block), tiling_.threads());
+    Point root =
+        begin(kernel_.name, ceil_div(vector_count(loop_, tiling_, tiling_.kept), per_block),
+              tiling_.threads());
     std::vector<Point> points;
     for (int slot = 0; slot < tiling_.unroll; ++slot) {
       points.push_back(root.nested(cat("_", slot)));
-      place(points.back(), "at", block_ * per_block + slot * tiling_.threads() + thread_, tiling_.kept);
+      place(points.back(), "at", block_ * per_block + slot * tiling_.threads() + thread_,
+            tiling_.kept);
     }
     emit_all(points, passes_.final_effects);
     out_.close();
@@ -124,8 +137,9 @@ class Generator {
     Expr along;
     Expr across;
   };
-  std::vector<TilePoint> cover_tile(const Point& root, std::vector<Point>& points, std::string_view suffix,
-                                    std::array<int, 2> axes, std::array<Expr, 2> tiles, int lanes) {
+  std::vector<TilePoint> cover_tile(const Point& root, std::vector<Point>& points,
+                                    std::string_view suffix, std::array<int, 2> axes,
+                                    std::array<Expr, 2> tiles, int lanes) {
     const int size = tiling_.tile_size;
     std::vector<TilePoint> places;
     for (int first = 0; first < size * size / lanes; first += tiling_.threads()) {
@@ -134,8 +148,10 @@ class Generator {
       point.lanes = lanes;
       const Expr vector = mod(thread_ + first, size / lanes);
       const Expr row = floor_div(thread_ + first, size / lanes);
-      body_.locate_lanes(point, clamped(point, "x", tiles[0] * (size / lanes) + vector, floor_div(loop_.extents[axes[0]], lanes)));
-      point.coordinates[axes[1]] = clamped(point, "y", tiles[1] * size + row, loop_.extents[axes[1]]);
+      body_.locate_lanes(point, clamped(point, "x", tiles[0] * (size / lanes) + vector,
+                                        floor_div(loop_.extents[axes[0]], lanes)));
+      point.coordinates[axes[1]] =
+          clamped(point, "y", tiles[1] * size + row, loop_.extents[axes[1]]);
       point.is_first[axes[1]] = cat(body_.text_of(point.coordinates[axes[1]], point), " == 0");
       places.push_back({vector * lanes + point.lane(), row});
       points.push_back(std::move(point));
@@ -148,21 +164,29 @@ class Generator {
     const Expr across = ceil_div(loop_.extents[tiling_.lane_axis], size);
     const Expr down = ceil_div(loop_.extents[tiling_.tile_axis], size);
     std::vector<int> others = tiling_.kept;
-    std::erase_if(others, [&](int axis) { return axis == tiling_.lane_axis || axis == tiling_.tile_axis; });
-    Point root = begin(kernel_.name, vector_count(loop_, tiling_, others) * across * down, tiling_.threads());
+    std::erase_if(others,
+                  [&](int axis) { return axis == tiling_.lane_axis || axis == tiling_.tile_axis; });
+    Point root = begin(kernel_.name, vector_count(loop_, tiling_, others) * across * down,
+                       tiling_.threads());
     body_.locate(root, floor_div(block_, across * down), others);
-    const Expr column = body_.declare(root, "column", body_.text_of(mod(block_, across), root), across);
-    const Expr row = body_.declare(root, "row", body_.text_of(mod(floor_div(block_, across), down), root), down);
+    const Expr column =
+        body_.declare(root, "column", body_.text_of(mod(block_, across), root), across);
+    const Expr row =
+        body_.declare(root, "row", body_.text_of(mod(floor_div(block_, across), down), root), down);
 
     std::vector<Point> readers;
     std::vector<Point> points;
-    const auto read_places = cover_tile(root, readers, "_t", {tiling_.tile_axis, tiling_.lane_axis}, {row, column}, tiling_.tile_lanes);
-    const auto places = cover_tile(root, points, "_", {tiling_.lane_axis, tiling_.tile_axis}, {column, row}, tiling_.lanes);
+    const auto read_places = cover_tile(root, readers, "_t", {tiling_.tile_axis, tiling_.lane_axis},
+                                        {row, column}, tiling_.tile_lanes);
+    const auto places = cover_tile(root, points, "_", {tiling_.lane_axis, tiling_.tile_axis},
+                                   {column, row}, tiling_.lanes);
     body_.emit_loads(readers, tiling_.staged);
     std::vector<ValueId> direct;
     for (ValueId id = 0; id < loop_.size(); ++id) {
       const Op& op = loop_.ops[id];
-      if (op.is(OpKind::Load) && op.mask == kNone && !op.index->has_indirect && !contains(tiling_.staged, id)) direct.push_back(id);
+      if (op.is(OpKind::Load) && op.mask == kNone && !op.index->has_indirect &&
+          !contains(tiling_.staged, id))
+        direct.push_back(id);
     }
     body_.emit_loads(points, direct);
 
@@ -171,16 +195,20 @@ class Generator {
     };
     for (const ValueId id : tiling_.staged) {
       // An odd pitch spreads a column over the banks.
-      out_.line("FW_SHARED ", body_.type_of(loop_.ops[id].dtype, 1), " tile", id, "[", size, "][", size + 1, "];");
+      out_.line("FW_SHARED ", body_.type_of(loop_.ops[id].dtype, 1), " tile", id, "[", size, "][",
+                size + 1, "];");
       for (size_t i = 0; i < readers.size(); ++i) {
-        body_.for_live_lanes(readers[i], {}, cat(cell(id, read_places[i].along, read_places[i].across, readers[i]), " = ", readers[i].values[id].text, ";"));
+        body_.for_live_lanes(readers[i], {},
+                             cat(cell(id, read_places[i].along, read_places[i].across, readers[i]),
+                                 " = ", readers[i].values[id].text, ";"));
       }
     }
     body_.flush();
     out_.line("fw::barrier();");
     for (size_t i = 0; i < points.size(); ++i) {
       for (const ValueId id : tiling_.staged) {
-        points[i].values[id] = {cell(id, places[i].across, places[i].along, points[i]), points[i].lanes > 1};
+        points[i].values[id] = {cell(id, places[i].across, places[i].along, points[i]),
+                                points[i].lanes > 1};
       }
     }
     emit_all(points, passes_.final_effects);
@@ -188,7 +216,9 @@ class Generator {
   }
 
   [[nodiscard]] bool is_column() const { return tiling_.kind == Kind::Column; }
-  [[nodiscard]] Expr kept_points() const { return loop_.points(loop_.all_axes() & ~passes_.serial); }
+  [[nodiscard]] Expr kept_points() const {
+    return loop_.points(loop_.all_axes() & ~passes_.serial);
+  }
 
   // `lanes` is 0 for a single state.
   void start(const std::string& name, const Op& fold, int lanes) {
@@ -201,10 +231,12 @@ class Generator {
   void declare_scratch(int columns, int threads, int across) {
     int widest = 0;
     for (int pass = 0; pass < passes_.count(); ++pass) {
-      for (const Accumulator& accumulator : body_.accumulators_of(pass)) widest = std::max(widest, body_.bytes_per_lane(accumulator));
+      for (const Accumulator& accumulator : body_.accumulators_of(pass))
+        widest = std::max(widest, body_.bytes_per_lane(accumulator));
     }
     const int rows = threads / std::max(across, kWarp);
-    out_.line("FW_SHARED fw::u64 scratch[", ceil_quotient(int64_t{rows} * columns * widest, 8), "];");
+    out_.line("FW_SHARED fw::u64 scratch[", ceil_quotient(int64_t{rows} * columns * widest, 8),
+              "];");
   }
 
   void bind_results(Point& point, const Accumulator& accumulator, bool is_array) {
@@ -217,7 +249,8 @@ class Generator {
   }
 
   void finish_row(Point& point, Expr serial_thread) {
-    const std::string leads = serial_thread == 0 ? "" : cat(body_.text_of(serial_thread, point), " == 0");
+    const std::string leads =
+        serial_thread == 0 ? "" : cat(body_.text_of(serial_thread, point), " == 0");
     for (const int axis : tiling_.serial) point.is_first[axis] = leads;
     body_.emit(point, passes_.final_effects);
     body_.flush();
@@ -225,13 +258,17 @@ class Generator {
   }
 
   // Where the result of one part of the serial axes waits for the second launch.
-  std::string partial(const std::vector<Accumulator>& accumulators, size_t which, Expr part, const Point& point) {
-    const auto bytes = [&](const Accumulator& a) { return ceil_div(kept_points() * tiling_.splits * body_.bytes_per_lane(a), 8) * 8; };
+  std::string partial(const std::vector<Accumulator>& accumulators, size_t which, Expr part,
+                      const Point& point) {
+    const auto bytes = [&](const Accumulator& a) {
+      return ceil_div(kept_points() * tiling_.splits * body_.bytes_per_lane(a), 8) * 8;
+    };
     Expr offset = 0;
     for (size_t i = 0; i < which; ++i) offset += bytes(accumulators[i]);
     code_.workspace_bytes = offset + bytes(accumulators[which]);
-    return cat("*fw::global(reinterpret_cast<", body_.accumulator_type(loop_.ops[accumulators[which].first], 1),
-               "*>(workspace + ", body_.text_of(offset, point), ") + ",
+    return cat("*fw::global(reinterpret_cast<",
+               body_.accumulator_type(loop_.ops[accumulators[which].first], 1), "*>(workspace + ",
+               body_.text_of(offset, point), ") + ",
                body_.text_of(part * kept_points() + body_.kept_position(point), point), ")");
   }
 
@@ -244,7 +281,8 @@ class Generator {
     return points;
   }
 
-  void walk(const Point& row, int pass, Expr first_trip, Expr serial_thread, std::vector<Point>& resident) {
+  void walk(const Point& row, int pass, Expr first_trip, Expr serial_thread,
+            std::vector<Point>& resident) {
     const auto work = body_.work_of(pass);
     for (Point& point : resident) {
       for (ValueId id = 0; id < loop_.size(); ++id) {
@@ -259,8 +297,8 @@ class Generator {
     const int per_trip = tiling_.serial_threads * tiling_.unroll;
     const Expr trips = ceil_div(vector_count(loop_, tiling_, tiling_.serial), per_trip);
     Point inside = row;
-    out_.open("FW_ROLLED for (idx trip = ", body_.text_of(first_trip, row), "; trip < ", body_.text_of(trips, row),
-              "; trip += ", tiling_.splits, ")");
+    out_.open("FW_ROLLED for (idx trip = ", body_.text_of(first_trip, row), "; trip < ",
+              body_.text_of(trips, row), "; trip += ", tiling_.splits, ")");
     const Expr trip = inside.variable("trip", trips);
     auto points = serial_points(inside, trip * per_trip + serial_thread);
     emit_all(points, work, body_.accumulators_of(pass));
@@ -272,23 +310,28 @@ class Generator {
     const int across = tiling_.kept_threads;
     const int down = tiling_.serial_threads;
     const Expr kept_blocks = ceil_div(vector_count(loop_, tiling_, tiling_.kept), across);
-    Point row = begin(kernel_.name, kept_blocks * tiling_.splits, tiling_.threads(), tiling_.blocks_per_unit);
+    Point row = begin(kernel_.name, kept_blocks * tiling_.splits, tiling_.threads(),
+                      tiling_.blocks_per_unit);
     const Expr kept_thread = is_column() ? mod(thread_, across) : floor_div(thread_, down);
     const Expr serial_thread = is_column() ? floor_div(thread_, across) : mod(thread_, down);
     const Expr part = tiling_.splits == 1 ? 0 : floor_div(block_, kept_blocks);
     place(row, "row", mod(block_, kept_blocks) * across + kept_thread, tiling_.kept);
     if (is_column() && down > 1) declare_scratch(across * tiling_.lanes, tiling_.threads(), across);
 
-    std::vector<Point> resident = tiling_.resident ? serial_points(row, serial_thread) : std::vector<Point>();
+    std::vector<Point> resident =
+        tiling_.resident ? serial_points(row, serial_thread) : std::vector<Point>();
     for (int pass = 0; pass < passes_.count(); ++pass) {
       const auto accumulators = body_.accumulators_of(pass);
       body_.hoist(row, body_.work_of(pass), passes_.serial);
       body_.flush();
-      for (const Accumulator& a : accumulators) start(a.name, loop_.ops[a.first], is_column() ? tiling_.lanes : 0);
+      for (const Accumulator& a : accumulators)
+        start(a.name, loop_.ops[a.first], is_column() ? tiling_.lanes : 0);
       walk(row, pass, part, serial_thread, resident);
       for (const Accumulator& a : accumulators) {
-        if (down > 1 && is_column()) out_.line("fw::merge_columns<", across, ", ", down, ">(", a.name, ", scratch);");
-        if (down > 1 && !is_column()) out_.line("fw::merge_row<", down, ", ", a.first, ">(", a.name, ");");
+        if (down > 1 && is_column())
+          out_.line("fw::merge_columns<", across, ", ", down, ">(", a.name, ", scratch);");
+        if (down > 1 && !is_column())
+          out_.line("fw::merge_row<", down, ", ", a.first, ">(", a.name, ");");
         if (tiling_.splits == 1) bind_results(row, a, is_column());
       }
     }
@@ -298,7 +341,9 @@ class Generator {
     std::vector<std::string> conditions = {cat(body_.text_of(serial_thread, row), " == 0")};
     if (!row.valid.empty()) conditions.push_back(row.valid);
     for (size_t i = 0; i < accumulators.size(); ++i) {
-      body_.for_live_lanes(row, conditions, cat(partial(accumulators, i, part, row), " = ", accumulators[i].name, is_column() ? "[l];" : ";"));
+      body_.for_live_lanes(row, conditions,
+                           cat(partial(accumulators, i, part, row), " = ", accumulators[i].name,
+                               is_column() ? "[l];" : ";"));
     }
     body_.flush();
     out_.close();
@@ -307,7 +352,9 @@ class Generator {
 
   // The second launch of a split reduction: a thread for each kept point and every few parts.
   void merge_parts(const std::vector<Accumulator>& accumulators) {
-    const int down = static_cast<int>(std::min<int64_t>(power_of_two_above(tiling_.splits / 4), kFinishingThreads / std::min<int64_t>(4, power_of_two_above(kept_points()->hint))));
+    const int down = static_cast<int>(std::min<int64_t>(
+        power_of_two_above(tiling_.splits / 4),
+        kFinishingThreads / std::min<int64_t>(4, power_of_two_above(kept_points()->hint))));
     const int across = kFinishingThreads / down;
     Point row = begin(kernel_.name + "_finish", ceil_div(kept_points(), across), kFinishingThreads);
     Expr rest = clamped(row, "row", block_ * across + mod(thread_, across), kept_points());
@@ -321,7 +368,9 @@ class Generator {
     for (const Accumulator& a : accumulators) start(a.name, loop_.ops[a.first], 1);
     Point inside = row;
     out_.open("FW_UNROLL for (idx first = 0; first < ", tiling_.splits, "; first += ", down, ")");
-    const Expr part = clamped(inside, "part", inside.variable("first", tiling_.splits + 1) + serial_thread, tiling_.splits);
+    const Expr part =
+        clamped(inside, "part", inside.variable("first", tiling_.splits + 1) + serial_thread,
+                tiling_.splits);
     for (size_t i = 0; i < accumulators.size(); ++i) {
       out_.line("const auto p", i, " = ", partial(accumulators, i, part, inside), ";");
       out_.line("if (", inside.valid, ") ", accumulators[i].name, "[0].merge(p", i, ");");
@@ -342,7 +391,8 @@ class Generator {
     const Expr strips = ceil_div(vector_count(loop_, tiling_, tiling_.kept), per_strip);
     const Expr length = vector_count(loop_, tiling_, tiling_.serial);
     Point root = begin(kernel_.name, strips * tiling_.splits, tiling_.threads());
-    const Expr owner = mod(block_, tiling_.splits) * tiling_.serial_threads + floor_div(thread_, kWarp);
+    const Expr owner =
+        mod(block_, tiling_.splits) * tiling_.serial_threads + floor_div(thread_, kWarp);
     const Op& store = *std::ranges::find_if(loop_.ops, &Op::is_scatter);
 
     const Expr trips = ceil_div(length, kWarp * kLookahead);
@@ -357,21 +407,25 @@ class Generator {
     out_.line("fw::u32 mine = 0;");
     for (int slot = 0; slot < kLookahead; ++slot) {
       const Point& probe = probes[slot];
-      out_.line("mine |= fw::u32(", probe.valid, probe.valid.empty() ? "" : " && ", "fw::owner_of<", owners, ">(",
-                body_.text_of(substitute_axes(store.index, probe.coordinates), probe), ") == ",
-                body_.text_of(owner, probe), ") << ", slot, ";");
+      out_.line("mine |= fw::u32(", probe.valid, probe.valid.empty() ? "" : " && ", "fw::owner_of<",
+                owners, ">(", body_.text_of(substitute_axes(store.index, probe.coordinates), probe),
+                ") == ", body_.text_of(owner, probe), ") << ", slot, ";");
     }
     out_.line("if (fw::ballot(mine != 0) == 0) continue;");
     out_.open("FW_ROLLED for (int slot = 0; slot < ", kLookahead, "; ++slot)");
     out_.open("for (fw::u32 hits = fw::ballot(mine >> slot & 1); hits != 0; hits &= hits - 1)");
-    const Expr hit = body_.declare(root, "hit", cat(body_.text_of(first, root), " + slot * 32 + fw::lowest_bit(hits)"), length);
+    const Expr hit = body_.declare(
+        root, "hit", cat(body_.text_of(first, root), " + slot * 32 + fw::lowest_bit(hits)"),
+        length);
     body_.locate(root, hit, tiling_.serial);
     const auto effects = loop_.effects();
     body_.hoist(root, effects, loop_.all_axes() & ~passes_.serial);
     std::vector<Point> points;
     for (int slot = 0; slot < tiling_.unroll; ++slot) {
       points.push_back(root.nested(cat("_", slot)));
-      place(points.back(), "at", floor_div(block_, tiling_.splits) * per_strip + slot * kWarp + mod(thread_, kWarp), tiling_.kept);
+      place(points.back(), "at",
+            floor_div(block_, tiling_.splits) * per_strip + slot * kWarp + mod(thread_, kWarp),
+            tiling_.kept);
     }
     emit_all(points, effects);
     for (int depth = 0; depth < 4; ++depth) out_.close();
@@ -390,7 +444,9 @@ class Generator {
 
 }  // namespace
 
-Generated generate_cuda(const Kernel& kernel, const Plan& plan) { return Generator(kernel, plan).run(); }
+Generated generate_cuda(const Kernel& kernel, const Plan& plan) {
+  return Generator(kernel, plan).run();
+}
 
 CudaPlatform real_cuda() {
   return {R"(#define FW_INLINE __device__ __forceinline__
@@ -405,9 +461,10 @@ CudaPlatform real_cuda() {
 std::string cuda_source(const Generated& code, const CudaPlatform& platform) {
   return cat(code.prologue, platform.macros,
              "#define FW_LANES(count) FW_UNROLL for (int l = 0; l < count; ++l)\n",
-             embedded_file("prelude/types.h"), platform.primitives, embedded_file("cuda/prelude/arithmetic.h"),
-             embedded_file("prelude/accumulators.h"), embedded_file("cuda/prelude/memory.h"),
-             embedded_file("cuda/prelude/cooperation.h"), "\n", code.text);
+             embedded_file("prelude/types.h"), platform.primitives,
+             embedded_file("cuda/prelude/arithmetic.h"), embedded_file("prelude/accumulators.h"),
+             embedded_file("cuda/prelude/memory.h"), embedded_file("cuda/prelude/cooperation.h"),
+             "\n", code.text);
 }
 
 }  // namespace fw

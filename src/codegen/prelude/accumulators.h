@@ -19,18 +19,18 @@ struct Fold {
   }
 };
 
-#define FW_FOLD(Name, initial, step)           \
-  struct Name##Rule {                          \
-    template <class T>                         \
-    static FW_INLINE T identity() {            \
-      return initial;                          \
-    }                                          \
-    template <class T>                         \
-    static FW_INLINE T combine(T a, T b) {     \
-      return step;                             \
-    }                                          \
-  };                                           \
-  template <class T>                           \
+#define FW_FOLD(Name, initial, step)       \
+  struct Name##Rule {                      \
+    template <class T>                     \
+    static FW_INLINE T identity() {        \
+      return initial;                      \
+    }                                      \
+    template <class T>                     \
+    static FW_INLINE T combine(T a, T b) { \
+      return step;                         \
+    }                                      \
+  };                                       \
+  template <class T>                       \
   using Name = Fold<T, Name##Rule>;
 
 template <class T>
@@ -50,11 +50,14 @@ struct Best {
   T value;
   Position position;
 
-  static FW_INLINE Best start() { return {IsMax ? lowest<T>() : highest<T>(), highest<Position>()}; }
+  static FW_INLINE Best start() {
+    return {IsMax ? lowest<T>() : highest<T>(), highest<Position>()};
+  }
   FW_INLINE void add(T x, Position at) {
     const auto is_nan = ne(x, x);
     const auto was_nan = ne(value, value);
-    const auto better = bit_or(IsMax ? lt(value, x) : lt(x, value), bit_and(is_nan, bit_not(was_nan)));
+    const auto better =
+        bit_or(IsMax ? lt(value, x) : lt(x, value), bit_and(is_nan, bit_not(was_nan)));
     const auto tied = bit_or(eq(x, value), bit_and(is_nan, was_nan));
     const auto wins = bit_or(better, bit_and(tied, lt(at, position)));
     value = select(wins, x, value);

@@ -2,34 +2,34 @@
 // the rest, and f64, call the C library for each lane. The polynomials are minimax fits.
 namespace fw {
 
-#define FW_PER_LANE(function, ...)                          \
-  by_lane<V>(lanes_of<V>, [&](int l) {                      \
-    if constexpr (is<Element<V>, f32>) {                    \
-      return __builtin_##function##f(__VA_ARGS__);          \
-    } else {                                                \
-      return __builtin_##function(__VA_ARGS__);             \
-    }                                                       \
+#define FW_PER_LANE(function, ...)                 \
+  by_lane<V>(lanes_of<V>, [&](int l) {             \
+    if constexpr (is<Element<V>, f32>) {           \
+      return __builtin_##function##f(__VA_ARGS__); \
+    } else {                                       \
+      return __builtin_##function(__VA_ARGS__);    \
+    }                                              \
   })
 
 // FW_INSTRUCTION returns from the function if one instruction does the job for a V.
 #if defined(__AVX2__) && defined(__FMA__)
-#define FW_INSTRUCTION(x86, neon, ...)                               \
-  if constexpr (sizeof(V) >= 16 && is<Element<V>, f32>) {            \
-    asm(x86("s") : "+v"(x) : __VA_ARGS__);                           \
-    return x;                                                        \
-  } else if constexpr (sizeof(V) >= 16) {                            \
-    asm(x86("d") : "+v"(x) : __VA_ARGS__);                           \
-    return x;                                                        \
+#define FW_INSTRUCTION(x86, neon, ...)                    \
+  if constexpr (sizeof(V) >= 16 && is<Element<V>, f32>) { \
+    asm(x86("s") : "+v"(x) : __VA_ARGS__);                \
+    return x;                                             \
+  } else if constexpr (sizeof(V) >= 16) {                 \
+    asm(x86("d") : "+v"(x) : __VA_ARGS__);                \
+    return x;                                             \
   }
 #define FW_INPUT "v"
 #elif defined(__aarch64__)
-#define FW_INSTRUCTION(x86, neon, ...)                               \
-  if constexpr (sizeof(V) == 16 && is<Element<V>, f32>) {            \
-    asm(neon(".4s") : "+w"(x) : __VA_ARGS__);                        \
-    return x;                                                        \
-  } else if constexpr (sizeof(V) == 16) {                            \
-    asm(neon(".2d") : "+w"(x) : __VA_ARGS__);                        \
-    return x;                                                        \
+#define FW_INSTRUCTION(x86, neon, ...)                    \
+  if constexpr (sizeof(V) == 16 && is<Element<V>, f32>) { \
+    asm(neon(".4s") : "+w"(x) : __VA_ARGS__);             \
+    return x;                                             \
+  } else if constexpr (sizeof(V) == 16) {                 \
+    asm(neon(".2d") : "+w"(x) : __VA_ARGS__);             \
+    return x;                                             \
   }
 #define FW_INPUT "w"
 #else
@@ -98,7 +98,10 @@ FW_INLINE auto two_to(I exponent) {
 // For |r| <= ln(2) / 2.
 template <class V>
 FW_INLINE V expm1_near_zero(V r) {
-  return fma(r * r, polynomial(r, 0.5f, 0.166666672f, 0.0416663513f, 0.00833327416f, 0.00139411399f, 0.000199137401f), r);
+  return fma(r * r,
+             polynomial(r, 0.5f, 0.166666672f, 0.0416663513f, 0.00833327416f, 0.00139411399f,
+                        0.000199137401f),
+             r);
 }
 template <class V>
 FW_INLINE V minus_multiple_of_ln2(V x, V n) {
@@ -128,7 +131,8 @@ FW_INLINE V expm1_f32(V x) {
   const V inside = x < -20.0f ? fill<V>(-20) : x > 89.0f ? fill<V>(89) : x;
   const V n = round(inside * kLog2OfE);
   const V half_scale = two_to(convert<i32>(n) - 1);
-  const V half = fma(half_scale, expm1_near_zero(minus_multiple_of_ln2(inside, n)), half_scale - 0.5f);
+  const V half =
+      fma(half_scale, expm1_near_zero(minus_multiple_of_ln2(inside, n)), half_scale - 0.5f);
   return abs(x) < 0x1p-25f ? x : half + half;
 }
 template <class V>
@@ -152,7 +156,8 @@ FW_INLINE V logarithm(V x, Finish finish) {
 }
 template <class V>
 FW_INLINE V log_f32(V x) {
-  return logarithm(x, [](V n, V rest) { return fma(n, fill<V>(kLn2), fma(n, fill<V>(kLn2Rest), rest)); });
+  return logarithm(
+      x, [](V n, V rest) { return fma(n, fill<V>(kLn2), fma(n, fill<V>(kLn2Rest), rest)); });
 }
 template <class V>
 FW_INLINE V log2_f32(V x) {
@@ -168,12 +173,18 @@ FW_INLINE V log1p_f32(V x) {
 template <class V>
 FW_INLINE V erf_f32(V x) {
   const V size = abs(x) > 4.0f ? fill<V>(4) : abs(x);
-  const V near = fma(size, polynomial(size * size, 0.128379166f, -0.37612626f, 0.112836003f, -0.0268544443f,
-                                      0.00518953521f, -0.000802084105f, 7.8891193e-05f), size);
-  const V log_erfc = fma(size, polynomial(size, -0.128697157f, -0.634958327f, -0.106549107f, 0.0240255091f,
-                                          -0.00376466033f, 0.000352332165f, -1.41338387e-05f), -size);
+  const V near = fma(size,
+                     polynomial(size * size, 0.128379166f, -0.37612626f, 0.112836003f,
+                                -0.0268544443f, 0.00518953521f, -0.000802084105f, 7.8891193e-05f),
+                     size);
+  const V log_erfc =
+      fma(size,
+          polynomial(size, -0.128697157f, -0.634958327f, -0.106549107f, 0.0240255091f,
+                     -0.00376466033f, 0.000352332165f, -1.41338387e-05f),
+          -size);
   const V n = round(log_erfc * kLog2OfE);
-  const V erfc = (expm1_near_zero(minus_multiple_of_ln2(log_erfc, n)) + 1.0f) * two_to(convert<i32>(n));
+  const V erfc =
+      (expm1_near_zero(minus_multiple_of_ln2(log_erfc, n)) + 1.0f) * two_to(convert<i32>(n));
   return copysign(size < 1.0f ? near : 1.0f - erfc, x);
 }
 
@@ -182,9 +193,11 @@ constexpr f32 kLargestReduced = 1e5f;
 template <class V>
 FW_INLINE V shifted_sine(V x, int turns) {
   const V n = round(x * 0x1.45f306p-1f);
-  const V r = fma(n, fill<V>(0x1.ee59dap-50f), fma(n, fill<V>(0x1.777a5cp-25f), fma(n, fill<V>(-0x1.921fb6p+0f), x)));
+  const V r = fma(n, fill<V>(0x1.ee59dap-50f),
+                  fma(n, fill<V>(0x1.777a5cp-25f), fma(n, fill<V>(-0x1.921fb6p+0f), x)));
   const V s = r * r;
-  const V sine = fma(r * s, polynomial(s, -0.166666672f, 0.00833332911f, -0.000198392518f, 2.71751924e-06f), r);
+  const V sine = fma(
+      r * s, polynomial(s, -0.166666672f, 0.00833332911f, -0.000198392518f, 2.71751924e-06f), r);
   const V cosine = polynomial(s, 1.0f, -0.5f, 0.0416666195f, -0.00138866727f, 2.4381754e-05f);
   const auto quadrant = convert<i32>(n) + turns;
   const V size = (quadrant & 1) != 0 ? cosine : sine;
@@ -193,36 +206,38 @@ FW_INLINE V shifted_sine(V x, int turns) {
 template <class V>
 FW_INLINE V sin_f32(V x) {
   const V near = x == 0.0f ? x : shifted_sine(x, 0);
-  return any(abs(x) > kLargestReduced) ? (abs(x) > kLargestReduced ? FW_PER_LANE(sin, x[l]) : near) : near;
+  return any(abs(x) > kLargestReduced) ? (abs(x) > kLargestReduced ? FW_PER_LANE(sin, x[l]) : near)
+                                       : near;
 }
 template <class V>
 FW_INLINE V cos_f32(V x) {
   const V near = shifted_sine(x, 1);
-  return any(abs(x) > kLargestReduced) ? (abs(x) > kLargestReduced ? FW_PER_LANE(cos, x[l]) : near) : near;
+  return any(abs(x) > kLargestReduced) ? (abs(x) > kLargestReduced ? FW_PER_LANE(cos, x[l]) : near)
+                                       : near;
 }
 
-#define FW_OURS(name)                        \
-  template <class V>                         \
-  FW_INLINE V name(V x) {                    \
-    if constexpr (is<Element<V>, f32>) {     \
-      return name##_f32(x);                  \
-    } else {                                 \
-      return FW_PER_LANE(name, x[l]);        \
-    }                                        \
+#define FW_OURS(name)                    \
+  template <class V>                     \
+  FW_INLINE V name(V x) {                \
+    if constexpr (is<Element<V>, f32>) { \
+      return name##_f32(x);              \
+    } else {                             \
+      return FW_PER_LANE(name, x[l]);    \
+    }                                    \
   }
 #define FW_LIBM(name)               \
   template <class V>                \
   FW_INLINE V name(V x) {           \
     return FW_PER_LANE(name, x[l]); \
   }
-#define FW_LIBM_OR_INTEGER(name, function)                                                    \
-  template <class V>                                                                          \
-  FW_INLINE V name(V a, V b) {                                                                \
-    if constexpr (is_real<Element<V>>) {                                                      \
-      return FW_PER_LANE(function, a[l], b[l]);                                               \
-    } else {                                                                                  \
-      return by_lane<V>(lanes_of<V>, [&](int l) { return integer_##name(a[l], b[l]); });      \
-    }                                                                                         \
+#define FW_LIBM_OR_INTEGER(name, function)                                               \
+  template <class V>                                                                     \
+  FW_INLINE V name(V a, V b) {                                                           \
+    if constexpr (is_real<Element<V>>) {                                                 \
+      return FW_PER_LANE(function, a[l], b[l]);                                          \
+    } else {                                                                             \
+      return by_lane<V>(lanes_of<V>, [&](int l) { return integer_##name(a[l], b[l]); }); \
+    }                                                                                    \
   }
 // clang-format off
 FW_OURS(exp) FW_OURS(exp2) FW_OURS(expm1) FW_OURS(tanh) FW_OURS(log) FW_OURS(log2) FW_OURS(log1p)

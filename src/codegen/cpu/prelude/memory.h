@@ -12,7 +12,9 @@ FW_INLINE vec<Register<S>, N> load(const S* address, idx count = N) {
     __builtin_memcpy(&raw, address, sizeof raw);
 #if defined(__AVX512BW__) && defined(__AVX512VL__)
   } else if constexpr (sizeof raw >= 16) {
-    asm("vmovdqu8 %1, %0%{%2%}%{z%}" : "=v"(raw) : "m"(*(const char(*)[sizeof raw])address), "Yk"((u64(1) << count * sizeof(S)) - 1));
+    asm("vmovdqu8 %1, %0%{%2%}%{z%}"
+        : "=v"(raw)
+        : "m"(*(const char(*)[sizeof raw])address), "Yk"((u64(1) << count * sizeof(S)) - 1));
 #endif
   } else {
     raw = by_lane<Raw>(count, [&](int l) { return ((const Stored<S>*)address)[l]; });
@@ -45,7 +47,9 @@ FW_INLINE void store(S* address, V x, idx count = lanes_of<V>) {
     __builtin_memcpy(address, &raw, sizeof raw);
 #if defined(__AVX512BW__) && defined(__AVX512VL__)
   } else if constexpr (sizeof raw >= 16) {
-    asm("vmovdqu8 %1, %0%{%2%}" : "+m"(*(char(*)[sizeof raw])address) : "v"(raw), "Yk"((u64(1) << count * sizeof(S)) - 1));
+    asm("vmovdqu8 %1, %0%{%2%}"
+        : "+m"(*(char(*)[sizeof raw])address)
+        : "v"(raw), "Yk"((u64(1) << count * sizeof(S)) - 1));
 #endif
   } else {
     for (int l = 0; l < count; ++l) ((Stored<S>*)address)[l] = raw[l];
@@ -62,7 +66,9 @@ template <class Accumulator, class V, class... More>
 FW_INLINE void add_first(idx count, Accumulator& state, V x, More... more) {
   Accumulator next = state;
   next.add(x, more...);
-  state = next.zip(state, [&](auto now, auto before) { return select(first_lanes<lanes_of<V>>(count), now, before); });
+  state = next.zip(state, [&](auto now, auto before) {
+    return select(first_lanes<lanes_of<V>>(count), now, before);
+  });
 }
 
 template <int Distance>
@@ -108,7 +114,8 @@ FW_INLINE void transpose(const V (&from)[Size][Vectors], V (&to)[Size][Vectors])
   constexpr int kLanes = lanes_of<V>;
   for (int block = 0; block < Vectors * Vectors; ++block) {
     V rows[kLanes];
-    FW_UNROLL for (int i = 0; i < kLanes; ++i) rows[i] = from[block / Vectors * kLanes + i][block % Vectors];
+    FW_UNROLL for (int i = 0; i < kLanes; ++i) rows[i] =
+        from[block / Vectors * kLanes + i][block % Vectors];
     FW_UNROLL for (int round = 1; round < kLanes; round *= 2) {
       V mixed[kLanes];
       FW_UNROLL for (int i = 0; i < kLanes / 2; ++i) {
@@ -117,7 +124,8 @@ FW_INLINE void transpose(const V (&from)[Size][Vectors], V (&to)[Size][Vectors])
       }
       FW_UNROLL for (int i = 0; i < kLanes; ++i) rows[i] = mixed[i];
     }
-    FW_UNROLL for (int i = 0; i < kLanes; ++i) to[block % Vectors * kLanes + i][block / Vectors] = rows[i];
+    FW_UNROLL for (int i = 0; i < kLanes; ++i) to[block % Vectors * kLanes + i][block / Vectors] =
+        rows[i];
   }
 }
 

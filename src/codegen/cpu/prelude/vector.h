@@ -1,5 +1,5 @@
-// The IR's operations on vectors. The compiler's vector types map onto AVX2, AVX-512 and NEON alike,
-// and need no header. A value that is the same in every lane is a vector of one.
+// The IR's operations on vectors. The compiler's vector types map onto AVX2, AVX-512 and NEON
+// alike, and need no header. A value that is the same in every lane is a vector of one.
 namespace fw {
 
 template <class T, int N>
@@ -188,14 +188,17 @@ FW_INLINE auto to_f16(V x) {
   const Bits subnormal = bitcast<u32>(abs(x) + 0.5f) - 0x3f000000u;
   const Bits normal = (size - 0x38000000u + 0xfffu + (size >> 13 & 1u)) >> 13;
   const Bits special = x != x ? fill<Bits>(0x7e00) : fill<Bits>(0x7c00);
-  return (size >= 0x47800000u ? special : size < 0x38800000u ? subnormal : normal) |
+  return (size >= 0x47800000u  ? special
+          : size < 0x38800000u ? subnormal
+                               : normal) |
          (bitcast<u32>(x) >> 16 & 0x8000u);
 }
 template <class Bits>
 FW_INLINE auto from_f16(Bits bits) {
   const Bits size = bits & 0x7fffu;
   const Bits subnormal = bitcast<u32>(convert<f32>(bitcast<i32>(size)) * 0x1p-24f);
-  const Bits normal = (size << 13) + (size >= 0x7c00u ? fill<Bits>(0x70000000) : fill<Bits>(0x38000000));
+  const Bits normal =
+      (size << 13) + (size >= 0x7c00u ? fill<Bits>(0x70000000) : fill<Bits>(0x38000000));
   return bitcast<f32>((size < 0x400u ? subnormal : normal) | (bits & 0x8000u) << 16);
 }
 
@@ -215,7 +218,8 @@ FW_INLINE vec<Register<To>, lanes_of<V>> cast(V x) {
 }
 
 template <class V, class M>
-FW_INLINE V check_index(V position, i64 size, M is_active, const char** failure, const char* message) {
+FW_INLINE V check_index(V position, i64 size, M is_active, const char** failure,
+                        const char* message) {
   const M is_inside = le(V{}, position) & lt(position, fill<V>(size));
   if (any(is_active & ~is_inside)) *failure = message;
   return select(is_inside, position, V{});

@@ -63,10 +63,10 @@ FW_INLINE T bit_not(T x) {
 }
 FW_INLINE bool bit_not(bool x) { return !x; }
 
-#define FW_REAL1(name, function)                               \
+#define FW_REAL1(name, function)                                \
   FW_INLINE f32 name(f32 x) { return FW_LIBM(function##f)(x); } \
   FW_INLINE f64 name(f64 x) { return FW_LIBM(function)(x); }
-#define FW_REAL2(name, function)                                         \
+#define FW_REAL2(name, function)                                          \
   FW_INLINE f32 name(f32 a, f32 b) { return FW_LIBM(function##f)(a, b); } \
   FW_INLINE f64 name(f64 a, f64 b) { return FW_LIBM(function)(a, b); }
 #define FW_SAME(name) FW_REAL1(name, name)
@@ -130,7 +130,8 @@ struct RandomBlock {
   template <int Bits>
   FW_INLINE i32 element(u32 place) const {
     const u32 which = Bits == 16 ? place / 2 : place;
-    const u32 bits = which < 2 ? (which == 0 ? word[0] : word[1]) : (which == 2 ? word[2] : word[3]);
+    const u32 bits =
+        which < 2 ? (which == 0 ? word[0] : word[1]) : (which == 2 ? word[2] : word[3]);
     return i32(Bits == 16 ? bits >> (place % 2 * 16) & 0xffffu : bits >> 8);
   }
 };

@@ -2,7 +2,8 @@
 namespace fw {
 
 template <class S>
-using Bits = either<sizeof(S) == 1, u8, either<sizeof(S) == 2, u16, either<sizeof(S) == 4, u32, u64>>>;
+using Bits =
+    either<sizeof(S) == 1, u8, either<sizeof(S) == 2, u16, either<sizeof(S) == 4, u32, u64>>>;
 
 template <class S>
 FW_INLINE Register<S> decode(Bits<S> bits) {
@@ -119,7 +120,8 @@ FW_INLINE void store(S* address, const Register<S> (&values)[N], u32 live = ~0u)
   FW_UNROLL for (int lane = 0; lane < N; lane += is_half<S> ? 2 : 1) {
     if constexpr (is_half<S>) {
       const f32 high = values[(lane + 1) % N];
-      pack.word[lane / 2] = is<S, bf16> ? pack_bf16(values[lane], high) : pack_f16(values[lane], high);
+      pack.word[lane / 2] =
+          is<S, bf16> ? pack_bf16(values[lane], high) : pack_f16(values[lane], high);
     } else {
       pack.set(lane, encode<S>(values[lane]));
     }
@@ -149,7 +151,8 @@ FW_INLINE void update(S* address, S x) {
     Bits<S> expected;
     do {
       expected = seen;
-      seen = compare_and_swap(word, expected, encode<S>(Accumulator::combine(decode<S>(expected), x)));
+      seen =
+          compare_and_swap(word, expected, encode<S>(Accumulator::combine(decode<S>(expected), x)));
     } while (seen != expected);
   }
 }
