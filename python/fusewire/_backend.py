@@ -28,7 +28,7 @@ class GraphCompiler:
         self._saved_orders: dict[str, list[int]] = {}
 
     def trace(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
-        compiled: Callable[..., Any] = _torch.aot_autograd(
+        return _torch.aot_autograd(
             inference_compiler=functools.partial(self.compile, "inference"),
             fw_compiler=functools.partial(self.compile, "forward"),
             bw_compiler=functools.partial(self.compile, "backward"),
@@ -36,7 +36,6 @@ class GraphCompiler:
             decompositions=_partition.DECOMPOSITIONS,
             keep_inference_input_mutations=True,
         )(module, example_inputs)
-        return compiled
 
     def partition(
         self, joint: fx.GraphModule, inputs: Any, **options: Any
@@ -59,7 +58,7 @@ class GraphCompiler:
         is_logged = log.isEnabledFor(logging.DEBUG)
         compilation = _core.compile(importer.graph, self._options, cpu, gpu, is_logged)
         if kind == "forward":
-            outputs = module.graph.output_node().args[0]
+            outputs: Any = module.graph.output_node().args[0]
             orders = compilation.output_orders
             for output, place in zip(outputs, importer.output_places, strict=True):
                 if orders[place]:

@@ -162,16 +162,14 @@ class Importer:
 
     def _argument(self, given: Any) -> Argument:
         if isinstance(given, fx.Node):
-            meaning: Argument = self._meanings[given]
-            return meaning
+            return self._meanings[given]
         if isinstance(given, list | tuple):
             return [self._argument(item) for item in given]
         if isinstance(given, torch.SymInt):
             return ("size", self._size(given))
         is_small = type(given) is int and -(2**63) <= given < 2**63
         if is_small or given is None or type(given) in (bool, float, str):
-            literal: Argument = given
-            return literal
+            return given
         return ("host", self._in_table(given), printable(repr(given)[:60]))
 
     def _results(self, traced: Any, values: list[int]) -> Argument:

@@ -10,7 +10,7 @@ NO_VALUE = -1
 # An int, ("symbol", id, low, high, hint), or an operation such as ("+", a, b).
 Size: TypeAlias = int | tuple[Any, ...]
 # A literal, a list of arguments, ("value", id), ("size", Size) or ("host", place, text).
-Argument: TypeAlias = None | bool | int | float | str | list[Any] | tuple[Any, ...]
+Argument: TypeAlias = bool | int | float | str | list[Any] | tuple[Any, ...] | None
 
 
 class Effect(IntEnum):

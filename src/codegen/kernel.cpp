@@ -80,16 +80,12 @@ Invocation extract_kernel(const Program& program, const Node& node) {
   call.kernel.loop = with_sizes(own, renumber);
   for (const auto& [id, offset] : call.buffers) {
     const Buffer& buffer = program.buffers[id];
-    // All that a kernel needs of a layout is how far it reaches.
-    Expr reach = 1;
-    for (int dim = 0; dim < buffer.layout.rank(); ++dim) {
-      reach += (buffer.layout.sizes[dim] - 1) * buffer.layout.strides[dim];
-    }
     const auto reused = std::ranges::find(call.buffers, std::pair(buffer.reuses, Expr(0)));
     call.kernel.buffers.push_back(
         {.dtype = buffer.dtype,
          .device = buffer.device,
-         .layout = Layout::contiguous({substitute(reach, renumber)}),
+         // All that a kernel needs of a layout is how far it reaches.
+         .layout = Layout::contiguous({substitute(buffer.layout.reach(), renumber)}),
          .reuses = reused == call.buffers.end() ? kNone
                                                 : static_cast<int>(reused - call.buffers.begin())});
   }

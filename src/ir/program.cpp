@@ -43,6 +43,23 @@ Expr Layout::offset_of(const std::vector<Expr>& position) const {
   return offset;
 }
 
+Expr Layout::reach() const {
+  Expr last = 0;
+  for (int dim = 0; dim < rank(); ++dim) last += (sizes[dim] - 1) * strides[dim];
+  return last + 1;
+}
+
+bool Layout::is_injective() const {
+  const auto dims = order();
+  Expr inner_reach = 1;
+  for (auto dim = dims.rbegin(); dim != dims.rend(); ++dim) {
+    if (sizes[*dim] == 1) continue;
+    if (!is_nonnegative(strides[*dim] - inner_reach)) return false;
+    inner_reach += (sizes[*dim] - 1) * strides[*dim];
+  }
+  return true;
+}
+
 std::vector<int> Layout::order() const {
   auto order = identity_order(sizes.size());
   std::stable_sort(order.begin(), order.end(),

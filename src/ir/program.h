@@ -19,6 +19,10 @@ struct Layout {
   [[nodiscard]] int rank() const { return static_cast<int>(sizes.size()); }
   [[nodiscard]] Expr numel() const { return product(sizes); }
   [[nodiscard]] Expr offset_of(const std::vector<Expr>& position) const;
+  // One more than the offset of the last element, if there are any.
+  [[nodiscard]] Expr reach() const;
+  // True if it is proved that no two positions share an element.
+  [[nodiscard]] bool is_injective() const;
   // Dimensions from the largest stride to the smallest.
   [[nodiscard]] std::vector<int> order() const;
   // Equal but for the strides of dimensions that hold one element.

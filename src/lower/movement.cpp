@@ -165,6 +165,30 @@ void embed_diagonal(const Site& site, const Tensor& part, std::optional<Tensor> 
   });
 }
 
+void embed_strided(const Site& site) {
+  Lowering& lowering = site.lowering();
+  const AtenValue& result = site.result();
+  const Tensor part = site.tensor(1);
+  const Layout window{site.sizes(2), site.sizes(3)};
+  const Expr start = site.has(4) ? site.size(4) - result.storage_offset : 0;
+  const Expr room = result.layout.numel();
+  decline_unless(result.layout.is_dense() && window.is_injective() && is_nonnegative(start) &&
+                     is_nonnegative(room - start - window.reach()),
+                 "its window may overlap itself or leave the tensor");
+  const auto write = [&](const Tensor& target) {
+    return site.loop(window.sizes, [&](Body& body, const Position& at) {
+      body.store({View{window, target.buffer, start}, target.dtype, target.device}, at,
+                 body.load(part, at));
+    });
+  };
+  if (window.numel() != room) {
+    return site.give(0, lowering.update(lowering.as_traced(site.argument(0).value), write));
+  }
+  const Tensor fresh = lowering.allocate(result.dtype, result.device, result.layout);
+  write(fresh);
+  site.give(0, fresh);
+}
+
 Rule moved(const std::function<void(const Site&, const Tensor&, Position&)>& find_source) {
   return [find_source](const Site& site) {
     const Tensor input = site.tensor(0);
@@ -239,6 +263,7 @@ void add_movement_rules(Rules& rules) {
             [](S site) { embed_diagonal(site, site.tensor(1), site.tensor(0)); });
   rules.add("diagonal_backward",
             [](S site) { embed_diagonal(site, site.tensor(0), std::nullopt); });
+  rules.add("as_strided_scatter", embed_strided);
   rules.add("flip", moved(flip));
   rules.add("roll", moved(roll));
   rules.add("repeat", moved(repeat));

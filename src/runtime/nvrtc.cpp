@@ -1,9 +1,9 @@
 #include "runtime/nvrtc.h"
 
-#include <array>
 #include <charconv>
 
 #include "runtime/shared_library.h"
+#include "support/containers.h"
 
 namespace fw {
 namespace {
@@ -42,6 +42,11 @@ Nvrtc::Nvrtc(const std::vector<std::string>& files) {
   library->bind(log_, "nvrtcGetProgramLog");
   library->bind(cubin_size_, "nvrtcGetCUBINSize");
   library->bind(cubin_, "nvrtcGetCUBIN");
+  int (*version)(int*, int*) = nullptr;
+  library->bind(version, "nvrtcVersion");
+  std::pair<int, int> release;
+  version(&release.first, &release.second);
+  has_cache_ = release >= std::pair(12, 9);
 }
 
 Cubin Nvrtc::compile(const std::string& source, int architecture) const {
@@ -50,13 +55,15 @@ Cubin Nvrtc::compile(const std::string& source, int architecture) const {
     fail("NVRTC is out of memory");
   const std::string target = cat("--gpu-architecture=sm_", architecture);
   // Without --fmad=false a product and a sum from two operators would round once, not twice.
-  const std::array options = {target.c_str(),
-                              "--std=c++17",
-                              "--fmad=false",
-                              "--ptxas-options=-v",
-                              "--device-as-default-execution-space",
-                              "--disable-warnings"};
-  const int status = compile_(program, options.size(), options.data());
+  std::vector options = {target.c_str(),
+                         "--std=c++17",
+                         "--fmad=false",
+                         "--ptxas-options=-v",
+                         "--device-as-default-execution-space",
+                         "--disable-warnings"};
+  // An answer from NVRTC's own cache has no report of registers.
+  if (has_cache_) options.push_back("--no-cache");
+  const int status = compile_(program, count(options), options.data());
   const auto fetch = [&](SizeQuery size_of, TextQuery text_of) {
     size_t size = 0;
     size_of(program, &size);

@@ -7,7 +7,7 @@ namespace fw {
 
 struct Cubin {
   std::string image;
-  // From the assembler's report. They are 0 when NVRTC answers from its own cache.
+  // From the assembler's report.
   int registers = 0;
   int spilled_bytes = 0;
 };
@@ -32,6 +32,7 @@ class Nvrtc {
   TextQuery log_ = nullptr;
   SizeQuery cubin_size_ = nullptr;
   TextQuery cubin_ = nullptr;
+  bool has_cache_ = false;
 };
 
 }  // namespace fw

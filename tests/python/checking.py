@@ -3,10 +3,10 @@
 import copy
 from dataclasses import dataclass
 
-import engines
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+import engines
 import fusewire
 
 # Sums are taken in another order than eager's, and halves then round the other way at times.

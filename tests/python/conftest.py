@@ -4,6 +4,20 @@ import torch
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--engines", help="run only these engines, comma-separated; see engines.py")
+
+
+def pytest_collection_modifyitems(config, items):
+    if chosen := config.getoption("--engines"):
+        wanted = [None, *chosen.split(",")]
+        items[:] = [item for item in items if engine_of(item) in wanted]
+
+
+def engine_of(item):
+    return item.callspec.params.get("engine") if hasattr(item, "callspec") else None
+
+
 @pytest.fixture(autouse=True)
 def fresh_compiler():
     torch.compiler.reset()

@@ -19,7 +19,9 @@ def fibers():
     folder = tempfile.TemporaryDirectory()
     library = f"{folder.name}/fibers.so"
     source = HOSTED_CUDA / "fibers.cpp"
-    subprocess.run(["g++", "-std=c++20", "-O2", "-shared", "-fPIC", source, "-o", library], check=True)
+    subprocess.run(
+        ["g++", "-std=c++20", "-O2", "-shared", "-fPIC", source, "-o", library], check=True
+    )
     return folder, library
 
 

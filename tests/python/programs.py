@@ -1,9 +1,10 @@
-"""Small programs that between them use every lowering rule. Each gives a function and its inputs."""
+"""Small programs for the lowering rules. Each gives a function and its inputs."""
 
 import torch
 import torch.nn.functional as F
-from checking import ints, param, randn
 from torch import nn
+
+from checking import ints, param, randn
 
 BF16, F16, F64 = torch.bfloat16, torch.float16, torch.float64
 PROGRAMS = {}
@@ -36,13 +37,19 @@ def functions_of_fractions():
 
 @program
 def functions_in_double():
-    return named(torch, "exp log sqrt rsqrt tanh erf sin lgamma acosh"), randn(41, dtype=F64).abs() + 1
+    return named(torch, "exp log sqrt rsqrt tanh erf sin lgamma acosh"), randn(
+        41, dtype=F64
+    ).abs() + 1
 
 
 @program
 def rounding():
-    x = torch.cat([randn(40) * 3, torch.tensor([0.5, 1.5, -2.5, -0.0, torch.inf, -torch.inf, torch.nan])])
-    names = "floor ceil trunc round sign frac isnan isinf isfinite isposinf isneginf signbit nan_to_num"
+    x = torch.cat(
+        [randn(40) * 3, torch.tensor([0.5, 1.5, -2.5, -0.0, torch.inf, -torch.inf, torch.nan])]
+    )
+    names = (
+        "floor ceil trunc round sign frac isnan isinf isfinite isposinf isneginf signbit nan_to_num"
+    )
     return named(torch, names), x
 
 
@@ -69,7 +76,11 @@ def divisions():
         return a // b, a % b, a.fmod(b), a.div(b, rounding_mode="trunc"), a / b, a // 3, a % -3
 
     divisors = torch.tensor([3, -3, 7, -1, 2, -5, 4, 9, -2])
-    return lambda a, b: (fn(a, b), fn(a.int(), b.int()), fn(a * 0.37, b * 0.5)), ints(-40, 40, 4, 9), divisors
+    return (
+        lambda a, b: (fn(a, b), fn(a.int(), b.int()), fn(a * 0.37, b * 0.5)),
+        ints(-40, 40, 4, 9),
+        divisors,
+    )
 
 
 @program
@@ -79,7 +90,11 @@ def integers():
         return a + b, a * b, a - 100, -a, a.abs(), a.sign(), a**2, a.maximum(b), a.float(), bits
 
     types = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
-    return lambda a, b: [fn(a.to(t), b.to(t)) for t in types], ints(-999, 999, 35), ints(-999, 999, 35)
+    return (
+        lambda a, b: [fn(a.to(t), b.to(t)) for t in types],
+        ints(-999, 999, 35),
+        ints(-999, 999, 35),
+    )
 
 
 @program
@@ -87,26 +102,58 @@ def logic():
     def fn(x, n, flag):
         comparisons = named(torch, "eq ne lt le gt ge")
         logical = named(torch, "logical_and logical_or logical_xor")(x, flag), x.logical_not()
-        chosen = torch.where(flag, x, n), x.masked_fill(flag, -2.5), flag + flag, flag * (n > 0), ~flag
-        return comparisons(x.round(), n), comparisons(n, 0.5), comparisons(flag, n > 0), logical, chosen
+        chosen = (
+            torch.where(flag, x, n),
+            x.masked_fill(flag, -2.5),
+            flag + flag,
+            flag * (n > 0),
+            ~flag,
+        )
+        return (
+            comparisons(x.round(), n),
+            comparisons(n, 0.5),
+            comparisons(flag, n > 0),
+            logical,
+            chosen,
+        )
 
     return fn, randn(3, 19), ints(-2, 3, 19, dtype=torch.int32), randn(3, 19) > 0
 
 
 @program
 def conversions():
-    types = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, F16, BF16, torch.float32, F64)
+    types = (
+        torch.bool,
+        torch.uint8,
+        torch.int8,
+        torch.int16,
+        torch.int32,
+        torch.int64,
+        F16,
+        BF16,
+        torch.float32,
+        F64,
+    )
     sources = [(torch.rand(21) * 100).to(t) for t in types]
-    return lambda xs: [[x.to(t) for t in types] for x in xs] + [xs[-2].neg().view(torch.int32) + 1], sources
+    return (
+        lambda xs: [[x.to(t) for t in types] for x in xs] + [xs[-2].neg().view(torch.int32) + 1],
+        sources,
+    )
 
 
 @program
 def activations():
-    names = "relu relu6 leaky_relu elu celu selu gelu silu mish softplus hardsigmoid hardswish hardtanh logsigmoid glu"
+    names = "relu relu6 leaky_relu elu celu selu gelu silu mish softplus"
+    names += " hardsigmoid hardswish hardtanh logsigmoid glu"
 
     def fn(x, slope):
         x = x * 3
-        return named(F, names)(x), F.gelu(x, approximate="tanh"), F.threshold(x, 0.2, 3), F.prelu(x, slope)
+        return (
+            named(F, names)(x),
+            F.gelu(x, approximate="tanh"),
+            F.threshold(x, 0.2, 3),
+            F.prelu(x, slope),
+        )
 
     return fn, param(4, 6, 10), param(6)
 
@@ -121,9 +168,24 @@ def activations_in_halves():
 def creation():
     def fn(x):
         at = {"device": x.device}
-        filled = torch.zeros(3, **at), torch.ones_like(x), x.new_full((2, 2), 7), torch.full_like(x, -1.5)
-        ranges = torch.arange(9, **at), torch.arange(3, 20, 4, **at), torch.arange(0.5, 3, 0.25, **at)
-        return filled, ranges, torch.eye(3, 4, **at), x + torch.tensor([1.0, 2.0, 3.0], **at), x.new_zeros(0, 2)
+        filled = (
+            torch.zeros(3, **at),
+            torch.ones_like(x),
+            x.new_full((2, 2), 7),
+            torch.full_like(x, -1.5),
+        )
+        ranges = (
+            torch.arange(9, **at),
+            torch.arange(3, 20, 4, **at),
+            torch.arange(0.5, 3, 0.25, **at),
+        )
+        return (
+            filled,
+            ranges,
+            torch.eye(3, 4, **at),
+            x + torch.tensor([1.0, 2.0, 3.0], **at),
+            x.new_zeros(0, 2),
+        )
 
     return fn, randn(3, 2).t()
 
@@ -133,7 +195,11 @@ def views():
     def fn(x):
         y = x.sin()
         parts = y.split([2, 4], 1), y.unbind(0), y.chunk(2, 2)
-        windows = y[1:, ::2, -3:] * 2, y.permute(2, 0, 1).reshape(8, -1) + 1, y.diagonal(1, 1, 2).exp()
+        windows = (
+            y[1:, ::2, -3:] * 2,
+            y.permute(2, 0, 1).reshape(8, -1) + 1,
+            y.diagonal(1, 1, 2).exp(),
+        )
         return parts, windows, y[0].t().unsqueeze(1).expand(-1, 3, -1).contiguous(), y[:, 2] - 1
 
     return fn, param(3, 6, 8)
@@ -141,7 +207,10 @@ def views():
 
 @program
 def overlapping_views():
-    return lambda x: (x.exp().unfold(1, 4, 3).sum(2), x.cos().as_strided((3, 3), (2, 1), 4) * 2), randn(3, 13)
+    return lambda x: (
+        x.exp().unfold(1, 4, 3).sum(2),
+        x.cos().as_strided((3, 3), (2, 1), 4) * 2,
+    ), randn(3, 13)
 
 
 @program
@@ -159,7 +228,16 @@ def other_reductions():
     def fn(x, n):
         norms = [torch.linalg.vector_norm(x, p, 1) for p in (0, 1, 2, 3, torch.inf, -torch.inf)]
         truths = (n > 3).any(), (n > 3).any(1), (n < 4).all(0), (n < 9).all()
-        return norms, truths, x.prod(1), n.sum(0), n.byte().sum(), n.prod(0), x.aminmax(dim=0), x[0] @ x[1]
+        return (
+            norms,
+            truths,
+            x.prod(1),
+            n.sum(0),
+            n.byte().sum(),
+            n.prod(0),
+            x.aminmax(dim=0),
+            x[0] @ x[1],
+        )
 
     return fn, randn(11, 23), ints(0, 5, 11, 23)
 
@@ -167,7 +245,15 @@ def other_reductions():
 @program
 def positions_of_extremes():
     def fn(x, n):
-        return x.max(1), x.min(0), x.argmax(), x.t().argmin(), n.argmax(1), n.argmin(0), n[:, :3].argmax(1)
+        return (
+            x.max(1),
+            x.min(0),
+            x.argmax(),
+            x.t().argmin(),
+            n.argmax(1),
+            n.argmin(0),
+            n[:, :3].argmax(1),
+        )
 
     x = randn(20, 70)
     x[3, 5] = x[3, 60] = torch.nan
@@ -178,7 +264,12 @@ def positions_of_extremes():
 def softmaxes():
     def fn(x, half):
         masked = x.masked_fill(x < -1, -torch.inf)
-        return masked.softmax(2), x.softmax(0), x.log_softmax(1), half.softmax(1, dtype=torch.float32)
+        return (
+            masked.softmax(2),
+            x.softmax(0),
+            x.log_softmax(1),
+            half.softmax(1, dtype=torch.float32),
+        )
 
     return fn, param(10, 13, 40), param(6, 50, dtype=BF16)
 
@@ -186,7 +277,15 @@ def softmaxes():
 @program
 def scans():
     def fn(x, n):
-        return x.cumsum(0), x.cumsum(1), (x * 0.1 + 1).cumprod(1), x.logcumsumexp(1), n.cumsum(1), n.cummax(1), x.cummin(0)
+        return (
+            x.cumsum(0),
+            x.cumsum(1),
+            (x * 0.1 + 1).cumprod(1),
+            x.logcumsumexp(1),
+            n.cumsum(1),
+            n.cummax(1),
+            x.cummin(0),
+        )
 
     return fn, randn(19, 150), ints(0, 9, 19, 150, dtype=torch.int32)
 
@@ -211,7 +310,12 @@ def layer_norm_of_long_rows():
 
 @program
 def group_and_instance_norm():
-    return lambda x, w, b: (F.group_norm(x, 3, w, b), F.instance_norm(x)), param(2, 6, 5, 7), param(6), param(6)
+    return (
+        lambda x, w, b: (F.group_norm(x, 3, w, b), F.instance_norm(x)),
+        param(2, 6, 5, 7),
+        param(6),
+        param(6),
+    )
 
 
 def batch_norm_module():
@@ -239,17 +343,33 @@ def batch_norm_evaluation():
 @program
 def cross_entropies():
     def fn(x, target, weight, image, labels):
-        ways = [F.cross_entropy(x, target, weight, ignore_index=2, reduction=r) for r in ("mean", "sum", "none")]
+        ways = [
+            F.cross_entropy(x, target, weight, ignore_index=2, reduction=r)
+            for r in ("mean", "sum", "none")
+        ]
         smooth = F.cross_entropy(x, target, label_smoothing=0.1)
         return ways, smooth, F.cross_entropy(image, labels), F.nll_loss(x[0], target[0])
 
-    return fn, param(30, 11), ints(0, 11, 30), torch.rand(11), param(2, 5, 4, 3), ints(0, 5, 2, 4, 3)
+    return (
+        fn,
+        param(30, 11),
+        ints(0, 11, 30),
+        torch.rand(11),
+        param(2, 5, 4, 3),
+        ints(0, 5, 2, 4, 3),
+    )
 
 
 @program
 def regression_losses():
     def fn(x, y):
-        losses = (F.mse_loss, F.l1_loss, F.smooth_l1_loss, F.huber_loss, F.binary_cross_entropy_with_logits)
+        losses = (
+            F.mse_loss,
+            F.l1_loss,
+            F.smooth_l1_loss,
+            F.huber_loss,
+            F.binary_cross_entropy_with_logits,
+        )
         return [loss(x, y, reduction=r) for loss in losses for r in ("mean", "none")]
 
     return fn, param(9, 14), torch.rand(9, 14)
@@ -259,7 +379,13 @@ def regression_losses():
 def max_pooling():
     def fn(x):
         dilated = F.max_pool2d(x, (2, 3), 1, dilation=2, ceil_mode=True, return_indices=True)
-        return F.max_pool2d(x.relu(), 3, 2, 1), dilated, F.max_pool2d(x, 6), F.max_pool3d(x[None], 2), F.max_pool1d(x[0], 2)
+        return (
+            F.max_pool2d(x.relu(), 3, 2, 1),
+            dilated,
+            F.max_pool2d(x, 6),
+            F.max_pool3d(x[None], 2),
+            F.max_pool1d(x[0], 2),
+        )
 
     return fn, param(2, 4, 13, 12)
 
@@ -267,7 +393,11 @@ def max_pooling():
 @program
 def average_pooling():
     def fn(x):
-        padded = F.avg_pool2d(x, 3, 2, 1), F.avg_pool2d(x, 3, 2, 1, True, False), F.avg_pool2d(x, 2, divisor_override=3)
+        padded = (
+            F.avg_pool2d(x, 3, 2, 1),
+            F.avg_pool2d(x, 3, 2, 1, True, False),
+            F.avg_pool2d(x, 2, divisor_override=3),
+        )
         adaptive = [F.adaptive_avg_pool2d(x, size) for size in (1, (5, 4), (17, 3))]
         return padded, adaptive, F.avg_pool3d(x[None], 2)
 
@@ -279,7 +409,13 @@ def concatenation():
     def fn(a, b):
         many = torch.cat([a * i for i in range(11)], 1)
         halves = torch.cat([-a[:, 16:], a[:, :16]], 1) * a
-        return torch.cat([a.sin(), b, a[:, :0]], 1).relu(), torch.stack([a, a * 2], 2), many, halves, torch.cat([a, a.long()])
+        return (
+            torch.cat([a.sin(), b, a[:, :0]], 1).relu(),
+            torch.stack([a, a * 2], 2),
+            many,
+            halves,
+            torch.cat([a, a.long()]),
+        )
 
     return fn, param(5, 32), param(5, 7)
 
@@ -288,14 +424,24 @@ def concatenation():
 def rearrangement():
     def fn(x):
         rolled = x.roll((1, -2), (0, 2)), x.roll(5)
-        return F.pad(x, (2, -1, 0, 3), value=1.5), x.flip(0, 2), rolled, x.repeat(2, 1, 2, 1), x.tril(1), x.triu(), x.repeat_interleave(2, 1)
+        return (
+            F.pad(x, (2, -1, 0, 3), value=1.5),
+            x.flip(0, 2),
+            rolled,
+            x.repeat(2, 1, 2, 1),
+            x.tril(1),
+            x.triu(),
+            x.repeat_interleave(2, 1),
+        )
 
     return fn, param(3, 5, 6)
 
 
 @program
 def edge_padding():
-    return lambda x: [F.pad(x, (2, 3, 1, 0), mode) for mode in ("reflect", "replicate", "circular")], randn(2, 3, 5, 6)
+    return lambda x: [
+        F.pad(x, (2, 3, 1, 0), mode) for mode in ("reflect", "replicate", "circular")
+    ], randn(2, 3, 5, 6)
 
 
 @program
@@ -307,6 +453,17 @@ def partial_writes():
         return y, x.diagonal_scatter(row[:4], 4)
 
     return fn, param(6, 8), param(8)
+
+
+@program
+def strided_writes():
+    def fn(x, patch, image):
+        window = x.as_strided_scatter(patch, (3, 2), (9, 2), 5)
+        whole = x.as_strided_scatter(x.t().sin(), (8, 6), (1, 8))
+        return window, whole, F.adaptive_avg_pool2d(image.relu(), 1)
+
+    image = randn(2, 5, 5, 8).permute(0, 3, 1, 2).requires_grad_()
+    return fn, randn(6, 8), randn(3, 2), image
 
 
 @program
@@ -331,7 +488,11 @@ def scatters():
     def fn(x, source, repeats, order):
         sums = x.scatter_add(0, repeats, source), x.index_add(0, repeats[:, 0], source, alpha=2)
         reduced = [x.scatter_reduce(0, repeats, source, how) for how in ("amax", "amin", "prod")]
-        placed = x.index_copy(0, order, source[:6]), x.scatter(1, repeats[:6], 1.0), x.index_fill(0, order[:2], 4)
+        placed = (
+            x.index_copy(0, order, source[:6]),
+            x.scatter(1, repeats[:6], 1.0),
+            x.index_fill(0, order[:2], 4),
+        )
         puts = x.index_put((repeats[:, 0],), source, True), x.index_put((x > 0,), source[0, 0])
         return sums, reduced, placed, puts, x.long().scatter_add(0, repeats, repeats), x.sum(1)
 
@@ -351,13 +512,26 @@ def foreach_lists():
 
 @program
 def convolutions():
-    layers = nn.Conv2d(3, 8, 3, padding=1), nn.GroupNorm(2, 8), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(8, 8, 3, groups=8)
-    return nn.Sequential(*layers, nn.ConvTranspose2d(8, 4, 2), nn.Tanh(), nn.Flatten(), nn.Linear(100, 3)), param(2, 3, 12, 12)
+    layers = (
+        nn.Conv2d(3, 8, 3, padding=1),
+        nn.GroupNorm(2, 8),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Conv2d(8, 8, 3, groups=8),
+    )
+    return nn.Sequential(
+        *layers, nn.ConvTranspose2d(8, 4, 2), nn.Tanh(), nn.Flatten(), nn.Linear(100, 3)
+    ), param(2, 3, 12, 12)
 
 
 @program
 def convolution_as_output():
-    return lambda x, w, line: (F.conv2d(x, w).relu(), F.conv1d(x[0], line)), param(2, 4, 7, 7), param(6, 4, 3, 3), param(2, 7, 3)
+    return (
+        lambda x, w, line: (F.conv2d(x, w).relu(), F.conv1d(x[0], line)),
+        param(2, 4, 7, 7),
+        param(6, 4, 3, 3),
+        param(2, 7, 3),
+    )
 
 
 @program

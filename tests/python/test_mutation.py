@@ -1,8 +1,9 @@
 """Writes to inputs: right whatever else reads them, and in place where that is safe."""
 
-import engines
 import pytest
 import torch
+
+import engines
 from checking import check, ints, randn
 
 
@@ -67,7 +68,12 @@ def test_cache_is_written_where_it_lies(engine):
 
 
 def test_scatter_into_an_input_that_is_not_mutated(engine):
-    check(engine, lambda x, i: (x.index_fill(0, i, 0), x.index_fill(0, i, 1)), randn(9, 4), ints(0, 9, 3))
+    check(
+        engine,
+        lambda x, i: (x.index_fill(0, i, 0), x.index_fill(0, i, 1)),
+        randn(9, 4),
+        ints(0, 9, 3),
+    )
 
 
 def test_input_with_gaps(engine):
@@ -89,9 +95,15 @@ def test_optimizer_step(engine):
     results = []
     for is_compiled in (False, True):
         torch.manual_seed(0)
-        params = [torch.randn(shape, device=device, requires_grad=True) for shape in [(9, 40), (40,), ()]]
+        params = [
+            torch.randn(shape, device=device, requires_grad=True) for shape in [(9, 40), (40,), ()]
+        ]
         optimizer = torch.optim.AdamW(params, lr=0.1, foreach=True)
-        step = torch.compile(optimizer.step, backend=engines.backend(engine)) if is_compiled else optimizer.step
+        step = (
+            torch.compile(optimizer.step, backend=engines.backend(engine))
+            if is_compiled
+            else optimizer.step
+        )
         for _ in range(3):
             for p in params:
                 p.grad = torch.randn_like(p)

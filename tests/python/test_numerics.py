@@ -2,10 +2,11 @@
 
 import math
 
-import engines
 import pytest
 import torch
 import torch.nn.functional as F
+
+import engines
 from checking import check, randn
 
 FLOATS = [torch.float32, torch.bfloat16, torch.float16]
@@ -23,7 +24,11 @@ EXACT_ON_GPU = {
     "functions": lambda x, y: (x.exp(), x.tanh(), x.erf(), x.sin(), y.abs().log(), y.abs().rsqrt()),
     "roots": lambda x, y: (x.abs().sqrt(), y**-2),
     "activations": lambda x, y: (x.sigmoid(), F.silu(x), F.gelu(x), F.gelu(x, approximate="tanh")),
-    "three_operands": lambda x, y: (x.add(y, alpha=0.3), x.lerp(y, 0.3), x.addcmul(y, y, value=0.3)),
+    "three_operands": lambda x, y: (
+        x.add(y, alpha=0.3),
+        x.lerp(y, 0.3),
+        x.addcmul(y, y, value=0.3),
+    ),
 }
 
 
@@ -39,7 +44,9 @@ def test_bits_are_eagers(name, dtype, engine):
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("name", EXACT_ON_GPU)
 def test_bits_are_eagers_on_a_gpu(name, dtype):
-    check("cuda", EXACT_ON_GPU[name], randn(4096, dtype=dtype), randn(4096, dtype=dtype), exact=True)
+    check(
+        "cuda", EXACT_ON_GPU[name], randn(4096, dtype=dtype), randn(4096, dtype=dtype), exact=True
+    )
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
@@ -48,7 +55,10 @@ def test_fused_and_unfused_agree_bit_for_bit(dtype, engine):
         y = F.gelu(x * x + bias.exp())
         return (y - y.amax(1, keepdim=True)).exp() * x.t().sigmoid()
 
-    args = [t.to(engines.device_of(engine)) for t in (randn(72, 72, dtype=dtype), randn(72, dtype=dtype))]
+    args = [
+        t.to(engines.device_of(engine))
+        for t in (randn(72, 72, dtype=dtype), randn(72, dtype=dtype))
+    ]
     fused, apart = (
         torch.compile(fn, backend=engines.backend(engine), options={"fusion": fusion})(*args)
         for fusion in (True, False)
@@ -58,12 +68,16 @@ def test_fused_and_unfused_agree_bit_for_bit(dtype, engine):
 
 def every_kind_of_float():
     patterns = torch.randint(-(2**31), 2**31, (400_000,), dtype=torch.int32).view(torch.float32)
-    special = torch.tensor([0.0, -0.0, 1.0, -1.0, math.inf, -math.inf, math.nan, 88.7, -103.9, 1e-45])
+    special = torch.tensor(
+        [0.0, -0.0, 1.0, -1.0, math.inf, -math.inf, math.nan, 88.7, -103.9, 1e-45]
+    )
     return torch.cat([patterns, randn(200_000), randn(200_000) * 30, special])
 
 
 @pytest.mark.parametrize("width", ["cpu", "cpu-128"])
-@pytest.mark.parametrize("name", ["exp", "exp2", "expm1", "log", "log2", "log1p", "tanh", "erf", "sin", "cos"])
+@pytest.mark.parametrize(
+    "name", ["exp", "exp2", "expm1", "log", "log2", "log1p", "tanh", "erf", "sin", "cos"]
+)
 def test_vector_math_is_within_three_ulps(name, width):
     function, x = getattr(torch, name), every_kind_of_float()
     got = torch.compile(lambda x: function(x), backend=engines.backend(width))(x)

@@ -1,10 +1,10 @@
-import engines
 import pytest
 import torch
+
+import engines
+import fusewire
 from checking import Outcome, check, observe
 from programs import PROGRAMS
-
-import fusewire
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
@@ -18,11 +18,12 @@ def test_interpreted_ir_matches_eager(name, fusion):
     check("interpreter", *PROGRAMS[name](), options={"fusion": fusion})
 
 
+@pytest.mark.parametrize("engine", ["h100"])
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_nvrtc_compiles_it(name):
+def test_nvrtc_compiles_it(name, engine):
     fn, *args = PROGRAMS[name]()
     with fusewire.explain() as report:
-        observe(torch.compile(fn, backend=engines.compiling_for("h100")), args, "cpu")
+        observe(torch.compile(fn, backend=engines.compiling_for(engine)), args, "cpu")
     kernels = Outcome(report.to_dict()["graphs"]).kernels
     assert kernels
     assert all(kernel["registers"] > 0 for kernel in kernels)

@@ -1,7 +1,8 @@
-import engines
 import pytest
 import torch
 import torch.nn.functional as F
+
+import engines
 
 
 def compiled(fn, engine):

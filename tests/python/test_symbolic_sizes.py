@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+
 from checking import check, ints, param, randn
 
 SHAPES = [(5, 64), (3, 1001), (40, 8), (2, 4096), (17, 6)]

@@ -1,12 +1,12 @@
 """Each tiling, at shapes that reach its edges, and the choice of it for an H100."""
 
-import engines
 import pytest
 import torch
 import torch.nn.functional as F
-from checking import Outcome, check, ints, observe, param, randn
 
+import engines
 import fusewire
+from checking import Outcome, check, ints, observe, param, randn
 
 BF16 = torch.bfloat16
 
@@ -31,24 +31,56 @@ def rotary(x, cos):
 
 # The function, its inputs, and words of the one tiling that an H100 must get for it.
 SHAPES = {
-    "wide_pointwise": (lambda x, b: (x + b).tanh(), lambda: (randn(33, 264, dtype=BF16), randn(264, dtype=BF16)), "pointwise, 8 lanes"),
+    "wide_pointwise": (
+        lambda x, b: (x + b).tanh(),
+        lambda: (randn(33, 264, dtype=BF16), randn(264, dtype=BF16)),
+        "pointwise, 8 lanes",
+    ),
     "odd_length": (lambda x: x.exp() > 1, lambda: (randn(4099),), "pointwise, 4 lanes"),
-    "odd_rows": (lambda x, b: x * b, lambda: (randn(9, 1001, dtype=BF16), randn(9, 1, dtype=BF16)), "shifted"),
+    "odd_rows": (
+        lambda x, b: x * b,
+        lambda: (randn(9, 1001, dtype=BF16), randn(9, 1, dtype=BF16)),
+        "shifted",
+    ),
     "tiny_rows": (softmax, lambda: (randn(300, 12),), "x 4 threads, in registers"),
     "rows_in_registers": (softmax, lambda: (randn(7, 4096, dtype=BF16),), "in registers"),
-    "odd_rows_in_registers": (softmax, lambda: (randn(5, 1237, dtype=BF16),), "in registers, shifted"),
-    "rows_over_two_axes": (lambda x: x - x.mean((0, 2), keepdim=True), lambda: (randn(5, 40, 36),), "row, 4 lanes"),
-    "rotary": (rotary, lambda: (randn(10, 6, 64, dtype=BF16), randn(10, 1, 64, dtype=BF16)), "row, 8 lanes"),
+    "odd_rows_in_registers": (
+        softmax,
+        lambda: (randn(5, 1237, dtype=BF16),),
+        "in registers, shifted",
+    ),
+    "rows_over_two_axes": (
+        lambda x: x - x.mean((0, 2), keepdim=True),
+        lambda: (randn(5, 40, 36),),
+        "row, 4 lanes",
+    ),
+    "rotary": (
+        rotary,
+        lambda: (randn(10, 6, 64, dtype=BF16), randn(10, 1, 64, dtype=BF16)),
+        "row, 8 lanes",
+    ),
     "split_row": (lambda x: (x.sum(), x.argmax(), x.var()), lambda: (randn(1_000_003),), "parts"),
     "split_columns": (column_statistics, lambda: (randn(6001, 136, dtype=BF16),), "parts"),
     "few_rows_of_columns": (column_statistics, lambda: (randn(37, 1001),), "column, 1 lanes"),
     "middle_axis": (lambda x: x.softmax(1), lambda: (randn(6, 50, 64),), "column"),
-    "transposed": (transposed_sum, lambda: (randn(136, 200, dtype=BF16), randn(200, 136, dtype=BF16)), "transpose, 8 lanes"),
-    "odd_transposed": (transposed_sum, lambda: (randn(3, 67, 131), randn(3, 131, 67)), "transpose, 1 lanes"),
+    "transposed": (
+        transposed_sum,
+        lambda: (randn(136, 200, dtype=BF16), randn(200, 136, dtype=BF16)),
+        "transpose, 8 lanes",
+    ),
+    "odd_transposed": (
+        transposed_sum,
+        lambda: (randn(3, 67, 131), randn(3, 131, 67)),
+        "transpose, 1 lanes",
+    ),
     "long_scan": (lambda x: x.abs().cumsum(1) * 0.5, lambda: (randn(3, 20_004),), "row"),
     "column_scan": (lambda x: x.abs().cumsum(0), lambda: (randn(70, 260),), "column"),
-    "ordered_scatter": (lambda x, i, y: x.index_put((i,), y, True), lambda: (randn(40, 300), ints(0, 40, 1000), randn(1000, 300)), "scatter"),
-}  # fmt: skip
+    "ordered_scatter": (
+        lambda x, i, y: x.index_put((i,), y, True),
+        lambda: (randn(40, 300), ints(0, 40, 1000), randn(1000, 300)),
+        "scatter",
+    ),
+}
 
 
 @pytest.mark.parametrize("name", SHAPES)
@@ -60,21 +92,21 @@ def test_values(name, engine):
         assert len(tilings) == (2 if name == "ordered_scatter" else 1)  # That one copies first.
 
 
-@pytest.mark.parametrize("narrow", ["cpu-avx2", "cpu-128"])
+@pytest.mark.parametrize("engine", ["cpu-avx2", "cpu-128"])
 @pytest.mark.parametrize("name", SHAPES)
-def test_narrower_cpu_vectors(name, narrow):
-    if narrow == "cpu-avx2" and not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+def test_narrower_cpu_vectors(name, engine):
+    if engine == "cpu-avx2" and not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         pytest.skip("needs AVX2")
     fn, build, _ = SHAPES[name]
-    check(narrow, fn, *build())
+    check(engine, fn, *build())
 
 
-@pytest.mark.parametrize("target", ["h100", "a100"])
+@pytest.mark.parametrize("engine", ["h100", "a100"])
 @pytest.mark.parametrize("name", SHAPES)
-def test_nothing_spills(name, target):
+def test_nothing_spills(name, engine):
     fn, build, _ = SHAPES[name]
     with fusewire.explain() as report:
-        observe(torch.compile(fn, backend=engines.compiling_for(target)), build(), "cpu")
+        observe(torch.compile(fn, backend=engines.compiling_for(engine)), build(), "cpu")
     for kernel in Outcome(report.to_dict()["graphs"]).kernels:
         assert kernel["registers"] > 0
         assert kernel["spilled_bytes"] == 0
@@ -87,7 +119,9 @@ def test_rows_too_long_for_registers(engine):
 
 
 def test_norm_backward_with_weight_gradients(engine):
-    check(engine, lambda x, w, b: F.layer_norm(x, (96,), w, b), param(3000, 96), param(96), param(96))
+    check(
+        engine, lambda x, w, b: F.layer_norm(x, (96,), w, b), param(3000, 96), param(96), param(96)
+    )
 
 
 def test_unaligned_pointers_take_another_variant(engine):

@@ -1,0 +1,70 @@
+# Every target makes its own virtual environment. docs/development.md describes them.
+PYTHON ?= python3
+VENV ?= .venv
+TORCH ?= torch
+PYTEST_ARGS ?=
+
+BIN := $(abspath $(VENV))/bin
+TOOLS := $(abspath build/tools)/bin
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
+SOURCES := CMakeLists.txt pyproject.toml \
+           $(shell find cmake src bindings python -type f ! -name '*.pyc' ! -name '*.so')
+CXX_FILES := $(shell find src bindings tests -name '*.cpp' -o -name '*.h')
+JOBS := $(shell nproc)
+
+.PHONY: demo test test-cpp test-python lint format environment clean
+
+demo: $(VENV)/.fusewire
+	$(BIN)/python examples/train_transformer.py
+
+test: test-cpp test-python
+
+test-cpp: build/.wheel
+	$(TOOLS)/cmake --build build/cmake --target fusewire_tests
+	build/cmake/fusewire_tests --gtest_brief=1
+
+test-python: $(VENV)/.fusewire $(VENV)/.test
+	$(BIN)/python -m pytest -q -n $(JOBS) $(PYTEST_ARGS)
+
+lint: build/.wheel $(VENV)/.test
+	clang-format --dry-run --Werror $(CXX_FILES)
+	$(TOOLS)/ruff format --check .
+	$(TOOLS)/ruff check .
+	$(TOOLS)/mypy --python-executable $(BIN)/python
+	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 4 clang-tidy --quiet -p build/cmake
+
+format: build/tools/.installed
+	clang-format -i $(CXX_FILES)
+	$(TOOLS)/ruff check --fix-only .
+	$(TOOLS)/ruff format .
+
+environment: $(VENV)/.test
+
+clean:
+	rm -rf build $(VENV)
+
+# The wheel is built where there is no PyTorch, and serves every environment.
+build/tools/.installed: requirements/tools.txt
+	$(PYTHON) -m venv build/tools
+	$(TOOLS)/python $(PIP_INSTALL) -r $<
+	touch $@
+
+build/.wheel: build/tools/.installed $(SOURCES)
+	rm -rf build/wheel
+	PATH="$(TOOLS):$$PATH" $(TOOLS)/python -m pip wheel --quiet --no-deps --no-build-isolation \
+	  -w build/wheel -Cbuild-dir=build/cmake -Ccmake.define.FUSEWIRE_TESTS=ON .
+	touch $@
+
+$(VENV)/.torch:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python $(PIP_INSTALL) '$(TORCH)' numpy
+	touch $@
+
+$(VENV)/.test: $(VENV)/.torch requirements/test.txt
+	$(BIN)/python $(PIP_INSTALL) -r requirements/test.txt \
+	  "torch==$$($(BIN)/python -c 'from importlib.metadata import version; print(version("torch"))')"
+	touch $@
+
+$(VENV)/.fusewire: $(VENV)/.torch build/.wheel
+	$(BIN)/python $(PIP_INSTALL) --no-deps --force-reinstall build/wheel/*.whl
+	touch $@

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include "ir/parser.h"
+#include "ir/printer.h"
+#include "ir/verifier.h"
+#include "support/error.h"
+
+namespace fw {
+
+inline Program parse_and_verify(std::string_view text) {
+  Program program = parse_program(text);
+  verify(program);
+  return program;
+}
+
+// Equal for texts that differ only in layout and in how they spell expressions.
+inline std::string normalized(std::string_view text) { return to_text(parse_and_verify(text)); }
+
+// The message that `action` throws as a `Thrown`.
+template <class Thrown, class Action>
+std::string message_of(Action action) {
+  try {
+    action();
+  } catch (const Thrown& thrown) {
+    return thrown.what();
+  }
+  return "nothing was thrown";
+}
+
+inline testing::AssertionResult mentions(const std::string& text, std::string_view part) {
+  if (text.find(part) != std::string::npos) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "'" << part << "' is not in: " << text;
+}
+
+}  // namespace fw

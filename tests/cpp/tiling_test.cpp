@@ -1,0 +1,58 @@
+#include "text_ir.h"
+#include "tiling/plan.h"
+
+namespace fw {
+namespace {
+
+using Kind = Tiling::Kind;
+
+// Sums a bf16 matrix along one axis, and keeps the other.
+Plan plan_for_sum(int64_t rows, int64_t columns, int axis, const Target& target) {
+  const std::string device = target.is_gpu ? "cuda0" : "cpu";
+  const std::string kept = cat("i", 1 - axis);
+  const Program program = parse_and_verify(
+      cat("buffer b0 bf16[", rows, ", ", columns, "] ", device, "\n", "buffer b1 f32[",
+          axis == 0 ? columns : rows, "] ", device, "\n", "input (b0)\n", "loop ", device,
+          " (i0 < ", rows, ", i1 < ", columns, ") {\n", "%0 = load bf16 b0[", columns,
+          "*i0 + i1]\n", "%1 = cast f32 %0\n", "%2 = reduce.sum f32 %1 over i", axis, "\n",
+          "store f32 b1[", kept, "] %2 over ", kept, "\n}"));
+  return plan_kernel(*program.nodes[0].loop(), program.buffers, target).value();
+}
+
+TEST(GpuTiling, RowsTakeSixteenBytesAtATime) {
+  const Tiling tiling = plan_for_sum(32768, 4096, 1, Target::h100()).tiling;
+  EXPECT_EQ(tiling.kind, Kind::Row);
+  EXPECT_EQ(tiling.lanes, 8);
+  EXPECT_EQ(tiling.splits, 1);
+}
+
+TEST(GpuTiling, RowsOfOddLengthAreShiftedToStayWide) {
+  const Tiling tiling = plan_for_sum(8192, 50257, 1, Target::h100()).tiling;
+  EXPECT_EQ(tiling.lanes, 8);
+  EXPECT_NE(tiling.shift, Expr(0));
+}
+
+TEST(GpuTiling, TallColumnsAreSplitToFillTheDevice) {
+  const Tiling tiling = plan_for_sum(262144, 1024, 0, Target::h100()).tiling;
+  EXPECT_EQ(tiling.kind, Kind::Column);
+  EXPECT_GE(tiling.splits * 1024 / tiling.lanes / tiling.kept_threads, Target::h100().units);
+}
+
+TEST(GpuTiling, ALargeSumCostsAboutItsBytes) {
+  const Estimate estimate = plan_for_sum(32768, 4096, 1, Target::h100()).estimate;
+  EXPECT_NEAR(estimate.bytes, 32768 * 4096 * 2, 1e6);
+  EXPECT_NEAR(estimate.ns, estimate.bytes / Target::h100().bytes_per_ns, 0.25 * estimate.ns);
+}
+
+TEST(CpuTiling, LanesFollowTheVectorWidth) {
+  for (const int bytes : {16, 32, 64}) {
+    EXPECT_EQ(plan_for_sum(512, 512, 1, Target::cpu(2, bytes)).tiling.lanes, bytes / 4);
+  }
+}
+
+TEST(CpuTiling, OneLongRowIsSharedAmongThreads) {
+  EXPECT_GE(plan_for_sum(2, 1 << 24, 1, Target::cpu(8, 32)).tiling.splits, 8);
+}
+
+}  // namespace
+}  // namespace fw

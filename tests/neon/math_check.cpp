@@ -1,0 +1,63 @@
+// Checks the CPU preludes' 128-bit vector code against the C library. test_neon.py builds it for
+// AArch64, where that code is NEON.
+
+#include <cmath>
+#include <cstdio>
+#include <random>
+
+using idx = long long;
+#define FW_INLINE inline __attribute__((always_inline))
+#define FW_UNROLL
+// NOLINTBEGIN
+// clang-format off
+#include "codegen/prelude/types.h"
+#include "codegen/cpu/prelude/vector.h"
+#include "codegen/cpu/prelude/math.h"
+// clang-format on
+// NOLINTEND
+
+namespace {
+
+template <class T, class Ours, class Exact>
+int count_misses(const char* name, double ulps, Ours ours, Exact exact) {
+  using V = fw::vec<T, 16 / sizeof(T)>;
+  std::mt19937 random(1);
+  std::normal_distribution<T> normal(0, 9);
+  int misses = 0;
+  for (int trial = 0; trial < 2000; ++trial) {
+    const V x = fw::by_lane<V>(fw::lanes_of<V>, [&](int) { return normal(random); });
+    const V got = ours(x);
+    for (int lane = 0; lane < fw::lanes_of<V>; ++lane) {
+      const auto want = static_cast<T>(exact(x[lane]));
+      const T ulp = std::nextafter(std::abs(want), T(HUGE_VAL)) - std::abs(want);
+      misses +=
+          std::isnan(want) ? !std::isnan(got[lane]) : !(std::abs(got[lane] - want) <= ulps * ulp);
+    }
+  }
+  std::printf("%s: %d misses\n", name, misses);
+  return misses;
+}
+
+#define CHECK(T, name, exact, ulps)                           \
+  count_misses<T>(                                            \
+      #T " " #name, ulps, [](auto x) { return fw::name(x); }, \
+      [](double x) { return std::exact(x); })
+
+template <class T>
+int check_instructions() {
+  return CHECK(T, sqrt, sqrt, 0) + CHECK(T, round, rint, 0) + CHECK(T, floor, floor, 0) +
+         CHECK(T, ceil, ceil, 0) + CHECK(T, trunc, trunc, 0) +
+         count_misses<T>(
+             "fma", 0, [](auto x) { return fw::fma(x, x + 1, -x); },
+             [](T x) { return std::fma(x, x + 1, -x); });
+}
+
+}  // namespace
+
+int main() {
+  const int misses = check_instructions<float>() + check_instructions<double>() +
+                     CHECK(float, exp, exp, 3) + CHECK(float, log, log, 3) +
+                     CHECK(float, tanh, tanh, 3) + CHECK(float, erf, erf, 3) +
+                     CHECK(float, sin, sin, 3);
+  return misses == 0 ? 0 : 1;
+}

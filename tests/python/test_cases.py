@@ -1,0 +1,26 @@
+"""The programs of tests/cases, through their own checker."""
+
+from argparse import Namespace
+
+import pytest
+import torch
+
+import engines
+import fusion
+import run_cases
+import semantics
+
+
+@pytest.mark.parametrize("build", semantics.CASES + fusion.CASES, ids=lambda b: b.__name__)
+def test_case(build, engine):
+    if build is semantics.write_window_at_item_bounds and torch.__version__ < "2.12":
+        pytest.skip("torch 2.11 cannot trace it")
+    if build is semantics.std_of_extreme_magnitudes and engine == "hosted-cuda":
+        pytest.skip("eager works in float on a GPU, and the reference runs on the CPU, in double")
+    settings = Namespace(
+        backend=engines.backend(engine),
+        device=engines.device_of(engine),
+        options=None,
+        launches=False,
+    )
+    run_cases.check(build, settings)

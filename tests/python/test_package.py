@@ -1,0 +1,30 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import fusewire
+
+ROOT = Path(__file__).parents[2]
+
+
+def python(*arguments, folder):
+    done = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_backend_is_found_with_no_import(tmp_path):
+    script = (
+        "import torch; print(torch.compile(lambda x: x * 3, backend='fusewire')(torch.ones(())))"
+    )
+    assert python("-c", script, folder=tmp_path) == "tensor(3.)\n"
+
+
+def test_the_demo_trains(tmp_path):
+    printed = python(ROOT / "examples/train_transformer.py", folder=tmp_path)
+    assert "The losses agree" in printed
+    assert printed.count(" 0 fallbacks") == 2
+
+
+def test_the_public_surface():
+    assert fusewire.__all__ == ["explain"]
