@@ -71,8 +71,8 @@ std::vector<ValueId> BodyEmitter::missing(const Point& point,
 void BodyEmitter::emit(Point& point, const std::vector<ValueId>& roots) {
   auto values = missing(point, roots);
   // A store may overwrite what the loop loads, so the loads all come first.
-  std::ranges::stable_partition(values,
-                                [&](ValueId id) { return !loop.ops[id].is(OpKind::Store); });
+  std::stable_partition(values.begin(), values.end(),
+                        [&](ValueId id) { return !loop.ops[id].is(OpKind::Store); });
   for (const ValueId value : values) {
     ensure(!loop.ops[value].is(OpKind::Reduce), "a reduction is used before its pass");
     point.values[value] = emit_op(point, instantiate(point, value));

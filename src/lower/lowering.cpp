@@ -95,7 +95,7 @@ bool Lowering::add_loop(DeviceId device, const std::vector<Expr>& sizes, const F
 }
 
 Tensor Lowering::copy(const Tensor& source, DType dtype, Layout layout) {
-  const Tensor target = allocate(dtype, source.device, std::move(layout));
+  Tensor target = allocate(dtype, source.device, std::move(layout));
   std::vector<Expr> distinct = target.sizes;
   for (int dim = 0; dim < target.rank(); ++dim) {
     if (target.strides[dim] == 0) distinct[dim] = min(distinct[dim], 1);

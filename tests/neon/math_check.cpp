@@ -8,13 +8,11 @@
 using idx = long long;
 #define FW_INLINE inline __attribute__((always_inline))
 #define FW_UNROLL
-// NOLINTBEGIN
 // clang-format off
 #include "codegen/prelude/types.h"
 #include "codegen/cpu/prelude/vector.h"
 #include "codegen/cpu/prelude/math.h"
 // clang-format on
-// NOLINTEND
 
 namespace {
 

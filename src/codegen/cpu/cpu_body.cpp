@@ -68,7 +68,7 @@ std::string CpuBody::load(const Point& point, const Instance& it) const {
     return mask.empty() ? vector()
                         : cat(mask, " ? ", vector(), " : ", type_of(op.dtype, point.lanes), "{}");
   }
-  const std::string one = cat("fw::load<1>(b", op.buffer, " + ", text_of(it.index, point), ")");
+  std::string one = cat("fw::load<1>(b", op.buffer, " + ", text_of(it.index, point), ")");
   if (!it.per_lane && mask.empty()) return one;
   std::string gathered =
       by_lane(point, it, mask.empty() ? one + "[0]" : cat(mask, " ? ", one, "[0] : 0"));

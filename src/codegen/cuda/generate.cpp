@@ -66,6 +66,7 @@ class Generator {
   // Opens an entry point. The variables `block` and `thread` are its coordinates.
   Point begin(const std::string& name, Expr blocks, int threads, int blocks_per_unit = 0) {
     std::vector<std::string> parameters;
+    parameters.reserve(kernel_.buffers.size() + 1 + kernel_.symbols);
     for (BufferId id = 0; id < count(kernel_.buffers); ++id) {
       parameters.push_back(
           kernel_.is_by_value(id)
