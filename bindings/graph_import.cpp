@@ -1,5 +1,6 @@
 #include "graph_import.h"
 
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -89,7 +90,16 @@ AtenNode node_from(nb::handle given) {
           .is_service = nb::cast<bool>(given.attr("is_service")),
           .arguments = list_from(given.attr("arguments"), argument_from),
           .keywords = nb::cast<std::vector<std::string>>(given.attr("keywords")),
-          .results = nb::cast<std::vector<int>>(given.attr("results"))};
+          .results = nb::cast<std::vector<int>>(given.attr("results")),
+          .mutations = nb::cast<std::vector<std::pair<int, int>>>(given.attr("mutations")),
+          .builtin = builtin_named(nb::cast<std::string>(given.attr("builtin"))).value(),
+          .bodies = nb::cast<std::vector<int>>(given.attr("bodies")),
+          .after_values = nb::cast<std::vector<int>>(given.attr("after_values")),
+          .after_nodes = nb::cast<std::vector<int>>(given.attr("after_nodes")),
+          .checks_sizes = nb::cast<bool>(given.attr("checks_sizes")),
+
+          .is_replayed = nb::cast<bool>(given.attr("is_replayed")),
+          .needs_contiguous = nb::cast<bool>(given.attr("needs_contiguous"))};
 }
 
 AtenInput input_from(nb::handle given) {
@@ -105,8 +115,10 @@ AtenGraph import_graph(nb::handle graph) {
           .outputs = list_from(graph.attr("outputs"), argument_from),
           .visible_outputs = nb::cast<int>(graph.attr("visible_outputs")),
           .deterministic = nb::cast<bool>(graph.attr("deterministic")),
-          .draw_seeds = nb::cast<int>(graph.attr("draw_seeds")),
-          .scalar_to_tensor = nb::cast<int>(graph.attr("scalar_to_tensor"))};
+          .saturates_e4m3 = nb::cast<bool>(graph.attr("saturates_e4m3")),
+          .unguarded_symbols = nb::cast<std::vector<int64_t>>(graph.attr("unguarded_symbols")),
+          .constants = nb::cast<std::vector<int>>(graph.attr("constants")),
+          .bodies = list_from(graph.attr("bodies"), import_graph)};
 }
 
 }  // namespace fw

@@ -25,14 +25,14 @@ namespace {
 struct BoundGraph {
   std::shared_ptr<Compilation> compilation;
   std::unique_ptr<Host> host;
-  nb::list constants;              // Further inputs.
+
   std::vector<int> output_places;  // Among the program's outputs, which have no repeats.
 
   nb::list call(nb::list arguments) const {  // NOLINT(*-unnecessary-value-param,*-nodiscard)
     std::vector<Ref> inputs;
-    inputs.reserve(arguments.size() + constants.size());
+    inputs.reserve(arguments.size());
     for (const nb::handle argument : arguments) inputs.push_back(to_ref(nb::borrow(argument)));
-    for (const nb::handle constant : constants) inputs.push_back(to_ref(nb::borrow(constant)));
+
     arguments.clear();
     const auto distinct = execute(compilation->executable, *host, std::move(inputs));
     nb::list outputs;
@@ -88,10 +88,10 @@ void bind_compiler(nb::module_& module) {
   nb::class_<BoundGraph>(module, "BoundGraph", nb::dynamic_attr())
       .def("__init__",
            [](BoundGraph* self, std::shared_ptr<Compilation> compilation, nb::handle services,
-              nb::list table, nb::list constants, std::vector<int> output_places) {
+              nb::list table, std::vector<int> output_places) {
              new (self)
                  BoundGraph{std::move(compilation), make_python_host(services, std::move(table)),
-                            std::move(constants), std::move(output_places)};
+                            std::move(output_places)};
            })
       .def("__call__", &BoundGraph::call);
   module.def("compile", &compile_graph, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),

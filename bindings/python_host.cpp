@@ -62,6 +62,8 @@ class PythonHost final : public Host {
         allocate_gpu_(services.attr("allocate_gpu")),
         view_(services.attr("view")),
         copy_with_strides_(services.attr("copy_with_strides")),
+        clone_(services.attr("clone")),
+        stack_(services.attr("stack")),
         layout_of_(services.attr("layout_of")),
         exchange_device_(services.attr("exchange_device")),
         cpu_threads_(services.attr("cpu_threads")),
@@ -90,6 +92,13 @@ class PythonHost final : public Host {
   Ref copy_with_strides(void* tensor, Numbers strides) override {
     return to_ref(copy_with_strides_(borrowed(tensor), tuple_of(strides)));
   }
+
+  Ref clone(void* value) override { return to_ref(clone_(borrowed(value))); }
+  int64_t length(void* tensor) override { return static_cast<int64_t>(nb::len(borrowed(tensor))); }
+  Ref select(void* tensor, int64_t position) override {
+    return to_ref(borrowed(tensor)[nb::int_(position)]);
+  }
+  Ref stack(std::span<Ref> tensors) override { return to_ref(stack_(from_ref(list(tensors)))); }
 
   TensorFacts describe(void* tensor) override {
     DlpackTensor facts{};
@@ -156,6 +165,10 @@ class PythonHost final : public Host {
 
   int cpu_threads() override { return nb::cast<int>(cpu_threads_()); }
 
+  void check_for_interrupt() override {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }
+
   void run_unlocked(const std::function<void()>& work) override {
     const nb::gil_scoped_release release;
     work();
@@ -167,6 +180,8 @@ class PythonHost final : public Host {
   nb::object allocate_gpu_;
   nb::object view_;
   nb::object copy_with_strides_;
+  nb::object clone_;
+  nb::object stack_;
   nb::object layout_of_;
   nb::object exchange_device_;
   nb::object cpu_threads_;

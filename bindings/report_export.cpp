@@ -56,7 +56,10 @@ nb::list to_list(const std::vector<Entry>& entries) {
 nb::dict export_report(const Compilation& compilation) {
   const Report report = make_report(compilation.executable);
   nb::dict seconds;
-  for (const Stage& stage : compilation.stages) seconds[stage.name.c_str()] = stage.seconds;
+  for (const Stage& stage : compilation.stages) {
+    const char* name = stage.name.c_str();
+    seconds[name] = stage.seconds + (seconds.contains(name) ? nb::cast<double>(seconds[name]) : 0);
+  }
   nb::dict graph;
   graph["operators"] = report.operators;
   graph["kernels"] = to_list(report.kernels);

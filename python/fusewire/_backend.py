@@ -9,12 +9,21 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusewire import _core, _partition, _report, _torch
+from fusewire import _core, _partition, _report, _streams, _torch
 from fusewire._fx_import import Importer
-from fusewire._graph import CPU
 from fusewire._host import Services
 
 log = logging.getLogger("fusewire")
+
+
+def outside_autocast(graph: _core.BoundGraph) -> Callable[[list[Any]], list[Any]]:
+    """Tracing has fixed every dtype. AOTAutograd sees to this only if the forward was autocast."""
+
+    def run(arguments: list[Any]) -> list[Any]:
+        with _torch.without_autocast():
+            return graph(arguments)
+
+    return run
 
 
 class GraphCompiler:
@@ -28,14 +37,16 @@ class GraphCompiler:
         self._saved_orders: dict[str, list[int]] = {}
 
     def trace(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
-        return _torch.aot_autograd(
+        compile_all = _torch.aot_autograd(
             inference_compiler=functools.partial(self.compile, "inference"),
             fw_compiler=functools.partial(self.compile, "forward"),
             bw_compiler=functools.partial(self.compile, "backward"),
             partition_fn=self.partition,
             decompositions=_partition.DECOMPOSITIONS,
             keep_inference_input_mutations=True,
-        )(module, example_inputs)
+        )
+        with _torch.backward_outside_autocast():
+            return compile_all(module, example_inputs)
 
     def partition(
         self, joint: fx.GraphModule, inputs: Any, **options: Any
@@ -43,14 +54,16 @@ class GraphCompiler:
         self._visible_outputs = options["num_fwd_outputs"]
         return _partition.partition(joint, inputs, **options)
 
-    def compile(self, kind: str, module: fx.GraphModule, _inputs: Any) -> _core.BoundGraph:
+    def compile(self, kind: str, module: fx.GraphModule, _inputs: Any) -> Callable[..., Any]:
         start = time.perf_counter()
         importer = Importer(module, self._services)
+        # Autograd itself orders a backward's stream against those of its forward.
+        importer.streams = _streams.other_streams(module) if kind != "backward" else []
         importer.run(
             self._saved_orders if kind == "backward" else {},
             self._visible_outputs if kind == "forward" else None,
         )
-        gpus = [value.device for value in importer.graph.values if value.device != CPU]
+        gpus = importer.gpus()
         cpu = self._services.cpu_device(torch.get_num_threads())
         gpu = self._services.gpu_device(gpus[0]) if gpus else None
         import_seconds = time.perf_counter() - start
@@ -68,11 +81,13 @@ class GraphCompiler:
                 log.debug("%s graph after '%s':\n%s", kind, stage, text)
         _report.record(kind, compilation, import_seconds)
 
-        bound = _core.BoundGraph(
-            compilation, self._services, importer.table, importer.constants, importer.output_places
+        run: Any = _core.BoundGraph(
+            compilation, self._services, importer.table, importer.output_places
         )
-        bound._boxed_call = True
-        return bound
+        if kind == "backward":
+            run = outside_autocast(run)
+        run._boxed_call = True
+        return run
 
 
 def compile_with(

@@ -37,13 +37,11 @@ class Compilation:
     def stages(self) -> list[tuple[str, str]]: ...
 
 class BoundGraph:
-    _boxed_call: bool
     def __init__(
         self,
         compilation: Compilation,
         services: Services,
         table: list[Any],
-        constants: list[Any],
         output_places: list[int],
         /,
     ) -> None: ...

@@ -1,5 +1,6 @@
 """A traced graph as plain data. It mirrors src/lower/aten_graph.h."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple, TypeAlias
@@ -45,15 +46,25 @@ class Node(NamedTuple):
     arguments: list[Argument]
     keywords: list[str]
     results: list[int]
+    mutations: Sequence[tuple[int, int]] = ()
+    builtin: str = "none"
+    bodies: Sequence[int] = ()
+    after_values: Sequence[int] = ()
+    after_nodes: Sequence[int] = ()
+    checks_sizes: bool = False
+    is_replayed: bool = False
+    needs_contiguous: bool = False
 
 
 @dataclass
 class Graph:
-    draw_seeds: int
-    scalar_to_tensor: int
     deterministic: bool
+    saturates_e4m3: bool
     values: list[Value] = field(default_factory=list)
     inputs: list[Input] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     outputs: list[Argument] = field(default_factory=list)
     visible_outputs: int = 0
+    unguarded_symbols: list[int] = field(default_factory=list)
+    constants: list[int] = field(default_factory=list)
+    bodies: list["Graph"] = field(default_factory=list)

@@ -19,6 +19,11 @@ DTYPES = {
     "i16": torch.int16,
     "i32": torch.int32,
     "i64": torch.int64,
+    "u16": torch.uint16,
+    "u32": torch.uint32,
+    "u64": torch.uint64,
+    "e4m3": torch.float8_e4m3fn,
+    "e5m2": torch.float8_e5m2,
     "f16": torch.float16,
     "bf16": torch.bfloat16,
     "f32": torch.float32,
@@ -34,6 +39,52 @@ def draw_seeds(count: int, device: int) -> torch.Tensor:
 
 def scalar_to_tensor(number: float) -> torch.Tensor:
     return torch.scalar_tensor(number, dtype=torch.float64, device="cpu")
+
+
+def nonzero(mask: torch.Tensor) -> torch.Tensor:
+    return mask.nonzero().t().contiguous()
+
+
+def check_position(position: int, size: int) -> None:
+    if not 0 <= position < size:
+        given = position if position >= 0 else position - size
+        raise IndexError(f"index {given} is out of bounds for a dimension of size {size}")
+
+
+def generator_of(device: torch.device) -> torch.Generator:
+    is_cpu = device.type == "cpu"
+    return torch.default_generator if is_cpu else torch.cuda.default_generators[device.index]
+
+
+def rng_state(device: torch.device) -> torch.Tensor:
+    return generator_of(device).get_state()
+
+
+def swap_rng_state(state: torch.Tensor | torch.Generator, device: torch.device) -> Any:
+    """Returns the state that was current. One held in a generator is safe in CUDA graphs."""
+    generator = generator_of(device)
+    if isinstance(state, torch.Tensor):
+        previous = generator.get_state()
+        generator.set_state(state)
+        return previous
+    held = generator.graphsafe_get_state()
+    generator.graphsafe_set_state(state)
+    return held
+
+
+@functools.cache
+def saturates_e4m3() -> bool:
+    """Releases of PyTorch differ in this."""
+    with _torch.outside_tracing():
+        return torch.tensor(1e3, device="cpu").to(torch.float8_e4m3fn).float().item() == 448
+
+
+def clone(value: Any) -> Any:
+    return value.clone() if isinstance(value, torch.Tensor) else value
+
+
+def stack(values: list[Any]) -> torch.Tensor | None:
+    return None if values[0] is None else torch.stack(values)
 
 
 def copy_with_strides(tensor: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
@@ -86,9 +137,15 @@ class Services:
     allocate_gpu: Callable[..., torch.Tensor] = _torch.empty_strided_cuda
     view: Callable[..., torch.Tensor] = _torch.reinterpret_tensor
     copy_with_strides: Callable[..., torch.Tensor] = copy_with_strides
+    clone: Callable[[Any], Any] = clone
+    stack: Callable[[list[Any]], Any] = stack
     layout_of: Callable[[torch.Tensor], list[int]] = layout_of
     draw_seeds: Callable[[int, int], torch.Tensor] = draw_seeds
     exchange_device: Callable[[int], int] = _torch.exchange_device
     cpu_threads: Callable[[], int] = torch.get_num_threads
     dtypes: dict[str, torch.dtype] = field(default_factory=DTYPES.copy)
     dlpack_exchange: Any = _torch.dlpack_exchange
+
+    def host_functions(self) -> list[Any]:
+        """In the order of HostFunction in src/lower/aten_graph.h."""
+        return [self.draw_seeds, scalar_to_tensor, nonzero, check_position]

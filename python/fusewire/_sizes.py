@@ -15,7 +15,9 @@ GUESSED_SIZE = 4096
 class SizeTranslator:
     """An expression that cannot be computed from known symbols becomes a symbol itself."""
 
-    def __init__(self) -> None:
+    def __init__(self, unguarded: list[int]) -> None:
+        """The symbols that depend on data are added to `unguarded`."""
+        self._unguarded = unguarded
         self._symbols: dict[sympy.Expr, Size] = {}
         self._known: set[sympy.Expr] = set()
 
@@ -42,6 +44,7 @@ class SizeTranslator:
             low, high = _torch.bounds_of(size, part)
             hint = _torch.hint_of(size, part)
             if hint is None:
+                self._unguarded.append(len(self._symbols))
                 hint = GUESSED_SIZE if high is None else min(GUESSED_SIZE, high)
                 hint = hint if low is None else max(hint, low)
             self._symbols[part] = ("symbol", len(self._symbols), low, high, hint)

@@ -1,18 +1,27 @@
 """Every private PyTorch name that Fusewire uses."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from unittest import mock
 
 import sympy
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.backends.common import aot_autograd as aot_autograd
+from torch._dynamo.graph_bytecode_inputs import get_external_object_by_index
+from torch._functorch import config as aot_config
 from torch._functorch import partitioners
+from torch._guards import detect_fake_mode
+from torch._higher_order_ops import auto_functionalize
 from torch._ops import HigherOrderOperator as HigherOrderOperator
 from torch._ops import OpOverload as OpOverload
 from torch.fx import GraphModule
+from torch.fx.experimental.symbolic_shapes import statically_known_true as statically_known_true
+from torch.utils import _pytree
 from torch.utils._ordered_set import OrderedSet
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._sympy import functions as size_functions
 
 _guards: Any = torch._C._dynamo.guards
@@ -21,6 +30,9 @@ empty_strided_cuda = _guards._empty_strided_cuda
 reinterpret_tensor = _guards._reinterpret_tensor
 exchange_device = torch.cuda._exchange_device
 dlpack_exchange = torch.Tensor.__dlpack_c_exchange_api__
+without_autocast = torch._C._DisableAutocast
+outside_tracing = _disable_current_modes
+stream_by_index = get_external_object_by_index
 
 SIZE_OPERATIONS: dict[type, str] = {
     sympy.Add: "+",
@@ -70,6 +82,51 @@ def hint_of(size: torch.SymInt, part: sympy.Expr) -> int | None:
     """The value that `part` had in tracing, unless it depends on data."""
     value = part.xreplace(size.node.shape_env.backed_var_to_val)
     return int(value) if value.is_number else None
+
+
+def run_on_fakes(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    mode: Any = detect_fake_mode(args)
+    with mode, enable_python_dispatcher():
+        return target(*args, **kwargs)
+
+
+def restore_mutable_arguments(
+    target: Any,
+    kwargs: Mapping[str, Any],
+    traced_kwargs: Mapping[str, Any],
+    bases: Sequence[torch.Tensor],
+    describe: Callable[[torch.Tensor], Any],
+) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """Undoes auto_functionalized_v2. Each mutated argument is describe(its view of `bases`)."""
+    is_plain = isinstance(target, OpOverload)
+    schema = target._schema if is_plain else _pytree.tree_unflatten([], kwargs["_op_schema"]).schema
+    names, types = auto_functionalize.get_mutable_args_from_schema(schema)
+    views = auto_functionalize.read_view_information_from_args(
+        names, types, dict(traced_kwargs), list(bases)
+    )
+
+    def restored(view: Any) -> Any:
+        if isinstance(view, list):
+            return [restored(item) for item in view]
+        return view and describe(run_on_fakes(view.regenerate_view, (bases,), {}))
+
+    named = {**kwargs, **{name: restored(views[name]) for name in names}}
+    if is_plain:
+        return (), named
+    flat = [named[parameter.name] for parameter in schema.arguments]
+    return (
+        (flat, {}) if schema.tree_spec is None else _pytree.tree_unflatten(flat, schema.tree_spec)
+    )
+
+
+@contextlib.contextmanager
+def backward_outside_autocast() -> Iterator[None]:
+    """By default a backward is traced under the forward's autocast, where eager's does not run."""
+    setting = aot_config.backward_pass_autocast
+    with aot_config.patch(
+        backward_pass_autocast="off" if setting == "same_as_forward" else setting
+    ):
+        yield
 
 
 def min_cut_partition(

@@ -5,9 +5,11 @@
 #include "ir/printer.h"
 #include "ir/verifier.h"
 #include "lower/lower.h"
+#include "schedule/checks.h"
 #include "schedule/dead_code.h"
 #include "schedule/fusion.h"
 #include "schedule/in_place.h"
+#include "support/containers.h"
 #include "support/error.h"
 #include "support/files.h"
 
@@ -57,8 +59,18 @@ class Trace {
 Compilation compile(const AtenGraph& graph, const Options& options, const Devices& devices,
                     bool keep_text) {
   Trace trace(keep_text);
-  const Program loops =
-      trace.stage("lower", nullptr, [&] { return remove_dead_code(lower_to_loops(graph)); });
+  std::vector<Executable> bodies;
+  LoweringSettings settings{.draws_as_eager = options.eager_random};
+  for (const AtenGraph& body : graph.bodies) {
+    Compilation compiled = compile(body, options, devices, keep_text);
+    settings.body_has_effect.push_back(
+        std::ranges::any_of(compiled.executable.program.nodes, &Node::has_effect));
+    bodies.push_back(std::move(compiled.executable));
+    extend(trace.stages, compiled.stages);
+  }
+  const Program loops = trace.stage("lower", nullptr, [&] {
+    return remove_dead_code(keep_index_checks(lower_to_loops(graph, settings)));
+  });
   const Program fused = trace.stage("fuse", &loops, [&] {
     return options.fusion ? remove_dead_code(fuse(loops, devices.targets())) : loops;
   });
@@ -69,6 +81,7 @@ Compilation compile(const AtenGraph& graph, const Options& options, const Device
     compile_kernels(assembled);
     return assembled;
   });
+  executable.bodies = std::move(bodies);
   return {std::move(executable), std::move(trace.stages), output_orders(graph, loops)};
 }
 

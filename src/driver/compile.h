@@ -14,7 +14,7 @@ struct Stage {
 
 struct Compilation {
   Executable executable;
-  std::vector<Stage> stages;
+  std::vector<Stage> stages;  // Those of the bodies of control flow come first.
   // For each output, what a graph that takes it must give as its AtenInput::order.
   std::vector<std::vector<int>> output_orders;
 };

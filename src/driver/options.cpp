@@ -13,7 +13,8 @@ struct Flag {
   bool Options::*member;
 };
 
-constexpr auto kFlags = std::to_array<Flag>({{"fusion", &Options::fusion}});
+constexpr auto kFlags =
+    std::to_array<Flag>({{"eager_random", &Options::eager_random}, {"fusion", &Options::fusion}});
 constexpr auto kModes = std::to_array<std::string_view>(
     {"default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"});
 

@@ -9,6 +9,8 @@ namespace fw {
 struct Options {
   // Off, each operator runs as kernels of its own. Results agree outside sums of many terms.
   bool fusion = true;
+  // On, PyTorch runs the random operators, so they draw the numbers that eager draws.
+  bool eager_random = false;
 
   // A bool, or the text of a value of another type.
   using Value = std::variant<bool, std::string>;

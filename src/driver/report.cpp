@@ -29,12 +29,9 @@ Report::KernelEntry kernel_entry(const Program& program, const Node& node,
   return entry;
 }
 
-}  // namespace
-
-Report make_report(const Executable& executable) {
+void add_to(Report& report, const Executable& executable) {
   const Program& program = executable.program;
-  Report report;
-  report.operators = count(program.origins) - 1;  // The last stands for the outputs.
+  report.operators += count(program.origins) - 1;  // The last stands for the outputs.
   std::vector<int> kernel_of_node(program.nodes.size(), kNone);
   for (const auto& instruction : executable.instructions) {
     const auto* run = std::get_if<Executable::RunKernel>(&instruction);
@@ -47,13 +44,21 @@ Report make_report(const Executable& executable) {
     const Call* call = node.call();
     if (call == nullptr || call->role == Call::Role::Service) continue;
     (call->role == Call::Role::Library ? report.library_calls : report.fallbacks)
-        .push_back({program.origins[node.origins.at(0)], call->reason});
+        .push_back({{call->name, program.origins[node.origins.at(0)].source}, call->reason});
   }
   for (const auto& [first, second, refusal] :
        explain_refusals(program, executable.devices.targets())) {
     report.refusals.push_back({kernel_of_node[first], kernel_of_node[second],
                                std::string(name_of(refusal.reason)), describe(refusal)});
   }
+  for (const Executable& body : executable.bodies) add_to(report, body);
+}
+
+}  // namespace
+
+Report make_report(const Executable& executable) {
+  Report report;
+  add_to(report, executable);
   return report;
 }
 

@@ -4,7 +4,8 @@
 
 namespace fw {
 
-// What the compiler made of one graph. Kernels and calls are listed once for each time they run.
+// What the compiler made of one graph. Kernels and calls are listed once for each time they run,
+// and then those of each body of its control flow, once.
 struct Report {
   struct Provenance {
     std::vector<std::string> operators;

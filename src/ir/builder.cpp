@@ -16,7 +16,8 @@ uint64_t hash_of(const Op& op) {
 // True if every value of `from` survives the trip to `to`.
 bool widens(DType from, DType to) {
   if (from == DType::Bool) return true;
-  return is_float(from) == is_float(to) && promote(from, to) == to;
+  if (is_float(from) != is_float(to) || size_of(from) >= size_of(to)) return false;
+  return is_float(to) || is_unsigned(from) || !is_unsigned(to);
 }
 
 // Ops whose result is the same on every target, so that folding them changes nothing.
@@ -162,6 +163,15 @@ ValueId LoopBuilder::cast(ValueId value, DType type) {
 ValueId LoopBuilder::both(ValueId a, ValueId b) {
   if (a == kNone || b == kNone) return a == kNone ? b : a;
   return apply(OpKind::And, a, b);
+}
+
+void LoopBuilder::keep_check(ValueId check) {
+  // A checked position is never negative, so this assert only ever stands for the check.
+  const ValueId holds = apply(OpKind::Le, constant({}, DType::I64), check);
+  add({.kind = OpKind::Assert,
+       .args = {holds, kNone, kNone},
+       .axes = op(holds).support,
+       .message = op(check).message});
 }
 
 Loop LoopBuilder::finish() && {

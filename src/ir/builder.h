@@ -22,6 +22,9 @@ class LoopBuilder {
   // The conjunction of two masks, either of which may be kNone.
   ValueId both(ValueId a, ValueId b);
 
+  // Makes a CheckIndex run even if nothing uses its value.
+  void keep_check(ValueId check);
+
   // Drops what no store or assert needs.
   Loop finish() &&;
 

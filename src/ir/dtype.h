@@ -6,7 +6,7 @@
 
 namespace fw {
 
-// In promotion order within each category.
+// In promotion order within each category. PyTorch promotes no 8-bit float or wide unsigned type.
 enum class DType : uint8_t {
   Bool,
   U8,
@@ -14,6 +14,11 @@ enum class DType : uint8_t {
   I16,
   I32,
   I64,
+  U16,
+  U32,
+  U64,
+  E4M3,  // Has no infinity: a cast to it saturates.
+  E5M2,
   F16,
   BF16,
   F32,
@@ -22,12 +27,17 @@ enum class DType : uint8_t {
   Object,   // No tensor at all: a value that passes between library calls.
 };
 
-constexpr bool is_float(DType type) { return type >= DType::F16 && type <= DType::F64; }
+constexpr bool is_float(DType type) { return type >= DType::E4M3 && type <= DType::F64; }
 constexpr bool is_half(DType type) { return type == DType::F16 || type == DType::BF16; }
-constexpr bool is_integer(DType type) { return type >= DType::U8 && type <= DType::I64; }
+// Floats that are only stored: arithmetic on them is done in f32.
+constexpr bool is_narrow_float(DType type) { return type >= DType::E4M3 && type <= DType::BF16; }
+constexpr bool is_integer(DType type) { return type >= DType::U8 && type <= DType::U64; }
+constexpr bool is_unsigned(DType type) {
+  return type <= DType::U8 || (type >= DType::U16 && type <= DType::U64);
+}
 constexpr bool is_native(DType type) { return type <= DType::F64; }
 // The type that arithmetic on `type` is done in.
-constexpr DType math_type(DType type) { return is_half(type) ? DType::F32 : type; }
+constexpr DType math_type(DType type) { return is_narrow_float(type) ? DType::F32 : type; }
 
 int size_of(DType type);
 std::string_view name_of(DType type);
@@ -54,6 +64,7 @@ class Scalar {
 Scalar convert(Scalar value, DType from, DType to);
 Scalar read_scalar(const void* address, DType type);
 void write_scalar(void* address, DType type, Scalar value);
+double largest_finite(DType type);
 // Infinities for floats.
 Scalar lowest_of(DType type);
 Scalar highest_of(DType type);

@@ -78,6 +78,17 @@ uint64_t integer_op(OpKind kind, DType type, int64_t a, int64_t b) {
   const auto x = static_cast<uint64_t>(a);
   const auto y = static_cast<uint64_t>(b);
   const bool shifts_out = b < 0 || b >= 8LL * size_of(type);
+  if (type == DType::U64) {
+    switch (kind) {
+      case Div: return y == 0 ? 0 : x / y;
+      case Rem: return y == 0 ? 0 : x % y;
+      case Min: return std::min(x, y);
+      case Max: return std::max(x, y);
+      case ShiftRight: return shifts_out ? 0 : x >> y;
+      case Abs: return x;
+      default: break;
+    }
+  }
   switch (kind) {
     case Add: return x + y;
     case Sub: return x - y;
@@ -134,8 +145,11 @@ Scalar evaluate(OpKind kind, DType operand_type, DType result_type,
     return read_scalar(&bits, result_type);
   }
   if (info(kind).domain == Domain::Compared) {
-    const bool holds = is_float(operand_type) ? compare(kind, a.real(), b.real())
-                                              : compare(kind, a.integer(), b.integer());
+    // Flipping the top bit orders unsigned numbers as signed ones.
+    const int64_t flip = operand_type == DType::U64 ? INT64_MIN : 0;
+    const bool holds = is_float(operand_type)
+                           ? compare(kind, a.real(), b.real())
+                           : compare(kind, a.integer() ^ flip, b.integer() ^ flip);
     return Scalar::of_integer(holds ? 1 : 0);
   }
   if (operand_type == DType::F64) {

@@ -99,8 +99,9 @@ class Interpreter {
       case OpKind::Reduce: return reduce(op);
       case OpKind::CheckIndex: {
         const int64_t position = at(op.args[0]).integer();
-        if (position < 0 || position >= index_of(op)) fail(*op.message);
-        return at(op.args[0]);
+        if (position >= 0 && position < index_of(op)) return at(op.args[0]);
+        if (!op.message->empty()) fail(*op.message);
+        return {};
       }
       case OpKind::Assert:
         if (at(op.args[0]).integer() == 0) fail(*op.message);

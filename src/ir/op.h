@@ -12,7 +12,7 @@ using ValueId = int;   // Position of an op in its loop's body.
 using BufferId = int;  // Position of a buffer in its program or kernel.
 inline constexpr int kNone = -1;
 
-// Arithmetic takes operands of one type and is never done in f16 or bf16: those are only loaded,
+// Arithmetic takes operands of one type and is never done in a narrow float: those are only loaded,
 // stored, cast and selected, so every rounding is a visible Cast. Integers wrap. No op traps.
 enum class OpKind : uint8_t {
   Constant,  // `literal`.
@@ -20,7 +20,8 @@ enum class OpKind : uint8_t {
   Test,      // index >= 0.
   Load,      // buffer[index]. Where `mask` is false nothing is read and the value is unspecified.
   Store,     // buffer[index] = combine(buffer[index], args[0]) for each point of `axes` in `mask`.
-  CheckIndex,  // args[0], fit for use in an index. Raises `message` if it is not in [0, index).
+  CheckIndex,  // args[0], fit for use in an index. Outside [0, index) it gives 0, and raises
+               // `message` unless that is empty.
   Assert,      // Raises `message` if args[0] is false at a point of `axes`.
   Random,      // `literal` (16 or 24) random bits: element `index` of the stream seeded by args[0].
   Reduce,      // Combines args[0] over `axes`. For ArgMax and ArgMin, args[1] is the position.
@@ -134,6 +135,7 @@ struct Op {
   [[nodiscard]] bool is(OpKind other) const { return kind == other; }
   [[nodiscard]] bool is_access() const { return is(OpKind::Load) || is(OpKind::Store); }
   [[nodiscard]] bool is_effect() const { return is(OpKind::Store) || is(OpKind::Assert); }
+  [[nodiscard]] bool may_raise() const { return message != nullptr && !message->empty(); }
   [[nodiscard]] bool folds_axes() const { return is(OpKind::Reduce) || is(OpKind::Scan); }
   // A store that may hit one element more than once.
   [[nodiscard]] bool is_scatter() const {

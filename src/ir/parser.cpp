@@ -40,7 +40,13 @@ class Parser {
     } else if (in_.accept("origin")) {
       program_.origins.push_back({in_.text(), in_.text()});
     } else if (in_.accept("from")) {
-      while (in_.peek() != '\n') origins_.push_back(in_.name(""));
+      next_.origins = numbers();
+    } else if (in_.accept("waits")) {
+      next_.waits = numbers();
+    } else if (in_.accept("signals")) {
+      next_.signals = numbers();
+    } else if (in_.accept("constants")) {
+      program_.constants = numbers();
     } else if (in_.accept("commit")) {
       const BufferId input = known_buffer();
       in_.expect("=");
@@ -51,8 +57,14 @@ class Parser {
   }
 
   void add_node(std::variant<Loop, Call> work) {
-    program_.nodes.push_back({std::move(work), std::move(origins_)});
-    origins_.clear();
+    next_.work = std::move(work);
+    program_.nodes.push_back(std::exchange(next_, {}));
+  }
+
+  std::vector<int> numbers() {
+    std::vector<int> found;
+    while (in_.peek() != '\n') found.push_back(in_.name(""));
+    return found;
   }
 
   // Parses "item, item, ..." between the brackets.
@@ -219,6 +231,9 @@ class Parser {
     parsed.results = arguments();
     if (in_.accept("ordered")) parsed.effect = Call::Effect::Ordered;
     if (in_.accept("mutates")) parsed.effect = Call::Effect::Mutates;
+    while (in_.accept("updates")) parsed.updated.push_back(known_buffer());
+    if (in_.accept("as")) parsed.builtin = named("a builtin", builtin_named);
+    while (const auto body = in_.accept_name("body")) parsed.bodies.push_back(*body);
     if (in_.accept("because")) parsed.reason = in_.text();
     return parsed;
   }
@@ -270,8 +285,8 @@ class Parser {
   Lexer in_;
   Program program_;
   std::map<int, Expr> symbols_;
-  std::vector<int> origins_;  // Of the next node.
-  Loop loop_;                 // The one being read.
+  Node next_;  // What has been said of the next node.
+  Loop loop_;  // The one being read.
   std::map<int, ValueId> values_;
   int depth_ = 0;
 };

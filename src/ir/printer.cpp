@@ -39,8 +39,11 @@ class Printer {
   [[nodiscard]] std::string text() const {
     std::string out = declarations();
     out += cat("input ", arguments_text(program_.inputs), "\n");
+    if (!program_.constants.empty()) out += cat("constants ", join(program_.constants, " "), "\n");
     for (const Node& node : program_.nodes) {
       if (!node.origins.empty()) out += cat("from ", join(node.origins, " "), "\n");
+      if (!node.waits.empty()) out += cat("waits ", join(node.waits, " "), "\n");
+      if (!node.signals.empty()) out += cat("signals ", join(node.signals, " "), "\n");
       out += node.loop() != nullptr ? to_text(*node.loop()) : call_text(*node.call());
     }
     for (const Commit& commit : program_.commits) {
@@ -122,6 +125,9 @@ class Printer {
                           quote(call.name), " ", arguments_text(call.arguments));
     if (!call.keywords.empty()) out += cat(" keywords ", join(call.keywords, " ", quote));
     out += cat(" gives ", arguments_text(call.results), kEffects[static_cast<size_t>(call.effect)]);
+    for (const BufferId id : call.updated) out += cat(" updates b", id);
+    if (call.builtin != Call::Builtin::None) out += cat(" as ", name_of(call.builtin));
+    for (const int body : call.bodies) out += cat(" body", body);
     if (!call.reason.empty()) out += cat(" because ", quote(call.reason));
     return out + "\n";
   }

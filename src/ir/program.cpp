@@ -7,6 +7,9 @@
 namespace fw {
 namespace {
 
+constexpr auto kBuiltins = std::to_array<std::string_view>(
+    {"none", "identity", "invoke", "cond", "while", "stacked_while", "scan"});
+
 void collect_layout_symbols(const Layout& layout, std::vector<Expr>& symbols) {
   for (const Expr size : layout.sizes) collect_symbols(size, symbols);
   for (const Expr stride : layout.strides) collect_symbols(stride, symbols);
@@ -19,6 +22,14 @@ std::vector<int> identity_order(size_t rank) {
 }
 
 }  // namespace
+
+std::string_view name_of(Call::Builtin builtin) { return kBuiltins[static_cast<size_t>(builtin)]; }
+
+std::optional<Call::Builtin> builtin_named(std::string_view name) {
+  const auto* found = std::ranges::find(kBuiltins, name);
+  if (found == kBuiltins.end()) return std::nullopt;
+  return static_cast<Call::Builtin>(found - kBuiltins.begin());
+}
 
 Layout Layout::contiguous(std::vector<Expr> sizes) {
   const auto order = identity_order(sizes.size());
@@ -76,7 +87,10 @@ bool Layout::addresses_like(const Layout& other) const {
 }
 
 std::vector<BufferId> Node::writes() const {
-  return loop() != nullptr ? loop()->buffers_of(OpKind::Store) : buffers_in(call()->results);
+  if (loop() != nullptr) return loop()->buffers_of(OpKind::Store);
+  auto written = buffers_in(call()->results);
+  extend(written, call()->updated);
+  return written;
 }
 
 bool Node::has_effect() const {
@@ -89,9 +103,15 @@ BufferId Program::add(Buffer buffer) {
   return count(buffers) - 1;
 }
 
+std::vector<BufferId> Program::operands(const Node& node) {
+  if (node.loop() != nullptr) return node.loop()->buffers_of(OpKind::Load);
+  auto found = buffers_in(node.call()->arguments);
+  std::erase_if(found, [&](BufferId id) { return contains(node.call()->updated, id); });
+  return found;
+}
+
 std::vector<BufferId> Program::reads(const Node& node) const {
-  if (node.call() != nullptr) return buffers_in(node.call()->arguments);
-  auto found = node.loop()->buffers_of(OpKind::Load);
+  auto found = operands(node);
   for (const BufferId written : node.writes()) {
     if (buffers[written].updates != kNone) found.push_back(buffers[written].updates);
   }
@@ -104,9 +124,9 @@ std::vector<Expr> Program::symbols(const Node& node) const {
   if (const Call* call = node.call()) {
     collect_symbols(call->arguments, found);
     collect_symbols(call->results, found);
-    return found;
+  } else {
+    collect_symbols(*node.loop(), found);
   }
-  collect_symbols(*node.loop(), found);
   for (const BufferId written : node.writes()) {
     collect_layout_symbols(buffers[written].layout, found);
   }

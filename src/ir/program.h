@@ -89,7 +89,7 @@ void for_each_leaf(Arguments& arguments, const Visit& visit) {
   }
 }
 
-// An operator that the host runs.
+// Work that is no loop: mostly an operator that the host runs.
 struct Call {
   enum class Role : uint8_t {
     Library,   // Left to a tuned library on purpose.
@@ -102,6 +102,17 @@ struct Call {
     Mutates,  // Also runs after every earlier node.
   };
 
+  // What the executor does itself, in place of calling the host. Arguments in brackets are lists.
+  enum class Builtin : uint8_t {
+    None,
+    Identity,      // (x): gives x, which lets it define a symbol.
+    Invoke,        // ([inputs]): runs the body.
+    Cond,          // (predicate, [inputs]): runs the first body or the second.
+    While,         // ([carried], [constant]): runs the second body while the first says so.
+    StackedWhile,  // The same, but gives what was carried out of every step.
+    Scan,          // ([carried], [sliced], [constant]): runs the body on each slice.
+  };
+
   std::string name;
   int callee = 0;  // Place in the host's table.
   Role role = Role::Library;
@@ -111,7 +122,14 @@ struct Call {
   std::vector<std::string> keywords = {};  // Names of the last arguments.
   // One for each leaf of what it returns. A symbol that first appears here is defined here.
   std::vector<Argument> results = {};
+  // New versions of buffers, which it finds among its arguments and changes in place.
+  std::vector<BufferId> updated = {};
+  Builtin builtin = Builtin::None;
+  std::vector<int> bodies = {};  // Places among the programs that are compiled with this one.
 };
+
+std::string_view name_of(Call::Builtin builtin);
+std::optional<Call::Builtin> builtin_named(std::string_view name);
 
 // An operator of the traced graph.
 struct Origin {
@@ -119,9 +137,14 @@ struct Origin {
   std::string source;  // "file:line: code", or empty.
 };
 
+// Order that no data carries: a node that waits for a token runs after all that signal it.
+using Token = int;
+
 struct Node {
   std::variant<Loop, Call> work;
   std::vector<int> origins = {};  // Sorted places in Program::origins.
+  std::vector<Token> waits = {};
+  std::vector<Token> signals = {};
 
   [[nodiscard]] const Loop* loop() const { return std::get_if<Loop>(&work); }
   [[nodiscard]] const Call* call() const { return std::get_if<Call>(&work); }
@@ -142,11 +165,15 @@ struct Program {
   std::vector<Commit> commits;
   std::vector<Argument> outputs;
   std::vector<Origin> origins;
+  // The last inputs are not the caller's, but these places in the host's table.
+  std::vector<int> constants;
 
   BufferId add(Buffer buffer);
   [[nodiscard]] View whole(BufferId id) const { return {buffers[id].layout, id, 0}; }
   // The buffers whose values `node` needs, old versions of what it updates among them.
   [[nodiscard]] std::vector<BufferId> reads(const Node& node) const;
+  // Those of them that it loads from or passes on.
+  [[nodiscard]] static std::vector<BufferId> operands(const Node& node);
   // The symbols that `node` mentions, those in the layouts of its results among them.
   [[nodiscard]] std::vector<Expr> symbols(const Node& node) const;
   // Buffers that are used but have no writer, because they have no elements.

@@ -1,5 +1,7 @@
 #include "ir/verifier.h"
 
+#include <set>
+
 #include "ir/builder.h"
 #include "support/containers.h"
 #include "support/error.h"
@@ -8,7 +10,7 @@ namespace fw {
 namespace {
 
 bool accepts(Domain domain, DType type) {
-  if (is_half(type)) return false;
+  if (is_narrow_float(type)) return false;
   switch (domain) {
     case Domain::Numbers: return type != DType::Bool;
     case Domain::Floats: return is_float(type);
@@ -123,6 +125,11 @@ class Verifier {
       for (const Expr symbol : symbols_bound_by(node.call()->results))
         push_unique(symbols_, symbol);
     }
+    for (const Token token : node.signals) {
+      ensure(!awaited_.contains(token), "it signals token ", token,
+             " after a node that waits for it");
+    }
+    awaited_.insert(node.waits.begin(), node.waits.end());
     use(program_.reads(node));
     use_symbols(program_.symbols(node));
     for (const BufferId id : node.writes()) {
@@ -161,6 +168,7 @@ class Verifier {
   const Program& program_;
   std::vector<State> defined_;
   std::vector<Expr> symbols_;
+  std::set<Token> awaited_;
 };
 
 }  // namespace

@@ -133,6 +133,12 @@ void add_activation_rules(Rules& rules) {
   add("_prelu_kernel", [](X x) { return select(x[0] > 0, x[0], x[0] * x[1]); });
   add("hardtanh_backward",
       [](X x) { return select((x[1] <= x.unrounded(2)) | (x[1] >= x.unrounded(3)), 0, x[0]); });
+  add("hardshrink", [](X x) { return select(abs(x[0]) <= x[1], 0, x[0]); });
+  add("softshrink", [](X x) {
+    return select(abs(x[0]) <= x[1], x[0] * 0, x[0] - apply(OpKind::CopySign, x[1], x[0]));
+  });
+  add("hardshrink_backward softshrink_backward",
+      [](X x) { return select(abs(x[1]) <= x[2], 0, x[0]); });
   add("sigmoid", [](X x) { return sigmoid(x[0]); });
   add("sigmoid_backward", sigmoid_backward);
   add("tanh_backward", tanh_backward);

@@ -1,8 +1,5 @@
 // Pointwise arithmetic, comparisons, logic and conversions.
 
-#include <cmath>
-#include <numbers>
-
 #include "lower/pointwise.h"
 
 namespace fw {
@@ -76,26 +73,6 @@ Value floored_remainder(X x) {
   return select(signs_differ(rest, x[1]), rest + x[1], rest);
 }
 
-Value power(X x) {
-  const Value base = x[0];
-  const auto exponent = x.site.literal(1);
-  decline_unless(x.common() != DType::Bool, "powers of bools are not covered");
-  if (exponent == 0.0) return base.like(1);
-  if (exponent == 1.0) return base;
-  if (exponent == 2.0) return base * base;
-  // Eager's shortcuts multiply in the tensor's own type, except for f16 on the CPU.
-  const bool stays_wide = x.site.on_cpu() && x.common() == DType::F16;
-  const Value square = (base * base).rounded_to(stays_wide ? DType::F32 : x.common());
-  if (exponent == 3.0) return square * base;
-  if (is_float(x.common())) {
-    if (exponent == 0.5) return sqrt(base);
-    if (exponent == -0.5) return apply(Rsqrt, base);
-    if (exponent == -1.0) return 1 / base;
-    if (exponent == -2.0) return 1 / square;
-  }
-  return apply(Pow, base, x[1]);
-}
-
 Value lerp(X x) {
   const Value start = x[0];
   const Value end = x[1];
@@ -124,58 +101,30 @@ Value clamp(X x, int low, int high) {
   return result;
 }
 
-Value is_infinite(Value x) { return is_float(x.dtype()) ? equal(abs(x), HUGE_VAL) : is_nan(x); }
-
-Value sign(Value x) {
-  return x.dtype() == DType::Bool ? x : (x > 0).to(x.dtype()) - (x < 0).to(x.dtype());
+void outer_product(const Site& site) {
+  const DType type = site.result().dtype;
+  site.compute([&](Body& body, const Position& at) {
+    const auto get = [&](int place, const Position& where) {
+      return Operands(site, body, where, type)[place];
+    };
+    const Value outer =
+        ((get(4, {}) * get(1, {at[0]})).rounded_to(type) * get(2, {at[1]})).rounded_to(type);
+    // A factor of 0 ignores the addend, NaNs and all.
+    return site.real(3) == 0 ? outer : (get(3, {}) * get(0, at)).rounded_to(type) + outer;
+  });
 }
 
-double largest_finite(DType type) {
-  if (type == DType::F64) return 0x1.fffffffffffffp1023;
-  if (type == DType::F16) return 65504;
-  return type == DType::BF16 ? 0x1.fep127 : 0x1.fffffep127;
-}
-
-Value nan_to_num(X x) {
-  if (!is_float(x.common())) return x[0];
-  const auto given = [&](int place, double otherwise) {
-    return x.site.has(place) ? x[place] : x[0].like(otherwise);
-  };
-  const double largest = largest_finite(x.common());
-  const Value finite = select(equal(x[0], HUGE_VAL), given(2, largest),
-                              select(equal(x[0], -HUGE_VAL), given(3, -largest), x[0]));
-  return select(is_nan(x[0]), given(1, 0), finite);
-}
-
-Value log_add_exp(X x) {
-  const Value high = maximum(x[0], x[1]);
-  return select(is_infinite(x[0]) & equal(x[0], x[1]), x[0], high + log1p(exp(-abs(x[0] - x[1]))));
-}
-
-void add_function_rules(Rules& rules) {
-  for (auto kind = static_cast<int>(Sqrt); kind <= static_cast<int>(Lgamma); ++kind) {
-    const auto function = static_cast<OpKind>(kind);
-    rules.add(info(function).name, pointwise([=](X x) { return apply(function, x[0]); }));
-  }
-  for (const OpKind kind : {Floor, Ceil, Trunc, Round}) {
-    rules.add(cat(info(kind).name, ".default"),
-              pointwise([=](X x) { return is_float(x.common()) ? apply(kind, x[0]) : x[0]; }));
-  }
-  rules.add("neg", pointwise([](X x) { return -x[0]; }));
-  rules.add("abs", predicate(1, [](X x) { return x.common() == DType::Bool ? x[0] : abs(x[0]); }));
-  rules.add("sign sgn", pointwise([](X x) { return sign(x[0]); }));
-  rules.add("frac", pointwise([](X x) { return x[0] - apply(Trunc, x[0]); }));
-  rules.add("reciprocal", pointwise([](X x) { return 1 / x[0]; }));
-  rules.add("deg2rad", pointwise([](X x) { return x[0] * (std::numbers::pi / 180); }));
-  rules.add("rad2deg", pointwise([](X x) { return x[0] * (180 / std::numbers::pi); }));
-  rules.add("nan_to_num", pointwise(nan_to_num));
-  rules.add("pow", pointwise(power));
-  rules.add("atan2", pointwise([](X x) { return apply(Atan2, x[0], x[1]); }));
-  rules.add("copysign", pointwise([](X x) { return apply(CopySign, x[0], x[1]); }));
-  rules.add("logaddexp", pointwise(log_add_exp));
-  rules.add("xlogy", pointwise([](X x) {
-              return select(equal(x[0], 0) & ~is_nan(x[1]), 0, x[0] * log(x[1]));
-            }));
+void cross_product(const Site& site) {
+  const DType type = site.result().dtype;
+  const int dim = site.dim(2, site.result().layout.rank());
+  site.compute([&](Body& body, const Position& at) {
+    const auto term = [&](int first, int second) {
+      const Value a = body.read(site.tensor(0), with(at, dim, mod(at[dim] + first, 3)));
+      return (a * body.read(site.tensor(1), with(at, dim, mod(at[dim] + second, 3))))
+          .rounded_to(type);
+    };
+    return term(1, 2) - term(2, 1);
+  });
 }
 
 void add_logic_rules(Rules& rules) {
@@ -216,7 +165,6 @@ void add_logic_rules(Rules& rules) {
 }  // namespace
 
 void add_arithmetic_rules(Rules& rules) {
-  add_function_rules(rules);
   add_logic_rules(rules);
   rules.add("add", pointwise([](X x) { return add_scaled(x, 0, 1, false); }));
   rules.add("sub", pointwise([](X x) { return add_scaled(x, 0, 1, true); }));
@@ -242,11 +190,15 @@ void add_arithmetic_rules(Rules& rules) {
             pointwise([](X x) { return select((x[0] < x[1]) | is_nan(x[1]), x[0], x[1]); }));
   rules.add("clamp hardtanh", pointwise([](X x) { return clamp(x, 1, 2); }));
   rules.add("clone lift_fresh_copy _to_copy prims.convert_element_type", pointwise([](X x) {
-              decline_unless(x.site.name() != "aten._to_copy.default" || !x.site.flag(4),
-                             "it pins memory");
+              x.site.require_unpinned();
               return x.raw(0, x.common());
             }));
-  rules.add("copy", pointwise([](X x) { return x.raw(1, x.common()); }));
+  rules.add("copy", [](const Site& site) {
+    site.require_storage_is_its_elements();
+    pointwise([](X x) { return x.raw(1, x.common()); })(site);
+  });
+  rules.add("addr", outer_product);
+  rules.add("linalg_cross", cross_product);
 }
 
 }  // namespace fw

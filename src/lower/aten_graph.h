@@ -22,6 +22,14 @@ struct AtenArgument {
   std::vector<AtenArgument> items;
 };
 
+template <class Visit>
+void for_each_value(const std::vector<AtenArgument>& arguments, const Visit& visit) {
+  for (const AtenArgument& argument : arguments) {
+    if (argument.value != kNone) visit(argument.value);
+    for_each_value(argument.items, visit);
+  }
+}
+
 struct AtenNode {
   Origin origin;  // Its `op` is a name such as "aten.add.Tensor".
   int callee = 0;
@@ -30,6 +38,17 @@ struct AtenNode {
   std::vector<AtenArgument> arguments;  // All of the schema's, defaults filled in.
   std::vector<std::string> keywords;    // Names of the last arguments.
   std::vector<int> results;             // A value for each leaf, or kNone.
+  // Values that it changes in place, before and after. Its arguments are views of the latter.
+  std::vector<std::pair<int, int>> mutations;
+  Call::Builtin builtin = Call::Builtin::None;
+  std::vector<int> bodies;
+  // It must run after these values are computed, and after these nodes.
+  std::vector<int> after_values;
+  std::vector<int> after_nodes;
+  bool checks_sizes = false;  // Later nodes may rely on the ranges of symbols that it asserts.
+
+  bool is_replayed = false;  // The backward draws its random numbers again, from the same state.
+  bool needs_contiguous = false;
 };
 
 struct AtenInput {
@@ -45,10 +64,20 @@ struct AtenGraph {
   std::vector<AtenArgument> outputs;
   // Later outputs go only to the backward graph, so their layouts are ours to choose.
   int visible_outputs = 0;
-  bool deterministic = false;  // torch.use_deterministic_algorithms.
-  // Host functions: draw_seeds(count, device) and scalar_to_tensor(number).
-  int draw_seeds = 0;
-  int scalar_to_tensor = 0;
+  bool deterministic = false;   // torch.use_deterministic_algorithms.
+  bool saturates_e4m3 = false;  // What eager's cast does with a number that is too large.
+  std::vector<int64_t>
+      unguarded_symbols;       // They depend on data, so tracing checked nothing of them.
+  std::vector<int> constants;  // As in a Program.
+  std::vector<AtenGraph> bodies;
+};
+
+// The first places of the host's table hold these.
+enum class HostFunction : uint8_t {
+  DrawSeeds,       // (count, device)
+  ScalarToTensor,  // (number)
+  Nonzero,         // (mask): a row of positions for each dimension.
+  CheckPosition,   // (position, size)
 };
 
 }  // namespace fw

@@ -1,9 +1,26 @@
 #include "lower/body.h"
 
+#include <cmath>
+
 #include "support/containers.h"
 #include "support/error.h"
 
 namespace fw {
+
+Position unflattened(Expr flat, const std::vector<Expr>& sizes) {
+  const Layout rows = Layout::contiguous(sizes);
+  Position at;
+  for (int dim = 0; dim < rows.rank(); ++dim) {
+    const Expr steps = floor_div(flat, rows.strides[dim]);
+    at.push_back(dim == 0 ? steps : mod(steps, sizes[dim]));
+  }
+  return at;
+}
+
+Position with(Position at, int dim, Expr coordinate) {
+  at[dim] = coordinate;
+  return at;
+}
 
 Tensor Tensor::narrowed(int dim, Expr start, Expr length, Expr step) const {
   Tensor part = *this;
@@ -21,7 +38,7 @@ Tensor Tensor::unsqueezed(int dim) const {
 }
 
 DType Value::dtype() const { return body->builder().op(id).dtype; }
-Value Value::to(DType type) const { return body->wrap(body->builder().cast(id, type)); }
+Value Value::to(DType type) const { return body->cast(*this, type); }
 Value Value::like(double number) const { return body->constant(number, dtype()); }
 
 Value apply(OpKind kind, Value x) { return x.body->wrap(x.body->builder().apply(kind, x.id)); }
@@ -50,6 +67,22 @@ Value fused_multiply_add(Value a, Operand b, Operand c) {
   return a.body->wrap(a.body->builder().apply(OpKind::Fma, a.id, b.as(a).id, c.as(a).id));
 }
 
+Value is_infinite(Value x) { return is_float(x.dtype()) ? equal(abs(x), HUGE_VAL) : is_nan(x); }
+
+Value sign(Value x) {
+  return x.dtype() == DType::Bool ? x : (x > 0).to(x.dtype()) - (x < 0).to(x.dtype());
+}
+
+Value Body::cast(Value value, DType type) {
+  if (type == DType::E4M3 && value.dtype() != type && !saturates_e4m3_) {
+    // Up to here, numbers round down to the largest.
+    constexpr double kLastToRoundDown = 464;
+    value = value.to(DType::F32);
+    value = select(abs(value) > kLastToRoundDown, std::nan(""), value);
+  }
+  return wrap(builder_.cast(value.id, type));
+}
+
 Value Body::constant(double number, DType type) {
   return constant(convert(Scalar::of_real(number), DType::F64, type), type);
 }
@@ -73,11 +106,12 @@ Value Body::is_in_range(Expr e, Expr extent) {
 }
 
 Value Body::load(const Tensor& tensor, const Position& at, Value mask) {
+  if (tensor.numel() == 0) return constant(0, tensor.dtype);
   ensure(count(at) >= tensor.rank(), "a load has too few coordinates");
   const Position own(at.end() - tensor.rank(), at.end());
   return wrap(builder_.add({.kind = OpKind::Load,
                             .dtype = tensor.dtype,
-                            .mask = mask.id,
+                            .mask = unless_empty(own, mask).id,
                             .buffer = tensor.buffer,
                             .index = tensor.address(own)}));
 }
@@ -94,20 +128,17 @@ void Body::store(const Tensor& tensor, const Position& at, Value value) {
                 .axes = axes});
 }
 
-void Body::scatter(const Tensor& tensor, const Position& at, Value value, Combine combine,
+bool Body::scatter(const Tensor& tensor, const Position& at, Value value, Combine combine,
                    bool ordered, Value mask) {
-  // Spelled out, because address() drops the index, and its check, on a dimension of size 1.
-  Expr address = tensor.offset;
-  for (int dim = 0; dim < tensor.rank(); ++dim) address += at[dim] * tensor.strides[dim];
-  builder_.add({.kind = OpKind::Store,
-                .dtype = tensor.dtype,
-                .combine = combine,
-                .ordered = ordered,
-                .args = {value.to(tensor.dtype).id, kNone, kNone},
-                .mask = mask.id,
-                .buffer = tensor.buffer,
-                .index = address,
-                .axes = builder_.loop().all_axes()});
+  return kNone != builder_.add({.kind = OpKind::Store,
+                                .dtype = tensor.dtype,
+                                .combine = combine,
+                                .ordered = ordered,
+                                .args = {value.to(tensor.dtype).id, kNone, kNone},
+                                .mask = unless_empty(at, mask).id,
+                                .buffer = tensor.buffer,
+                                .index = tensor.address(at),
+                                .axes = builder_.loop().all_axes()});
 }
 
 Expr Body::checked(Value position, Expr size, Negatives negatives, std::string_view what,
@@ -115,13 +146,34 @@ Expr Body::checked(Value position, Expr size, Negatives negatives, std::string_v
   position = position.to(DType::I64);
   if (negatives == Negatives::Wrap)
     position = select(position < 0, position + index(size), position);
+  return as_index(position, size, cat(what, ": index out of range"), mask);
+}
+
+Expr Body::computed(Value position, Expr size) {
+  return as_index(position.to(DType::I64), size, "", {});
+}
+
+Expr Body::as_index(Value position, Expr size, const std::string& message, Value mask) {
   const ValueId id = builder_.add({.kind = OpKind::CheckIndex,
                                    .dtype = DType::I64,
                                    .args = {position.id, kNone, kNone},
                                    .mask = mask.id,
                                    .index = size,
-                                   .message = intern_message(cat(what, ": index out of range"))});
+                                   .message = intern_message(message)});
+  // An address does not use a coordinate that can only be 0.
+  if (!message.empty() && !is_less(1, size)) builder_.keep_check(id);
   return Expr::indirect(id, size);
+}
+
+Value Body::unless_empty(const Position& at, Value mask) {
+  for (const Expr coordinate : at) {
+    for_each_part(coordinate, [&](Expr part) {
+      if (part.is(Expr::Kind::Indirect) && !is_less(0, part->operands.back())) {
+        mask = mask & is_nonnegative(part->operands.back() - 1);
+      }
+    });
+  }
+  return mask;
 }
 
 void Body::require(Value condition, std::string_view message) {

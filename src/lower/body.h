@@ -10,6 +10,11 @@ namespace fw {
 
 using Position = std::vector<Expr>;
 
+// The position of element number `flat`, counting in row-major order.
+Position unflattened(Expr flat, const std::vector<Expr>& sizes);
+// `at` with one coordinate replaced.
+Position with(Position at, int dim, Expr coordinate);
+
 struct Tensor : View {
   DType dtype = DType::F32;
   DeviceId device = kCpu;
@@ -79,19 +84,23 @@ inline Value log1p(Value x) { return apply(OpKind::Log1p, x); }
 inline Value sqrt(Value x) { return apply(OpKind::Sqrt, x); }
 inline Value tanh(Value x) { return apply(OpKind::Tanh, x); }
 inline Value is_nan(Value x) { return unequal(x, x); }
+Value is_infinite(Value x);
+Value sign(Value x);
 inline Value sigmoid(Value x) { return 1 / (1 + exp(-x)); }
 
 enum class Negatives : uint8_t { Wrap, Raise };
 
 class Body {
  public:
-  Body(DeviceId device, const std::vector<Expr>& sizes) : builder_(device, sizes) {}
+  Body(DeviceId device, const std::vector<Expr>& sizes, bool saturates_e4m3)
+      : builder_(device, sizes), saturates_e4m3_(saturates_e4m3) {}
   Body(const Body&) = delete;
   Body& operator=(const Body&) = delete;
 
   LoopBuilder& builder() { return builder_; }
   Value wrap(ValueId id) { return {this, id}; }
 
+  Value cast(Value value, DType type);
   Value constant(double number, DType type);
   Value constant(Scalar value, DType type) { return wrap(builder_.constant(value, type)); }
   Value index(Expr e, DType type = DType::I64);
@@ -107,13 +116,16 @@ class Body {
     return load(tensor, at, mask).to(math_type(tensor.dtype));
   }
   void store(const Tensor& tensor, const Position& at, Value value);
-  // A store at a position that data chooses, for each point of the body.
-  void scatter(const Tensor& tensor, const Position& at, Value value, Combine combine, bool ordered,
+  // A store at a position that data chooses, for each point of the body. Returns false if its
+  // mask never holds.
+  bool scatter(const Tensor& tensor, const Position& at, Value value, Combine combine, bool ordered,
                Value mask = {});
 
   // Raises at run time, naming `what`, unless `position` lies in [0, size).
   Expr checked(Value position, Expr size, Negatives negatives, std::string_view what,
                Value mask = {});
+  // A position that the body has computed. Outside [0, size) it is 0.
+  Expr computed(Value position, Expr size);
   // Raises `message` at run time if `condition` is false at any point of the body.
   void require(Value condition, std::string_view message);
   // Uniform in [0, 2^bits).
@@ -121,7 +133,12 @@ class Body {
   Value scan(Combine combine, Value value, int axis);
 
  private:
+  Expr as_index(Value position, Expr size, const std::string& message, Value mask);
+  // A position that data chose is 0 if it is bad, and an empty dimension lacks even that.
+  Value unless_empty(const Position& at, Value mask);
+
   LoopBuilder builder_;
+  bool saturates_e4m3_;
 };
 
 // Further axes to reduce over. A few points are unrolled, which leaves the body pointwise.

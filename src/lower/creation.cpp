@@ -5,18 +5,9 @@
 namespace fw {
 namespace {
 
-// Pinned memory is the allocator's business, and ours hands out none.
-void decline_pinning(const Site& site) {
-  const AtenNode& node = site.node();
-  const auto keyword = std::ranges::find(node.keywords, "pin_memory");
-  if (keyword == node.keywords.end()) return;
-  const auto place = std::ssize(node.arguments) - (node.keywords.end() - keyword);
-  decline_unless(!site.flag(static_cast<int>(place)), "it pins memory");
-}
-
 Rule creation(const std::function<Value(const Site&, Body&, const Position&)>& element) {
   return [element](const Site& site) {
-    decline_pinning(site);
+    site.require_unpinned();
     site.compute([&](Body& body, const Position& at) { return element(site, body, at); });
   };
 }
@@ -47,13 +38,34 @@ Rule progression(int start, int step) {
   });
 }
 
+// From the nearer end, which keeps both ends exact. Arguments: start, end, steps and perhaps a
+// base.
+Rule spaced(bool is_logarithmic) {
+  return creation([=](const Site& site, Body& body, const Position& at) {
+    const DType result = site.result().dtype;
+    decline_unless(is_float(result), "it spaces integers");
+    const DType type = is_logarithmic && site.on_cpu() ? DType::F64 : math_type(result);
+    const Value start = site.operand(body, 0, {}, result).to(type);
+    const Value end = site.operand(body, 1, {}, result).to(type);
+    const Expr steps = site.size(2);
+    const DType step_type = is_logarithmic ? type : result;
+    const Value step =
+        ((end - start).rounded_to(step_type) / body.index(steps - 1, type)).rounded_to(step_type);
+    const Value from_start = fused_multiply_add(body.index(at[0], type), step, start);
+    const Value from_end = fused_multiply_add(body.index(at[0] + 1 - steps, type), step, end);
+    Value value = select(body.is_nonnegative(at[0] - floor_div(steps, 2)), from_end, from_start);
+    value = select(body.is_nonnegative(steps - 2), value, start);
+    return is_logarithmic ? apply(OpKind::Pow, site.real(3), value) : value;
+  });
+}
+
 }  // namespace
 
 void add_creation_rules(Rules& rules) {
   // Zeros serve for `empty`: nothing may read them, so they are dead code in any sound program.
   rules.add(
       "zeros zeros_like new_zeros zero empty empty_like new_empty empty_strided new_empty_strided "
-      "empty_permuted",
+      "empty_permuted _efficientzerotensor",
       filled_with(0));
   rules.add("ones ones_like new_ones", filled_with(1));
   rules.add("scalar_tensor", filled_with_argument(0));
@@ -63,6 +75,8 @@ void add_creation_rules(Rules& rules) {
   rules.add("arange.start", progression(0, kNone));
   rules.add("arange.start_step", progression(0, 2));
   rules.add("prims.iota", progression(1, 2));
+  rules.add("linspace.default", spaced(false));
+  rules.add("logspace.default", spaced(true));
   rules.add("eye", creation([](const Site&, Body& body, const Position& at) {
               return body.is_in_range(at[0] - at[1], 1);
             }));

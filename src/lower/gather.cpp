@@ -1,6 +1,7 @@
 // Reads at positions that a tensor holds.
 
 #include "lower/indexing.h"
+#include "support/containers.h"
 
 namespace fw {
 namespace {
@@ -31,15 +32,46 @@ Rule along_dimension(bool whole_position) {
 }
 
 void advanced_index(const Site& site) {
-  const AdvancedIndex index(site, site.tensor(0), 1);
+  const AdvancedIndex index(site, site.tensor(0), 1,
+                            site.lowering().traced(site.node().results[0]).layout.sizes);
   site.compute([&](Body& body, const Position& at) {
     return body.load(site.tensor(0), index.locate(body, at));
   });
 }
 
+void take(const Site& site) {
+  const Tensor input = site.tensor(0);
+  site.compute([&](Body& body, const Position& at) {
+    const Expr flat =
+        indirect_position(site, body, site.tensor(1), at, input.numel(), Negatives::Wrap);
+    return body.load(input, unflattened(flat, input.sizes));
+  });
+}
+
+// `sequence` and `values` are places.
+Rule search_sorted(int sequence, int values) {
+  return [=](const Site& site) {
+    const Tensor sorted = site.tensor(sequence);
+    decline_unless(!site.has(5), "it has a sorter");
+    const DType type = math_type(promote(sorted.dtype, site.tensor(values).dtype));
+    const bool from_right = site.flag(3) || site.text(4) == "right";
+    site.compute([&](Body& body, const Position& at) {
+      const Value wanted = site.operand(body, values, at, type);
+      return binary_search(body, sorted.sizes.back(), [&](Expr position) {
+        const Position where = at.empty() ? Position{position} : with(at, count(at) - 1, position);
+        const Value element = body.load(sorted, where).to(type);
+        return ~(from_right ? element > wanted : element >= wanted);
+      });
+    });
+  };
+}
+
 }  // namespace
 
 void add_gather_rules(Rules& rules) {
+  rules.add("take", take);
+  rules.add("searchsorted.Tensor", search_sorted(0, 1));
+  rules.add("bucketize.Tensor", search_sorted(1, 0));
   rules.add("embedding", embedding);
   rules.add("gather", along_dimension(true));
   rules.add("index_select", along_dimension(false));

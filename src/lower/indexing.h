@@ -8,10 +8,18 @@ namespace fw {
 Expr indirect_position(const Site& site, Body& body, const Tensor& indices, const Position& at,
                        Expr size, Negatives negatives);
 
-// NumPy's advanced indexing: tensor[indices], where an index may be None.
+// The positions at which `mask` is true: a row for each of its dimensions, `count` long.
+Tensor true_positions(const Site& site, const Tensor& mask, Expr count);
+
+// How many elements of a sorted sequence go before some value.
+Value binary_search(Body& body, Expr length,
+                    const std::function<Value(Expr position)>& goes_before);
+
+// NumPy's advanced indexing: tensor[indices], where an index may be None, and one that stands alone
+// may be a mask. Then `selected` is a shape whose last dimensions are those of tensor[indices].
 class AdvancedIndex {
  public:
-  AdvancedIndex(const Site& site, Tensor indexed, int place);
+  AdvancedIndex(const Site& site, Tensor indexed, int place, const std::vector<Expr>& selected);
 
   // The shape of tensor[indices].
   [[nodiscard]] const std::vector<Expr>& sizes() const { return sizes_; }
@@ -19,16 +27,21 @@ class AdvancedIndex {
   [[nodiscard]] Expr positions() const {
     return product(std::span(sizes_).subspan(first_, width_));
   }
+  // True if no two positions are the same.
+  [[nodiscard]] bool is_mask() const { return is_mask_; }
   // The element of the indexed tensor that a position in that shape stands for.
   Position locate(Body& body, const Position& at) const;
 
  private:
+  void expand_mask(int dim, const Tensor& mask, const std::vector<Expr>& selected);
+
   const Site& site_;
   Tensor indexed_;
   std::vector<std::optional<Tensor>> indices_;  // By dimension.
   std::vector<Expr> sizes_;
   int first_ = 0;  // Where the broadcast shape of the indices starts in sizes_,
   int width_ = 0;  // and its rank.
+  bool is_mask_ = false;
 };
 
 }  // namespace fw

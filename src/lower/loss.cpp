@@ -30,11 +30,11 @@ Rule elementwise_loss(int reduction_place, const Formula& formula) {
   };
 }
 
-// Arguments: gradient, input, target, reduction.
-Rule loss_backward(const std::function<Value(X, Value difference)>& slope) {
-  return pointwise([slope](X x) {
+// The first arguments are the gradient, the input and the target.
+Rule loss_backward(const std::function<Value(X, Value difference)>& slope, int reduction = 3) {
+  return pointwise([=](X x) {
     const Value scaled = slope(x, x[1] - x[2]) * x[0];
-    if (reduction_at(x.site, 3) != Reduction::Mean) return scaled;
+    if (reduction_at(x.site, reduction) != Reduction::Mean) return scaled;
     return scaled * (1 / x.body.index(x.site.tensor(1).numel(), scaled.dtype()));
   });
 }
@@ -58,6 +58,16 @@ Value cross_entropy_with_logits(X x) {
   return x.site.has(2) ? loss * x[2] : loss;
 }
 
+Value cross_entropy_of_probability(X x) {
+  const Value loss = (x[1] - 1) * maximum(log1p(-x[0]), -100) - x[1] * maximum(log(x[0]), -100);
+  for (const int place : {0, 1}) {
+    x.body.require(
+        (x[place] >= 0) & (x[place] <= 1),
+        cat("all elements of ", place == 0 ? "input" : "target", " should be between 0 and 1"));
+  }
+  return x.site.has(2) ? loss.rounded_to(x.common()) * x[2] : loss;
+}
+
 // The class that a sample of a negative log-likelihood loss names.
 struct Label {
   Value counts;  // False for the ignored class.
@@ -69,7 +79,7 @@ struct Label {
 Label label_at(const Site& site, Body& body, int first, const Position& sample) {
   const Tensor input = site.tensor(first);
   const Expr classes = input.sizes[input.rank() > 1 ? 1 : 0];
-  decline_unless(is_less(0, classes), "there may be no classes");
+  decline_unless(classes != 0, "there are no classes");
   const Tensor targets = site.tensor(first + 1);
   const Value target =
       body.load(targets, sample.empty() ? Position(targets.rank()) : sample).to(DType::I64);
@@ -139,6 +149,19 @@ void add_loss_rules(Rules& rules) {
   rules.add("smooth_l1_loss", elementwise_loss(2, smooth_l1));
   rules.add("huber_loss", elementwise_loss(2, huber));
   rules.add("binary_cross_entropy_with_logits", elementwise_loss(4, cross_entropy_with_logits));
+  rules.add("binary_cross_entropy", elementwise_loss(3, cross_entropy_of_probability));
+  rules.add("binary_cross_entropy_backward",
+            loss_backward(
+                [](X x, Value difference) {
+                  const Value slope = difference / maximum((1 - x[1]) * x[1], 1e-12);
+                  return x.site.has(3) ? slope * x[3] : slope;
+                },
+                4));
+  rules.add("soft_margin_loss", elementwise_loss(2, [](X x) { return log1p(exp(-x[0] * x[1])); }));
+  rules.add("soft_margin_loss_backward", loss_backward([](X x, Value) {
+              const Value z = exp(-x[2] * x[1]);
+              return -x[2] * z / (1 + z);
+            }));
   rules.add("mse_loss_backward", loss_backward([](X, Value difference) { return 2 * difference; }));
   rules.add("smooth_l1_loss_backward", loss_backward([](X x, Value difference) {
               const Value beta = x.unrounded(4);

@@ -6,15 +6,22 @@
 namespace fw {
 namespace {
 
-void lower_node(Lowering& lowering, const AtenNode& node) {
+void control_flow(Lowering& lowering, AtenNode node, const LoweringSettings& settings) {
+  const auto has_effect = [&](int body) -> bool { return settings.body_has_effect[body]; };
+  if (std::ranges::any_of(node.bodies, has_effect)) node.effect = Call::Effect::Ordered;
+  lowering.add_call(node, Call::Role::Service, "");
+}
+
+void lower_node(Lowering& lowering, const AtenNode& node, const LoweringSettings& settings) {
+  if (!node.bodies.empty()) return control_flow(lowering, node, settings);
   if (node.is_service) return lowering.add_call(node, Call::Role::Service, "");
   try {
     const Rule* rule = Rules::all().find(node.origin.op);
-    decline_unless(rule != nullptr, "no lowering exists for it");
-    for (const int value : node.results) {
-      decline_unless(value == kNone || lowering.has_known_sizes(lowering.traced(value)),
-                     "the size of its result depends on data");
-    }
+    const bool is_custom = node.origin.op.find('.') != std::string::npos &&
+                           !node.origin.op.starts_with("aten.") &&
+                           !node.origin.op.starts_with("prims.");
+    decline_unless(!is_custom, "it is a custom operator");
+    decline_unless(rule != nullptr && node.mutations.empty(), "no lowering exists for it");
     (*rule)(Site(lowering, node));
   } catch (const Declined& declined) {
     // Whatever the rule added before it gave up is dead code.
@@ -28,10 +35,13 @@ const Rules& Rules::all() {
   static const Rules rules = [] {
     Rules built;
     for (const auto add_family :
-         {add_activation_rules, add_arithmetic_rules, add_creation_rules, add_gather_rules,
-          add_library_rules, add_loss_rules, add_movement_rules, add_norm_rules, add_pooling_rules,
-          add_random_rules, add_reduction_rules, add_scan_rules, add_scatter_rules,
-          add_softmax_rules, add_view_rules, add_foreach_rules}) {
+         {add_activation_rules, add_arithmetic_rules, add_assert_rules,   add_bag_rules,
+          add_distance_rules,   add_embed_rules,      add_function_rules, add_mask_rules,
+          add_resampling_rules, add_window_rules,     add_creation_rules, add_gather_rules,
+          add_library_rules,    add_loss_rules,       add_movement_rules, add_norm_rules,
+          add_padding_rules,    add_pooling_rules,    add_random_rules,   add_reduction_rules,
+          add_scan_rules,       add_scatter_rules,    add_softmax_rules,  add_view_rules,
+          add_foreach_rules}) {
       add_family(built);
     }
     return built;
@@ -76,12 +86,13 @@ std::vector<std::vector<int>> output_orders(const AtenGraph& graph, const Progra
   return orders;
 }
 
-Program lower_to_loops(const AtenGraph& graph) {
-  Lowering lowering(graph);
+Program lower_to_loops(const AtenGraph& graph, const LoweringSettings& settings) {
+  Lowering lowering(graph, settings.draws_as_eager);
   for (const AtenNode& node : graph.nodes) {
-    lowering.begin(node.origin);
+    lowering.begin(node);
     try {
-      lower_node(lowering, node);
+      lower_node(lowering, node, settings);
+      lowering.end(node);
     } catch (const InternalError& error) {
       bug(error.what(), ", while lowering ", node.origin.op, " (", node.origin.source, ")");
     }

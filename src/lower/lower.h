@@ -4,8 +4,13 @@
 
 namespace fw {
 
+struct LoweringSettings {
+  bool draws_as_eager = false;
+  std::vector<bool> body_has_effect = {};  // For each of the graph's bodies.
+};
+
 // Turns each operator into loops, views or a call. Nothing is fused yet.
-Program lower_to_loops(const AtenGraph& graph);
+Program lower_to_loops(const AtenGraph& graph, const LoweringSettings& settings);
 
 // For each output that is not laid out as traced, its dimensions from outermost to innermost.
 std::vector<std::vector<int>> output_orders(const AtenGraph& graph, const Program& lowered);

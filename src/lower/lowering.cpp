@@ -4,19 +4,13 @@
 #include "support/containers.h"
 
 namespace fw {
-namespace {
-
-template <class Visit>
-void for_each_value(const std::vector<AtenArgument>& arguments, const Visit& visit) {
-  for (const AtenArgument& argument : arguments) {
-    if (argument.value != kNone) visit(argument.value);
-    for_each_value(argument.items, visit);
+Lowering::Lowering(const AtenGraph& graph, bool draws_as_eager)
+    : graph_(graph), draws_as_eager_(draws_as_eager), tensors_(graph.values.size()) {
+  program_.constants = graph.constants;
+  for (const AtenNode& node : graph.nodes) {
+    if (!node.origin.op.starts_with("aten.as_strided.")) continue;
+    restrided_.emplace(traced(node.results.at(0)).storage, node.results[0]);
   }
-}
-
-}  // namespace
-
-Lowering::Lowering(const AtenGraph& graph) : graph_(graph), tensors_(graph.values.size()) {
   for (const AtenInput& input : graph.inputs) {
     if (input.value == kNone) {
       program_.inputs.emplace_back();
@@ -47,11 +41,50 @@ bool Lowering::is_whole(const Tensor& tensor) const {
   return tensor.offset == 0 && tensor.addresses_like(buffer(tensor.buffer).layout);
 }
 
-bool Lowering::has_known_sizes(const AtenValue& value) const {
+bool Lowering::is_known(Expr size) const {
   std::vector<Expr> symbols;
-  collect_symbols(value.size.value_or(0), symbols);
-  collect_symbols({Argument::of(View{value.layout, kNone, 0})}, symbols);
+  collect_symbols(size, symbols);
   return std::ranges::all_of(symbols, [&](Expr s) { return contains(known_symbols_, s); });
+}
+
+bool Lowering::has_known_sizes(const AtenValue& value) const {
+  const auto known = [&](Expr size) { return is_known(size); };
+  return std::ranges::all_of(value.layout.sizes, known) &&
+         std::ranges::all_of(value.layout.strides, known);
+}
+
+bool Lowering::depends_on_data(Expr size) const {
+  std::vector<Expr> symbols;
+  collect_symbols(size, symbols);
+  return std::ranges::any_of(symbols,
+                             [&](Expr s) { return contains(graph_.unguarded_symbols, s->number); });
+}
+
+void Lowering::check_position(Expr position, Expr size) {
+  add_call({.name = "check_position",
+            .callee = static_cast<int>(HostFunction::CheckPosition),
+            .role = Call::Role::Service,
+            .effect = Call::Effect::Ordered,
+            .arguments = {Argument::of(position), Argument::of(size)}});
+  ordering_.last_checks_sizes();
+}
+
+void Lowering::define_symbol(Expr symbol, Expr size) {
+  add_call({.name = "define",
+            .role = Call::Role::Service,
+            .arguments = {Argument::of(size)},
+            .results = {Argument::of(symbol)},
+            .builtin = Call::Builtin::Identity});
+}
+
+bool Lowering::is_read_beyond(const AtenValue& result) const {
+  const auto [first, last] = restrided_.equal_range(result.storage);
+  return std::any_of(first, last, [&](const auto& entry) {
+    const AtenValue& window = traced(entry.second);
+    const Expr start = window.storage_offset - result.storage_offset;
+    return !result.layout.is_dense() || !is_nonnegative(start) ||
+           !is_nonnegative(result.layout.numel() - start - window.layout.reach());
+  });
 }
 
 Tensor Lowering::as_traced(int value) {
@@ -77,7 +110,26 @@ Argument Lowering::resolve(const AtenArgument& argument) {
   return resolved;
 }
 
-void Lowering::begin(const Origin& origin) { program_.origins.push_back(origin); }
+void Lowering::begin(const AtenNode& node) {
+  program_.origins.push_back(node.origin);
+  first_new_buffer_ = count(program_.buffers);
+  std::vector<BufferId> after;
+  after.reserve(node.after_values.size());
+  for (const int value : node.after_values) after.push_back(tensors_[value].buffer);
+  ordering_.begin(node, after);
+}
+
+void Lowering::end(const AtenNode& node) {
+  for (const int value : node.results) {
+    if (value != kNone && tensors_[value].buffer < first_new_buffer_) ordering_.pass_on_to(value);
+  }
+  if (node.checks_sizes) ordering_.last_checks_sizes();
+}
+
+void Lowering::add_node(std::variant<Loop, Call> work) {
+  program_.nodes.push_back({std::move(work), {count(program_.origins) - 1}});
+  ordering_.add_last();
+}
 
 Tensor Lowering::allocate(DType dtype, DeviceId device, Layout layout) {
   const BufferId id = program_.add({.dtype = dtype, .device = device, .layout = std::move(layout)});
@@ -86,11 +138,11 @@ Tensor Lowering::allocate(DType dtype, DeviceId device, Layout layout) {
 }
 
 bool Lowering::add_loop(DeviceId device, const std::vector<Expr>& sizes, const Fill& fill) {
-  Body body(device, sizes);
+  Body body(device, sizes, graph_.saturates_e4m3);
   fill(body, body.builder().loop().axes());
   Loop loop = canonical(std::move(body.builder()).finish());
   if (loop.ops.empty()) return false;
-  program_.nodes.push_back({std::move(loop), {count(program_.origins) - 1}});
+  add_node(std::move(loop));
   return true;
 }
 
@@ -105,12 +157,14 @@ Tensor Lowering::copy(const Tensor& source, DType dtype, Layout layout) {
   return target;
 }
 
+// Copying a loop's result costs nothing once fused, and leaves the original to its other readers.
+bool Lowering::is_cheap_to_copy(const Tensor& tensor) const {
+  return writers_[tensor.buffer] == Writer::Loop && buffer(tensor.buffer).updates == kNone;
+}
+
 Tensor Lowering::update(const Tensor& base, const std::function<bool(const Tensor&)>& write) {
-  // Copying a loop's result costs nothing once fused, and leaves the original to its other readers.
-  const bool is_computed =
-      writers_[base.buffer] == Writer::Loop && buffer(base.buffer).updates == kNone;
   const Layout dense = Layout::dense(base.sizes, base.order());
-  const bool is_usable = !is_computed && is_whole(base) && base.is_dense();
+  const bool is_usable = !is_cheap_to_copy(base) && is_whole(base) && base.is_dense();
   const Tensor next = next_version(is_usable ? base : copy(base, base.dtype, dense));
   return write(next) ? next : copy(base, base.dtype, dense);
 }
@@ -130,7 +184,23 @@ bool Lowering::is_version_of_input(const Tensor& tensor) const {
 void Lowering::add_call(Call call) {
   for (const BufferId id : buffers_in(call.results)) writers_[id] = Writer::Call;
   for (const Expr symbol : symbols_bound_by(call.results)) push_unique(known_symbols_, symbol);
-  program_.nodes.push_back({std::move(call), {count(program_.origins) - 1}});
+  add_node(std::move(call));
+}
+
+void Lowering::start_mutations(const AtenNode& node, Call& call) {
+  for (const auto& [before, after] : node.mutations) {
+    Tensor old = as_traced(before);
+    if (!is_whole(old) || is_cheap_to_copy(old)) old = copy(old, old.dtype, traced(before).layout);
+    const Tensor next = tensors_[after] = next_version(old);
+    call.updated.push_back(next.buffer);
+    const AtenValue& base = traced(after);
+    for_each_value(node.arguments, [&](int value) {
+      const AtenValue& window = traced(value);
+      if (window.storage != base.storage) return;
+      const View view{window.layout, next.buffer, window.storage_offset - base.storage_offset};
+      tensors_[value] = {view, next.dtype, next.device};
+    });
+  }
 }
 
 void Lowering::add_call(const AtenNode& node, Call::Role role, std::string reason) {
@@ -139,8 +209,20 @@ void Lowering::add_call(const AtenNode& node, Call::Role role, std::string reaso
             .role = role,
             .effect = node.effect,
             .reason = std::move(reason),
-            .keywords = node.keywords};
+            .keywords = node.keywords,
+            .builtin = node.builtin,
+            .bodies = node.bodies};
+  start_mutations(node, call);
   for (const AtenArgument& argument : node.arguments) call.arguments.push_back(resolve(argument));
+  for_each_leaf(call.arguments, [&](Argument& leaf) {
+    if (!node.needs_contiguous || !leaf.is(Argument::Kind::Tensor)) return;
+    const Buffer given = buffer(leaf.view.buffer);
+    const Layout wanted = Layout::contiguous(leaf.view.sizes);
+    if (!is_native(given.dtype) || leaf.view.addresses_like(wanted) ||
+        contains(call.updated, leaf.view.buffer))
+      return;
+    leaf.view = copy({leaf.view, given.dtype, given.device}, given.dtype, wanted);
+  });
   for (const int value : node.results) {
     call.results.push_back(value == kNone ? Argument()
                                           : receive(value, traced(value).layout, Writer::Call));
@@ -159,17 +241,18 @@ void Lowering::add_call(const AtenNode& node, Call::Role role, std::string reaso
   add_call(std::move(call));
 }
 
-Tensor Lowering::fresh_seed(DeviceId device) {
-  if (!seed_calls_.contains(device)) {
-    seed_calls_[device] = count(program_.nodes);
+Tensor Lowering::fresh_seed(DeviceId device, bool drawn_here) {
+  const int fresh = count(program_.nodes);
+  const int position = drawn_here ? fresh : seed_calls_.emplace(device, fresh).first->second;
+  if (position == fresh) {
     add_call({.name = "draw_seeds",
-              .callee = graph_.draw_seeds,
+              .callee = static_cast<int>(HostFunction::DrawSeeds),
               .role = Call::Role::Service,
               .effect = Call::Effect::Ordered,
               .arguments = {Argument::of(Expr(0)), Argument::of(Expr(device))},
               .results = {Argument::of(allocate(DType::I64, device, Layout::contiguous({0})))}});
   }
-  Call& call = std::get<Call>(program_.nodes[seed_calls_[device]].work);
+  Call& call = std::get<Call>(program_.nodes[position].work);
   const BufferId seeds = call.results[0].view.buffer;
   const Expr taken = call.arguments[0].number;
   call.arguments[0].number = program_.buffers[seeds].layout.sizes[0] = taken + 1;
@@ -180,7 +263,7 @@ Tensor Lowering::fresh_seed(DeviceId device) {
 Tensor Lowering::scalar_as_tensor(const Tensor& object) {
   Tensor number = allocate(DType::F64, kCpu, {});
   add_call({.name = "scalar_to_tensor",
-            .callee = graph_.scalar_to_tensor,
+            .callee = static_cast<int>(HostFunction::ScalarToTensor),
             .role = Call::Role::Service,
             .arguments = {Argument::of(object)},
             .results = {Argument::of(number)}});
@@ -224,7 +307,9 @@ Argument Lowering::output(const AtenArgument& argument, bool visible) {
 }
 
 Program Lowering::finish() && {
-  begin({"output", ""});
+  AtenNode outputs;
+  outputs.origin = {"output", ""};
+  begin(outputs);
   for (int i = 0; i < count(graph_.outputs); ++i) {
     program_.outputs.push_back(output(graph_.outputs[i], i < graph_.visible_outputs));
   }

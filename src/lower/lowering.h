@@ -5,6 +5,7 @@
 
 #include "lower/aten_graph.h"
 #include "lower/body.h"
+#include "lower/ordering.h"
 
 namespace fw {
 
@@ -17,14 +18,24 @@ class Lowering {
  public:
   using Fill = std::function<void(Body&, const Position&)>;
 
-  explicit Lowering(const AtenGraph& graph);
+  Lowering(const AtenGraph& graph, bool draws_as_eager);
 
   [[nodiscard]] const AtenValue& traced(int value) const { return graph_.values[value]; }
   [[nodiscard]] const Buffer& buffer(BufferId id) const { return program_.buffers[id]; }
   [[nodiscard]] Tensor tensor(int value) const { return tensors_[value]; }
   [[nodiscard]] bool is_deterministic() const { return graph_.deterministic; }
+  [[nodiscard]] bool draws_as_eager() const { return draws_as_eager_; }
+
   [[nodiscard]] bool is_relaid(int value) const;
+  [[nodiscard]] bool is_known(Expr size) const;
   [[nodiscard]] bool has_known_sizes(const AtenValue& value) const;
+  // Gives a symbol that has no value yet that of `size`.
+  void define_symbol(Expr symbol, Expr size);
+  [[nodiscard]] bool depends_on_data(Expr size) const;
+  // Raises at run time, before any later node that has a symbol, unless it lies in [0, size).
+  void check_position(Expr position, Expr size);
+  // True if an as_strided may read memory of this result's storage that is none of its elements.
+  [[nodiscard]] bool is_read_beyond(const AtenValue& result) const;
   // True if the caller of the compiled function gets a tensor on this storage.
   [[nodiscard]] bool is_returned(int storage) const { return returned_.contains(storage); }
   Tensor as_traced(int value);
@@ -32,8 +43,9 @@ class Lowering {
   Argument resolve(const AtenArgument& argument);
   void define(int value, Tensor tensor) { tensors_[value] = std::move(tensor); }
 
-  // Nodes added from here on come from this operator.
-  void begin(const Origin& origin);
+  // The nodes that are added between these two come from this operator.
+  void begin(const AtenNode& node);
+  void end(const AtenNode& node);
   Tensor allocate(DType dtype, DeviceId device, Layout layout);
   // Returns false if the loop stores nothing, as when it has no points.
   bool add_loop(DeviceId device, const std::vector<Expr>& sizes, const Fill& fill);
@@ -47,8 +59,9 @@ class Lowering {
   // Calls the traced operator as it is.
   void add_call(const AtenNode& node, Call::Role role, std::string reason);
 
-  // A rank-0 tensor with a seed that no other operator uses.
-  Tensor fresh_seed(DeviceId device);
+  // A rank-0 tensor with a seed that no other operator uses. Most are drawn together; one that is
+  // `drawn_here` comes from the generator's state at this very point.
+  Tensor fresh_seed(DeviceId device, bool drawn_here);
   Tensor scalar_as_tensor(const Tensor& object);
   // Returns false unless `target` is a whole input.
   bool overwrite_input(int target, int source);
@@ -59,17 +72,25 @@ class Lowering {
   enum class Writer : uint8_t { Caller, Call, Loop };
 
   [[nodiscard]] bool is_whole(const Tensor& tensor) const;
+  [[nodiscard]] bool is_cheap_to_copy(const Tensor& tensor) const;
   Argument receive(int value, Layout layout, Writer writer);
+  void add_node(std::variant<Loop, Call> work);
+  void start_mutations(const AtenNode& node, Call& call);
   Argument output(const AtenArgument& argument, bool visible);
 
   const AtenGraph& graph_;
+  bool draws_as_eager_;
   Program program_;
+  Ordering ordering_{program_};
+  BufferId first_new_buffer_ = 0;        // Of the current operator.
   std::vector<Tensor> tensors_;          // By value.
   std::map<int, Tensor> traced_copies_;  // By value.
   std::vector<Writer> writers_;          // By buffer.
   std::vector<Expr> known_symbols_;
+
   std::map<DeviceId, int> seed_calls_;
   std::set<int> returned_;
+  std::multimap<int, int> restrided_;  // The results of as_strided, by storage.
 };
 
 }  // namespace fw

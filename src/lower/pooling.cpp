@@ -1,51 +1,12 @@
-// Max, average and adaptive average pooling in two and three dimensions. A backward gathers from
+// Max and average pooling, plain and adaptive, in two and three dimensions. A backward gathers from
 // the windows that cover each input element, so it needs no atomics.
 
-#include <cmath>
-
 #include "lower/site.h"
+#include "lower/windows.h"
 #include "support/containers.h"
 
 namespace fw {
 namespace {
-
-constexpr int64_t kLargestUnrolledWindow = 27;
-
-// The windows along one dimension.
-struct Windows {
-  Expr inputs;
-  Expr outputs;
-  bool adaptive = false;
-  Expr kernel = 1;
-  Expr stride = 1;
-  Expr padding = 0;
-  Expr dilation = 1;
-
-  [[nodiscard]] Expr start(Expr window) const {
-    return adaptive ? floor_div(window * inputs, outputs) : window * stride - padding;
-  }
-  // Before it is clipped to the input.
-  [[nodiscard]] Expr end(Expr window) const {
-    return adaptive ? ceil_div((window + 1) * inputs, outputs) : start(window) + reach();
-  }
-  [[nodiscard]] Expr reach() const { return (kernel - 1) * dilation + 1; }
-  [[nodiscard]] Expr most_elements() const {
-    return adaptive ? ceil_div(inputs, outputs) + 1 : kernel;
-  }
-  [[nodiscard]] Expr elements(Expr window, bool with_padding) const {
-    if (adaptive) return end(window) - start(window);
-    if (with_padding) return min(end(window), inputs + padding) - start(window);
-    return min(end(window), inputs) - max(start(window), 0);
-  }
-  // The last window that starts at or before `input`, and how many may cover it.
-  [[nodiscard]] Expr last_covering(Expr input) const {
-    return adaptive ? ceil_div((input + 1) * outputs, inputs) - 1
-                    : floor_div(input + padding, stride);
-  }
-  [[nodiscard]] Expr most_covering() const {
-    return adaptive ? ceil_div(outputs, inputs) + 1 : ceil_div(reach(), stride);
-  }
-};
 
 // A point of a window: where it lies in the other tensor, and whether it exists.
 struct Tap {
@@ -138,18 +99,19 @@ class Pool {
   std::vector<Windows> along_;
 };
 
-void max_pool(const Site& site, int dims) {
+void max_pool(const Site& site, int dims, bool is_adaptive) {
   const Tensor input = site.tensor(0);
-  decline_unless(is_float(input.dtype), "it pools integers");
+
   Pool pool(dims, input.sizes, site.result().layout.sizes);
-  pool.read_arguments(site, 1, true);
+  is_adaptive ? pool.make_adaptive() : pool.read_arguments(site, 1, true);
   const Tensor values = site.output(0);
   const Tensor positions = site.output(1);
   site.loop(values.sizes, [&](Body& body, const Position& at) {
     const Window window = pool.window(body, &Windows::most_elements);
     const auto element = [&](const Position& step) {
       const Tap tap = pool.input_of(body, at, step);
-      return select(tap.exists, body.read(input, tap.at, tap.exists), -HUGE_VAL);
+      const Value x = body.read(input, tap.at, tap.exists);
+      return select(tap.exists, x, body.constant(lowest_of(x.dtype()), x.dtype()));
     };
     const Value best = window.fold(Combine::Max, element);
     // Eager records the first maximum, but the last NaN.
@@ -165,15 +127,16 @@ void max_pool(const Site& site, int dims) {
   });
 }
 
-void max_pool_backward(const Site& site, int dims) {
+void max_pool_backward(const Site& site, int dims, bool is_adaptive) {
   const Tensor gradient = site.tensor(0);
   Pool pool(dims, site.result().layout.sizes, gradient.sizes);
-  pool.read_arguments(site, 2, true);
+  is_adaptive ? pool.make_adaptive() : pool.read_arguments(site, 2, true);
   site.compute([&](Body& body, const Position& at) {
     const Value here = pool.flat_position(body, at);
     return pool.window(body, &Windows::most_covering).fold(Combine::Sum, [&](const Position& step) {
       const Tap tap = pool.output_of(body, at, step);
-      const Value chosen = body.load(site.tensor(7), tap.at, tap.exists).to(here.dtype());
+      const Value chosen =
+          body.load(site.tensor(is_adaptive ? 2 : 7), tap.at, tap.exists).to(here.dtype());
       return select(tap.exists & equal(chosen, here), body.read(gradient, tap.at, tap.exists), 0);
     });
   });
@@ -182,7 +145,7 @@ void max_pool_backward(const Site& site, int dims) {
 // `place` is where the kernel size is, or kNone for adaptive pooling.
 void average_pool(const Site& site, int dims, int place, bool backward) {
   const Tensor source = site.tensor(0);
-  decline_unless(is_float(source.dtype), "it pools integers");
+
   const auto& result = site.result().layout.sizes;
   Pool pool(dims, backward ? result : source.sizes, backward ? source.sizes : result);
   if (place == kNone) {
@@ -216,8 +179,10 @@ void add_pooling_rules(Rules& rules) {
     const auto add = [&](std::string_view prefix, std::string_view suffix, const Rule& rule) {
       rules.add(cat(prefix, "_pool", dims, "d", suffix), rule);
     };
-    add("max", "_with_indices", [dims](S site) { max_pool(site, dims); });
-    add("max", "_with_indices_backward", [dims](S site) { max_pool_backward(site, dims); });
+    add("max", "_with_indices", [dims](S site) { max_pool(site, dims, false); });
+    add("adaptive_max", "", [dims](S site) { max_pool(site, dims, true); });
+    add("max", "_with_indices_backward", [dims](S site) { max_pool_backward(site, dims, false); });
+    add("adaptive_max", "_backward", [dims](S site) { max_pool_backward(site, dims, true); });
     add("avg", "", [dims](S site) { average_pool(site, dims, 1, false); });
     add("avg", "_backward", [dims](S site) { average_pool(site, dims, 2, true); });
     add("_adaptive_avg", "", [dims](S site) { average_pool(site, dims, kNone, false); });

@@ -1,5 +1,7 @@
 #include "lower/reducing.h"
 
+#include <cmath>
+
 #include "support/containers.h"
 
 namespace fw {
@@ -53,6 +55,19 @@ Value Row::find(Combine combine, const Window::Element& element) const {
       [&](const Position& inner) {
         return body.narrow_index(flat.offset_of(inner), flat.numel());
       });
+}
+
+Value Row::norm(double order, const Window::Element& element) const {
+  const auto term = [&](const Position& where) {
+    const Value x = element(where);
+    if (order == 0) return unequal(x, 0).to(x.dtype());
+    if (order == 2) return x * x;
+    return order == 1 || std::isinf(order) ? abs(x) : apply(OpKind::Pow, abs(x), order);
+  };
+  if (std::isinf(order))
+    return order > 0 ? maximum(fold(Combine::Max, term), 0) : fold(Combine::Min, term);
+  if (order == 0 || order == 1) return sum(term);
+  return order == 2 ? sqrt(sum(term)) : apply(OpKind::Pow, sum(term), 1 / order);
 }
 
 void for_each_row(const Site& site, const ReducedShape& shape,

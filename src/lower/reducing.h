@@ -40,6 +40,7 @@ class Row {
   // The row-major position of the best element among the reduced dimensions.
   [[nodiscard]] Value find(Combine combine, const Window::Element& element) const;
   [[nodiscard]] Value count(DType type) const { return body.index(shape_.count(), type); }
+  [[nodiscard]] Value norm(double order, const Window::Element& element) const;
   void store(const Tensor& result, Value value) const {
     body.store(shape_.spread(result), at, value);
   }

@@ -1,7 +1,5 @@
 // Sums, extremes, variances and norms.
 
-#include <cmath>
-
 #include "lower/reducing.h"
 
 namespace fw {
@@ -54,9 +52,9 @@ Rule truth(Combine combine, int dims) {
   });
   return [=](const Site& site) {
     // Unlike the other reductions, these read an empty list as "no dimension".
-    decline_unless(dims == kNone || !site.has(dims) || !site.sizes(dims).empty(),
-                   "it reduces over no dimension");
-    rule(site);
+    if (dims == kNone || !site.has(dims) || !site.sizes(dims).empty()) return rule(site);
+    site.compute(
+        [&](Body& body, const Position& at) { return site.operand(body, 0, at, DType::Bool); });
   };
 }
 
@@ -80,19 +78,32 @@ Reducer variance(bool take_root) {
 }
 
 void vector_norm(const Site& site, const Row& row, const std::vector<Tensor>& results) {
-  const double order = site.real(1);
-  const auto element = elements(site, row, results[0].dtype);
-  const auto term = [&](const Position& at) {
-    const Value x = element(at);
-    if (order == 0) return unequal(x, 0).to(x.dtype());
-    if (order == 2) return x * x;
-    return order == 1 || std::isinf(order) ? abs(x) : apply(OpKind::Pow, abs(x), order);
-  };
-  if (std::isinf(order)) return row.store(results[0], row.fold(order > 0 ? Max : Min, term));
-  Value total = row.sum(term);
-  if (order != 0 && order != 1)
-    total = order == 2 ? sqrt(total) : apply(OpKind::Pow, total, 1 / order);
-  row.store(results[0], total);
+  row.store(results[0],
+            row.norm(site.has(1) ? site.real(1) : 2, elements(site, row, results[0].dtype)));
+}
+
+void sum_of_numbers(const Site& site, const Row& row, const std::vector<Tensor>& results) {
+  row.store(results[0], row.sum([&](const Position& at) {
+    const Value x = row.body.read(site.tensor(0), at);
+    return select(is_nan(x), 0, x).to(results[0].dtype).to(working_type(results[0].dtype));
+  }));
+}
+
+void count_nonzero(const Site& site, const Row& row, const std::vector<Tensor>& results) {
+  row.store(results[0], row.sum([&](const Position& at) {
+    return site.operand(row.body, 0, at, DType::Bool).to(DType::I64);
+  }));
+}
+
+void trace(const Site& site) {
+  const Tensor matrix = site.tensor(0);
+  const Tensor result = site.output();
+  for_each_row(site, ReducedShape({min(matrix.sizes[0], matrix.sizes[1])}, {0}),
+               [&](const Row& row) {
+                 row.store(result, row.sum([&](const Position& at) {
+                   return row.body.load(matrix, {at[0], at[0]}).to(working_type(result.dtype));
+                 }));
+               });
 }
 
 }  // namespace
@@ -123,8 +134,12 @@ void add_reduction_rules(Rules& rules) {
   rules.add("all.dim all.dims", truth(Min, 1));
   rules.add("var.correction var_mean.correction", reduction(1, variance(false)));
   rules.add("std.correction std_mean.correction", reduction(1, variance(true)));
-  rules.add("linalg_vector_norm", reduction(2, vector_norm));
-  rules.add("dot", reduction(kNone, [](const Site& site, const Row& row, Results results) {
+  rules.add("linalg_vector_norm norm.ScalarOpt_dim norm.ScalarOpt_dim_dtype",
+            reduction(2, vector_norm));
+  rules.add("nansum", reduction(1, sum_of_numbers));
+  rules.add("count_nonzero", reduction(1, count_nonzero));
+  rules.add("trace", trace);
+  rules.add("dot vdot", reduction(kNone, [](const Site& site, const Row& row, Results results) {
               const DType type = working_type(results[0].dtype);
               row.store(results[0], row.sum([&](const Position& at) {
                 return site.operand(row.body, 0, at, type) * site.operand(row.body, 1, at, type);

@@ -109,6 +109,18 @@ Value Site::operand(Body& body, int place, const Position& at, DType type) const
   return body.load(lowering_.scalar_as_tensor(lowering_.tensor(given.value)), {}).to(type);
 }
 
+void Site::require_unpinned() const {
+  const auto keyword = std::ranges::find(node_.keywords, "pin_memory");
+  if (keyword == node_.keywords.end()) return;
+  const auto place = std::ssize(node_.arguments) - (node_.keywords.end() - keyword);
+  decline_unless(!flag(static_cast<int>(place)), "it pins memory");
+}
+
+void Site::require_storage_is_its_elements() const {
+  decline_unless(!lowering_.is_read_beyond(result()),
+                 "a later as_strided reaches past its elements");
+}
+
 bool Site::wants(int result) const {
   return result < count(node_.results) && node_.results[result] != kNone;
 }
@@ -116,6 +128,7 @@ bool Site::wants(int result) const {
 const AtenValue& Site::result(int index) const {
   const AtenValue& value = lowering_.traced(node_.results.at(index));
   require_computable(value.dtype, value.layout.rank());
+  decline_unless(lowering_.has_known_sizes(value), "the size of its result depends on data");
   return value;
 }
 
@@ -146,6 +159,17 @@ Tensor Site::output(int result) const {
 
 Tensor Site::temporary(DType type, std::vector<Expr> sizes) const {
   return lowering_.allocate(type, device(), Layout::contiguous(std::move(sizes)));
+}
+
+Tensor Site::computed(DType type, std::vector<Expr> sizes, const Element& element) const {
+  Tensor made = temporary(type, std::move(sizes));
+  fill(made, element);
+  return made;
+}
+
+Tensor Site::filled(DType type, std::vector<Expr> sizes, double number) const {
+  return computed(type, std::move(sizes),
+                  [&](Body& body, const Position&) { return body.constant(number, type); });
 }
 
 bool Site::loop(const std::vector<Expr>& sizes, const Lowering::Fill& fill) const {

@@ -52,6 +52,11 @@ class Site {
   // A number or an element of a tensor, converted to `type`.
   Value operand(Body& body, int place, const Position& at, DType type) const;
 
+  // Pinned memory is the allocator's business, and ours hands out none.
+  void require_unpinned() const;
+  // For operators whose result has a copy of the whole storage of their first argument.
+  void require_storage_is_its_elements() const;
+
   [[nodiscard]] bool wants(int result) const;
   [[nodiscard]] const AtenValue& result(int index = 0) const;
   void give(int result, Tensor tensor) const;
@@ -59,6 +64,9 @@ class Site {
   [[nodiscard]] Tensor output(int result = 0) const;
   [[nodiscard]] Layout layout_for(int result) const;
   [[nodiscard]] Tensor temporary(DType type, std::vector<Expr> sizes) const;
+  // A temporary that holds element(position) at each position.
+  [[nodiscard]] Tensor computed(DType type, std::vector<Expr> sizes, const Element& element) const;
+  [[nodiscard]] Tensor filled(DType type, std::vector<Expr> sizes, double number) const;
 
   bool loop(const std::vector<Expr>& sizes,
             const Lowering::Fill& fill) const;  // NOLINT(*nodiscard)
@@ -92,19 +100,28 @@ class Rules {
 // One for each family, in the file of that name.
 void add_activation_rules(Rules& rules);
 void add_arithmetic_rules(Rules& rules);
+void add_assert_rules(Rules& rules);
+void add_bag_rules(Rules& rules);
 void add_creation_rules(Rules& rules);
+void add_distance_rules(Rules& rules);
+void add_embed_rules(Rules& rules);
 void add_foreach_rules(Rules& rules);
+void add_function_rules(Rules& rules);
 void add_gather_rules(Rules& rules);
 void add_library_rules(Rules& rules);
 void add_loss_rules(Rules& rules);
+void add_mask_rules(Rules& rules);
 void add_movement_rules(Rules& rules);
 void add_norm_rules(Rules& rules);
+void add_padding_rules(Rules& rules);
 void add_pooling_rules(Rules& rules);
 void add_random_rules(Rules& rules);
 void add_reduction_rules(Rules& rules);
+void add_resampling_rules(Rules& rules);
 void add_scan_rules(Rules& rules);
 void add_scatter_rules(Rules& rules);
 void add_softmax_rules(Rules& rules);
 void add_view_rules(Rules& rules);
+void add_window_rules(Rules& rules);
 
 }  // namespace fw

@@ -1,24 +1,41 @@
 // Views, which make no loop, and the write to an input that ends a functional graph.
 
-#include "lower/site.h"
+#include "lower/strip.h"
 
 namespace fw {
 namespace {
 
-// Tracing has worked out every view's sizes, strides and offset already.
-void view(const Site& site) {
+// Tracing has worked out every view's sizes and strides already, and mostly its `shift`.
+Tensor view_of(const Site& site, int index, std::optional<Expr> shift = {}) {
   Lowering& lowering = site.lowering();
   const DType dtype = site.tensor(0).dtype;
-  const AtenValue& traced_base = lowering.traced(site.argument(0).value);
+  const AtenValue& result = site.result(index);
   const Tensor base = lowering.as_traced(site.argument(0).value);
-  for (int i = 0; site.wants(i); ++i) {
-    const AtenValue& result = site.result(i);
-    const Expr offset = base.offset + result.storage_offset - traced_base.storage_offset;
-    AtenValue position;
-    position.size = offset;
-    decline_unless(lowering.has_known_sizes(position), "its offset depends on data");
-    site.give(i, {View{result.layout, base.buffer, offset}, dtype, base.device});
-  }
+  if (!shift)
+    shift = result.storage_offset - lowering.traced(site.argument(0).value).storage_offset;
+  decline_unless(lowering.is_known(*shift), "its offset depends on data");
+  return {View{result.layout, base.buffer, base.offset + *shift}, dtype, base.device};
+}
+
+void view(const Site& site) {
+  for (int i = 0; site.wants(i); ++i) site.give(i, view_of(site, i));
+}
+
+// Where positions depend on data, tracing makes up symbols for the length and the offset.
+Rule part(decltype(Strip::of_slice)* locate) {
+  return [locate](const Site& site) {
+    Lowering& lowering = site.lowering();
+    const AtenValue& base = lowering.traced(site.argument(0).value);
+    const AtenValue& result = lowering.traced(site.node().results[0]);
+    const Strip strip = locate(site, 1, site.tensor(0).sizes);
+    if (result.layout.rank() == base.layout.rank()) {
+      const Expr length = result.layout.sizes[strip.dim];
+      if (length.is(Expr::Kind::Symbol) && !lowering.is_known(length))
+        lowering.define_symbol(length, strip.length);
+    }
+    if (lowering.is_known(result.storage_offset - base.storage_offset)) return view(site);
+    site.give(0, view_of(site, 0, strip.start * base.layout.strides[strip.dim]));
+  };
 }
 
 // An alias of a relaid tensor need not go back to the traced strides.
@@ -34,9 +51,12 @@ void view_as_dtype(const Site& site) {
   const Tensor source = site.tensor(0);
   const AtenValue& result = site.result();
   if (source.dtype == result.dtype) return view(site);
-  decline_unless(size_of(source.dtype) == size_of(result.dtype) && size_of(result.dtype) >= 4,
-                 "only views between 32-bit or between 64-bit types are covered");
-  decline_unless(!site.lowering().is_returned(result.storage), "the caller sees its aliasing");
+  // Registers do not keep the bits of narrow floats, and the caller may see that the two alias.
+  if (size_of(source.dtype) != size_of(result.dtype) || is_narrow_float(source.dtype) ||
+      is_narrow_float(result.dtype) || source.dtype == DType::Bool || result.dtype == DType::Bool ||
+      site.lowering().is_returned(result.storage) || site.lowering().is_read_beyond(result)) {
+    return site.lowering().add_call(site.node(), Call::Role::Service, "");
+  }
   site.compute([&](Body& body, const Position& at) {
     return body.wrap(body.builder().add({.kind = OpKind::Bitcast,
                                          .dtype = result.dtype,
@@ -57,10 +77,12 @@ void overwrite(const Site& site) {
 
 void add_view_rules(Rules& rules) {
   rules.add(
-      "view _unsafe_view _reshape_alias expand permute transpose t squeeze unsqueeze slice "
-      "select narrow diagonal unfold as_strided split split_with_sizes unsafe_split "
+      "view _unsafe_view _reshape_alias expand permute transpose t squeeze unsqueeze "
+      "narrow diagonal unfold as_strided split split_with_sizes unsafe_split "
       "unsafe_split_with_sizes unbind prims.broadcast_in_dim",
       view);
+  rules.add("slice", part(Strip::of_slice));
+  rules.add("select", part(Strip::of_select));
   rules.add("alias detach lift_fresh", same_tensor);
   rules.add("view.dtype", view_as_dtype);
   rules.add("copy_", overwrite);

@@ -22,9 +22,9 @@ std::vector<bool> addressed_buffers(const Program& program) {
   for (const Node& node : program.nodes) {
     if (node.call() != nullptr) {
       for_each_leaf(node.call()->arguments, mark_views);
-      continue;
+    } else {
+      for (const BufferId id : program.reads(node)) addressed[id] = true;
     }
-    for (const BufferId id : program.reads(node)) addressed[id] = true;
     for (const BufferId id : node.writes()) {
       if (program.buffers[id].reuses != kNone) addressed[program.buffers[id].reuses] = true;
     }
@@ -44,6 +44,9 @@ class Assembler {
     for (int position = 0; position < count(program_.nodes); ++position) {
       const Node& node = program_.nodes[position];
       if (node.call() != nullptr) {
+        for (const BufferId id : node.call()->updated) {
+          emit(Executable::Reuse{id, program_.buffers[id].reuses});
+        }
         emit(Executable::RunCall{position, receive(node.call()->results)});
       } else {
         add_kernel(position);

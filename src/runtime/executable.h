@@ -41,6 +41,7 @@ struct Executable {
   std::vector<Instruction> instructions;
   std::vector<std::shared_ptr<KernelVariants>> kernels;  // Distinct in structure.
   int symbols = 0;
+  std::vector<Executable> bodies = {};  // Of its control flow.
 };
 
 Executable assemble(Program program, Devices devices);

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "runtime/control_flow.h"
 #include "support/containers.h"
 #include "support/error.h"
 
@@ -22,6 +23,7 @@ class Frame {
   Frame& operator=(const Frame&) = delete;
 
   std::vector<Ref> run(std::vector<Ref> inputs) {
+    for (const int place : program_.constants) inputs.push_back(host_.object(place));
     if (inputs.size() != executable_.inputs.size()) {
       fail("the compiled graph takes ", executable_.inputs.size(), " inputs, not ", inputs.size());
     }
@@ -76,7 +78,7 @@ class Frame {
 
   void operator()(const Executable::RunCall& step) {
     const Call& call = *program_.nodes[step.node].call();
-    std::vector<Ref> results = host_.call(call.callee, objects_for(call.arguments), call.keywords);
+    std::vector<Ref> results = results_of(call);
     if (results.size() < step.results.size()) {
       fail(call.name, " returned ", results.size(), " values, but ", step.results.size(),
            " in tracing");
@@ -142,6 +144,21 @@ class Frame {
     objects.reserve(arguments.size());
     for (const Argument& argument : arguments) objects.push_back(object_for(argument));
     return objects;
+  }
+
+  std::vector<Ref> results_of(const Call& call) {
+    if (call.bodies.empty()) {
+      auto arguments = objects_for(call.arguments);
+      if (call.builtin == Call::Builtin::Identity) return arguments;
+      return host_.call(call.callee, arguments, call.keywords);
+    }
+    std::vector<std::vector<Ref>> lists;
+    lists.reserve(call.arguments.size());
+    for (const Argument& argument : call.arguments) {
+      lists.push_back(
+          objects_for(argument.is(Kind::List) ? argument.items : std::vector{argument}));
+    }
+    return run_control_flow(call, executable_.bodies, host_, std::move(lists));
   }
 
   void bind_symbols(const Executable::Receive& step, void* object) {

@@ -36,6 +36,11 @@ class Host {
   // `offset` counts from the first element of `base`.
   virtual Ref view(void* base, Numbers sizes, Numbers strides, int64_t offset) = 0;
   virtual Ref copy_with_strides(void* tensor, Numbers strides) = 0;
+  virtual Ref clone(void* value) = 0;
+  // Along the first dimension.
+  virtual int64_t length(void* tensor) = 0;
+  virtual Ref select(void* tensor, int64_t position) = 0;
+  virtual Ref stack(std::span<Ref> tensors) = 0;
   virtual TensorFacts describe(void* tensor) = 0;
   // Tests stand CPU tensors in for a GPU's.
   [[nodiscard]] virtual bool is_on(const TensorFacts& tensor, DeviceId device) const = 0;
@@ -59,6 +64,8 @@ class Host {
   virtual DeviceId exchange_device(DeviceId device) = 0;
   virtual void* stream(DeviceId device) = 0;
   virtual int cpu_threads() = 0;
+  // Throws if the user has pressed Ctrl-C.
+  virtual void check_for_interrupt() = 0;
   // Lets the host's other threads run meanwhile. `work` must not use the host.
   virtual void run_unlocked(const std::function<void()>& work) = 0;
 };

@@ -43,6 +43,8 @@ void Dependencies::link(NodeId id) {
   entry.writes = entry.node.writes();
   for (const BufferId buffer : entry.reads) readers_[buffer].push_back(id);
   for (const BufferId buffer : entry.writes) writers_[buffer] = id;
+  for (const Token token : entry.node.signals) tokens_[token].signalling.push_back(id);
+  for (const Token token : entry.node.waits) tokens_[token].waiting.push_back(id);
   if (symbol_writers_.empty()) return;
   for (const Expr symbol : program_.symbols(entry.node)) {
     const NodeId source = symbol_writers_.at(symbol->number);
@@ -58,6 +60,8 @@ void Dependencies::unlink(NodeId id) {
   for (const BufferId buffer : entry.writes) writers_[buffer] = kNone;
   for (const NodeId source : entry.symbol_sources) std::erase(entries_[source].symbol_users, id);
   entry.symbol_sources.clear();
+  for (const Token token : entry.node.signals) std::erase(tokens_[token].signalling, id);
+  for (const Token token : entry.node.waits) std::erase(tokens_[token].waiting, id);
 }
 
 std::vector<NodeId> Dependencies::neighbours(NodeId id, Direction direction) const {
@@ -65,6 +69,9 @@ std::vector<NodeId> Dependencies::neighbours(NodeId id, Direction direction) con
   const bool forward = direction == Direction::Forward;
   std::vector<NodeId> found = forward ? entry.symbol_users : entry.symbol_sources;
   extend(found, forward ? entry.ordered_before : entry.ordered_after);
+  for (const Token token : forward ? entry.node.signals : entry.node.waits) {
+    extend(found, forward ? tokens_.at(token).waiting : tokens_.at(token).signalling);
+  }
   for (const BufferId buffer : forward ? entry.writes : entry.reads) {
     if (forward) extend(found, readers_[buffer]);
     if (!forward && writers_[buffer] != kNone) found.push_back(writers_[buffer]);

@@ -15,7 +15,8 @@ struct OrderEdge {
 };
 
 // The nodes of a program as a graph that stays acyclic while it is edited. Data edges are buffers
-// and symbols, and follow from the nodes themselves; OrderEdges are kept apart from them.
+// and symbols, and follow from the nodes themselves. Tokens and OrderEdges are kept apart from
+// them.
 class Dependencies {
  public:
   // Takes the nodes out of `program`, whose buffers it goes on reading.
@@ -78,6 +79,11 @@ class Dependencies {
   std::vector<NodeId> writers_;
   std::vector<std::vector<NodeId>> readers_;
   std::map<int64_t, NodeId> symbol_writers_;
+  struct TokenUsers {
+    std::vector<NodeId> signalling;
+    std::vector<NodeId> waiting;
+  };
+  std::map<Token, TokenUsers> tokens_;
   mutable std::vector<uint32_t> visited_;
   mutable uint32_t search_ = 0;
 };

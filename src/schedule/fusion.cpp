@@ -169,19 +169,22 @@ class Fuser {
     }
   }
 
-  [[nodiscard]] std::vector<int> joint_origins(NodeId a, NodeId b) const {
-    std::vector<int> origins = graph_.node(a).origins;
-    extend(origins, graph_.node(b).origins);
-    sort_unique(origins);
-    return origins;
+  // `loop`, standing for the work of both nodes.
+  [[nodiscard]] Node joint(Loop loop, NodeId a, NodeId b) const {
+    Node node{std::move(loop)};
+    for (const auto list : {&Node::origins, &Node::waits, &Node::signals}) {
+      node.*list = graph_.node(a).*list;
+      extend(node.*list, graph_.node(b).*list);
+      sort_unique(node.*list);
+    }
+    return node;
   }
 
   void apply_merge(Move pair, Accept accept) {
     std::vector<BufferId> were_read = graph_.reads(pair.first);
     extend(were_read, graph_.reads(pair.second));
     Change& change = accept.changes[0];
-    graph_.merge(pair.first, pair.second,
-                 {std::move(change.loop), joint_origins(pair.first, pair.second)});
+    graph_.merge(pair.first, pair.second, joint(std::move(change.loop), pair.first, pair.second));
     times_[pair.first] = change.ns;
     drop_unread(std::move(were_read));
     propose_around(pair.first);
@@ -192,8 +195,7 @@ class Fuser {
     std::vector<BufferId> were_read;
     for (Change& change : accept.changes) {
       extend(were_read, graph_.reads(change.node));
-      install(change.node, {std::move(change.loop), joint_origins(change.node, producer)},
-              change.ns);
+      install(change.node, joint(std::move(change.loop), change.node, producer), change.ns);
     }
     drop_unread(std::move(were_read));
     for (const Change& change : accept.changes) propose_around(change.node);
@@ -216,7 +218,7 @@ class Fuser {
       Loop rest =
           without_stores(*graph_.node(writer).loop(), [&](BufferId id) { return id == buffer; });
       const double ns = std::get<double>(judge_.time_of(rest));
-      install(writer, {std::move(rest), graph_.node(writer).origins}, ns);
+      install(writer, joint(std::move(rest), writer, writer), ns);
       propose_around(writer);
     }
   }

@@ -24,6 +24,12 @@ Loop copy_loop(const Program& program, BufferId from, BufferId to) {
   return canonical(std::move(builder).finish());
 }
 
+// The caller may catch the exception and go on, so it should find its tensors unchanged. On a GPU a
+// failed check ends all work.
+bool may_throw(const Loop& loop) {
+  return loop.device == kCpu && std::ranges::any_of(loop.ops, &Op::may_raise);
+}
+
 class Placer {
  public:
   explicit Placer(Program& program)
@@ -36,6 +42,14 @@ class Placer {
       if (program.buffers[id].aliases != kNone)
         pinned_[id] = pinned_[program.buffers[id].aliases] = true;
     }
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const Node& node = graph_.node(id);
+      if (node.loop() != nullptr && may_throw(*node.loop())) throwing_.push_back(id);
+      if (node.call() == nullptr || node.call()->bodies.empty()) continue;
+      // A body may hand back its inputs, or one tensor twice.
+      for (const BufferId buffer : Program::operands(node)) pinned_[buffer] = true;
+      for (const BufferId buffer : buffers_in(node.call()->results)) pinned_[buffer] = true;
+    }
   }
 
   void run() {
@@ -46,8 +60,7 @@ class Placer {
         const BufferId old = program_.buffers[next].updates;
         if (old == kNone) continue;
         const bool is_free = graph_.writer(old) == kNone ? heir_[old] == next : !escaping[old];
-        if (is_free && !contains(graph_.node(id).loop()->buffers_of(OpKind::Load), old))
-          take_over(id, old, next);
+        if (is_free && !contains(Program::operands(graph_.node(id)), old)) take_over(id, old, next);
       }
     }
     for (const auto& [input, value] : program_.commits) {
@@ -78,6 +91,10 @@ class Placer {
     const auto can_go_first = [&](NodeId reader) { return graph_.allows({reader, writer}); };
     if (pinned_[old] || !std::ranges::all_of(readers, can_go_first)) return;
     for (const NodeId reader : readers) graph_.add({reader, writer});
+    for (const NodeId check : throwing_) {
+      const bool is_input = graph_.writer(old) == kNone;
+      if (is_input && check != writer && can_go_first(check)) graph_.add({check, writer});
+    }
     program_.buffers[next].reuses = old;
     pinned_[old] = true;
   }
@@ -114,6 +131,7 @@ class Placer {
   Dependencies graph_;
   std::vector<bool> pinned_;
   std::vector<BufferId> heir_;
+  std::vector<NodeId> throwing_;
   std::map<BufferId, std::vector<int>> origins_;
 };
 
@@ -125,6 +143,7 @@ Program place_updates(Program program) {
 }
 
 bool can_overwrite(const Loop& loop, BufferId old, BufferId next) {
+  if (may_throw(loop)) return false;
   std::vector<bool> uses_old(loop.ops.size());
   const Op* store = plain_store(loop, next);
   for (ValueId value = 0; value < loop.size(); ++value) {
@@ -138,7 +157,7 @@ bool can_overwrite(const Loop& loop, BufferId old, BufferId next) {
                    [&](ValueId input) { uses_old[value] = uses_old[value] || uses_old[input]; });
     if (!uses_old[value] || store->axes == loop.all_axes()) continue;
     // Many threads load this element and one stores it, so only that one may use what it loaded.
-    if (op.folds_axes() || op.message != nullptr || (op.is_effect() && op.axes != store->axes))
+    if (op.folds_axes() || op.may_raise() || (op.is_effect() && op.axes != store->axes))
       return false;
   }
   return true;

@@ -68,6 +68,8 @@ std::optional<Refusal> Judge::check_placement(NodeId a, NodeId b) const {
   if (graph_.node(a).loop()->device != graph_.node(b).loop()->device)
     return Refusal{Reason::Devices};
   if (graph_.epoch(a) != graph_.epoch(b)) return Refusal{Reason::Mutation};
+  const auto is_awaited = [&](Token token) { return contains(graph_.node(b).waits, token); };
+  if (std::ranges::any_of(graph_.node(a).signals, is_awaited)) return Refusal{Reason::Ordered};
   return std::nullopt;
 }
 
@@ -89,6 +91,8 @@ Verdict Judge::merging(NodeId earlier, NodeId later) const {
 }
 
 Verdict Judge::inlining(BufferId buffer) const {
+  // Its work would move behind the nodes that wait for it.
+  if (!graph_.node(graph_.writer(buffer)).signals.empty()) return Refusal{Reason::Ordered, buffer};
   Verdict alone = inlining_all({buffer});
   // Results that share their inputs and their readers may pay only if they go together.
   std::vector<BufferId> together = {buffer};

@@ -38,6 +38,7 @@ class Judge {
   [[nodiscard]] bool is_needed_only_by(BufferId buffer, const std::vector<NodeId>& readers) const;
 
  private:
+  // `a` is the earlier one.
   [[nodiscard]] std::optional<Refusal> check_placement(NodeId a, NodeId b) const;
   [[nodiscard]] Verdict inlining_all(const std::vector<BufferId>& inlined) const;
   [[nodiscard]] bool updates_in_place(NodeId id) const;

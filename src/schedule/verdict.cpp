@@ -16,6 +16,7 @@ constexpr auto kWordings = std::to_array<Wording>({
     {"cycle", "other work has to run between them"},
     {"devices", "they run on different devices"},
     {"mutation", "an operator that mutates its arguments runs between them"},
+    {"ordered", "the program asks for one to end before the other starts"},
     {"in_place", "one of them scatters into a buffer or updates a part of one"},
     {"shapes", "their loops do not cover the same points"},
     {"index_mismatch", "the second needs elements that other threads of the first compute"},

@@ -12,6 +12,7 @@ struct Refusal {
     Cycle,
     Devices,
     Mutation,
+    Ordered,
     InPlace,
     Shapes,
     IndexMismatch,

@@ -79,8 +79,9 @@ std::string CpuBody::load(const Point& point, const Instance& it) const {
 
 std::string CpuBody::active(const Point& point, const Instance& it) const {
   const int lanes = it.per_lane ? point.lanes : 1;
+  const std::string alive = it.per_lane ? live_count(point) : "1";
   const std::string exists =
-      cat("fw::first_lanes<", lanes, ">(", it.per_lane ? live_count(point) : "1", ")");
+      cat("fw::first_lanes<", lanes, ">(", it.op.may_raise() ? alive : "0", ")");
   return it.op.mask == kNone ? exists
                              : cat("(", exists, " & ", operand(point, it, it.op.mask), ")");
 }
@@ -90,6 +91,8 @@ void CpuBody::store(const Point& point, const Instance& it) {
   const Named& value = point.values[op.args[0]];
   auto conditions = conditions_of(point, op);
   if (op.mask != kNone) conditions.push_back(scalar_of(point.values[op.mask]));
+  // A bad index has become 0, and that element must not suffer for it.
+  if (op.index->has_indirect) conditions.emplace_back("*failure == nullptr");
   const std::string function = op.combine == Combine::Assign
                                    ? "fw::store"
                                    : cat("fw::update<", accumulator_type(op, 1), ">");
@@ -142,8 +145,8 @@ Named CpuBody::emit_op(Point& point, const Instance& it) {
   if (it.op.is(OpKind::Store)) {
     store(point, it);
   } else if (it.op.is(OpKind::Assert)) {
-    out.line("if (fw::any(", active(point, it), " & ~", operand(point, it, it.op.args[0]),
-             ")) *failure = ", quote(*it.op.message), ";");
+    out.line("fw::require(", operand(point, it, it.op.args[0]), ", ", active(point, it),
+             ", failure, ", quote(*it.op.message), ");");
   } else {
     out.line("const auto ", it.name, " = ", value_of(point, it), ";");
   }

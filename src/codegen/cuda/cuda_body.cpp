@@ -129,10 +129,10 @@ Named CudaBody::load(const Point& point, const Instance& it) {
 
 Named CudaBody::store(const Point& point, const Instance& it) {
   const Op& op = it.op;
-  // The store rounds two halves in one instruction, so it takes them from before the cast.
+  // The store rounds anyway, two halves in one instruction, so it takes them from before the cast.
   ValueId source = op.args[0];
   const Op& producer = loop.ops[source];
-  if (is_half(op.dtype) && producer.is(OpKind::Cast) &&
+  if (is_narrow_float(op.dtype) && producer.is(OpKind::Cast) &&
       loop.ops[producer.args[0]].dtype == DType::F32 && point.knows(producer.args[0])) {
     source = producer.args[0];
   }
@@ -212,6 +212,7 @@ Named CudaBody::emit_op(Point& point, const Instance& it) {
   }
   auto conditions = guards(point, it);
   if (!point.valid.empty()) conditions.push_back(point.valid);
+  if (!op.may_raise()) conditions = {"false"};
   const std::string active = conditions.empty() ? "true" : join(conditions, " && ");
   if (op.is(OpKind::CheckIndex)) {
     return defined(cat("fw::check_index(", operands[0], ", ", text_of(it.index, point), ", ",

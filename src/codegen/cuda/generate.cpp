@@ -463,9 +463,9 @@ std::string cuda_source(const Generated& code, const CudaPlatform& platform) {
   return cat(code.prologue, platform.macros,
              "#define FW_LANES(count) FW_UNROLL for (int l = 0; l < count; ++l)\n",
              embedded_file("prelude/types.h"), platform.primitives,
-             embedded_file("cuda/prelude/arithmetic.h"), embedded_file("prelude/accumulators.h"),
-             embedded_file("cuda/prelude/memory.h"), embedded_file("cuda/prelude/cooperation.h"),
-             "\n", code.text);
+             embedded_file("cuda/prelude/arithmetic.h"), embedded_file("prelude/fp8.h"),
+             embedded_file("prelude/accumulators.h"), embedded_file("cuda/prelude/memory.h"),
+             embedded_file("cuda/prelude/cooperation.h"), "\n", code.text);
 }
 
 }  // namespace fw

@@ -12,8 +12,14 @@ using u64 = unsigned long long;
 using f32 = float;
 using f64 = double;
 
-// These three differ between memory and registers, where a half is the f32 that it widens to.
+// These differ between memory and registers, where a narrow float is the f32 that it widens to.
 struct boolean {
+  u8 bits;
+};
+struct e4m3 {
+  u8 bits;
+};
+struct e5m2 {
   u8 bits;
 };
 struct f16 {
@@ -31,6 +37,16 @@ template <class T>
 constexpr bool is_real = is<T, f32> || is<T, f64>;
 template <class T>
 constexpr bool is_half = is<T, f16> || is<T, bf16>;
+template <class T>
+constexpr bool is_fp8 = is<T, e4m3> || is<T, e5m2>;
+template <class T>
+constexpr bool is_unsigned = T(-1) > T(0);
+
+// Defined in fp8.h, once the target's own operations exist.
+template <class S, class Real>
+FW_INLINE auto to_fp8(Real x);
+template <class S, class Bits>
+FW_INLINE auto from_fp8(Bits bits);
 
 template <bool First, class A, class B>
 struct Either {

@@ -2,7 +2,7 @@
 namespace fw {
 
 template <class S>
-using Stored = either<is<S, boolean>, u8, either<is_half<S>, u16, S>>;
+using Stored = either<is<S, boolean> || is_fp8<S>, u8, either<is_half<S>, u16, S>>;
 
 template <int N, class S>
 FW_INLINE vec<Register<S>, N> load(const S* address, idx count = N) {
@@ -25,6 +25,8 @@ FW_INLINE vec<Register<S>, N> load(const S* address, idx count = N) {
     return bitcast<f32>(convert<u32>(raw) << 16);
   } else if constexpr (is<S, f16>) {
     return from_f16(convert<u32>(raw));
+  } else if constexpr (is_fp8<S>) {
+    return from_fp8<S>(convert<u32>(raw));
   } else {
     return raw;
   }
@@ -40,6 +42,8 @@ FW_INLINE void store(S* address, V x, idx count = lanes_of<V>) {
     raw = convert<u16>(bitcast<u32>(x) >> 16);
   } else if constexpr (is<S, f16>) {
     raw = convert<u16>(to_f16(x));
+  } else if constexpr (is_fp8<S>) {
+    raw = convert<u8>(to_fp8<S>(x));
   } else {
     raw = x;
   }

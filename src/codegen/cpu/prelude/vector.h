@@ -19,7 +19,7 @@ constexpr int lanes_of = sizeof(V) / sizeof(Element<V>);
 template <class V>
 using Mask = vec<i32, lanes_of<V>>;
 template <class T>
-using Register = either<is<T, boolean>, i32, either<is_half<T>, f32, T>>;
+using Register = either<is<T, boolean>, i32, either<is_half<T> || is_fp8<T>, f32, T>>;
 template <int Size>
 using Signed = either<Size == 1, i8, either<Size == 2, i16, either<Size == 4, i32, i64>>>;
 
@@ -97,7 +97,7 @@ FW_INLINE V highest() {
   if constexpr (is_real<T>) {
     return fill<V>(__builtin_inff());
   } else {
-    return fill<V>(is<T, u8> ? 255 : ~u64(0) >> (65 - 8 * sizeof(T)));
+    return fill<V>(is_unsigned<T> ? ~u64(0) : ~u64(0) >> (65 - 8 * sizeof(T)));
   }
 }
 template <class V>
@@ -212,16 +212,24 @@ FW_INLINE vec<Register<To>, lanes_of<V>> cast(V x) {
     return bitcast<f32>(to_bf16(convert<f32>(x)) << 16);
   } else if constexpr (is<To, f16>) {
     return from_f16(to_f16(convert<f32>(x)));
+  } else if constexpr (is_fp8<To>) {
+    return from_fp8<To>(to_fp8<To>(convert<f32>(x)));
   } else {
     return convert<To>(x);
   }
+}
+
+// The first failure is the one that eager would have raised.
+template <class M>
+FW_INLINE void require(M holds, M is_active, const char** failure, const char* message) {
+  if (any(is_active & ~holds) && *failure == nullptr) *failure = message;
 }
 
 template <class V, class M>
 FW_INLINE V check_index(V position, i64 size, M is_active, const char** failure,
                         const char* message) {
   const M is_inside = le(V{}, position) & lt(position, fill<V>(size));
-  if (any(is_active & ~is_inside)) *failure = message;
+  require(is_inside, is_active, failure, message);
   return select(is_inside, position, V{});
 }
 

@@ -2,7 +2,7 @@
 namespace fw {
 
 template <class T>
-using Register = either<is<T, boolean>, bool, either<is_half<T>, f32, T>>;
+using Register = either<is<T, boolean>, bool, either<is_half<T> || is_fp8<T>, f32, T>>;
 // Signed overflow is undefined in C++ and wraps in the IR.
 template <class T>
 using Wrapping = either<is_real<T>, T, either<sizeof(T) == 8, u64, u32>>;
@@ -14,12 +14,12 @@ FW_INLINE T fill(f64 number) {
 template <class T>
 FW_INLINE T highest() {
   if constexpr (is_real<T>) return T(f32_from_bits(0x7f800000u));
-  return is<T, u8> ? T(255) : T(~u64(0) >> (65 - 8 * sizeof(T)));
+  return is_unsigned<T> ? T(-1) : T(~u64(0) >> (65 - 8 * sizeof(T)));
 }
 template <class T>
 FW_INLINE T lowest() {
   if constexpr (is_real<T>) return -highest<T>();
-  return is<T, u8> ? T(0) : T(-highest<T>() - 1);
+  return is_unsigned<T> ? T(0) : T(-highest<T>() - 1);
 }
 
 #define FW_BINARY(name, Result, body) \
@@ -39,7 +39,7 @@ FW_BINARY(bit_and, T, T(a& b))
 FW_BINARY(bit_or, T, T(a | b))
 FW_BINARY(bit_xor, T, T(a ^ b))
 FW_BINARY(shift_left, T, u64(b) < 8 * sizeof(T) ? T(Wrapping<T>(a) << b) : T(0))
-FW_BINARY(shift_right, T, u64(b) < 8 * sizeof(T) ? T(a >> b) : T(i64(a) >> 63))
+FW_BINARY(shift_right, T, u64(b) < 8 * sizeof(T) ? T(a >> b) : T(a < T(0) ? -1 : 0))
 FW_BINARY(eq, bool, a == b)
 FW_BINARY(ne, bool, a != b)
 FW_BINARY(lt, bool, a < b)
@@ -55,7 +55,7 @@ FW_INLINE T neg(T x) {
 }
 template <class T>
 FW_INLINE T abs(T x) {
-  return i64(x) < 0 ? neg(x) : x;
+  return x < T(0) ? neg(x) : x;
 }
 template <class T>
 FW_INLINE T bit_not(T x) {
@@ -89,6 +89,8 @@ FW_INLINE Register<To> cast(Register<From> x) {
     return f32_from_bits(pack_bf16(0, f32(x)));  // One instruction: the low half comes out zero.
   } else if constexpr (is<To, f16>) {
     return widen_f16(u16(pack_f16(f32(x), 0)));
+  } else if constexpr (is_fp8<To>) {
+    return from_fp8<To>(to_fp8<To>(f32(x)));
   } else if constexpr (sizeof(To) < 4 && !is<To, boolean> && is_real<Register<From>>) {
     return To(i64(x));
   } else {
@@ -102,8 +104,10 @@ FW_INLINE To bitcast(From x) {
     return To(bits_of(x));
   } else if constexpr (is<To, f32>) {
     return f32_from_bits(u32(x));
-  } else {
+  } else if constexpr (is<To, f64>) {
     return f64_from_bits(u64(x));
+  } else {
+    return To(x);
   }
 }
 

@@ -11,6 +11,8 @@ FW_INLINE Register<S> decode(Bits<S> bits) {
     return f32_from_bits(u32(bits) << 16);
   } else if constexpr (is<S, f16>) {
     return widen_f16(bits);
+  } else if constexpr (is_fp8<S>) {
+    return from_fp8<S>(u32(bits));
   } else if constexpr (is_real<S>) {
     return bitcast<S>(bits);
   } else {
@@ -24,6 +26,8 @@ FW_INLINE Bits<S> encode(Register<S> x) {
     return u16(pack_bf16(x, 0));
   } else if constexpr (is<S, f16>) {
     return u16(pack_f16(x, 0));
+  } else if constexpr (is_fp8<S>) {
+    return u8(to_fp8<S>(x));
   } else if constexpr (is_real<S>) {
     return bits_of(x);
   } else {

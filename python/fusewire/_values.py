@@ -1,0 +1,121 @@
+"""Translates the tensors, numbers and objects of a traced graph."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from fusewire import _host, _torch
+from fusewire._graph import CPU, NO_VALUE, Argument, Graph, Value
+from fusewire._sizes import SizeTranslator
+from fusewire._source_lines import printable
+
+DTYPE_NAMES = {dtype: name for name, dtype in _host.DTYPES.items()}
+
+
+class Translated(NamedTuple):
+    """Stands among an operator's arguments for one that no FX node has."""
+
+    argument: Argument
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def value_ids(argument: Argument) -> list[int]:
+    if isinstance(argument, list):
+        return [value for item in argument for value in value_ids(item)]
+    return [argument[1]] if isinstance(argument, tuple) and argument[0] == "value" else []
+
+
+def is_strided(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested
+
+
+def is_native(value: Any) -> bool:
+    """True for a tensor that kernels can read and write."""
+    return (
+        is_strided(value)
+        and value.dtype in DTYPE_NAMES
+        and value.device.type in ("cpu", "cuda")
+        and not value.is_neg()
+    )
+
+
+def sizes_in(value: Any) -> tuple[int | torch.SymInt, ...]:
+    if is_strided(value):
+        return (*value.shape, *value.stride())
+    return (value,) if isinstance(value, torch.SymInt) else ()
+
+
+class Values:
+    """The values of one graph. `table` holds what the executor calls or passes on."""
+
+    def __init__(self, graph: Graph, table: list[Any], gpu_is_simulated: bool) -> None:
+        self.meanings: dict[fx.Node, Any] = {}
+        self.size = SizeTranslator(graph.unguarded_symbols)
+        self._values = graph.values
+        self._table = table
+        self._gpu_is_simulated = gpu_is_simulated
+        self._storages: dict[int, int] = {}
+
+    def add(self, traced: Any) -> int:
+        if isinstance(traced, torch.SymInt):
+            value = Value(size=self.size(traced))
+        else:
+            value = self._describe(traced) if is_strided(traced) else Value()
+        self._values.append(value)
+        return len(self._values) - 1
+
+    def _describe(self, tensor: torch.Tensor) -> Value:
+        device = tensor.device
+        index = 0 if self._gpu_is_simulated else CPU
+        return Value(
+            dtype=DTYPE_NAMES[tensor.dtype] if is_native(tensor) else "foreign",
+            device=device.index if device.type == "cuda" else index,
+            sizes=tuple(map(self.size, tensor.shape)),
+            strides=tuple(map(self.size, tensor.stride())),
+            offset=self.size(tensor.storage_offset()),
+            storage=self._storages.setdefault(_torch.storage_identity(tensor), len(self._storages)),
+        )
+
+    def in_table(self, item: Any) -> int:
+        self._table.append(item)
+        return len(self._table) - 1
+
+    def argument(self, given: Any) -> Argument:
+        if isinstance(given, fx.Node):
+            return self.meanings[given]
+        if isinstance(given, Translated):
+            return given.argument
+        if isinstance(given, list | tuple):
+            return [self.argument(item) for item in given]
+        if isinstance(given, torch.SymInt):
+            return ("size", self.size(given))
+        if isinstance(given, str):
+            return printable(given)
+        is_small = type(given) is int and -(2**63) <= given < 2**63
+        if is_small or given is None or type(given) in (bool, float):
+            return given
+        text = "graph" if isinstance(given, fx.GraphModule) else printable(repr(given)[:60])
+        return ("host", self.in_table(given), text)
+
+    def results(self, traced: Any, ids: list[int]) -> Argument:
+        """Adds a value to `ids` for each leaf. The executor will read their sizes."""
+        if isinstance(traced, list | tuple):
+            return [self.results(item, ids) for item in traced]
+        self.size.learn(sizes_in(traced))
+        ids.append(NO_VALUE if traced is None else self.add(traced))
+        return None if traced is None else ("value", ids[-1])
+
+    def share_storage(self, base: Any, views: list[int]) -> None:
+        """When the partitioner merges equal nodes, a view's traced storage is the twin's."""
+        storage = self._values[base[1]].storage
+        for view in views:
+            self._values[view] = self._values[view]._replace(storage=storage)

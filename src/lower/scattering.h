@@ -1,0 +1,27 @@
+#pragma once
+
+#include "lower/site.h"
+
+// What the rules that write at positions chosen by data share.
+namespace fw {
+
+struct Write {
+  Position at;
+  Value value;
+  Value mask = {};
+};
+
+struct Scatter {
+  Combine combine = Combine::Assign;
+  // Set where eager gives the same bits on every run, which rules out racing atomics.
+  bool ordered = false;
+};
+
+// `base` after a write for each point of `sizes`. If values are combined, it may come out wider.
+Tensor scattered(const Site& site, Tensor base, Scatter how, const std::vector<Expr>& sizes,
+                 const std::function<Write(Body&, const Position&)>& write);
+
+// Gives `tensor` as a result, in that result's type.
+void give_converted(const Site& site, int result, const Tensor& tensor);
+
+}  // namespace fw
