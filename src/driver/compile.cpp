@@ -5,6 +5,7 @@
 #include "ir/printer.h"
 #include "ir/verifier.h"
 #include "lower/lower.h"
+#include "runtime/building.h"
 #include "schedule/checks.h"
 #include "schedule/dead_code.h"
 #include "schedule/fusion.h"
@@ -78,7 +79,7 @@ Compilation compile(const AtenGraph& graph, const Options& options, const Device
   const Program placed = trace.stage("place", &fused, [&] { return place_updates(fused); });
   Executable executable = trace.stage("compile", &placed, [&] {
     Executable assembled = assemble(placed, devices);
-    compile_kernels(assembled);
+    build_for_traced_sizes(assembled);
     return assembled;
   });
   executable.bodies = std::move(bodies);

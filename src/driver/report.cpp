@@ -1,15 +1,18 @@
 #include "driver/report.h"
 
 #include "ir/printer.h"
+#include "runtime/building.h"
 #include "schedule/fusion.h"
 #include "support/containers.h"
 
 namespace fw {
 namespace {
 
-Report::KernelEntry kernel_entry(const Program& program, const Node& node,
-                                 const KernelVariants& kernel) {
-  const auto& variant = kernel.prepared();
+Report::KernelEntry kernel_entry(const Executable& executable, const Executable::RunKernel& run) {
+  const Program& program = executable.program;
+  const Node& node = program.nodes[run.node];
+  const KernelVariants& kernel = *executable.kernels[run.kernel];
+  const auto& variant = *kernel.find(traced_key(executable, run));
   Report::KernelEntry entry;
   entry.name = kernel.kernel().name;
   entry.device = device_name(node.loop()->device);
@@ -37,8 +40,7 @@ void add_to(Report& report, const Executable& executable) {
     const auto* run = std::get_if<Executable::RunKernel>(&instruction);
     if (run == nullptr) continue;
     kernel_of_node[run->node] = count(report.kernels);
-    report.kernels.push_back(
-        kernel_entry(program, program.nodes[run->node], *executable.kernels[run->kernel]));
+    report.kernels.push_back(kernel_entry(executable, *run));
   }
   for (const Node& node : program.nodes) {
     const Call* call = node.call();

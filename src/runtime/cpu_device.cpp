@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "codegen/cpu/generate.h"
+#include "runtime/binary_cache.h"
 #include "runtime/device.h"
 #include "runtime/system_compiler.h"
 
@@ -80,13 +81,20 @@ class CpuDevice final : public Device {
  public:
   using Device::Device;
 
-  std::unique_ptr<Runnable> build(const Kernel& kernel, const Plan& plan) override {
-    Generated code = generate_cpu(kernel, plan, target());
-    const auto library = libraries_.find(code, [&] {
+  [[nodiscard]] int batch_size() const override { return kKernelsPerCompilerRun; }
+
+  Runnables build(std::span<const Blueprint> batch) override {
+    std::vector<Generated> codes;
+    for (const auto& [kernel, plan] : batch) codes.push_back(generate_cpu(kernel, plan, target()));
+    const auto libraries = libraries_.find(codes, [&](const Generated& code) {
       return std::make_shared<SharedLibrary>(compile_and_load(cpu_source(code), flags()));
     });
-    const double work_ns = (plan.estimate.ns - target().launch_ns) * target().units;
-    return std::make_unique<CpuKernel>(std::move(code), *library, work_ns);
+    Runnables built;
+    for (size_t i = 0; i < batch.size(); ++i) {
+      const double work_ns = (batch[i].plan.estimate.ns - target().launch_ns) * target().units;
+      built.push_back(std::make_unique<CpuKernel>(std::move(codes[i]), *libraries[i], work_ns));
+    }
+    return built;
   }
 
  private:

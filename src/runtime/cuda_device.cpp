@@ -5,6 +5,7 @@
 #include <map>
 
 #include "codegen/cuda/generate.h"
+#include "runtime/binary_cache.h"
 #include "runtime/cuda_driver.h"
 #include "runtime/nvrtc.h"
 #include "support/containers.h"
@@ -70,12 +71,18 @@ class CudaDevice final : public Device {
   CudaDevice(const Target& target, const std::vector<std::string>& nvrtc_files)
       : Device(target), nvrtc_(nvrtc_files) {}
 
-  std::unique_ptr<Runnable> build(const Kernel& kernel, const Plan& plan) override {
-    Generated code = generate_cuda(kernel, plan);
-    auto module = modules_.find(code, [&] {
-      return std::make_shared<Module>(nvrtc_.compile(cuda_source(code), target().architecture));
-    });
-    return std::make_unique<CudaKernel>(kernel, std::move(code), std::move(module));
+  // One at a time, so that the assembler's report is about one kernel.
+  Runnables build(std::span<const Blueprint> batch) override {
+    Runnables built;
+    for (const auto& [kernel, plan] : batch) {
+      Generated code = generate_cuda(kernel, plan);
+      auto modules = modules_.find({&code, 1}, [&](const Generated& missing) {
+        return std::make_shared<Module>(
+            nvrtc_.compile(cuda_source(missing), target().architecture));
+      });
+      built.push_back(std::make_unique<CudaKernel>(kernel, std::move(code), std::move(modules[0])));
+    }
+    return built;
   }
 
  private:

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
-#include <unordered_map>
 
 #include "codegen/kernel.h"
 #include "runtime/host.h"
@@ -27,6 +25,12 @@ class Runnable {
   int spilled_bytes = 0;
 };
 
+struct Blueprint {
+  Kernel kernel;
+  Plan plan;
+};
+using Runnables = std::vector<std::unique_ptr<Runnable>>;
+
 // Compiles and runs kernels for one target. Any thread may call build().
 class Device {
  public:
@@ -34,7 +38,10 @@ class Device {
   virtual ~Device() = default;
 
   [[nodiscard]] const Target& target() const { return target_; }
-  virtual std::unique_ptr<Runnable> build(const Kernel& kernel, const Plan& plan) = 0;
+  // How many kernels are worth building at once, to share the start of a compiler.
+  [[nodiscard]] virtual int batch_size() const { return 1; }
+  // The kernels have different names.
+  virtual Runnables build(std::span<const Blueprint> batch) = 0;
 
  private:
   Target target_;
@@ -54,25 +61,5 @@ std::shared_ptr<Device> make_cuda_device(const Target& target,
                                          const std::vector<std::string>& nvrtc_files);
 // Runs the reference interpreter. The target only steers fusion.
 std::shared_ptr<Device> make_interpreter_device(const Target& target);
-
-// Compiled code by its source, so that nothing is compiled twice in a process.
-template <class Binary>
-class BinaryCache {
- public:
-  template <class Compile>
-  std::shared_ptr<Binary> find(const Generated& code, Compile compile) {
-    const std::string key = code.prologue + code.text;
-    std::unique_lock lock(mutex_);
-    if (const auto found = binaries_.find(key); found != binaries_.end()) return found->second;
-    lock.unlock();
-    std::shared_ptr<Binary> binary = compile();
-    lock.lock();
-    return binaries_.emplace(key, std::move(binary)).first->second;
-  }
-
- private:
-  std::mutex mutex_;
-  std::unordered_map<std::string, std::shared_ptr<Binary>> binaries_;
-};
 
 }  // namespace fw

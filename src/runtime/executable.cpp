@@ -1,15 +1,13 @@
 #include "runtime/executable.h"
 
-#include "ir/verifier.h"
+#include <unordered_map>
+
 #include "schedule/lifetimes.h"
 #include "support/containers.h"
-#include "support/error.h"
-#include "support/parallel.h"
+#include "support/text.h"
 
 namespace fw {
 namespace {
-
-constexpr int kMostCompilingThreads = 8;
 
 std::vector<bool> addressed_buffers(const Program& program) {
   std::vector<bool> addressed(program.buffers.size());
@@ -89,19 +87,23 @@ class Assembler {
         by_structure_.emplace(call.kernel.structure(), count(result_.kernels));
     if (is_new) {
       // A profiler lists kernels by name, so different ones get different names.
-      if (const int earlier = names_[call.kernel.name]++; earlier > 0)
+      if (const int earlier = names_[call.kernel.name]++; earlier > 0) {
         call.kernel.name += cat("_", earlier);
+      }
       Device& device = result_.devices.of(call.kernel.loop.device);
       result_.kernels.push_back(std::make_shared<KernelVariants>(std::move(call.kernel), device));
     }
+    const bool is_sized_by_inputs =
+        std::ranges::all_of(call.symbols, [&](Expr s) { return contains(input_symbols_, s); });
     emit(Executable::RunKernel{position, entry->second, std::move(call.buffers),
-                               std::move(call.symbols)});
+                               std::move(call.symbols), is_sized_by_inputs});
   }
 
   Executable& result_;
   const Program& program_;
   std::vector<bool> addressed_;
   std::vector<Expr> bound_;
+  std::vector<Expr> input_symbols_ = symbols_bound_by(program_.inputs);
   std::unordered_map<std::string, int> by_structure_;
   std::unordered_map<std::string, int> names_;
 };
@@ -112,24 +114,6 @@ Executable assemble(Program program, Devices devices) {
   Executable executable{std::move(program), std::move(devices), {}, {}, {}};
   Assembler(executable).run();
   return executable;
-}
-
-void compile_kernels(Executable& executable) {
-  std::vector<const Executable::RunKernel*> first_uses(executable.kernels.size());
-  for (const auto& instruction : executable.instructions) {
-    const auto* run = std::get_if<Executable::RunKernel>(&instruction);
-    if (run != nullptr && first_uses[run->kernel] == nullptr) first_uses[run->kernel] = run;
-  }
-  run_in_parallel(count(first_uses), kMostCompilingThreads, [&](int kernel) {
-    std::vector<int64_t> hints;
-    for (const Expr symbol : first_uses[kernel]->symbols) hints.push_back(symbol->hint);
-    try {
-      executable.kernels[kernel]->prepare(hints);
-    } catch (const InternalError& error) {
-      const Node& node = executable.program.nodes[first_uses[kernel]->node];
-      bug(error.what(), "\nThe kernel comes from ", describe_origins(executable.program, node));
-    }
-  });
 }
 
 }  // namespace fw

@@ -25,6 +25,7 @@ struct Executable {
     int kernel;
     std::vector<std::pair<BufferId, Expr>> buffers;
     std::vector<Expr> symbols;
+    bool is_sized_by_inputs;  // Its symbols have their values from the start.
   };
   struct RunCall {
     int node;
@@ -45,7 +46,5 @@ struct Executable {
 };
 
 Executable assemble(Program program, Devices devices);
-// Compiles every kernel for the sizes that were seen in tracing, several at a time.
-void compile_kernels(Executable& executable);
 
 }  // namespace fw

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "runtime/building.h"
 #include "runtime/control_flow.h"
 #include "support/containers.h"
 #include "support/error.h"
@@ -73,7 +74,14 @@ class Frame {
     }
     pointers_.push_back(nullptr);
     evaluate_all(step.symbols, sizes_);
-    executable_.kernels[step.kernel]->launch({pointers_, sizes_, device, host_});
+    const KernelVariants& kernel = *executable_.kernels[step.kernel];
+    const auto key = kernel.key_of(pointers_, sizes_);
+    const KernelVariants::Variant* variant = kernel.find(key);
+    if (variant == nullptr) {
+      host_.run_unlocked([&] { build_for_launch(executable_, step, key, symbols_); });
+      variant = kernel.find(key);
+    }
+    variant->launch({pointers_, sizes_, device, host_});
   }
 
   void operator()(const Executable::RunCall& step) {

@@ -1,6 +1,7 @@
 // Runs generated CUDA on the CPU, against the host version of the primitives in tests/hosted_cuda.
 
 #include "codegen/cuda/generate.h"
+#include "runtime/binary_cache.h"
 #include "runtime/cuda_device.h"
 #include "runtime/system_compiler.h"
 #include "support/containers.h"
@@ -50,17 +51,25 @@ class HostedCudaDevice final : public Device {
   HostedCudaDevice(const Target& target, CudaPlatform platform, std::string library)
       : Device(target), platform_(std::move(platform)), library_(std::move(library)) {}
 
-  std::unique_ptr<Runnable> build(const Kernel& kernel, const Plan& plan) override {
-    Generated code = generate_cuda(kernel, plan);
-    const auto library = libraries_.find(code, [&] {
+  [[nodiscard]] int batch_size() const override { return kKernelsPerCompilerRun; }
+
+  Runnables build(std::span<const Blueprint> batch) override {
+    std::vector<Generated> codes;
+    for (const auto& [kernel, plan] : batch) codes.push_back(generate_cuda(kernel, plan));
+    const auto libraries = libraries_.find(codes, [&](const Generated& code) {
       std::string source = cuda_source(code, platform_);
       for (const Launch& launch : code.launches)
         source += cat("FW_HOSTED_ENTRY(", launch.entry, ")\n");
       return std::make_shared<SharedLibrary>(compile_and_load(
-          source,
-          {"-O0", "-ffp-contract=off", "-fno-exceptions", "-fvisibility=hidden", library_}));
+          source, {"-O0", "-ffp-contract=off", "-fno-exceptions", "-fvisibility=hidden",
+                   "-nostdlib", "-fno-stack-protector", library_}));
     });
-    return std::make_unique<HostedKernel>(kernel, std::move(code), *library);
+    Runnables built;
+    for (size_t i = 0; i < batch.size(); ++i) {
+      built.push_back(
+          std::make_unique<HostedKernel>(batch[i].kernel, std::move(codes[i]), *libraries[i]));
+    }
+    return built;
   }
 
  private:

@@ -22,8 +22,11 @@ class InterpreterDevice final : public Device {
  public:
   using Device::Device;
 
-  std::unique_ptr<Runnable> build(const Kernel& kernel, const Plan& /*plan*/) override {
-    return std::make_unique<Interpreted>(kernel.loop);
+  Runnables build(std::span<const Blueprint> batch) override {
+    Runnables built;
+    for (const Blueprint& one : batch)
+      built.push_back(std::make_unique<Interpreted>(one.kernel.loop));
+    return built;
   }
 };
 

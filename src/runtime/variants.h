@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <mutex>
 
 #include "runtime/device.h"
 
@@ -18,29 +19,37 @@ class KernelVariants {
     std::vector<int64_t> symbol_units;  // The kernel takes each symbol divided by this.
     std::string tiling;
     Estimate estimate;
+
+    void launch(const LaunchArguments& arguments) const;
   };
 
-  KernelVariants(Kernel kernel, Device& device) : kernel_(std::move(kernel)), device_(device) {}
-
-  [[nodiscard]] const Kernel& kernel() const { return kernel_; }
-  // Compiles the variant for aligned pointers and these sizes. Call it once, before any launch.
-  void prepare(std::span<const int64_t> symbols);
-  [[nodiscard]] const Variant& prepared() const { return *prepared_; }
-  void launch(const LaunchArguments& arguments);
-
- private:
   using Key = std::vector<int64_t>;
 
+  KernelVariants(Kernel kernel, Device& device);
+
+  [[nodiscard]] const Kernel& kernel() const { return kernel_; }
+  [[nodiscard]] Device& device() const { return device_; }
+  // With no pointers, they are all taken to be aligned.
   [[nodiscard]] Key key_of(std::span<void* const> pointers, std::span<const int64_t> symbols) const;
-  [[nodiscard]] Variant build(const Key& key) const;
-  const Variant& find(const LaunchArguments& arguments);
+  // Null until it is built.
+  [[nodiscard]] const Variant* find(const Key& key) const;
+
+  struct Request {
+    KernelVariants* kernel;
+    Key key;
+  };
+  // The requests are for different kernels of one device.
+  static void build(std::span<const Request> batch);
+
+ private:
+  // Fills in all but the runnable. Gives nothing if the kernel has no work at those sizes.
+  std::optional<Blueprint> plan(const Key& key, Variant& variant) const;
 
   Kernel kernel_;
   Device& device_;
-  std::mutex mutex_;
+  std::vector<bool> decides_alignment_;  // By symbol.
+  mutable std::mutex mutex_;
   std::map<Key, Variant> variants_;
-  Key prepared_key_;
-  const Variant* prepared_ = nullptr;
 };
 
 }  // namespace fw

@@ -1,11 +1,13 @@
 import pytest
 import torch
 
+torch.backends.cudnn.allow_tf32 = False
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def pytest_addoption(parser):
     parser.addoption("--engines", help="run only these engines, comma-separated; see engines.py")
+    parser.addoption("--whole-sweep", action="store_true", help="every sample of every operator")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -22,7 +24,6 @@ def engine_of(item):
 def fresh_compiler():
     torch.compiler.reset()
     torch.manual_seed(0)
-    torch.backends.cudnn.allow_tf32 = False
 
 
 @pytest.fixture(params=["cpu", "hosted-cuda", pytest.param("cuda", marks=needs_gpu, id="gpu")])

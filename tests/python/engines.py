@@ -92,3 +92,29 @@ def compiling_for(target):
 @functools.cache
 def nvrtc_device(target):
     return _core.Device.cuda(getattr(_core.Target, target)(), _host.nvrtc_files())
+
+
+class Switchable:
+    """A backend that traces once, compiles for several settings, and runs the one that is `chosen`.
+
+    Each setting is an engine and its options.
+    """
+
+    def __init__(self, settings):
+        self.settings, self.chosen = settings, 0
+
+    def __call__(self, module, inputs):
+        compilers = [
+            _backend.GraphCompiler(_core.Options.parse("default", options), SERVICES[engine])
+            for engine, options in self.settings
+        ]
+        lead, alone = compilers[0], [compiler.compile for compiler in compilers]
+
+        def compile_all(kind, graph, graph_inputs):
+            for compiler in compilers:
+                compiler._visible_outputs = lead._visible_outputs
+            graphs = [compile_one(kind, graph, graph_inputs) for compile_one in alone]
+            return make_boxed_func(lambda *arguments: graphs[self.chosen](list(arguments)))
+
+        lead.compile = compile_all
+        return lead.trace(module, inputs)
