@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch
 PYTEST_ARGS ?=
+PROGRAMS ?= 20000
 
 BIN := $(abspath $(VENV))/bin
 TOOLS := $(abspath build/tools)/bin
@@ -12,7 +13,7 @@ SOURCES := CMakeLists.txt pyproject.toml \
 CXX_FILES := $(shell find src bindings tests -name '*.cpp' -o -name '*.h')
 JOBS := $(shell nproc)
 
-.PHONY: demo test test-cpp test-python lint format environment clean
+.PHONY: demo test test-cpp test-python test-sanitized sweep fuzz docs lint format environment clean
 
 demo: $(VENV)/.fusewire
 	$(BIN)/python examples/train_transformer.py
@@ -25,6 +26,26 @@ test-cpp: build/.wheel
 
 test-python: $(VENV)/.fusewire $(VENV)/.test
 	$(BIN)/python -m pytest -q -n $(JOBS) $(PYTEST_ARGS)
+
+# The C++ tests, and the Python tests that drive the compiler hardest for the least time.
+test-sanitized: build/.sanitized $(VENV)/.test
+	$(TOOLS)/cmake --build build/cmake-sanitized --target fusewire_tests
+	build/cmake-sanitized/fusewire_tests --gtest_brief=1
+	PYTHONPATH=build/sanitized ASAN_OPTIONS=detect_leaks=0 \
+	  LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	  $(BIN)/python -m pytest -q -n $(JOBS) --engines=interpreter \
+	  $(patsubst %,tests/python/test_%.py,operators effects cases)
+
+sweep: $(VENV)/.fusewire $(VENV)/.test
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n $(JOBS) --whole-sweep \
+	  tests/python/test_operator_sweep.py
+
+fuzz: $(VENV)/.fusewire $(VENV)/.test
+	$(BIN)/python tests/python/fuzz.py --programs $(PROGRAMS)
+
+docs: $(VENV)/.fusewire
+	$(BIN)/python tools/list_operators.py > build/operators.md
+	mv build/operators.md docs/operators.md
 
 lint: build/.wheel $(VENV)/.test
 	clang-format --dry-run --Werror $(CXX_FILES)
@@ -53,6 +74,12 @@ build/.wheel: build/tools/.installed $(SOURCES)
 	rm -rf build/wheel
 	PATH="$(TOOLS):$$PATH" $(TOOLS)/python -m pip wheel --quiet --no-deps --no-build-isolation \
 	  -w build/wheel -Cbuild-dir=build/cmake -Ccmake.define.FUSEWIRE_TESTS=ON .
+	touch $@
+
+build/.sanitized: build/tools/.installed $(SOURCES)
+	PATH="$(TOOLS):$$PATH" $(TOOLS)/python $(PIP_INSTALL) --no-deps --no-build-isolation --upgrade \
+	  --target build/sanitized -Cbuild-dir=build/cmake-sanitized -Cinstall.strip=false \
+	  -Ccmake.define.FUSEWIRE_TESTS=ON -Ccmake.define.FUSEWIRE_SANITIZE=ON .
 	touch $@
 
 $(VENV)/.torch:

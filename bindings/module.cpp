@@ -96,6 +96,7 @@ void bind_compiler(nb::module_& module) {
       .def("__call__", &BoundGraph::call);
   module.def("compile", &compile_graph, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
              nb::arg());
+  module.def("library_operators", &library_operators);
   module.def("lowered_operators", &lowered_operators);
 }
 

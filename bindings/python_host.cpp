@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <array>
+#include <bit>
 #include <unordered_map>
 
 #include "support/error.h"
@@ -36,6 +37,24 @@ struct DlpackExchange {
 };
 constexpr int32_t kDlpackCuda = 2;
 
+DType dtype_of(const DlpackTensor& tensor) {
+  using enum DType;
+  const auto by_width = [&](std::array<DType, 4> types) {
+    const int place = std::countr_zero(tensor.type_bits) - 3;
+    return place >= 0 && place < 4 ? types[place] : Foreign;
+  };
+  switch (tensor.type_code) {
+    case 0: return by_width({I8, I16, I32, I64});
+    case 1: return by_width({U8, U16, U32, U64});
+    case 2: return by_width({Foreign, F16, F32, F64});
+    case 4: return BF16;
+    case 6: return Bool;
+    case 10: return E4M3;
+    case 12: return E5M2;
+    default: return Foreign;
+  }
+}
+
 nb::handle borrowed(void* object) { return static_cast<PyObject*>(object); }
 
 nb::object tuple_of(Host::Numbers numbers) {
@@ -61,7 +80,7 @@ class PythonHost final : public Host {
         allocate_cpu_(services.attr("allocate_cpu")),
         allocate_gpu_(services.attr("allocate_gpu")),
         view_(services.attr("view")),
-        copy_with_strides_(services.attr("copy_with_strides")),
+        copy_as_(services.attr("copy_as")),
         clone_(services.attr("clone")),
         stack_(services.attr("stack")),
         layout_of_(services.attr("layout_of")),
@@ -89,8 +108,9 @@ class PythonHost final : public Host {
     return to_ref(view_(borrowed(base), tuple_of(sizes), tuple_of(strides), offset));
   }
 
-  Ref copy_with_strides(void* tensor, Numbers strides) override {
-    return to_ref(copy_with_strides_(borrowed(tensor), tuple_of(strides)));
+  Ref copy_as(void* tensor, DType dtype, Numbers strides) override {
+    return to_ref(
+        copy_as_(borrowed(tensor), dtypes_[static_cast<size_t>(dtype)], tuple_of(strides)));
   }
 
   Ref clone(void* value) override { return to_ref(clone_(borrowed(value))); }
@@ -105,7 +125,7 @@ class PythonHost final : public Host {
     if (exchange_->describe(tensor, &facts) != 0) throw nb::python_error();
     const auto rank = static_cast<size_t>(facts.rank);
     return {facts.data == nullptr ? nullptr : static_cast<char*>(facts.data) + facts.byte_offset,
-            facts.type_bits / 8,
+            dtype_of(facts),
             facts.device_type == kDlpackCuda ? facts.device_index : kCpu,
             {facts.sizes, rank},
             {facts.strides, rank}};
@@ -179,7 +199,7 @@ class PythonHost final : public Host {
   nb::object allocate_cpu_;
   nb::object allocate_gpu_;
   nb::object view_;
-  nb::object copy_with_strides_;
+  nb::object copy_as_;
   nb::object clone_;
   nb::object stack_;
   nb::object layout_of_;

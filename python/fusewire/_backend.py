@@ -4,19 +4,38 @@ import functools
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import fx
 
 from fusewire import _core, _partition, _report, _streams, _torch
+from fusewire._decompositions import DECOMPOSITIONS
 from fusewire._fx_import import Importer
 from fusewire._host import Services
 
 log = logging.getLogger("fusewire")
 
+# Takes a list of inputs, which it empties, and returns one of outputs.
+Boxed: TypeAlias = Callable[[list[Any]], list[Any]]
 
-def outside_autocast(graph: _core.BoundGraph) -> Callable[[list[Any]], list[Any]]:
+
+def is_subclass(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and type(value) not in (torch.Tensor, torch.nn.Parameter)
+
+
+def on_plain_tensors(graph: Boxed) -> Boxed:
+    """A subclass's __torch_function__ has been traced already, and must not run a second time."""
+
+    def run(arguments: list[Any]) -> list[Any]:
+        with _torch.without_subclass_overrides():
+            arguments[:] = [a.as_subclass(torch.Tensor) if is_subclass(a) else a for a in arguments]
+        return graph(arguments)
+
+    return run
+
+
+def outside_autocast(graph: Boxed) -> Boxed:
     """Tracing has fixed every dtype. AOTAutograd sees to this only if the forward was autocast."""
 
     def run(arguments: list[Any]) -> list[Any]:
@@ -33,16 +52,18 @@ class GraphCompiler:
         self._options = options
         self._services = services
         self._visible_outputs: int | None = None
+        self._has_subclasses = False
         # The forward may save a tensor in a layout of its choice, which the backward must know.
         self._saved_orders: dict[str, list[int]] = {}
 
     def trace(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        self._has_subclasses = any(map(is_subclass, example_inputs))
         compile_all = _torch.aot_autograd(
             inference_compiler=functools.partial(self.compile, "inference"),
             fw_compiler=functools.partial(self.compile, "forward"),
             bw_compiler=functools.partial(self.compile, "backward"),
             partition_fn=self.partition,
-            decompositions=_partition.DECOMPOSITIONS,
+            decompositions=DECOMPOSITIONS,
             keep_inference_input_mutations=True,
         )
         with _torch.backward_outside_autocast():
@@ -84,6 +105,8 @@ class GraphCompiler:
         run: Any = _core.BoundGraph(
             compilation, self._services, importer.table, importer.output_places
         )
+        if self._has_subclasses:
+            run = on_plain_tensors(run)
         if kind == "backward":
             run = outside_autocast(run)
         run._boxed_call = True

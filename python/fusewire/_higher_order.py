@@ -85,7 +85,7 @@ def auto_functionalized(importer: "Importer", op: Operation) -> Any:
     after = [values.add(base) for base in new_bases]
     args, kwargs = _torch.restore_mutable_arguments(
         target,
-        op.kwargs,
+        {**op.kwargs, "_op_schema": importer.attribute(op.kwargs.get("_op_schema"))},
         traced_values(op.kwargs),
         new_bases,
         lambda view: Translated(("value", values.add(view))),

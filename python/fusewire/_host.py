@@ -87,8 +87,8 @@ def stack(values: list[Any]) -> torch.Tensor | None:
     return None if values[0] is None else torch.stack(values)
 
 
-def copy_with_strides(tensor: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
-    copy = tensor.new_empty_strided(tensor.shape, strides)
+def copy_as(tensor: torch.Tensor, dtype: torch.dtype, strides: tuple[int, ...]) -> torch.Tensor:
+    copy = tensor.new_empty_strided(tensor.shape, strides, dtype=dtype)
     # Along a stride of 0 all elements are equal, and copy_ refuses to write them twice.
     distinct = tuple(slice(0, 1) if stride == 0 else slice(None) for stride in strides)
     copy[distinct].copy_(tensor.detach()[distinct])
@@ -136,7 +136,7 @@ class Services:
     allocate_cpu: Callable[..., torch.Tensor] = _torch.empty_strided_cpu
     allocate_gpu: Callable[..., torch.Tensor] = _torch.empty_strided_cuda
     view: Callable[..., torch.Tensor] = _torch.reinterpret_tensor
-    copy_with_strides: Callable[..., torch.Tensor] = copy_with_strides
+    copy_as: Callable[..., torch.Tensor] = copy_as
     clone: Callable[[Any], Any] = clone
     stack: Callable[[list[Any]], Any] = stack
     layout_of: Callable[[torch.Tensor], list[int]] = layout_of

@@ -57,19 +57,6 @@ FUSIBLE = [
 ]
 
 
-def log_softmax(x: torch.Tensor, dim: int, half_to_float: bool) -> Any:
-    """In pieces, so that the backward keeps the input and two numbers a row, not the result."""
-    if x.dim() == 0 or (isinstance(x.shape[dim], int) and x.shape[dim] == 0):
-        return NotImplemented
-    wide = x.contiguous().to(torch.promote_types(x.dtype, torch.float32))
-    shifted = wide - wide.amax(dim, keepdim=True)
-    result = shifted - shifted.exp().sum(dim, keepdim=True).log()
-    return result if half_to_float else result.to(x.dtype)
-
-
-DECOMPOSITIONS = {aten._log_softmax.default: log_softmax}
-
-
 def partition(
     joint: fx.GraphModule, inputs: Any, **options: Any
 ) -> tuple[fx.GraphModule, fx.GraphModule]:

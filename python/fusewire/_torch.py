@@ -31,6 +31,7 @@ reinterpret_tensor = _guards._reinterpret_tensor
 exchange_device = torch.cuda._exchange_device
 dlpack_exchange = torch.Tensor.__dlpack_c_exchange_api__
 without_autocast = torch._C._DisableAutocast
+without_subclass_overrides = torch._C.DisableTorchFunctionSubclass
 outside_tracing = _disable_current_modes
 stream_by_index = get_external_object_by_index
 

@@ -174,6 +174,14 @@ void LoopBuilder::keep_check(ValueId check) {
        .message = op(check).message});
 }
 
+void LoopBuilder::keep_checks_of(Expr index, ValueId value) {
+  if (!index->has_indirect || value == kNone) return;
+  const auto is_used = loop_.needed_by({value});
+  for (const ValueId check : indirects_in(index)) {
+    if (op(check).may_raise() && !is_used[check]) keep_check(check);
+  }
+}
+
 Loop LoopBuilder::finish() && {
   const auto needed = loop_.needed_by(loop_.effects());
   std::vector<ValueId> renumbered(loop_.ops.size(), kNone);

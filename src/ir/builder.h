@@ -24,6 +24,8 @@ class LoopBuilder {
 
   // Makes a CheckIndex run even if nothing uses its value.
   void keep_check(ValueId check);
+  // Does so for each check in `index` that `value` is not computed from.
+  void keep_checks_of(Expr index, ValueId value);
 
   // Drops what no store or assert needs.
   Loop finish() &&;

@@ -106,14 +106,17 @@ Value Body::is_in_range(Expr e, Expr extent) {
 }
 
 Value Body::load(const Tensor& tensor, const Position& at, Value mask) {
-  if (tensor.numel() == 0) return constant(0, tensor.dtype);
   ensure(count(at) >= tensor.rank(), "a load has too few coordinates");
   const Position own(at.end() - tensor.rank(), at.end());
-  return wrap(builder_.add({.kind = OpKind::Load,
-                            .dtype = tensor.dtype,
-                            .mask = unless_empty(own, mask).id,
-                            .buffer = tensor.buffer,
-                            .index = tensor.address(own)}));
+  const Op op{.kind = OpKind::Load,
+              .dtype = tensor.dtype,
+              .mask = unless_empty(own, mask).id,
+              .buffer = tensor.buffer,
+              .index = tensor.address(own)};
+  const Value value = tensor.numel() == 0 ? constant(0, tensor.dtype) : wrap(builder_.add(op));
+  // An address has no use for a coordinate along which the tensor is broadcast.
+  for (const Expr coordinate : own) builder_.keep_checks_of(coordinate, value.id);
+  return value;
 }
 
 void Body::store(const Tensor& tensor, const Position& at, Value value) {

@@ -72,7 +72,19 @@ std::vector<std::string> Rules::names() const {
   return found;
 }
 
-std::vector<std::string> lowered_operators() { return Rules::all().names(); }
+std::vector<std::string> library_operators() {
+  Rules libraries;
+  add_library_rules(libraries);
+  return libraries.names();
+}
+
+std::vector<std::string> lowered_operators() {
+  auto names = Rules::all().names();
+  std::erase_if(names, [libraries = library_operators()](const std::string& name) {
+    return contains(libraries, name);
+  });
+  return names;
+}
 
 std::vector<std::vector<int>> output_orders(const AtenGraph& graph, const Program& lowered) {
   std::vector<std::vector<int>> orders(graph.outputs.size());

@@ -17,5 +17,7 @@ std::vector<std::vector<int>> output_orders(const AtenGraph& graph, const Progra
 
 // The operators that become loops or views, by names such as "aten.add" or "aten.max.dim".
 std::vector<std::string> lowered_operators();
+// Those that go to a library on purpose.
+std::vector<std::string> library_operators();
 
 }  // namespace fw

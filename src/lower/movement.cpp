@@ -1,6 +1,6 @@
 // Operators that move elements by a rule that does not depend on data.
 
-#include "lower/site.h"
+#include "lower/strip.h"
 #include "support/arithmetic.h"
 #include "support/containers.h"
 
@@ -115,6 +115,32 @@ void shuffle_channels(const Site& site, const Tensor& input, Position& at) {
   at[1] = mod(at[1], groups) * floor_div(input.sizes[1], groups) + floor_div(at[1], groups);
 }
 
+void reshape(const Site& site, const Tensor& input, Position& at) {
+  at = unflattened(Layout::contiguous(site.result().layout.sizes).offset_of(at), input.sizes);
+}
+
+void permute(const Site& site, const Tensor& input, Position& at) {
+  const Position permuted = at;
+  const auto dims = site.integers(1);
+  for (int dim = 0; dim < input.rank(); ++dim)
+    at[Site::wrap_dim(dims[dim], input.rank())] = permuted[dim];
+}
+
+void transpose(const Site& site, const Tensor& input, Position& at) {
+  if (!site.has(1)) return std::swap(at.front(), at.back());
+  std::swap(at[site.dim(1, input.rank())], at[site.dim(2, input.rank())]);
+}
+
+void slice(const Site& site, const Tensor& input, Position& at) {
+  const Strip strip = Strip::of_slice(site, 1, input.sizes);
+  at[strip.dim] = strip.start + at[strip.dim] * strip.step;
+}
+
+void select_one(const Site& site, const Tensor& input, Position& at) {
+  const Strip strip = Strip::of_select(site, 1, input.sizes);
+  at.insert(at.begin() + strip.dim, strip.start);
+}
+
 Rule triangle(int side) {
   return [side](const Site& site) {
     site.compute([&](Body& body, const Position& at) {
@@ -135,6 +161,12 @@ void add_movement_rules(Rules& rules) {
   rules.add("flip prims.rev", moved(flip));
   rules.add("roll", moved(roll));
   rules.add("repeat", moved(repeat));
+  rules.add("view_copy.default squeeze_copy unsqueeze_copy", moved(reshape));
+  rules.add("alias_copy detach_copy expand_copy", moved([](S, const Tensor&, Position&) {}));
+  rules.add("permute_copy", moved(permute));
+  rules.add("t_copy transpose_copy", moved(transpose));
+  rules.add("slice_copy", moved(slice));
+  rules.add("select_copy", moved(select_one));
   rules.add("rot90", moved(rotate));
   rules.add("pixel_shuffle", moved(shuffle_pixels));
   rules.add("pixel_unshuffle", moved(unshuffle_pixels));

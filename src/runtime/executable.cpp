@@ -30,6 +30,31 @@ std::vector<bool> addressed_buffers(const Program& program) {
   return addressed;
 }
 
+// Tracing may be wrong about a tensor that is only handed on, so no other symbol is read.
+std::vector<Expr> evaluated_symbols(const Program& program, const std::vector<bool>& addressed) {
+  std::vector<Expr> symbols;
+  const auto collect = [&](const Argument& leaf) {
+    if (!leaf.is(Argument::Kind::Tensor) || leaf.view != program.whole(leaf.view.buffer))
+      collect_symbols({leaf}, symbols);
+  };
+  for_each_leaf(program.outputs, collect);
+  for (const Node& node : program.nodes) {
+    if (node.call() != nullptr) {
+      for_each_leaf(node.call()->arguments, collect);
+    } else {
+      for (const Expr symbol : program.symbols(node)) push_unique(symbols, symbol);
+    }
+  }
+  const auto collect_layout = [&](BufferId id) {
+    collect_symbols({Argument::of(program.whole(id))}, symbols);
+  };
+  std::ranges::for_each(program.unwritten_empties(), collect_layout);
+  for (BufferId id = 0; id < count(addressed); ++id) {
+    if (addressed[id]) collect_layout(id);
+  }
+  return symbols;
+}
+
 class Assembler {
  public:
   explicit Assembler(Executable& result)
@@ -66,9 +91,8 @@ class Assembler {
       std::vector<Expr> numbers = is_tensor ? argument.view.sizes : std::vector{argument.number};
       extend(numbers, argument.view.strides);
       for (int place = 0; place < count(numbers); ++place) {
-        if (!numbers[place].is(Expr::Kind::Symbol) || contains(bound_, numbers[place])) continue;
-        bound_.push_back(numbers[place]);
-        step.binds.push_back(place);
+        if (!numbers[place].is(Expr::Kind::Symbol)) continue;
+        if (std::erase(unbound_, numbers[place]) > 0) step.binds.push_back(place);
         result_.symbols = std::max(result_.symbols, static_cast<int>(numbers[place]->number) + 1);
       }
       steps.push_back(std::move(step));
@@ -102,7 +126,7 @@ class Assembler {
   Executable& result_;
   const Program& program_;
   std::vector<bool> addressed_;
-  std::vector<Expr> bound_;
+  std::vector<Expr> unbound_ = evaluated_symbols(program_, addressed_);
   std::vector<Expr> input_symbols_ = symbols_bound_by(program_.inputs);
   std::unordered_map<std::string, int> by_structure_;
   std::unordered_map<std::string, int> names_;

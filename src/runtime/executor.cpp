@@ -36,11 +36,8 @@ class Frame {
       // Autograd marks its outputs by identity, so two outputs must not be one object.
       const bool is_taken =
           output.is(Kind::Tensor) && std::exchange(slots_[output.view.buffer].is_returned, true);
-      const bool is_viewable =
-          is_taken && is_native(program_.buffers[output.view.buffer].dtype) &&
-          has_expected_layout(host_.describe(slots_[output.view.buffer].tensor.get()),
-                              program_.buffers[output.view.buffer]);
-      outputs.push_back(is_viewable ? view_of(output.view) : object_for(output));
+      const bool is_viewable = is_taken && is_native(program_.buffers[output.view.buffer].dtype);
+      outputs.push_back(is_viewable ? another_object_for(output) : object_for(output));
     }
     return outputs;
   }
@@ -147,6 +144,12 @@ class Frame {
     return is_whole ? host_.share(slots_[view.buffer].tensor.get()) : view_of(view);
   }
 
+  Ref another_object_for(const Argument& tensor) {
+    const Ref first = object_for(tensor);
+    const TensorFacts facts = host_.describe(first.get());
+    return host_.view(first.get(), facts.sizes, facts.strides, 0);
+  }
+
   std::vector<Ref> objects_for(const std::vector<Argument>& arguments) {
     std::vector<Ref> objects;
     objects.reserve(arguments.size());
@@ -201,21 +204,26 @@ class Frame {
     return true;
   }
 
-  // Tracing may guess an operator's strides wrongly, and a hook may hand back a tensor with others.
+  // Tracing may guess an operator's strides or type wrongly, and a hook may hand back a tensor with
+  // others.
   void check_layout(BufferId id, std::string_view source) {
     Slot& slot = slots_[id];
     const Buffer& buffer = program_.buffers[id];
     const TensorFacts facts = host_.describe(slot.tensor.get());
     const bool is_as_expected = has_expected_layout(facts, buffer);
-    if (!std::ranges::equal(facts.sizes, sizes_) || facts.element_size != size_of(buffer.dtype) ||
+    const bool is_convertible =
+        facts.dtype == buffer.dtype || (is_float(facts.dtype) && is_float(buffer.dtype));
+    if (!std::ranges::equal(facts.sizes, sizes_) || !is_convertible ||
         !host_.is_on(facts, buffer.device)) {
-      fail(source, " gave a tensor of shape [", join(facts.sizes, ", "),
-           "] that differs in shape, type or device from the ", name_of(buffer.dtype), "[",
+      fail(source, " gave a tensor of ", name_of(facts.dtype), "[", join(facts.sizes, ", "),
+           "], which differs in shape, type or device from the ", name_of(buffer.dtype), "[",
            join(sizes_, ", "), "] of tracing");
     }
     slot.data = static_cast<char*>(facts.data);
-    if (is_as_expected && (slot.data != nullptr || contains(sizes_, 0))) return;
-    slot.tensor = host_.copy_with_strides(slot.tensor.get(), strides_);
+    if (is_as_expected && facts.dtype == buffer.dtype &&
+        (slot.data != nullptr || contains(sizes_, 0)))
+      return;
+    slot.tensor = host_.copy_as(slot.tensor.get(), buffer.dtype, strides_);
     slot.data = static_cast<char*>(host_.describe(slot.tensor.get()).data);
   }
 

@@ -18,7 +18,7 @@ inline Ref no_ref() {
 // Valid while the tensor lives and is not changed.
 struct TensorFacts {
   void* data = nullptr;
-  int element_size = 0;
+  DType dtype = DType::Foreign;
   DeviceId device = kCpu;
   std::span<const int64_t> sizes;
   std::span<const int64_t> strides;
@@ -35,7 +35,7 @@ class Host {
   virtual Ref allocate(DType dtype, DeviceId device, Numbers sizes, Numbers strides) = 0;
   // `offset` counts from the first element of `base`.
   virtual Ref view(void* base, Numbers sizes, Numbers strides, int64_t offset) = 0;
-  virtual Ref copy_with_strides(void* tensor, Numbers strides) = 0;
+  virtual Ref copy_as(void* tensor, DType dtype, Numbers strides) = 0;
   virtual Ref clone(void* value) = 0;
   // Along the first dimension.
   virtual int64_t length(void* tensor) = 0;

@@ -86,6 +86,7 @@ std::optional<ValueId> recompute(LoopBuilder& builder, const Loop& producer, con
     if (needs_mask) op.mask = builder.both(op.mask, load.mask);
     copies[value] = builder.add(op);
   }
+  builder.keep_checks_of(load.index, copies[store->args[0]]);
   return copies[store->args[0]];
 }
 

@@ -82,9 +82,11 @@ def compare_values(got, want, exact_of):
     if not tolerance or not want.numel():
         return torch.testing.assert_close(got, want, rtol=0, atol=0, equal_nan=True)
     scale = float(want.abs().double().nan_to_num(0, 0, 0).mean())
-    is_close = torch.isclose(got, want, tolerance, tolerance * scale, equal_nan=True)
+    # A result that cancels to nothing has no scale. The floor is that of torch.testing.
+    floor = max(tolerance * scale, 1e-7 if want.dtype.to_real() == torch.float64 else 1e-5)
+    is_close = torch.isclose(got, want, tolerance, floor, equal_nan=True)
     if not is_close.all() and (exact := exact_of()) is not None:
-        is_close |= torch.isclose(got, exact.to(got), tolerance, tolerance * scale, equal_nan=True)
+        is_close |= torch.isclose(got, exact.to(got), tolerance, floor, equal_nan=True)
         is_close |= (got - exact).abs() <= (want - exact).abs().nan_to_num(0, 0).max()
     assert is_close.all(), f"{got[~is_close][:4].tolist()} against {want[~is_close][:4].tolist()}"
 

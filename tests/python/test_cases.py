@@ -6,11 +6,17 @@ import pytest
 import torch
 
 import engines
+import fusewire
 import fusion
 import run_cases
 import semantics
+from checking import Outcome
+from conftest import needs_gpu
 
 
+@pytest.mark.parametrize(
+    "engine", ["cpu", "hosted-cuda", "interpreter", pytest.param("cuda", marks=needs_gpu, id="gpu")]
+)
 @pytest.mark.parametrize("build", semantics.CASES + fusion.CASES, ids=lambda b: b.__name__)
 def test_case(build, engine):
     if build is semantics.write_window_at_item_bounds and torch.__version__ < "2.12":
@@ -23,4 +29,9 @@ def test_case(build, engine):
         options=None,
         launches=False,
     )
-    run_cases.check(build, settings)
+    with fusewire.explain() as report:
+        run_cases.check(build, settings)
+    fallbacks = set(Outcome(report.to_dict()["graphs"]).fallbacks)
+    assert build is semantics.complex_view_keeps_buffer_live or fallbacks <= {
+        "aten.nonzero.default"
+    }

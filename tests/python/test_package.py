@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -24,6 +25,12 @@ def test_the_demo_trains(tmp_path):
     printed = python(ROOT / "examples/train_transformer.py", folder=tmp_path)
     assert "The losses agree" in printed
     assert printed.count(" 0 fallbacks") == 2
+
+
+def test_the_page_of_operators_is_current(tmp_path):
+    page = python(ROOT / "tools/list_operators.py", folder=tmp_path)
+    assert page == (ROOT / "docs/operators.md").read_text(), "run `make docs`"
+    assert int(re.search(r"\((\d+)%\)", page)[1]) >= 90
 
 
 def test_the_public_surface():

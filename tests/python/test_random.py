@@ -1,8 +1,10 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
 
 import engines
+import fusewire
 
 
 def compiled(fn, engine):
@@ -49,3 +51,54 @@ def test_every_target_draws_the_interpreters_numbers(other):
         torch.manual_seed(3)
         results.append(compiled(fn, engine)(torch.ones(37, 203)))
     torch.testing.assert_close(results[1], results[0], rtol=0, atol=0)
+
+
+def test_more_distributions(engine):
+    def fn(x):
+        ranged = torch.randint(-3, 4, x.shape, device=x.device), x.clone().uniform_(2, 6)
+        return *ranged, torch.normal(x, 3.0), x.clone().exponential_(2), torch.rand_like(x.double())
+
+    with fusewire.explain() as report:
+        draws = compiled(fn, engine)(torch.ones(200_000, device=engines.device_of(engine)))
+    assert report.to_dict()["graphs"][0]["fallbacks"] == []
+    moments = [float(m) for draw in draws for m in torch.std_mean(draw.double())]
+    expected = [2, 0, 4 / 12**0.5, 4, 3, 1, 0.5, 0.5, 12**-0.5, 0.5]
+    assert moments == pytest.approx(expected, abs=0.025)
+    assert draws[0].unique().tolist() == list(range(-3, 4))
+    assert draws[3].min() > 0
+
+
+@pytest.mark.parametrize("eager_random", [False, True])
+def test_checkpointing_recomputes_the_same_numbers(eager_random, engine):
+    def block(x):
+        return F.dropout(x.exp(), 0.5) * torch.rand_like(x)
+
+    def fn(x):
+        return checkpoint(block, x, use_reentrant=False) * F.dropout(torch.ones_like(x), 0.1)
+
+    options = {"eager_random": eager_random}
+    fn = torch.compile(fn, backend=engines.backend(engine), fullgraph=True, options=options)
+    x = torch.zeros(30, 50, device=engines.device_of(engine), requires_grad=True)
+    with fusewire.explain() as report:
+        first, second = fn(x), fn(x)
+        for y in (first, second):
+            torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], y.detach())
+    assert not torch.equal(first, second)
+    forward, backward = report.to_dict()["graphs"]
+    assert bool(forward["fallbacks"]) == bool(backward["fallbacks"]) == eager_random
+    assert eager_random or any("dropout" in k["name"] for k in backward["kernels"])
+
+
+def test_an_option_draws_eagers_numbers(engine):
+    def fn(x):
+        noise = torch.randn_like(x) + torch.randint(9, x.shape, device=x.device)
+        return F.dropout(x + noise, 0.3) * torch.rand(7, device=x.device)
+
+    x, results = torch.ones(40, 7, device=engines.device_of(engine)), []
+    for each in (
+        fn,
+        torch.compile(fn, backend=engines.backend(engine), options={"eager_random": True}),
+    ):
+        torch.manual_seed(4)
+        results.append((each(x), each(x), torch.rand(3, device=x.device)))
+    torch.testing.assert_close(*results)

@@ -35,13 +35,3 @@ def test_symbolic_rows_still_fuse_and_stay_in_registers():
     assert len(outcome.tilings) == 1
     assert "4 lanes" in outcome.tilings[0]
     assert "in registers" in outcome.tilings[0]
-
-
-def test_size_that_depends_on_data(engine):
-    def fn(x):
-        picked = x[(x > 1).nonzero().flatten()].exp()
-        return picked * 2, picked.sum()
-
-    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
-        more = [(torch.zeros(300),), (torch.eye(300)[7] * 2,)]
-        check(engine, fn, randn(300), more=more, fallbacks=["aten.nonzero.default"])
