@@ -45,13 +45,13 @@ def page() -> str:
     traced_away = [op for op in ours if op not in lowered and is_traced_away(op)]
     fallbacks = [op for op in ours if op not in lowered + traced_away]
     core_names = {str(name) for op in core for name in (op, op.overloadpacket)}
+    share = f"{len(lowered)} ({len(lowered) / len(ours):.0%})"
     return f"""# Operators
 
 `make docs` writes this page.
 
-Core ATen has {len(ours)} operators that are not library calls. Fusewire lowers {len(lowered)} of them \
-({len(lowered) / len(ours):.0%}) to loops,
-views or size arithmetic. PyTorch traces {len(traced_away)} more as operators that are lowered, and \
+Of the {len(ours)} Core ATen operators that are not library calls, {share} are lowered to loops,
+views or size arithmetic. PyTorch traces {len(traced_away)} more as operators that are lowered, and
 {len(fallbacks)} fall back.
 
 ## Fallbacks

@@ -148,6 +148,9 @@ class Window {
 
   Window(Body& body, const std::vector<Expr>& sizes, int64_t most_unrolled = 8);
 
+  [[nodiscard]] bool is_unrolled() const { return axes_ == 0; }
+  // In row-major order, if it is unrolled.
+  [[nodiscard]] const std::vector<Position>& points() const { return points_; }
   [[nodiscard]] Value fold(Combine combine, const Element& element) const;
   // The `position` of the best element. It must grow in row-major order.
   [[nodiscard]] Value find(Combine combine, const Element& element, const Element& position) const;

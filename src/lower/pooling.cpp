@@ -99,6 +99,32 @@ class Pool {
   std::vector<Windows> along_;
 };
 
+// Eager records the first maximum, but the last NaN.
+Value position_of_maximum(Body& body, const Pool& pool, const Window& window, const Position& at,
+                          const Window::Element& element, Value best) {
+  if (!window.is_unrolled()) {
+    return abs(window.fold(Combine::Min, [&](const Position& step) {
+      const Tap tap = pool.input_of(body, at, step);
+      const Value flat = pool.flat_position(body, tap.at);
+      const Value wins = tap.exists & (equal(element(step), best) | is_nan(element(step)));
+      return select(wins, select(is_nan(best), -flat, flat),
+                    body.constant(highest_of(flat.dtype()), flat.dtype()));
+    }));
+  }
+  Value first;
+  Value last_nan;
+  const auto& steps = window.points();
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const Position& backwards = steps[steps.size() - 1 - i];
+    const Tap tap = pool.input_of(body, at, backwards);
+    const Value flat = pool.flat_position(body, tap.at);
+    first = first ? select(tap.exists & equal(element(backwards), best), flat, first) : flat;
+    const Value onwards = pool.flat_position(body, pool.input_of(body, at, steps[i]).at);
+    last_nan = last_nan ? select(is_nan(element(steps[i])), onwards, last_nan) : onwards;
+  }
+  return select(is_nan(best), last_nan, first);
+}
+
 void max_pool(const Site& site, int dims, bool is_adaptive) {
   const Tensor input = site.tensor(0);
 
@@ -114,16 +140,8 @@ void max_pool(const Site& site, int dims, bool is_adaptive) {
       return select(tap.exists, x, body.constant(lowest_of(x.dtype()), x.dtype()));
     };
     const Value best = window.fold(Combine::Max, element);
-    // Eager records the first maximum, but the last NaN.
-    const auto position = [&](const Position& step) {
-      const Tap tap = pool.input_of(body, at, step);
-      const Value flat = pool.flat_position(body, tap.at);
-      const Value rank = select(is_nan(best), -flat, flat);
-      const Value wins = tap.exists & (equal(element(step), best) | is_nan(element(step)));
-      return select(wins, rank, body.constant(highest_of(flat.dtype()), flat.dtype()));
-    };
     body.store(values, at, best);
-    body.store(positions, at, abs(window.fold(Combine::Min, position)));
+    body.store(positions, at, position_of_maximum(body, pool, window, at, element, best));
   });
 }
 

@@ -126,12 +126,22 @@ def shrink(program, fails):
     return program
 
 
+def runs_eagerly(program):
+    """It was written on the CPU, and a GPU lacks some operators for some types."""
+    try:
+        program.function()(*program.arguments(DEVICE))
+    except NotImplementedError:
+        return False
+    return True
+
+
 def check_group(group):
     """How many of its programs pass, how many tracing gets wrong, and reports of the others."""
     warnings.simplefilter("ignore")
     settings, dynamic = plan_for(group)
     first = group * PROGRAMS_PER_GRAPH
     programs = [generate(seed) for seed in range(first, first + PROGRAMS_PER_GRAPH)]
+    programs = list(filter(runs_eagerly, programs))
     together = differences(programs, settings, dynamic)
 
     def fails(program):

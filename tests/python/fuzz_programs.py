@@ -301,6 +301,8 @@ class Writer:
         choices += [f"scatter_reduce_({dim}, {each}, {given}, 'amax')"] * bool(
             source.isfinite().all() and target.isfinite().all()
         )
+        if target.dtype == torch.bool:
+            return choices[:2]  # Eager combines no bools on a GPU.
         if adds_up_exactly(target) and adds_up_exactly(source.expand_as(target)):
             choices += [
                 f"index_add_({dim}, {rows}, {given})",

@@ -128,11 +128,11 @@ def differences(op, samples, backend, choices, fullgraph):
     return found
 
 
-def passes_aot_eager(op, sample):
+def failing_under_aot_eager(op, samples):
     try:
-        return not differences(op, [sample], "aot_eager", ["aot_eager"], False)
+        return differences(op, samples, "aot_eager", ["aot_eager"], len(samples) > 1)
     except Exception:
-        return False
+        return range(len(samples))
 
 
 def failures_in(op, samples, chosen_engines):
@@ -143,10 +143,11 @@ def failures_in(op, samples, chosen_engines):
         if len(samples) > 1:
             return [fault for s in samples for fault in failures_in(op, [s], chosen_engines)]
         found = {0: f"{type(error).__name__}: {error}"}
+    excused = failing_under_aot_eager(op, samples) if found else ()
     return [
         f"{wrong[:400]}\n    for {samples[place].summary()[:400]}"
         for place, wrong in found.items()
-        if passes_aot_eager(op, samples[place])
+        if place not in excused
     ]
 
 

@@ -142,6 +142,17 @@ def conversions():
 
 
 @program
+def narrow_and_unsigned_types():
+    types = (torch.float8_e4m3fn, torch.float8_e5m2, torch.uint16, torch.uint32, torch.uint64)
+    stored = [(torch.rand(3, 32) * 100).to(t) for t in types]
+    return (
+        lambda x, stored: [(x.to(t.dtype).float(), t.float()) for t in stored],
+        torch.rand(70) * 400,
+        stored,
+    )
+
+
+@program
 def activations():
     names = "relu relu6 leaky_relu elu celu selu gelu silu mish softplus"
     names += " hardsigmoid hardswish hardtanh logsigmoid glu"

@@ -120,9 +120,9 @@ def test_pointwise_associative_scan(engine):
         pytest.skip("torch 2.11 takes this form only on a GPU")
 
     def fn(x):
-        return associative_scan(lambda a, b: a + b, x.sin(), 1, combine_mode="pointwise") * 2
+        return associative_scan(lambda a, b: a + b, x.sin(), 0, combine_mode="pointwise") * 2
 
-    check(engine, fn, randn(3, 37), fallbacks=["associative_scan"])
+    check(engine, fn, randn(37, 3), fallbacks=["associative_scan"])
 
 
 def test_flex_attention_is_right_and_warns(engine):

@@ -70,9 +70,14 @@ std::string CpuBody::load(const Point& point, const Instance& it) const {
   }
   std::string one = cat("fw::load<1>(b", op.buffer, " + ", text_of(it.index, point), ")");
   if (!it.per_lane && mask.empty()) return one;
+  const auto step = it.index->has_indirect ? std::nullopt : stride_along(it.index, 0);
+  if (!it.per_lane || !step)
+    return by_lane(point, it, mask.empty() ? one + "[0]" : cat(mask, " ? ", one, "[0] : 0"));
   std::string gathered =
-      by_lane(point, it, mask.empty() ? one + "[0]" : cat(mask, " ? ", one, "[0] : 0"));
-  if (!it.per_lane || it.index->has_indirect || stride_along(it.index, 0) != 1) return gathered;
+      cat("fw::load_strided<", point.lanes, ">(b", op.buffer, " + ", text_of(it.first, point), ", ",
+          text_of(*step, point), ", ", live_count(point),
+          mask.empty() ? "" : ", " + operand(point, it, op.mask), ")");
+  if (*step != 1) return gathered;
   // Only the mask differs between lanes, and mostly it lets them all through.
   return cat("fw::any(~", point.values[op.mask].text, ") ? ", gathered, " : ", vector());
 }

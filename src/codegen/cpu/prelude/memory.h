@@ -4,6 +4,21 @@ namespace fw {
 template <class S>
 using Stored = either<is<S, boolean> || is_fp8<S>, u8, either<is_half<S>, u16, S>>;
 
+template <class S, class Raw>
+FW_INLINE vec<Register<S>, lanes_of<Raw>> decode(Raw raw) {
+  if constexpr (is<S, boolean>) {
+    return convert<i32>(raw) != 0;
+  } else if constexpr (is<S, bf16>) {
+    return bitcast<f32>(convert<u32>(raw) << 16);
+  } else if constexpr (is<S, f16>) {
+    return from_f16(convert<u32>(raw));
+  } else if constexpr (is_fp8<S>) {
+    return from_fp8<S>(convert<u32>(raw));
+  } else {
+    return raw;
+  }
+}
+
 template <int N, class S>
 FW_INLINE vec<Register<S>, N> load(const S* address, idx count = N) {
   using Raw = vec<Stored<S>, N>;
@@ -19,20 +34,22 @@ FW_INLINE vec<Register<S>, N> load(const S* address, idx count = N) {
   } else {
     raw = by_lane<Raw>(count, [&](int l) { return ((const Stored<S>*)address)[l]; });
   }
-  if constexpr (is<S, boolean>) {
-    return convert<i32>(raw) != 0;
-  } else if constexpr (is<S, bf16>) {
-    return bitcast<f32>(convert<u32>(raw) << 16);
-  } else if constexpr (is<S, f16>) {
-    return from_f16(convert<u32>(raw));
-  } else if constexpr (is_fp8<S>) {
-    return from_fp8<S>(convert<u32>(raw));
-  } else {
-    return raw;
-  }
+  return decode<S>(raw);
 }
 
-// A half must have been rounded already.
+template <int N, class S>
+FW_INLINE vec<Register<S>, N> load_strided(const S* address, idx step, idx count,
+                                           vec<i32, N> mask = ~vec<i32, N>{}) {
+  Stored<S> lanes[N] = {};
+  for (int l = 0; l < count; ++l) {
+    if (mask[l]) lanes[l] = ((const Stored<S>*)address)[l * step];
+  }
+  vec<Stored<S>, N> raw;
+  __builtin_memcpy(&raw, lanes, sizeof raw);
+  return decode<S>(raw);
+}
+
+// A narrow float must have been rounded already.
 template <class S, class V>
 FW_INLINE void store(S* address, V x, idx count = lanes_of<V>) {
   vec<Stored<S>, lanes_of<V>> raw;
