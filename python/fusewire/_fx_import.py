@@ -15,6 +15,11 @@ from fusewire._source_lines import source_line
 from fusewire._values import Translated, Values, leaves, sizes_in, value_ids
 
 
+def has_size_from_data(node: fx.Node) -> bool:
+    maker = node.all_input_nodes[0] if node.target is operator.getitem else node
+    return bool(maker.meta.get("unbacked_bindings"))
+
+
 class Importer:
     """Importers of bodies share their parent's `table`, which starts with the host functions."""
 
@@ -147,7 +152,7 @@ class Importer:
         is_known = type(size) is int or self.values.size.is_known(size)
         inputs = operation.node.all_input_nodes
         from_data = operation.target is torch.ops.aten._local_scalar_dense.default or any(
-            given in self._unfolded or given.meta.get("unbacked_bindings") for given in inputs
+            given in self._unfolded or has_size_from_data(given) for given in inputs
         )
         if is_known and not from_data and operation.effect == Effect.NONE:
             return self.values.argument(size)

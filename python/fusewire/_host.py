@@ -51,6 +51,11 @@ def check_position(position: int, size: int) -> None:
         raise IndexError(f"index {given} is out of bounds for a dimension of size {size}")
 
 
+def check_length(length: int, promised: int) -> None:
+    if length != promised:
+        raise RuntimeError(f"a slice has the length {length}, but {promised} was promised")
+
+
 def generator_of(device: torch.device) -> torch.Generator:
     is_cpu = device.type == "cpu"
     return torch.default_generator if is_cpu else torch.cuda.default_generators[device.index]
@@ -148,4 +153,4 @@ class Services:
 
     def host_functions(self) -> list[Any]:
         """In the order of HostFunction in src/lower/aten_graph.h."""
-        return [self.draw_seeds, scalar_to_tensor, nonzero, check_position]
+        return [self.draw_seeds, scalar_to_tensor, nonzero, check_position, check_length]

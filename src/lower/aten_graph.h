@@ -77,7 +77,8 @@ enum class HostFunction : uint8_t {
   DrawSeeds,       // (count, device)
   ScalarToTensor,  // (number)
   Nonzero,         // (mask): a row of positions for each dimension.
-  CheckPosition,   // (position, size)
+  CheckPosition,   // (position, size): raises unless it lies in [0, size).
+  CheckLength,     // (length, promised): raises unless they are equal.
 };
 
 }  // namespace fw

@@ -69,7 +69,9 @@ Value logit(X x) {
     const Value low = x.unrounded(1);
     p = select(p < low, low, select(p > 1 - low, 1 - low, p));
   }
-  return log(p / (1 - p));
+  // Eager's CPU kernel computes in the tensor's own type.
+  const DType step = x.site.on_cpu() ? x.common() : math_type(x.common());
+  return log((p.rounded_to(step) / (1 - p).rounded_to(step)).rounded_to(step));
 }
 
 Value logit_backward(X x) {

@@ -59,7 +59,12 @@ Value cross_entropy_with_logits(X x) {
 }
 
 Value cross_entropy_of_probability(X x) {
-  const Value loss = (x[1] - 1) * maximum(log1p(-x[0]), -100) - x[1] * maximum(log(x[0]), -100);
+  // Eager computes this in the tensor's own type.
+  const auto term = [&](Value factor, Value logarithm) {
+    return (factor.rounded_to(x.common()) * maximum(logarithm.rounded_to(x.common()), -100))
+        .rounded_to(x.common());
+  };
+  const Value loss = term(x[1] - 1, log1p(-x[0])) - term(x[1], log(x[0]));
   for (const int place : {0, 1}) {
     x.body.require(
         (x[place] >= 0) & (x[place] <= 1),

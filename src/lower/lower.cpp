@@ -12,9 +12,22 @@ void control_flow(Lowering& lowering, AtenNode node, const LoweringSettings& set
   lowering.add_call(node, Call::Role::Service, "");
 }
 
+void service(Lowering& lowering, AtenNode node) {
+  // Asking a loop's result for its size would force it into memory.
+  if (node.origin.op == "aten.sym_size.int") {
+    const Site site(lowering, node);
+    const Tensor tensor = lowering.tensor(site.argument(0).value);
+    if (!lowering.is_from_call(tensor)) {
+      node.arguments = {{Argument::of(tensor.sizes[site.dim(1, tensor.rank())]), kNone, {}}};
+      node.builtin = Call::Builtin::Identity;
+    }
+  }
+  lowering.add_call(node, Call::Role::Service, "");
+}
+
 void lower_node(Lowering& lowering, const AtenNode& node, const LoweringSettings& settings) {
   if (!node.bodies.empty()) return control_flow(lowering, node, settings);
-  if (node.is_service) return lowering.add_call(node, Call::Role::Service, "");
+  if (node.is_service) return service(lowering, node);
   try {
     const Rule* rule = Rules::all().find(node.origin.op);
     const bool is_custom = node.origin.op.find('.') != std::string::npos &&

@@ -60,12 +60,12 @@ bool Lowering::depends_on_data(Expr size) const {
                              [&](Expr s) { return contains(graph_.unguarded_symbols, s->number); });
 }
 
-void Lowering::check_position(Expr position, Expr size) {
-  add_call({.name = "check_position",
-            .callee = static_cast<int>(HostFunction::CheckPosition),
+void Lowering::check_sizes(HostFunction check, Expr first, Expr second) {
+  add_call({.name = "check_sizes",
+            .callee = static_cast<int>(check),
             .role = Call::Role::Service,
             .effect = Call::Effect::Ordered,
-            .arguments = {Argument::of(position), Argument::of(size)}});
+            .arguments = {Argument::of(first), Argument::of(second)}});
   ordering_.last_checks_sizes();
 }
 

@@ -32,8 +32,8 @@ class Lowering {
   // Gives a symbol that has no value yet that of `size`.
   void define_symbol(Expr symbol, Expr size);
   [[nodiscard]] bool depends_on_data(Expr size) const;
-  // Raises at run time, before any later node that has a symbol, unless it lies in [0, size).
-  void check_position(Expr position, Expr size);
+  // Runs one of the host's checks, before any later node that has a symbol.
+  void check_sizes(HostFunction check, Expr first, Expr second);
   // True if an as_strided may read memory of this result's storage that is none of its elements.
   [[nodiscard]] bool is_read_beyond(const AtenValue& result) const;
   // True if the caller of the compiled function gets a tensor on this storage.
@@ -54,6 +54,9 @@ class Lowering {
   Tensor update(const Tensor& base, const std::function<bool(const Tensor&)>& write);
   // A buffer that starts out as `old`, which must be a whole one.
   Tensor next_version(const Tensor& old);
+  [[nodiscard]] bool is_from_call(const Tensor& tensor) const {
+    return writers_[tensor.buffer] == Writer::Call;
+  }
   [[nodiscard]] bool is_version_of_input(const Tensor& tensor) const;
   void add_call(Call call);
   // Calls the traced operator as it is.

@@ -151,6 +151,8 @@ void put(const Site& site) {
 
 void max_unpool(const Site& site, int dims) {
   const Tensor input = site.tensor(0);
+  decline_unless(input.strides == Layout::contiguous(input.sizes).strides,
+                 "tracing has its result's strides wrong");
   const Tensor zeros = site.filled(input.dtype, site.result().layout.sizes, 0);
   const std::vector image(zeros.sizes.end() - dims, zeros.sizes.end());
   site.give(0, scattered(site, zeros, {}, input.sizes, [&](Body& body, const Position& at) {

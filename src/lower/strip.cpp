@@ -31,7 +31,7 @@ Strip Strip::of_select(const Site& site, int place, const std::vector<Expr>& siz
   Expr position = wrapped(site.size(place + 1), sizes[dim]);
   if (site.lowering().depends_on_data(position + sizes[dim]) &&
       !is_in_range(position, sizes[dim])) {
-    site.lowering().check_position(position, sizes[dim]);
+    site.lowering().check_sizes(HostFunction::CheckPosition, position, sizes[dim]);
   }
   return {dim, position, 1, 1};
 }

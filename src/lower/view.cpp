@@ -30,8 +30,12 @@ Rule part(decltype(Strip::of_slice)* locate) {
     const Strip strip = locate(site, 1, site.tensor(0).sizes);
     if (result.layout.rank() == base.layout.rank()) {
       const Expr length = result.layout.sizes[strip.dim];
-      if (length.is(Expr::Kind::Symbol) && !lowering.is_known(length))
+      if (!lowering.is_known(length)) {
+        decline_unless(length.is(Expr::Kind::Symbol), "the size of its result depends on data");
         lowering.define_symbol(length, strip.length);
+      } else if (length != strip.length && lowering.depends_on_data(strip.length)) {
+        lowering.check_sizes(HostFunction::CheckLength, strip.length, length);
+      }
     }
     if (lowering.is_known(result.storage_offset - base.storage_offset)) return view(site);
     site.give(0, view_of(site, 0, strip.start * base.layout.strides[strip.dim]));

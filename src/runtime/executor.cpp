@@ -178,7 +178,7 @@ class Frame {
       symbols_[step.expected.number->number] = host_.to_integer(object);
       return;
     }
-    std::vector<int64_t> numbers;
+    std::vector<int64_t> numbers;  // Sizes, then strides.
     if (is_native(program_.buffers[view.buffer].dtype)) {
       const TensorFacts facts = host_.describe(object);
       numbers.assign(facts.sizes.begin(), facts.sizes.end());
@@ -186,8 +186,10 @@ class Frame {
     } else {
       numbers = host_.layout_of_foreign(object);
     }
-    if (count(numbers) != 2 * view.rank()) fail("a tensor has another rank than it had in tracing");
+    const int rank = count(numbers) / 2;
     for (const int place : step.binds) {
+      if (rank != view.rank() && place >= std::min(rank, view.rank()))
+        fail("a tensor has another rank than it had in tracing");
       const Expr symbol =
           place < view.rank() ? view.sizes[place] : view.strides[place - view.rank()];
       symbols_[symbol->number] = numbers[place];

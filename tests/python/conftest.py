@@ -8,6 +8,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 def pytest_addoption(parser):
     parser.addoption("--engines", help="run only these engines, comma-separated; see engines.py")
     parser.addoption("--whole-sweep", action="store_true", help="every sample of every operator")
+    parser.addoption("--sweep-slice", type=int, default=120, help="cases in the sweep's slice")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -14,7 +14,6 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import engines
 from checking import TOLERANCES, layouts, replica
 
-DTYPES = [torch.float32, torch.bfloat16, torch.int64]
 # One graph for many samples shares the cost of tracing and of starting a compiler.
 SAMPLES_PER_GRAPH = 32
 DATA_DEPENDENT = {"capture_scalar_outputs": True, "capture_dynamic_output_shape_ops": True}
@@ -34,6 +33,12 @@ def samples_of(op, dtype, device):
 
 def is_plain(tensor):
     return isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided
+
+
+def with_gaps(sample):
+    """A sample with a sparse tensor stays as it is."""
+    tensors = [x for x in tree_leaves((sample.input, sample.args)) if isinstance(x, torch.Tensor)]
+    return sample.noncontiguous() if all(map(is_plain, tensors)) else sample
 
 
 def copied(tensor, widen):
@@ -117,7 +122,7 @@ def difference(op, sample, got, want):
 def differences(op, samples, backend, choices, fullgraph):
     torch.compiler.reset()
     want = observe(calling(op), samples)
-    compiled = torch.compile(calling(op), backend=backend, fullgraph=fullgraph, dynamic=False)
+    compiled = torch.compile(calling(op), backend=backend, fullgraph=fullgraph)
     found = {}
     for choice, label in enumerate(choices):
         if label != "aot_eager":
@@ -151,9 +156,10 @@ def failures_in(op, samples, chosen_engines):
     ]
 
 
-def failures(op, samples, chosen_engines):
+def failures(op, samples, chosen_engines, dynamic=False):
     unseeded = mock.patch.object(database, "wrapper_set_seed", call_unseeded)
-    with warnings.catch_warnings(), torch._dynamo.config.patch(DATA_DEPENDENT), unseeded:
+    settings = torch._dynamo.config.patch(**DATA_DEPENDENT, assume_static_by_default=not dynamic)
+    with warnings.catch_warnings(), settings, unseeded:
         warnings.simplefilter("ignore")
         return [
             fault

@@ -114,3 +114,25 @@ def test_floats_and_bools_from_data(engine):
         (randn(7), torch.tensor(s), torch.tensor(f)) for s, f in [(0.5, True), (3.0, False)]
     ]
     check(engine, fn, *first, more=more)
+
+
+def test_a_selection_fuses_into_its_reader(engine):
+    outcome = check(
+        engine, lambda x, m: x[m].sin() * 2, randn(50, 9), randn(50) > 0, fallbacks=NONZERO
+    )
+    assert [kernel["bytes"] > 0 for kernel in outcome.kernels] == [True]
+    assert outcome.kernels[0]["code"].count("fw::store") <= 2  # Whole vectors, and a CPU's tail.
+
+
+@pytest.mark.parametrize("pick", [lambda x, n: x[n.item() :], lambda x, n: x[x >= n]])
+def test_a_promise_about_a_length_is_checked(pick, engine):
+    def fn(x, n):
+        part = pick(x, n)
+        torch._check(part.shape[0] == 4)
+        return part + x[:4]
+
+    compiled = torch.compile(fn, backend=engines.backend(engine), fullgraph=True)
+    x = torch.arange(9.0, device=engines.device_of(engine))
+    torch.testing.assert_close(compiled(x, torch.tensor(5)), x[5:] + x[:4])
+    with pytest.raises(RuntimeError):
+        compiled(x, torch.tensor(7))
