@@ -58,7 +58,8 @@ void embed_strided(const Site& site) {
   const Tensor part = site.tensor(1);
   site.require_storage_is_its_elements();
   const Layout window{site.sizes(2), site.sizes(3)};
-  const Expr start = site.has(4) ? site.size(4) - result.storage_offset : 0;
+  const Expr start =
+      site.has(4) ? site.size(4) - lowering.traced(site.argument(0).value).storage_offset : 0;
   const Expr room = result.layout.numel();
   decline_unless(result.layout.is_dense() && window.is_injective() && is_nonnegative(start) &&
                      is_nonnegative(room - start - window.reach()),

@@ -148,13 +148,17 @@ bool Lowering::add_loop(DeviceId device, const std::vector<Expr>& sizes, const F
 
 Tensor Lowering::copy(const Tensor& source, DType dtype, Layout layout) {
   Tensor target = allocate(dtype, source.device, std::move(layout));
+  copy_into(target, source);
+  return target;
+}
+
+void Lowering::copy_into(const Tensor& target, const Tensor& source) {
   std::vector<Expr> distinct = target.sizes;
   for (int dim = 0; dim < target.rank(); ++dim) {
     if (target.strides[dim] == 0) distinct[dim] = min(distinct[dim], 1);
   }
   add_loop(source.device, distinct,
            [&](Body& body, const Position& at) { body.store(target, at, body.load(source, at)); });
-  return target;
 }
 
 // Copying a loop's result costs nothing once fused, and leaves the original to its other readers.
@@ -294,6 +298,27 @@ bool Lowering::overwrite_input(int target, int source) {
   return true;
 }
 
+// Some operators keep their argument's storage offset, and our buffers have none. But AOTAutograd
+// rebuilds a view of a mutated input from the offset of the output that stands for it.
+View Lowering::at_traced_offset(int value, View view) {
+  const Buffer whole = buffer(view.buffer);
+  const Expr missing = traced(value).storage_offset - view.offset;
+  if (missing == 0 || writers_[view.buffer] == Writer::Caller || whole.aliases != kNone ||
+      !is_native(whole.dtype) || !is_known(missing) || !is_nonnegative(missing) ||
+      view.numel() == 0)
+    return view;
+  if (!offset_copies_.contains(view.buffer)) {
+    Tensor padded = allocate(whole.dtype, whole.device,
+                             Layout::contiguous({missing + max(whole.layout.reach(), 0)}));
+    offset_copies_[view.buffer] = padded.buffer;
+    static_cast<View&>(padded) = {whole.layout, padded.buffer, missing};
+    copy_into(padded, {program_.whole(view.buffer), whole.dtype, whole.device});
+  }
+  view.buffer = offset_copies_[view.buffer];
+  view.offset += missing;
+  return view;
+}
+
 Argument Lowering::output(const AtenArgument& argument, bool visible) {
   const int value = argument.value;
   const bool may_stay = !visible && value != kNone && !traced(value).size && is_relaid(value) &&
@@ -303,6 +328,8 @@ Argument Lowering::output(const AtenArgument& argument, bool visible) {
     const auto commit = std::ranges::find(program_.commits, leaf.view.buffer, &Commit::value);
     if (visible && commit != program_.commits.end()) leaf.view.buffer = commit->input;
   });
+  if (visible && value != kNone && resolved[0].is(Argument::Kind::Tensor))
+    resolved[0].view = at_traced_offset(value, resolved[0].view);
   return resolved[0];
 }
 

@@ -78,7 +78,9 @@ class Lowering {
   [[nodiscard]] bool is_cheap_to_copy(const Tensor& tensor) const;
   Argument receive(int value, Layout layout, Writer writer);
   void add_node(std::variant<Loop, Call> work);
+  void copy_into(const Tensor& target, const Tensor& source);
   void start_mutations(const AtenNode& node, Call& call);
+  View at_traced_offset(int value, View view);
   Argument output(const AtenArgument& argument, bool visible);
 
   const AtenGraph& graph_;
@@ -92,6 +94,7 @@ class Lowering {
   std::vector<Expr> known_symbols_;
 
   std::map<DeviceId, int> seed_calls_;
+  std::map<BufferId, BufferId> offset_copies_;
   std::set<int> returned_;
   std::multimap<int, int> restrided_;  // The results of as_strided, by storage.
 };

@@ -80,6 +80,22 @@ def test_input_with_gaps(engine):
     check(engine, lambda x, y: x.mul_(y).sum(), randn(12, 20)[::2, 3:11], randn(8))
 
 
+@pytest.mark.parametrize("fusion", [False, True])
+def test_view_of_a_mutated_input_that_has_an_offset(fusion, engine):
+    def fn(x, y):
+        x.unsqueeze(0).copy_(y)
+        return x.chunk(2)[-1]
+
+    check(engine, fn, randn(9)[4:8], randn(1, 1), options={"fusion": fusion})
+
+
+def test_strided_write_counts_from_the_start_of_the_storage(engine):
+    def fn(x, y):
+        return x.as_strided_scatter(y, (1,), (1,), 0) + 1
+
+    check(engine, fn, randn(2)[1::2], randn(1), fallbacks=["aten.as_strided_scatter.default"])
+
+
 def test_outputs_alias_as_in_eager(engine):
     def fn(x, y):
         x.relu_()
