@@ -1,7 +1,7 @@
 """Translates an FX graph of ATen operators into plain data for the compiler."""
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -34,7 +34,7 @@ class Importer:
         self._module = module
         self._services = services
         self._attributes: dict[fx.Node, Any] = {}
-        self._bodies: dict[int, int] = {}
+        self._bodies: dict[Hashable, int] = {}
         self._nodes_of: dict[fx.Node, range] = {}
         # Tracing folds what an assert promises into its symbols, and then the assert itself. So
         # numbers that come from data are also kept as Python computes them.
@@ -69,8 +69,13 @@ class Importer:
             inner.run({}, None)
             inner.graph.outputs = [inner.graph.outputs[place] for place in inner.output_places]
             inner.graph.visible_outputs = len(inner.graph.outputs)
-            self._bodies[id(module)] = len(self.graph.bodies)
-            self.graph.bodies.append(inner.graph)
+            # Tracing at times makes two modules of one body.
+            is_closed = not module.graph.find_nodes(op="get_attr")
+            key = (module.code, tuple(inner.graph.values)) if is_closed else id(module)
+            if key not in self._bodies:
+                self._bodies[key] = len(self.graph.bodies)
+                self.graph.bodies.append(inner.graph)
+            self._bodies[id(module)] = self._bodies[key]
         return self._bodies[id(module)]
 
     def inline(self, module: fx.GraphModule, arguments: Iterable[Any], after: Any) -> Argument:

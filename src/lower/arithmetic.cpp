@@ -194,7 +194,7 @@ void add_arithmetic_rules(Rules& rules) {
               return x.raw(0, x.common());
             }));
   rules.add("copy", [](const Site& site) {
-    site.require_storage_is_its_elements();
+    site.inherit_storage();
     pointwise([](X x) { return x.raw(1, x.common()); })(site);
   });
   rules.add("addr", outer_product);

@@ -9,7 +9,7 @@ namespace {
 void embed(const Site& site, const Strip& strip, const Tensor& part, std::optional<Tensor> base) {
   const DType type = site.result().dtype;
   const Expr length = part.sizes[strip.dim];
-  if (base) site.require_storage_is_its_elements();
+  if (base) site.inherit_storage();
   // A small change to an input is made in place, if the input may be overwritten.
   if (base && site.lowering().is_version_of_input(*base) &&
       2 * length->hint <= base->sizes[strip.dim]->hint) {
@@ -38,7 +38,7 @@ void embed_diagonal(const Site& site, int place, const Tensor& part, std::option
   const Expr offset = site.integer(place);
   const int rows = site.dim(place + 1, rank);
   const int columns = site.dim(place + 2, rank);
-  if (base) site.require_storage_is_its_elements();
+  if (base) site.inherit_storage();
   site.compute([&](Body& body, const Position& at) {
     const Value other = base ? body.load(*base, at) : body.constant(0, site.result().dtype);
     if (part.numel() == 0) return other;
@@ -56,10 +56,10 @@ void embed_strided(const Site& site) {
   Lowering& lowering = site.lowering();
   const AtenValue& result = site.result();
   const Tensor part = site.tensor(1);
-  site.require_storage_is_its_elements();
+  site.inherit_storage();
   const Layout window{site.sizes(2), site.sizes(3)};
   const Expr start =
-      site.has(4) ? site.size(4) - lowering.traced(site.argument(0).value).storage_offset : 0;
+      site.has(4) ? site.size(4) - lowering.storage_offset(site.argument(0).value) : 0;
   const Expr room = result.layout.numel();
   decline_unless(result.layout.is_dense() && window.is_injective() && is_nonnegative(start) &&
                      is_nonnegative(room - start - window.reach()),

@@ -77,11 +77,17 @@ void Lowering::define_symbol(Expr symbol, Expr size) {
             .builtin = Call::Builtin::Identity});
 }
 
-bool Lowering::is_read_beyond(const AtenValue& result) const {
+Expr Lowering::storage_offset(int value) const {
+  const auto found = storage_offsets_.find(value);
+  return found == storage_offsets_.end() ? traced(value).storage_offset : found->second;
+}
+
+bool Lowering::is_read_beyond(int value) const {
+  const AtenValue& result = traced(value);
   const auto [first, last] = restrided_.equal_range(result.storage);
   return std::any_of(first, last, [&](const auto& entry) {
     const AtenValue& window = traced(entry.second);
-    const Expr start = window.storage_offset - result.storage_offset;
+    const Expr start = window.storage_offset - storage_offset(value);
     return !result.layout.is_dense() || !is_nonnegative(start) ||
            !is_nonnegative(result.layout.numel() - start - window.layout.reach());
   });
@@ -300,9 +306,9 @@ bool Lowering::overwrite_input(int target, int source) {
 
 // Some operators keep their argument's storage offset, and our buffers have none. But AOTAutograd
 // rebuilds a view of a mutated input from the offset of the output that stands for it.
-View Lowering::at_traced_offset(int value, View view) {
+View Lowering::at_eagers_offset(int value, View view) {
   const Buffer whole = buffer(view.buffer);
-  const Expr missing = traced(value).storage_offset - view.offset;
+  const Expr missing = storage_offset(value) - view.offset;
   if (missing == 0 || writers_[view.buffer] == Writer::Caller || whole.aliases != kNone ||
       !is_native(whole.dtype) || !is_known(missing) || !is_nonnegative(missing) ||
       view.numel() == 0)
@@ -329,7 +335,7 @@ Argument Lowering::output(const AtenArgument& argument, bool visible) {
     if (visible && commit != program_.commits.end()) leaf.view.buffer = commit->input;
   });
   if (visible && value != kNone && resolved[0].is(Argument::Kind::Tensor))
-    resolved[0].view = at_traced_offset(value, resolved[0].view);
+    resolved[0].view = at_eagers_offset(value, resolved[0].view);
   return resolved[0];
 }
 

@@ -34,8 +34,11 @@ class Lowering {
   [[nodiscard]] bool depends_on_data(Expr size) const;
   // Runs one of the host's checks, before any later node that has a symbol.
   void check_sizes(HostFunction check, Expr first, Expr second);
-  // True if an as_strided may read memory of this result's storage that is none of its elements.
-  [[nodiscard]] bool is_read_beyond(const AtenValue& result) const;
+  // Eager's. Tracing drops the offset that a result inherits with a copy of a whole storage.
+  [[nodiscard]] Expr storage_offset(int value) const;
+  void set_storage_offset(int value, Expr offset) { storage_offsets_[value] = offset; }
+  // True if an as_strided may read memory of this value's storage that is none of its elements.
+  [[nodiscard]] bool is_read_beyond(int value) const;
   // True if the caller of the compiled function gets a tensor on this storage.
   [[nodiscard]] bool is_returned(int storage) const { return returned_.contains(storage); }
   Tensor as_traced(int value);
@@ -80,7 +83,7 @@ class Lowering {
   void add_node(std::variant<Loop, Call> work);
   void copy_into(const Tensor& target, const Tensor& source);
   void start_mutations(const AtenNode& node, Call& call);
-  View at_traced_offset(int value, View view);
+  View at_eagers_offset(int value, View view);
   Argument output(const AtenArgument& argument, bool visible);
 
   const AtenGraph& graph_;
@@ -93,6 +96,7 @@ class Lowering {
   std::vector<Writer> writers_;          // By buffer.
   std::vector<Expr> known_symbols_;
 
+  std::map<int, Expr> storage_offsets_;  // By value.
   std::map<DeviceId, int> seed_calls_;
   std::map<BufferId, BufferId> offset_copies_;
   std::set<int> returned_;

@@ -116,9 +116,10 @@ void Site::require_unpinned() const {
   decline_unless(!flag(static_cast<int>(place)), "it pins memory");
 }
 
-void Site::require_storage_is_its_elements() const {
-  decline_unless(!lowering_.is_read_beyond(result()),
-                 "a later as_strided reaches past its elements");
+void Site::inherit_storage() const {
+  const int value = node_.results.at(0);
+  lowering_.set_storage_offset(value, lowering_.storage_offset(argument(0).value));
+  decline_unless(!lowering_.is_read_beyond(value), "a later as_strided reaches past its elements");
 }
 
 bool Site::wants(int result) const {

@@ -55,7 +55,7 @@ class Site {
   // Pinned memory is the allocator's business, and ours hands out none.
   void require_unpinned() const;
   // For operators whose result has a copy of the whole storage of their first argument.
-  void require_storage_is_its_elements() const;
+  void inherit_storage() const;
 
   [[nodiscard]] bool wants(int result) const;
   [[nodiscard]] const AtenValue& result(int index = 0) const;

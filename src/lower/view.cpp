@@ -14,11 +14,19 @@ Tensor view_of(const Site& site, int index, std::optional<Expr> shift = {}) {
   if (!shift)
     shift = result.storage_offset - lowering.traced(site.argument(0).value).storage_offset;
   decline_unless(lowering.is_known(*shift), "its offset depends on data");
+  lowering.set_storage_offset(site.node().results[index],
+                              lowering.storage_offset(site.argument(0).value) + *shift);
   return {View{result.layout, base.buffer, base.offset + *shift}, dtype, base.device};
 }
 
 void view(const Site& site) {
   for (int i = 0; site.wants(i); ++i) site.give(i, view_of(site, i));
+}
+
+void as_strided(const Site& site) {
+  if (!site.has(3)) return view(site);
+  site.give(
+      0, view_of(site, 0, site.size(3) - site.lowering().storage_offset(site.argument(0).value)));
 }
 
 // Where positions depend on data, tracing makes up symbols for the length and the offset.
@@ -58,7 +66,8 @@ void view_as_dtype(const Site& site) {
   // Registers do not keep the bits of narrow floats, and the caller may see that the two alias.
   if (size_of(source.dtype) != size_of(result.dtype) || is_narrow_float(source.dtype) ||
       is_narrow_float(result.dtype) || source.dtype == DType::Bool || result.dtype == DType::Bool ||
-      site.lowering().is_returned(result.storage) || site.lowering().is_read_beyond(result)) {
+      site.lowering().is_returned(result.storage) ||
+      site.lowering().is_read_beyond(site.node().results[0])) {
     return site.lowering().add_call(site.node(), Call::Role::Service, "");
   }
   site.compute([&](Body& body, const Position& at) {
@@ -82,9 +91,10 @@ void overwrite(const Site& site) {
 void add_view_rules(Rules& rules) {
   rules.add(
       "view _unsafe_view _reshape_alias expand permute transpose t squeeze unsqueeze "
-      "narrow diagonal unfold as_strided split split_with_sizes unsafe_split "
+      "narrow diagonal unfold split split_with_sizes unsafe_split "
       "unsafe_split_with_sizes unbind prims.broadcast_in_dim",
       view);
+  rules.add("as_strided", as_strided);
   rules.add("slice", part(Strip::of_slice));
   rules.add("select", part(Strip::of_select));
   rules.add("alias detach lift_fresh", same_tensor);

@@ -80,13 +80,17 @@ def test_input_with_gaps(engine):
     check(engine, lambda x, y: x.mul_(y).sum(), randn(12, 20)[::2, 3:11], randn(8))
 
 
-@pytest.mark.parametrize("fusion", [False, True])
-def test_view_of_a_mutated_input_that_has_an_offset(fusion, engine):
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "update", [lambda x, y: x.unsqueeze(0).copy_(y), lambda x, y: x[1:].mul_(y[0])]
+)
+def test_view_of_a_mutated_input_that_has_an_offset(update, dynamic, engine):
     def fn(x, y):
-        x.unsqueeze(0).copy_(y)
-        return x.chunk(2)[-1]
+        update(x, y)
+        return x.chunk(2)[-1], x * 2 if dynamic else x.as_strided((2,), (2,), 5) * 2
 
-    check(engine, fn, randn(9)[4:8], randn(1, 1), options={"fusion": fusion})
+    with torch._functorch.config.patch(view_replay_for_aliased_outputs=False):
+        check(engine, fn, randn(9)[4:8], randn(1, 1), dynamic=dynamic)
 
 
 def test_strided_write_counts_from_the_start_of_the_storage(engine):
