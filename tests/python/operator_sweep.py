@@ -87,8 +87,10 @@ def compare_values(got, want, exact_of):
     if not tolerance or not want.numel():
         return torch.testing.assert_close(got, want, rtol=0, atol=0, equal_nan=True)
     scale = float(want.abs().double().nan_to_num(0, 0, 0).mean())
-    # A result that cancels to nothing has no scale. The floor is that of torch.testing.
+    # A result that cancels has no scale of its own. The floor is that of torch.testing, or where it
+    # has cancelled altogether, one rounding of a term near 1.
     floor = max(tolerance * scale, 1e-7 if want.dtype.to_real() == torch.float64 else 1e-5)
+    floor = floor if scale else max(floor, torch.finfo(want.dtype).eps)
     is_close = torch.isclose(got, want, tolerance, floor, equal_nan=True)
     if not is_close.all() and (exact := exact_of()) is not None:
         is_close |= torch.isclose(got, exact.to(got), tolerance, floor, equal_nan=True)
