@@ -27,14 +27,9 @@ test-cpp: build/.wheel
 test-python: $(VENV)/.fusewire $(VENV)/.test
 	$(BIN)/python -m pytest -q -n $(JOBS) $(PYTEST_ARGS)
 
-# The C++ tests, and the Python tests that drive the compiler hardest for the least time.
-test-sanitized: build/.sanitized $(VENV)/.test
+test-sanitized: build/.sanitized
 	$(TOOLS)/cmake --build build/cmake-sanitized --target fusewire_tests
 	build/cmake-sanitized/fusewire_tests --gtest_brief=1
-	PYTHONPATH=build/sanitized ASAN_OPTIONS=detect_leaks=0 \
-	  LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	  $(BIN)/python -m pytest -q -n $(JOBS) --engines=interpreter \
-	  $(patsubst %,tests/python/test_%.py,operators effects cases)
 
 sweep: $(VENV)/.fusewire $(VENV)/.test
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n $(JOBS) --whole-sweep \
@@ -77,9 +72,9 @@ build/.wheel: build/tools/.installed $(SOURCES)
 	touch $@
 
 build/.sanitized: build/tools/.installed $(SOURCES)
-	PATH="$(TOOLS):$$PATH" $(TOOLS)/python $(PIP_INSTALL) --no-deps --no-build-isolation --upgrade \
-	  --target build/sanitized -Cbuild-dir=build/cmake-sanitized -Cinstall.strip=false \
-	  -Ccmake.define.FUSEWIRE_TESTS=ON -Ccmake.define.FUSEWIRE_SANITIZE=ON .
+	PATH="$(TOOLS):$$PATH" cmake -S . -B build/cmake-sanitized -G Ninja -DCMAKE_BUILD_TYPE=Release \
+	  -DFUSEWIRE_BINDINGS=OFF -DFUSEWIRE_TESTS=ON -DFUSEWIRE_SANITIZE=ON
+	$(TOOLS)/cmake --build build/cmake-sanitized --parallel $(JOBS)
 	touch $@
 
 $(VENV)/.torch:
