@@ -116,6 +116,7 @@ AtenGraph import_graph(nb::handle graph) {
           .visible_outputs = nb::cast<int>(graph.attr("visible_outputs")),
           .deterministic = nb::cast<bool>(graph.attr("deterministic")),
           .saturates_e4m3 = nb::cast<bool>(graph.attr("saturates_e4m3")),
+          .keeps_output_offsets = nb::cast<bool>(graph.attr("keeps_output_offsets")),
           .unguarded_symbols = nb::cast<std::vector<int64_t>>(graph.attr("unguarded_symbols")),
           .constants = nb::cast<std::vector<int>>(graph.attr("constants")),
           .bodies = list_from(graph.attr("bodies"), import_graph)};

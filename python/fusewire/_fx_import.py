@@ -28,7 +28,11 @@ class Importer:
     ) -> None:
         self.table = services.host_functions() if table is None else table
         self.output_places: list[int] = []
-        self.graph = Graph(torch.are_deterministic_algorithms_enabled(), _host.saturates_e4m3())
+        self.graph = Graph(
+            torch.are_deterministic_algorithms_enabled(),
+            _host.saturates_e4m3(),
+            _torch.rebuilds_views_at_absolute_offsets(),
+        )
         self.values = Values(self.graph, self.table, services.gpu_is_simulated)
         self.streams: list[int] = []
         self._module = module

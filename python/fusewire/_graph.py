@@ -60,6 +60,7 @@ class Node(NamedTuple):
 class Graph:
     deterministic: bool
     saturates_e4m3: bool
+    keeps_output_offsets: bool
     values: list[Value] = field(default_factory=list)
     inputs: list[Input] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)

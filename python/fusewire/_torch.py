@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from unittest import mock
@@ -13,6 +14,7 @@ from torch._dynamo.backends.common import aot_autograd as aot_autograd
 from torch._dynamo.graph_bytecode_inputs import get_external_object_by_index
 from torch._functorch import config as aot_config
 from torch._functorch import partitioners
+from torch._functorch._aot_autograd.functional_utils import gen_alias_from_base
 from torch._guards import detect_fake_mode
 from torch._higher_order_ops import auto_functionalize
 from torch._ops import HigherOrderOperator as HigherOrderOperator
@@ -83,6 +85,14 @@ def hint_of(size: torch.SymInt, part: sympy.Expr) -> int | None:
     """The value that `part` had in tracing, unless it depends on data."""
     value = part.xreplace(size.node.shape_env.backed_var_to_val)
     return int(value) if value.is_number else None
+
+
+@functools.cache
+def rebuilds_views_at_absolute_offsets() -> bool:
+    """Later releases count a returned view's offset from the input that it is a view of."""
+    with outside_tracing():
+        base, output = torch.empty(3, device="cpu")[1:], torch.empty(1, device="cpu")
+        return gen_alias_from_base(base, output, False, replay_views=False).storage_offset() == 0
 
 
 def run_on_fakes(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -64,8 +64,9 @@ struct AtenGraph {
   std::vector<AtenArgument> outputs;
   // Later outputs go only to the backward graph, so their layouts are ours to choose.
   int visible_outputs = 0;
-  bool deterministic = false;   // torch.use_deterministic_algorithms.
-  bool saturates_e4m3 = false;  // What eager's cast does with a number that is too large.
+  bool deterministic = false;         // torch.use_deterministic_algorithms.
+  bool saturates_e4m3 = false;        // What eager's cast does with a number that is too large.
+  bool keeps_output_offsets = false;  // Whether AOTAutograd needs them to be eager's.
   std::vector<int64_t>
       unguarded_symbols;       // They depend on data, so tracing checked nothing of them.
   std::vector<int> constants;  // As in a Program.

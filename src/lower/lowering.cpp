@@ -334,7 +334,8 @@ Argument Lowering::output(const AtenArgument& argument, bool visible) {
     const auto commit = std::ranges::find(program_.commits, leaf.view.buffer, &Commit::value);
     if (visible && commit != program_.commits.end()) leaf.view.buffer = commit->input;
   });
-  if (visible && value != kNone && resolved[0].is(Argument::Kind::Tensor))
+  if (visible && graph_.keeps_output_offsets && value != kNone &&
+      resolved[0].is(Argument::Kind::Tensor))
     resolved[0].view = at_eagers_offset(value, resolved[0].view);
   return resolved[0];
 }
