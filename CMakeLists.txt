@@ -58,3 +58,6 @@ if(FUSEWIRE_TESTS)
   add_executable(fusewire_tests EXCLUDE_FROM_ALL ${test_sources})
   target_link_libraries(fusewire_tests PRIVATE fusewire_core GTest::gtest_main)
 endif()
+
+add_executable(fusewire_scheduling EXCLUDE_FROM_ALL benchmarks/scheduling.cpp)
+target_link_libraries(fusewire_scheduling PRIVATE fusewire_core)

@@ -4,16 +4,18 @@ VENV ?= .venv
 TORCH ?= torch
 PYTEST_ARGS ?=
 PROGRAMS ?= 20000
+# Packages are installed uncompiled, and many tests start Python anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 BIN := $(abspath $(VENV))/bin
 TOOLS := $(abspath build/tools)/bin
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
 SOURCES := CMakeLists.txt pyproject.toml \
            $(shell find cmake src bindings python -type f ! -name '*.pyc' ! -name '*.so')
-CXX_FILES := $(shell find src bindings tests -name '*.cpp' -o -name '*.h')
+CXX_FILES := $(shell find src bindings tests benchmarks -name '*.cpp' -o -name '*.h')
 JOBS := $(shell nproc)
 
-.PHONY: demo test test-cpp test-python test-sanitized sweep fuzz docs lint format environment clean
+.PHONY: demo test test-cpp test-python test-sanitized sweep fuzz scaling docs lint format environment clean
 
 demo: $(VENV)/.fusewire
 	$(BIN)/python examples/train_transformer.py
@@ -37,6 +39,10 @@ sweep: $(VENV)/.fusewire $(VENV)/.test
 
 fuzz: $(VENV)/.fusewire $(VENV)/.test
 	$(BIN)/python tests/python/fuzz.py --programs $(PROGRAMS)
+
+scaling: build/.wheel
+	$(TOOLS)/cmake --build build/cmake --target fusewire_scheduling
+	build/cmake/fusewire_scheduling
 
 docs: $(VENV)/.fusewire
 	$(BIN)/python tools/list_operators.py > build/operators.md

@@ -103,7 +103,8 @@ AtenNode node_from(nb::handle given) {
 }
 
 AtenInput input_from(nb::handle given) {
-  return {nb::cast<int>(given.attr("value")), nb::cast<std::vector<int>>(given.attr("order"))};
+  return {nb::cast<int>(given.attr("value")), nb::cast<std::vector<int>>(given.attr("order")),
+          nb::cast<bool>(given.attr("is_donated"))};
 }
 
 }  // namespace
@@ -120,6 +121,18 @@ AtenGraph import_graph(nb::handle graph) {
           .unguarded_symbols = nb::cast<std::vector<int64_t>>(graph.attr("unguarded_symbols")),
           .constants = nb::cast<std::vector<int>>(graph.attr("constants")),
           .bodies = list_from(graph.attr("bodies"), import_graph)};
+}
+
+JointGraph import_joint_graph(nb::handle joint) {
+  const auto phase_from = [](nb::handle phase) {
+    return static_cast<JointGraph::Phase>(nb::cast<int>(phase));
+  };
+  return {.graph = import_graph(joint.attr("graph")),
+          .phases = list_from(joint.attr("phases"), phase_from),
+          .tangents = nb::cast<std::vector<int>>(joint.attr("tangents")),
+          .gradients = nb::cast<std::vector<int>>(joint.attr("gradients")),
+          .must_save = nb::cast<std::vector<int>>(joint.attr("must_save")),
+          .budget = nb::cast<double>(joint.attr("budget"))};
 }
 
 }  // namespace fw

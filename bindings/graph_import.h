@@ -2,11 +2,13 @@
 
 #include <nanobind/nanobind.h>
 
-#include "lower/aten_graph.h"
+#include "partition/partition.h"
 
 namespace fw {
 
 // Converts a fusewire._graph.Graph.
 AtenGraph import_graph(nanobind::handle graph);
+
+JointGraph import_joint_graph(nanobind::handle joint);
 
 }  // namespace fw

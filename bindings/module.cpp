@@ -11,7 +11,6 @@
 #include "lower/lower.h"
 #include "python_host.h"
 #include "report_export.h"
-#include "runtime/cuda_device.h"
 #include "runtime/cuda_driver.h"
 #include "runtime/executor.h"
 #include "support/error.h"
@@ -43,8 +42,8 @@ struct BoundGraph {
 };
 
 Options make_options(const std::string& mode, const nb::dict& given) {
-  check_mode(mode);
   Options options;
+  options.set_mode(mode);
   for (const auto [name, value] : given) {
     options.set(nb::str(name).c_str(), nb::isinstance<nb::bool_>(value)
                                            ? Options::Value(nb::cast<bool>(value))
@@ -60,6 +59,35 @@ std::shared_ptr<Compilation> compile_graph(nb::handle graph, const Options& opti
   const Devices devices{std::move(cpu), std::move(gpu)};
   const nb::gil_scoped_release release;
   return std::make_shared<Compilation>(compile(imported, options, devices, keep_text));
+}
+
+void bind_partition(nb::module_& module) {
+  using Saved = Partition::Saved;
+  using Temporary = Partition::Temporary;
+  nb::class_<Saved>(module, "Saved")
+      .def_ro("value", &Saved::value)
+      .def_ro("in_bits", &Saved::in_bits)
+      .def_ro("order", &Saved::order)
+      .def_prop_ro("narrowed", [](const Saved& saved) {
+        return std::string(saved.narrowed ? name_of(*saved.narrowed) : "");
+      });
+  nb::class_<Temporary>(module, "Temporary")
+      .def_ro("node", &Temporary::node)
+      .def_ro("ordinal", &Temporary::ordinal)
+      .def_ro("sizes", &Temporary::sizes)
+      .def_prop_ro("dtype", [](const Temporary& kept) { return std::string(name_of(kept.dtype)); });
+  nb::class_<Partition>(module, "Partition")
+      .def_ro("recomputed", &Partition::recomputed)
+      .def_ro("saved", &Partition::saved)
+      .def_ro("temporaries", &Partition::temporaries);
+  module.def(
+      "partition",
+      [](nb::handle joint, const Options& options, std::shared_ptr<Device> cpu,
+         std::shared_ptr<Device> gpu) {
+        const Devices devices{std::move(cpu), std::move(gpu)};
+        return partition(import_joint_graph(joint), devices.targets(), options.eager_random);
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }
 
 void bind_devices(nb::module_& module) {
@@ -80,6 +108,7 @@ void bind_compiler(nb::module_& module) {
   nb::class_<Compilation>(module, "Compilation")
       .def("report", &export_report)
       .def_ro("output_orders", &Compilation::output_orders)
+      .def_ro("donated_outputs", &Compilation::donated_outputs)
       .def("stages", [](const Compilation& compilation) {
         std::vector<std::pair<std::string, std::string>> texts;
         for (const Stage& stage : compilation.stages) texts.emplace_back(stage.name, stage.text);
@@ -110,4 +139,5 @@ NB_MODULE(_core, module) {  // NOLINT(*-unnecessary-value-param)
   const nb::exception<fw::InternalError> fault(module, "InternalError", PyExc_RuntimeError);
   fw::bind_devices(module);
   fw::bind_compiler(module);
+  fw::bind_partition(module);
 }

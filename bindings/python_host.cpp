@@ -80,10 +80,12 @@ class PythonHost final : public Host {
         allocate_cpu_(services.attr("allocate_cpu")),
         allocate_gpu_(services.attr("allocate_gpu")),
         view_(services.attr("view")),
+
         copy_as_(services.attr("copy_as")),
         clone_(services.attr("clone")),
         stack_(services.attr("stack")),
         layout_of_(services.attr("layout_of")),
+        is_unshared_(services.attr("is_unshared")),
         exchange_device_(services.attr("exchange_device")),
         cpu_threads_(services.attr("cpu_threads")),
         gpu_is_simulated_(nb::cast<bool>(services.attr("gpu_is_simulated"))) {
@@ -189,6 +191,14 @@ class PythonHost final : public Host {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   }
 
+  bool is_sole_owner(void* tensor) override {
+    return Py_REFCNT(borrowed(tensor).ptr()) == 1 && nb::cast<bool>(is_unshared_(borrowed(tensor)));
+  }
+
+  int64_t storage_bytes(void* tensor) override {
+    return nb::cast<int64_t>(borrowed(tensor).attr("untyped_storage")().attr("nbytes")());
+  }
+
   void run_unlocked(const std::function<void()>& work) override {
     const nb::gil_scoped_release release;
     work();
@@ -199,10 +209,12 @@ class PythonHost final : public Host {
   nb::object allocate_cpu_;
   nb::object allocate_gpu_;
   nb::object view_;
+
   nb::object copy_as_;
   nb::object clone_;
   nb::object stack_;
   nb::object layout_of_;
+  nb::object is_unshared_;
   nb::object exchange_device_;
   nb::object cpu_threads_;
   bool gpu_is_simulated_;

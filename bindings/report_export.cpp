@@ -54,7 +54,7 @@ nb::list to_list(const std::vector<Entry>& entries) {
 }  // namespace
 
 nb::dict export_report(const Compilation& compilation) {
-  const Report report = make_report(compilation.executable);
+  const Report report = make_report(compilation);
   nb::dict seconds;
   for (const Stage& stage : compilation.stages) {
     const char* name = stage.name.c_str();
@@ -66,6 +66,9 @@ nb::dict export_report(const Compilation& compilation) {
   graph["library_calls"] = to_list(report.library_calls);
   graph["fallbacks"] = to_list(report.fallbacks);
   graph["refusals"] = to_list(report.refusals);
+  graph["peak_bytes"] = report.peak_bytes;
+  graph["donated_bytes"] = report.donated_bytes;
+  graph["output_bytes"] = report.output_bytes;
   graph["seconds"] = seconds;
   return graph;
 }

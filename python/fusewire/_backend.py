@@ -12,6 +12,7 @@ from torch import fx
 from fusewire import _core, _partition, _report, _streams, _torch
 from fusewire._decompositions import DECOMPOSITIONS
 from fusewire._fx_import import Importer
+from fusewire._graph import Input
 from fusewire._host import Services
 
 log = logging.getLogger("fusewire")
@@ -54,7 +55,7 @@ class GraphCompiler:
         self._visible_outputs: int | None = None
         self._has_subclasses = False
         # The forward may save a tensor in a layout of its choice, which the backward must know.
-        self._saved_orders: dict[str, list[int]] = {}
+        self._saved: dict[str, Input] = {}
 
     def trace(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         self._has_subclasses = any(map(is_subclass, example_inputs))
@@ -73,7 +74,7 @@ class GraphCompiler:
         self, joint: fx.GraphModule, inputs: Any, **options: Any
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
         self._visible_outputs = options["num_fwd_outputs"]
-        return _partition.partition(joint, inputs, **options)
+        return _partition.partition(joint, inputs, options, self._options, self._services)
 
     def compile(self, kind: str, module: fx.GraphModule, _inputs: Any) -> Callable[..., Any]:
         start = time.perf_counter()
@@ -81,22 +82,20 @@ class GraphCompiler:
         # Autograd itself orders a backward's stream against those of its forward.
         importer.streams = _streams.other_streams(module) if kind != "backward" else []
         importer.run(
-            self._saved_orders if kind == "backward" else {},
+            self._saved if kind == "backward" else {},
             self._visible_outputs if kind == "forward" else None,
         )
-        gpus = importer.gpus()
-        cpu = self._services.cpu_device(torch.get_num_threads())
-        gpu = self._services.gpu_device(gpus[0]) if gpus else None
+        cpu, gpu = importer.devices()
         import_seconds = time.perf_counter() - start
 
         is_logged = log.isEnabledFor(logging.DEBUG)
         compilation = _core.compile(importer.graph, self._options, cpu, gpu, is_logged)
         if kind == "forward":
             outputs: Any = module.graph.output_node().args[0]
-            orders = compilation.output_orders
+            orders, donated = compilation.output_orders, compilation.donated_outputs
             for output, place in zip(outputs, importer.output_places, strict=True):
-                if orders[place]:
-                    self._saved_orders[output.name] = orders[place]
+                if orders[place] or donated[place]:
+                    self._saved[output.name] = Input(order=orders[place], is_donated=donated[place])
         for stage, text in compilation.stages():
             if text:
                 log.debug("%s graph after '%s':\n%s", kind, stage, text)

@@ -1,6 +1,6 @@
 from typing import Any
 
-from fusewire._graph import Graph
+from fusewire._graph import Graph, JointGraph
 from fusewire._host import Services
 
 class Error(RuntimeError): ...
@@ -33,8 +33,27 @@ class Options:
 class Compilation:
     @property
     def output_orders(self) -> list[list[int]]: ...
+    @property
+    def donated_outputs(self) -> list[bool]: ...
     def report(self) -> dict[str, Any]: ...
     def stages(self) -> list[tuple[str, str]]: ...
+
+class Saved:
+    value: int
+    in_bits: bool
+    order: list[int]
+    narrowed: str
+
+class Temporary:
+    node: int
+    ordinal: int
+    sizes: list[int]
+    dtype: str
+
+class Partition:
+    recomputed: list[int]
+    saved: list[Saved]
+    temporaries: list[Temporary]
 
 class BoundGraph:
     def __init__(
@@ -50,5 +69,8 @@ class BoundGraph:
 def compile(
     graph: Graph, options: Options, cpu: Device, gpu: Device | None, keep_text: bool, /
 ) -> Compilation: ...
+def partition(
+    joint: JointGraph, options: Options, cpu: Device, gpu: Device | None, /
+) -> Partition: ...
 def lowered_operators() -> list[str]: ...
 def library_operators() -> list[str]: ...

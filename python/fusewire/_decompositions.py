@@ -1,20 +1,20 @@
 """The few operators that are rewritten in tracing, because lowering would come too late."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from fusewire import _torch
+
 aten = torch.ops.aten
 
 
-def log_softmax(x: torch.Tensor, dim: int, half_to_float: bool) -> Any:
-    """In pieces, so that the backward keeps the input and two numbers a row, not the result."""
-    if x.dim() == 0 or (isinstance(x.shape[dim], int) and x.shape[dim] == 0):
+def threshold_backward(gradient: torch.Tensor, x: torch.Tensor, threshold: float) -> Any:
+    """In two steps, so that a ReLU's mask is a value of the graph and can be saved as bits."""
+    if threshold != 0 or x.dtype != gradient.dtype:
         return NotImplemented
-    wide = x.contiguous().to(torch.promote_types(x.dtype, torch.float32))
-    shifted = wide - wide.amax(dim, keepdim=True)
-    result = shifted - shifted.exp().sum(dim, keepdim=True).log()
-    return result if half_to_float else result.to(x.dtype)
+    return torch.where(x <= 0, 0, gradient)
 
 
 def assert_async(condition: torch.Tensor) -> None:
@@ -27,8 +27,39 @@ def unique(x: torch.Tensor, is_sorted: bool = True, return_inverse: bool = False
     return aten._unique2(x, is_sorted, return_inverse)[:2]
 
 
+def index(x: torch.Tensor, indices: Sequence[torch.Tensor | None]) -> Any:
+    """Tracing lays the result out after `x` alone, where eager also looks at the indices."""
+    places = [place for place, given in enumerate(indices) if given is not None]
+    tensors = [given for given in indices if given is not None]
+    is_plain = all(given.dtype == torch.int64 and given.device == x.device for given in tensors)
+    is_static = all(isinstance(n, int) for t in (x, *tensors) for n in (*t.shape, *t.stride()))
+    if not places or places[-1] - places[0] >= len(places) or not is_plain or not is_static:
+        return NotImplemented
+    first, end = places[0], places[-1] + 1
+    picked = torch.broadcast_shapes(*(given.shape for given in tensors))
+    shape = (*x.shape[:first], *picked, *x.shape[end:])
+    own = (*x.stride()[:first], *[0] * len(picked), *x.stride()[end:])
+    with _torch.outside_tracing():
+        operands = [torch.empty_strided(shape, own, device="meta")]
+        spread = [
+            torch.empty_strided(given.shape, given.stride(), device="meta").expand(picked)
+            for given in tensors
+        ]
+        if x.is_cuda and len({given.stride() for given in spread}) > 1:
+            spread = [given.contiguous() for given in spread]
+        padded = (*[1] * first, *picked, *[1] * (x.dim() - end))
+        operands += [given.reshape(padded).expand(shape) for given in spread]
+        traced, eager = (_torch.elementwise_order(*seen) for seen in (operands[:1], operands))
+    moved = [[dim for dim in order if shape[dim] > 1] for order in (traced, eager)]
+    if 0 in shape or moved[0] == moved[1]:
+        return NotImplemented
+    laid_out = torch.empty_permuted(shape, eager, dtype=x.dtype, device=x.device)
+    return aten.copy(laid_out, aten._unsafe_index(x, indices))
+
+
 DECOMPOSITIONS = {
     aten._assert_async.default: assert_async,
-    aten._log_softmax.default: log_softmax,
     aten._unique.default: unique,
+    aten.index.Tensor: index,
+    aten.threshold_backward.default: threshold_backward,
 }

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusewire import _higher_order, _host, _streams, _torch
+from fusewire import _core, _higher_order, _host, _streams, _torch
 from fusewire._graph import CPU, NO_VALUE, Argument, Effect, Graph, Input, Node
 from fusewire._operation import SIZE_CHECKS, Operation
 from fusewire._source_lines import source_line
@@ -39,28 +39,31 @@ class Importer:
         self._services = services
         self._attributes: dict[fx.Node, Any] = {}
         self._bodies: dict[Hashable, int] = {}
-        self._nodes_of: dict[fx.Node, range] = {}
+        self.nodes_of: dict[fx.Node, range] = {}
         # Tracing folds what an assert promises into its symbols, and then the assert itself. So
         # numbers that come from data are also kept as Python computes them.
         self._unfolded: dict[fx.Node, Argument] = {}
         self._after: Mapping[str, Any] = {}
 
-    def run(self, input_orders: Mapping[str, list[int]], visible_outputs: int | None) -> None:
+    def run(self, saved: Mapping[str, Input], visible_outputs: int | None) -> None:
         placeholders = self._module.graph.find_nodes(op="placeholder")
         self.values.size.learn(s for node in placeholders for s in sizes_in(node.meta.get("val")))
         for node in placeholders:
-            self._add_input(node, node.meta.get("val", object()), input_orders.get(node.name, []))
+            self._add_input(node, node.meta.get("val", object()), saved.get(node.name, Input()))
         output = self._module.graph.output_node()
         self._meet_streams(output)
         outputs = list(leaves(self._walk(self._module)))
         self._meet_streams(output)
         self._add_outputs(outputs, visible_outputs)
 
-    def gpus(self) -> list[int]:
+    def devices(self) -> tuple[_core.Device, _core.Device | None]:
+        """The CPU, and the GPU if the graph uses one."""
         graphs = [self.graph]
         for graph in graphs:
             graphs.extend(graph.bodies)
-        return [value.device for graph in graphs for value in graph.values if value.device != CPU]
+        gpus = [value.device for graph in graphs for value in graph.values if value.device != CPU]
+        cpu = self._services.cpu_device(torch.get_num_threads())
+        return cpu, self._services.gpu_device(gpus[0]) if gpus else None
 
     def attribute(self, given: Any) -> Any:
         return self._attributes.get(given) if isinstance(given, fx.Node) else given
@@ -92,7 +95,7 @@ class Importer:
             "after_values": outer.get("after_values", [])
             + value_ids(self.values.argument(earlier)),
             "after_nodes": outer.get("after_nodes", [])
-            + [place for node in earlier for place in self._nodes_of.get(node, ())],
+            + [place for node in earlier for place in self.nodes_of.get(node, ())],
         }
         result = self.values.argument(self._walk(module))
         self._after = outer
@@ -105,22 +108,22 @@ class Importer:
                 self._add_attribute(node, operator.attrgetter(str(node.target))(module))
             elif node.op == "call_function":
                 self.values.meanings[node] = self._meaning_of_call(node)
-                self._nodes_of[node] = range(first, len(self.graph.nodes))
+                self.nodes_of[node] = range(first, len(self.graph.nodes))
         return module.graph.output_node().args[0]
 
-    def _add_input(self, node: fx.Node, traced: Any, order: list[int]) -> None:
+    def _add_input(self, node: fx.Node, traced: Any, form: Input) -> None:
         is_literal = isinstance(traced, int | float)
         value = NO_VALUE if is_literal else self.values.add(traced)
         self.values.meanings[node] = (
             self.values.argument(traced) if is_literal else ("value", value)
         )
-        self.graph.inputs.append(Input(value, order))
+        self.graph.inputs.append(form._replace(value=value))
 
     def _add_attribute(self, node: fx.Node, attribute: Any) -> None:
         self._attributes[node] = attribute
         if isinstance(attribute, torch.Tensor):
             self.graph.constants.append(self.values.in_table(attribute))
-            self._add_input(node, node.meta.get("val", attribute), [])
+            self._add_input(node, node.meta.get("val", attribute), Input())
         else:
             self.values.meanings[node] = self.values.argument(attribute)
 

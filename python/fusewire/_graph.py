@@ -33,8 +33,9 @@ class Value(NamedTuple):
 
 
 class Input(NamedTuple):
-    value: int
-    order: list[int]
+    value: int = NO_VALUE
+    order: Sequence[int] = ()
+    is_donated: bool = False
 
 
 class Node(NamedTuple):
@@ -69,3 +70,21 @@ class Graph:
     unguarded_symbols: list[int] = field(default_factory=list)
     constants: list[int] = field(default_factory=list)
     bodies: list["Graph"] = field(default_factory=list)
+
+
+class Phase(IntEnum):
+    FORWARD = 0
+    CHECKPOINTED = 1
+    EITHER = 2
+    BACKWARD = 3
+
+
+class JointGraph(NamedTuple):
+    """It mirrors src/partition/partition.h."""
+
+    graph: Graph
+    phases: list[int]
+    tangents: list[int]
+    gradients: list[int]
+    must_save: list[int]
+    budget: float

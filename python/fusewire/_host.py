@@ -145,6 +145,7 @@ class Services:
     clone: Callable[[Any], Any] = clone
     stack: Callable[[list[Any]], Any] = stack
     layout_of: Callable[[torch.Tensor], list[int]] = layout_of
+    is_unshared: Callable[[torch.Tensor], bool] = _torch.is_unshared
     draw_seeds: Callable[[int, int], torch.Tensor] = draw_seeds
     exchange_device: Callable[[int], int] = _torch.exchange_device
     cpu_threads: Callable[[], int] = torch.get_num_threads

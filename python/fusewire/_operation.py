@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusewire import _torch
+from fusewire import _saving, _torch
 from fusewire._graph import Effect
 from fusewire._values import Translated
 
@@ -91,7 +91,7 @@ class Operation:
     def _without_containers(self) -> tuple[Callable[..., Any], list[Any], list[str]]:
         """A target with no schema may take values in any container, so it gets them one by one."""
         target = self.target
-        if not self.kwargs and all(map(is_flat, self.args)):
+        if target in _saving.FUNCTIONS or (not self.kwargs and all(map(is_flat, self.args))):
             return target, list(self.args), []
         template = (tuple(self.args), dict(self.kwargs))
         places: dict[fx.Node, int] = {}

@@ -1,65 +1,114 @@
-"""Splits a training graph into forward and backward, with PyTorch's min-cut partitioner."""
+"""Splits a training graph into forward and backward, at the cut that the compiler chooses."""
 
+import operator
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
 from torch import fx
+from torch.utils.checkpoint import CheckpointPolicy
 
-from fusewire import _torch
+from fusewire import _core, _host, _saving, _torch
+from fusewire._fx_import import Importer
+from fusewire._graph import JointGraph, Phase
+from fusewire._values import value_ids
 
-aten = torch.ops.aten
+SAVED_BY_USER = (CheckpointPolicy.MUST_SAVE, CheckpointPolicy.PREFER_SAVE)
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
-# Cheap enough to compute again in the backward, where fusion puts them into their readers.
-RECOMPUTABLE = [
-    aten.leaky_relu,
-    aten.elu,
-    aten.hardtanh,
-    aten.hardswish,
-    aten.hardsigmoid,
-    aten.mish,
-    aten.clamp_min,
-    aten.clamp_max,
-    aten.minimum,
-    aten.masked_fill,
-    aten.logical_not,
-    aten.bitwise_and,
-    aten.bitwise_or,
-    aten.detach,
-    aten.transpose,
-    aten.split_with_sizes,
-    aten.unbind,
-]
-# Their inputs need not be in memory.
-FUSIBLE = [
-    aten.silu_backward,
-    aten.sigmoid_backward,
-    aten.tanh_backward,
-    aten.leaky_relu_backward,
-    aten.elu_backward,
-    aten.hardtanh_backward,
-    aten.hardswish_backward,
-    aten.hardsigmoid_backward,
-    aten.softplus_backward,
-    aten.mish_backward,
-    aten.native_dropout_backward,
-    aten._softmax_backward_data,
-    aten._log_softmax_backward_data,
-    aten.nll_loss_forward,
-    aten.nll_loss_backward,
-    aten.nll_loss2d_forward,
-    aten.nll_loss2d_backward,
-    aten.mse_loss,
-    aten.mse_loss_backward,
-    aten.native_layer_norm,
-    aten.native_layer_norm_backward,
-    aten._fused_rms_norm,
-    aten._fused_rms_norm_backward,
-]
+
+class Cut:
+    """Asks the compiler about one joint graph, and translates its answer."""
+
+    def __init__(self, outputs: int, options: _core.Options, services: _host.Services) -> None:
+        self._outputs = outputs
+        self._options = options
+        self._services = services
+        self.compressed: dict[str, _core.Saved] = {}
+        self.temporaries: list[tuple[str, _core.Temporary]] = []
+
+    def choose(
+        self,
+        module: fx.GraphModule,
+        forward: Collection[fx.Node],
+        backward: Collection[fx.Node],
+        budget: float,
+    ) -> list[fx.Node]:
+        """The nodes to save. Those in `backward` depend on a gradient."""
+        importer = Importer(module, self._services)
+        importer.run({}, self._outputs)
+        results: Any = module.graph.output_node().args[0]
+        gradients = [node for node in results[self._outputs :] if isinstance(node, fx.Node)]
+
+        def values(nodes: Any) -> list[int]:
+            return value_ids([importer.values.meanings[node] for node in nodes])
+
+        makers = {place: node for node, places in importer.nodes_of.items() for place in places}
+        phases = [phase_of(makers[place], forward, backward) for place in sorted(makers)]
+        tangents = [node for node in backward if node.op == "placeholder"]
+        wanted = [node for node in forward if node.meta.get("recompute") in SAVED_BY_USER]
+        joint = JointGraph(
+            importer.graph, phases, values(tangents), values(gradients), values(wanted), budget
+        )
+        choice = _core.partition(joint, self._options, *importer.devices())
+
+        late = {makers[place] for place in choice.recomputed}.union(backward)
+        late.update(node for node in importer.nodes_of if is_left_to_backward(node, forward, late))
+        met = inputs_of_backward([*backward, *gradients], late, backward)
+        saved = [node for node in module.graph.nodes if node in met]
+        forms = {form.value: form for form in choice.saved if form.in_bits or form.narrowed}
+        for node in saved:
+            self.compressed.update((node.name, forms[v]) for v in values([node]) if v in forms)
+        self.temporaries = [(makers[kept.node].name, kept) for kept in choice.temporaries]
+        return saved
+
+
+def phase_of(node: fx.Node, forward: Collection[fx.Node], backward: Collection[fx.Node]) -> int:
+    if node in backward:
+        return int(Phase.BACKWARD)
+    if node not in forward:
+        return int(Phase.EITHER)
+    return int(Phase.CHECKPOINTED if _torch.must_recompute(node) else Phase.FORWARD)
+
+
+def is_left_to_backward(node: fx.Node, forward: Collection[fx.Node], late: set[fx.Node]) -> bool:
+    """A part of a tuple goes with the tuple, and what nothing has placed with its users."""
+    if node.target is operator.getitem:
+        return node.args[0] in late
+    return node not in forward and not isinstance(node.meta.get("val"), torch.Tensor | tuple | list)
+
+
+def inputs_of_backward(
+    roots: list[fx.Node], late: Collection[fx.Node], backward: Collection[fx.Node]
+) -> set[fx.Node]:
+    """Where the walk back from `roots` meets a number, or a node that is not `late`."""
+    saved, seen, pending = set(), set(roots), list(roots)
+    while pending:
+        node = pending.pop()
+        is_number = isinstance(node.meta.get("val"), SYMBOLIC) and node not in backward
+        if node.op == "get_attr" or (node in late and not is_number):
+            pending += [given for given in node.all_input_nodes if given not in seen]
+            seen.update(node.all_input_nodes)
+        else:
+            saved.add(node)
+    return saved
 
 
 def partition(
-    joint: fx.GraphModule, inputs: Any, **options: Any
+    joint: fx.GraphModule,
+    inputs: Any,
+    given: Mapping[str, Any],
+    options: _core.Options,
+    services: _host.Services,
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
-    return _torch.min_cut_partition(
-        joint, inputs, fusible=FUSIBLE, recomputable=RECOMPUTABLE, **options
-    )
+    """`given` is what AOTAutograd passes by name."""
+    cut = Cut(given["num_fwd_outputs"], options, services)
+    forward, backward = _torch.split_joint_graph(joint, inputs, cut.choose, given)
+    if cut.compressed or cut.temporaries:
+        saved = _saving.SavedTensors(forward, backward, given["num_fwd_outputs"])
+        for name, form in cut.compressed.items():
+            saved.compress(name, form)
+        for name, temporary in cut.temporaries:
+            saved.add_temporary(name, temporary)
+        saved.finish()
+    return forward, backward

@@ -109,4 +109,5 @@ def _describe(index: int, graph: dict[str, Any]) -> Iterator[str]:
         f"{refusal['explanation']}"
         for refusal in graph["refusals"]
     )
+    yield f"  planned peak of memory: {_bytes(graph['peak_bytes'])}"
     yield "  seconds: " + ", ".join(f"{stage} {s:.3f}" for stage, s in graph["seconds"].items())

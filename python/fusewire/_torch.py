@@ -1,8 +1,8 @@
 """Every private PyTorch name that Fusewire uses."""
 
 import contextlib
-import dataclasses
 import functools
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from unittest import mock
@@ -14,17 +14,21 @@ from torch._dynamo.backends.common import aot_autograd as aot_autograd
 from torch._dynamo.graph_bytecode_inputs import get_external_object_by_index
 from torch._functorch import config as aot_config
 from torch._functorch import partitioners
+from torch._functorch._aot_autograd.descriptors import SavedForBackwardsAOTOutput
 from torch._functorch._aot_autograd.functional_utils import gen_alias_from_base
 from torch._guards import detect_fake_mode
 from torch._higher_order_ops import auto_functionalize
 from torch._ops import HigherOrderOperator as HigherOrderOperator
 from torch._ops import OpOverload as OpOverload
-from torch.fx import GraphModule
+from torch._prims_common import compute_elementwise_output_logical_to_physical_perm
+from torch.fx import GraphModule, Node, Proxy
+from torch.fx.experimental.proxy_tensor import is_sym_node as is_sym_node
 from torch.fx.experimental.symbolic_shapes import statically_known_true as statically_known_true
 from torch.utils import _pytree
-from torch.utils._ordered_set import OrderedSet
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._sympy import functions as size_functions
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 _guards: Any = torch._C._dynamo.guards
 empty_strided_cpu = _guards._empty_strided_cpu
@@ -35,6 +39,7 @@ dlpack_exchange = torch.Tensor.__dlpack_c_exchange_api__
 without_autocast = torch._C._DisableAutocast
 without_subclass_overrides = torch._C.DisableTorchFunctionSubclass
 outside_tracing = _disable_current_modes
+must_recompute = partitioners.must_recompute
 stream_by_index = get_external_object_by_index
 
 SIZE_OPERATIONS: dict[type, str] = {
@@ -67,6 +72,23 @@ def storage_identity(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage()._cdata
 
 
+def _holders(tensor: Any) -> tuple[int, ...]:
+    storage = tensor.untyped_storage()
+    users = torch._C._storage_Use_Count(storage._cdata)
+    return tensor._use_count(), users, sys.getrefcount(storage), storage.resizable()
+
+
+@functools.cache
+def _holders_of_a_new_tensor() -> tuple[int, ...]:
+    return _holders(empty_strided_cpu((1,), (1,), torch.uint8))
+
+
+def is_unshared(tensor: torch.Tensor) -> bool:
+    """True if no other tensor, storage or process has its memory. Python names are not counted."""
+    is_mapped = tensor.is_cpu and tensor.is_shared()
+    return _holders(tensor) == _holders_of_a_new_tensor() and not is_mapped
+
+
 def expression_of(size: torch.SymInt) -> sympy.Expr:
     return size.node.expr
 
@@ -93,6 +115,11 @@ def rebuilds_views_at_absolute_offsets() -> bool:
     with outside_tracing():
         base, output = torch.empty(3, device="cpu")[1:], torch.empty(1, device="cpu")
         return gen_alias_from_base(base, output, False, replay_views=False).storage_offset() == 0
+
+
+def elementwise_order(*operands: torch.Tensor) -> list[int]:
+    """The dimensions of an elementwise result, outermost first."""
+    return compute_elementwise_output_logical_to_physical_perm(*operands)[0]
 
 
 def run_on_fakes(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -140,19 +167,40 @@ def backward_outside_autocast() -> Iterator[None]:
         yield
 
 
-def min_cut_partition(
-    joint: GraphModule,
-    inputs: Any,
-    *,
-    fusible: Iterable[Callable[..., Any]],
-    recomputable: Iterable[Callable[..., Any]],
-    **options: Any,
+def split_joint_graph(
+    joint: GraphModule, inputs: Any, choose: Callable[..., list[Node]], given: Mapping[str, Any]
 ) -> tuple[GraphModule, GraphModule]:
-    """PyTorch's partitioner, told of operators that it knows only in decomposed form."""
-    stock = partitioners.get_default_op_list()
-    cheap = stock.recomputable_ops | OrderedSet(recomputable)
-    known = dataclasses.replace(
-        stock, recomputable_ops=cheap, fusible_ops=stock.fusible_ops | cheap | OrderedSet(fusible)
-    )
-    with mock.patch.object(partitioners, "get_default_op_list", lambda: known):
-        return partitioners.min_cut_rematerialization_partition(joint, inputs, **options)
+    """PyTorch's own splitting, which knows each release's conventions, at the cut of `choose`."""
+
+    def choose_saved(_graph: Any, nodes: Any, memory_budget: float) -> list[Node]:
+        return choose(joint, nodes.required_fw_nodes, nodes.tangents_closure, memory_budget)
+
+    with mock.patch.object(partitioners, "choose_saved_values_set", choose_saved):
+        return partitioners.min_cut_rematerialization_partition(joint, inputs, **given)
+
+
+def without_guards(fake: Any) -> contextlib.AbstractContextManager[None]:
+    """For making a tensor like `fake` whose layout is ours to choose."""
+    shapes = fake.fake_mode.shape_env
+    return shapes.suppress_guards() if shapes else contextlib.nullcontext()
+
+
+def nodes_for_sizes(sizes: Iterable[Any], numbers: Iterable[Node]) -> list[Any] | None:
+    """Adds nodes that compute the sizes from `numbers`, if those hold all their symbols."""
+    known = {node.meta["val"].node.expr: Proxy(node) for node in numbers}
+    wanted = [
+        size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size) for size in sizes
+    ]
+    if not all(symbol in known for size in wanted for symbol in size.free_symbols):
+        return None
+    return [
+        int(size) if size.is_number else sympy_interp(PythonReferenceAnalysis, known, size).node
+        for size in wanted
+    ]
+
+
+def describe_more_saved_tensors(output: Node, place: int, count: int) -> None:
+    if descriptions := output.meta.get("desc"):
+        first = len(descriptions)
+        more = [SavedForBackwardsAOTOutput(first + i) for i in range(count)]
+        output.meta["desc"] = [*descriptions[:place], *more, *descriptions[place:]]

@@ -74,7 +74,8 @@ void BodyEmitter::emit(Point& point, const std::vector<ValueId>& roots) {
   std::stable_partition(values.begin(), values.end(),
                         [&](ValueId id) { return !loop.ops[id].is(OpKind::Store); });
   for (const ValueId value : values) {
-    ensure(!loop.ops[value].is(OpKind::Reduce), "a reduction is used before its pass");
+    ensure(!loop.ops[value].is(OpKind::Reduce) || plan.passes.is_piece(loop.ops[value]),
+           "a reduction is used before its pass");
     point.values[value] = emit_op(point, instantiate(point, value));
   }
 }
@@ -122,10 +123,22 @@ std::vector<ValueId> BodyEmitter::work_of(int pass) const {
 }
 
 std::vector<Accumulator> BodyEmitter::accumulators_of(int pass) const {
+  return accumulators_among(plan.passes.roots[pass], false);
+}
+
+std::vector<Accumulator> BodyEmitter::crosswise_accumulators(int pass) const {
+  if (pass != kNone) return accumulators_among(plan.passes.roots[pass], true);
+  std::vector<Accumulator> all;
+  for (const auto& roots : plan.passes.roots) extend(all, accumulators_among(roots, true));
+  return all;
+}
+
+std::vector<Accumulator> BodyEmitter::accumulators_among(const std::vector<ValueId>& roots,
+                                                         bool crosswise) const {
   std::vector<Accumulator> found;
-  for (const ValueId root : plan.passes.roots[pass]) {
+  for (const ValueId root : roots) {
     const Op& op = loop.ops[root];
-    if (op.is_effect()) continue;
+    if (op.is_effect() || plan.passes.is_crosswise(op) != crosswise) continue;
     const auto shared = std::ranges::find_if(found, [&](const Accumulator& other) {
       const Op& first = loop.ops[other.first];
       return first.args == op.args &&
@@ -207,10 +220,9 @@ void BodyEmitter::locate_lanes(Point& point, Expr vector, Expr shift) const {
   point.is_first[point.lane_axis] = vector == 0 ? "" : cat(text_of(vector, point), " == 0");
 }
 
-Expr BodyEmitter::kept_position(const Point& point) const {
+Expr BodyEmitter::position_among(const Point& point, const std::vector<int>& axes) const {
   Expr position = 0;
-  for (const int axis : plan.tiling.kept)
-    position = position * loop.extents[axis] + point.coordinates[axis];
+  for (const int axis : axes) position = position * loop.extents[axis] + point.coordinates[axis];
   return position;
 }
 

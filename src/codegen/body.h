@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/kernel.h"
+#include "codegen/generated.h"
 #include "codegen/writer.h"
 
 // Emission of a loop's body, which all tilings of both targets share.
@@ -59,7 +59,10 @@ class BodyEmitter {
                                              const std::vector<ValueId>& roots) const;
   // The effects of a pass, and the operands of its reductions.
   [[nodiscard]] std::vector<ValueId> work_of(int pass) const;
+  // Those along the serial axes.
   [[nodiscard]] std::vector<Accumulator> accumulators_of(int pass) const;
+  // The crosswise ones of a pass or, for kNone, of all.
+  [[nodiscard]] std::vector<Accumulator> crosswise_accumulators(int pass = kNone) const;
   // The scans that the work of a pass includes.
   [[nodiscard]] std::vector<ValueId> scans_of(const Point& point, int pass) const;
 
@@ -68,8 +71,8 @@ class BodyEmitter {
   void locate(Point& point, Expr flat, const std::vector<int>& axes);
   // Puts the vector number `vector` of the point's lane axis under its lanes.
   void locate_lanes(Point& point, Expr vector, Expr shift = 0) const;
-  // The row-major position of the point among the kept axes.
-  [[nodiscard]] Expr kept_position(const Point& point) const;
+  // The row-major position of the point among `axes`.
+  [[nodiscard]] Expr position_among(const Point& point, const std::vector<int>& axes) const;
   Expr declare(Point& point, std::string_view name, const std::string& value, Expr extent);
 
   // The type of a value in registers, for `lanes` lanes at once where the target has vectors.
@@ -111,6 +114,8 @@ class BodyEmitter {
   [[nodiscard]] std::vector<std::string> conditions_of(const Point& point, const Op& effect) const;
 
  private:
+  [[nodiscard]] std::vector<Accumulator> accumulators_among(const std::vector<ValueId>& roots,
+                                                            bool crosswise) const;
   [[nodiscard]] Instance instantiate(const Point& point, ValueId id) const;
 };
 

@@ -6,6 +6,8 @@
 #include "ir/verifier.h"
 #include "lower/lower.h"
 #include "runtime/building.h"
+#include "runtime/tuning.h"
+#include "schedule/arrange.h"
 #include "schedule/checks.h"
 #include "schedule/dead_code.h"
 #include "schedule/fusion.h"
@@ -55,6 +57,37 @@ class Trace {
   bool keep_text_;
 };
 
+// What fuses decides the order of later sums, so under determinism no clock has a say in it.
+FusionSettings fusion_settings(const Options& options, const Devices& devices, bool deterministic) {
+  FusionSettings settings{devices.targets(), options.mixed_reductions};
+  if (!options.autotune || deterministic) return settings;
+  settings.measure = [&devices](const Loop& loop, const Program& program) {
+    return measure_loop(loop, program, devices.of(loop.device));
+  };
+  return settings;
+}
+
+Planner planner_for(const Options& options, bool deterministic) {
+  return [is_timed = options.autotune, deterministic](const Kernel& kernel, Device& device) {
+    return is_timed ? tuned_plan(kernel, device, deterministic)
+                    : plan_kernel(kernel.loop, kernel.buffers, device.target());
+  };
+}
+
+std::vector<bool> donated_outputs(const Program& program, int visible) {
+  const Storages storages(program);
+  std::vector<int> sharers(program.buffers.size());
+  for_each_leaf(program.outputs, [&](const Argument& leaf) {
+    if (leaf.is(Argument::Kind::Tensor)) ++sharers[storages.of(leaf.view.buffer)];
+  });
+  std::vector<bool> donated(program.outputs.size());
+  for (int place = visible; place < count(donated); ++place) {
+    const BufferId id = program.outputs[place].view.buffer;
+    donated[place] = id != kNone && !storages.is_input(id) && sharers[storages.of(id)] == 1;
+  }
+  return donated;
+}
+
 }  // namespace
 
 Compilation compile(const AtenGraph& graph, const Options& options, const Devices& devices,
@@ -70,20 +103,25 @@ Compilation compile(const AtenGraph& graph, const Options& options, const Device
     extend(trace.stages, compiled.stages);
   }
   const Program loops = trace.stage("lower", nullptr, [&] {
-    return remove_dead_code(keep_index_checks(lower_to_loops(graph, settings)));
+    return remove_dead_code(keep_index_checks(lower_to_loops(graph, settings).program));
   });
+  const FusionSettings fusion = fusion_settings(options, devices, graph.deterministic);
   const Program fused = trace.stage("fuse", &loops, [&] {
-    return options.fusion ? remove_dead_code(fuse(loops, devices.targets())) : loops;
+    return options.fusion ? remove_dead_code(fuse(loops, fusion)) : loops;
   });
   // Buffers are plain values until here, so fusion never has to think about mutation.
   const Program placed = trace.stage("place", &fused, [&] { return place_updates(fused); });
-  Executable executable = trace.stage("compile", &placed, [&] {
-    Executable assembled = assemble(placed, devices);
+  const Program arranged = trace.stage(
+      "arrange", &placed, [&] { return arrange(placed, devices.targets(), options.fusion); });
+  Executable executable = trace.stage("compile", &arranged, [&] {
+    Executable assembled = assemble(arranged, devices, planner_for(options, graph.deterministic));
+    if (options.check_memory) assembled.plan_to_check = plan_memory(arranged);
     build_for_traced_sizes(assembled);
     return assembled;
   });
   executable.bodies = std::move(bodies);
-  return {std::move(executable), std::move(trace.stages), output_orders(graph, loops)};
+  return {std::move(executable), std::move(trace.stages), output_orders(graph, loops),
+          donated_outputs(arranged, graph.visible_outputs), options};
 }
 
 }  // namespace fw

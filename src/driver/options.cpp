@@ -13,8 +13,10 @@ struct Flag {
   bool Options::*member;
 };
 
-constexpr auto kFlags =
-    std::to_array<Flag>({{"eager_random", &Options::eager_random}, {"fusion", &Options::fusion}});
+constexpr auto kFlags = std::to_array<Flag>({{"check_memory", &Options::check_memory},
+                                             {"eager_random", &Options::eager_random},
+                                             {"fusion", &Options::fusion},
+                                             {"mixed_reductions", &Options::mixed_reductions}});
 constexpr auto kModes = std::to_array<std::string_view>(
     {"default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"});
 
@@ -32,9 +34,10 @@ void Options::set(const std::string& name, const Value& value) {
   this->*flag->member = std::get<bool>(value);
 }
 
-void check_mode(const std::string& mode) {
+void Options::set_mode(const std::string& mode) {
   if (!contains(kModes, mode))
     fail("Fusewire has no mode ", quote(mode), ". The modes are: ", join(kModes, ", "));
+  autotune = mode.starts_with("max-autotune");
 }
 
 }  // namespace fw

@@ -11,14 +11,19 @@ struct Options {
   bool fusion = true;
   // On, PyTorch runs the random operators, so they draw the numbers that eager draws.
   bool eager_random = false;
+  // Off, reductions along rows and along columns never share a kernel.
+  bool mixed_reductions = true;
+  // On, each allocation and free is compared with the plan as the program runs.
+  bool check_memory = false;
+  // Set by the mode: close calls are timed on the device.
+  bool autotune = false;
 
   // A bool, or the text of a value of another type.
   using Value = std::variant<bool, std::string>;
   // Throws Error, listing what is valid, for an unknown name or value.
   void set(const std::string& name, const Value& value);
+  // Throws Error unless it is one of torch.compile's modes.
+  void set_mode(const std::string& mode);
 };
-
-// Throws Error unless it is one of torch.compile's modes.
-void check_mode(const std::string& mode);
 
 }  // namespace fw

@@ -10,36 +10,49 @@ namespace {
 
 Report::KernelEntry kernel_entry(const Executable& executable, const Executable::RunKernel& run) {
   const Program& program = executable.program;
-  const Node& node = program.nodes[run.node];
-  const KernelVariants& kernel = *executable.kernels[run.kernel];
+  const auto pack = program.pack_at(run.node);
+  const LaunchVariants& kernel = *executable.kernels[run.kernel];
   const auto& variant = *kernel.find(traced_key(executable, run));
+  const Target& target = kernel.device().target();
   Report::KernelEntry entry;
-  entry.name = kernel.kernel().name;
-  entry.device = device_name(node.loop()->device);
+  entry.name = kernel.name();
+  entry.device = device_name(pack[0].loop()->device);
   entry.tiling = variant.tiling;
-  entry.estimate = variant.estimate;
-  for (const int id : node.origins) {
+  std::vector<int> origins;
+  double latency = 0;
+  for (const Node& node : pack) {
+    extend(origins, node.origins);
+    const auto own = estimate_kernel(*node.loop(), program.buffers, target).value_or(Estimate());
+    // The members of a pack wait for the launch and for memory together.
+    const double waiting = std::min(own.ns, target.launch_ns + target.latency_ns);
+    entry.estimate.ns += own.ns - waiting;
+    entry.estimate.bytes += own.bytes;
+    latency = std::max(latency, waiting);
+  }
+  entry.estimate.ns += latency;
+  sort_unique(origins);
+  for (const int id : origins) {
     entry.from.operators.push_back(program.origins[id].op);
     if (!program.origins[id].source.empty())
       push_unique(entry.from.sources, program.origins[id].source);
   }
   if (const Runnable* runnable = variant.runnable.get()) {
-    entry.launches = count(runnable->code.launches);
+    entry.launches = runnable->launches;
     entry.registers = runnable->registers;
     entry.spilled_bytes = runnable->spilled_bytes;
-    entry.code = runnable->code.text;
+    entry.code = runnable->code;
   }
   return entry;
 }
 
-void add_to(Report& report, const Executable& executable) {
+void add_to(Report& report, const Executable& executable, const Options& options) {
   const Program& program = executable.program;
   report.operators += count(program.origins) - 1;  // The last stands for the outputs.
   std::vector<int> kernel_of_node(program.nodes.size(), kNone);
   for (const auto& instruction : executable.instructions) {
     const auto* run = std::get_if<Executable::RunKernel>(&instruction);
     if (run == nullptr) continue;
-    kernel_of_node[run->node] = count(report.kernels);
+    std::fill_n(kernel_of_node.begin() + run->node, run->members.size(), count(report.kernels));
     report.kernels.push_back(kernel_entry(executable, *run));
   }
   for (const Node& node : program.nodes) {
@@ -49,18 +62,26 @@ void add_to(Report& report, const Executable& executable) {
         .push_back({{call->name, program.origins[node.origins.at(0)].source}, call->reason});
   }
   for (const auto& [first, second, refusal] :
-       explain_refusals(program, executable.devices.targets())) {
+       explain_refusals(program, {executable.devices.targets(), options.mixed_reductions})) {
+    if (kernel_of_node[first] == kernel_of_node[second]) continue;
     report.refusals.push_back({kernel_of_node[first], kernel_of_node[second],
                                std::string(name_of(refusal.reason)), describe(refusal)});
   }
-  for (const Executable& body : executable.bodies) add_to(report, body);
+  for (const Executable& body : executable.bodies) add_to(report, body, options);
 }
 
 }  // namespace
 
-Report make_report(const Executable& executable) {
+Report make_report(const Compilation& compilation) {
   Report report;
-  add_to(report, executable);
+  add_to(report, compilation.executable, compilation.options);
+  const MemoryPlan plan = plan_memory(compilation.executable.program);
+  report.peak_bytes = plan.peak();
+  for (BufferId id = 0; id < count(plan.lifetimes); ++id) {
+    if (plan.lifetimes[id].first == kNone) continue;
+    if (plan.storages.is_input(id)) report.donated_bytes += plan.storages.bytes(id);
+    if (plan.storages.escapes(id)) report.output_bytes += plan.storages.bytes(id);
+  }
   return report;
 }
 

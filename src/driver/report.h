@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/executable.h"
+#include "driver/compile.h"
 
 namespace fw {
 
@@ -34,12 +34,16 @@ struct Report {
   };
 
   int operators = 0;
+  // As planned for the traced sizes, without the workspaces of kernels and libraries.
+  int64_t peak_bytes = 0;
+  int64_t donated_bytes = 0;
+  int64_t output_bytes = 0;
   std::vector<KernelEntry> kernels;
   std::vector<CallEntry> library_calls;
   std::vector<CallEntry> fallbacks;
   std::vector<RefusalEntry> refusals;
 };
 
-Report make_report(const Executable& executable);
+Report make_report(const Compilation& compilation);
 
 }  // namespace fw

@@ -65,6 +65,18 @@ class Interpreter {
     return static_cast<char*>(memory_[op.buffer]) + index_of(op) * size_of(op.dtype);
   }
 
+  // The byte that holds an element in bits, and its bit there.
+  std::pair<uint8_t*, unsigned> bit_of(const Op& op) {
+    const int64_t index = index_of(op);
+    return {static_cast<uint8_t*>(memory_[op.buffer]) + index / 8, 1U << index % 8};
+  }
+
+  Scalar load(const Op& op) {
+    if (!op.in_bits) return read_scalar(address_of(op), op.dtype);
+    const auto [byte, bit] = bit_of(op);
+    return Scalar::of_integer((*byte & bit) != 0 ? 1 : 0);
+  }
+
   void tabulate(ValueId value) {
     const Op& op = loop_.ops[value];
     tables_[value].resize(evaluate(loop_.points(op.support), {symbols_}));
@@ -95,7 +107,7 @@ class Interpreter {
       case OpKind::Constant: return op.literal;
       case OpKind::Index: return convert(Scalar::of_integer(index_of(op)), DType::I64, op.dtype);
       case OpKind::Test: return Scalar::of_integer(index_of(op) >= 0 ? 1 : 0);
-      case OpKind::Load: return read_scalar(address_of(op), op.dtype);
+      case OpKind::Load: return load(op);
       case OpKind::Reduce: return reduce(op);
       case OpKind::CheckIndex: {
         const int64_t position = at(op.args[0]).integer();
@@ -118,6 +130,11 @@ class Interpreter {
 
   void store(const Op& op) {
     if (!is_active(op)) return;
+    if (op.in_bits) {
+      const auto [byte, bit] = bit_of(op);
+      *byte = at(op.args[0]).integer() != 0 ? *byte | bit : *byte & ~bit;
+      return;
+    }
     void* address = address_of(op);
     Scalar value = at(op.args[0]);
     if (op.combine != Combine::Assign) {

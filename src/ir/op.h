@@ -122,6 +122,7 @@ struct Op {
   DType dtype = DType::Bool;
   Combine combine = Combine::Assign;
   bool ordered = false;  // For a store: points that hit one element apply in index order.
+  bool in_bits = false;  // For a Bool access to a buffer of I32: `index` counts its bits.
   std::array<ValueId, 3> args = {kNone, kNone, kNone};
   ValueId mask = kNone;
   BufferId buffer = kNone;

@@ -45,6 +45,8 @@ class Parser {
       next_.waits = numbers();
     } else if (in_.accept("signals")) {
       next_.signals = numbers();
+    } else if (in_.accept("packed")) {
+      next_.is_packed = true;
     } else if (in_.accept("constants")) {
       program_.constants = numbers();
     } else if (in_.accept("commit")) {
@@ -192,6 +194,8 @@ class Parser {
     if (in_.accept("updates")) parsed.updates = in_.name("b");
     if (in_.accept("aliases")) parsed.aliases = in_.name("b");
     if (in_.accept("reuses")) parsed.reuses = in_.name("b");
+    if (in_.accept("in")) parsed.part_of = in_.name("b");
+    parsed.is_donated = in_.accept("donated");
     if (id >= count(program_.buffers)) program_.buffers.resize(id + 1);
     program_.buffers[id] = std::move(parsed);
   }
@@ -255,6 +259,7 @@ class Parser {
       while (const auto axis = in_.accept_name("i")) parsed.axes |= axis_bit(known_axis(*axis));
     }
     if (in_.accept("if")) parsed.mask = value();
+    parsed.in_bits = in_.accept("bits");
     parsed.ordered = in_.accept("ordered");
     if (in_.accept("else")) parsed.message = intern_message(in_.text());
     parsed.support = support_of(parsed, loop_);

@@ -27,6 +27,7 @@ std::string op_text(const Op& op, ValueId id) {
     out += cat(" over ", join(axes_in(op.axes), " ", [](int axis) { return cat("i", axis); }));
   }
   if (op.mask != kNone) out += cat(" if %", op.mask);
+  if (op.in_bits) out += " bits";
   if (op.ordered) out += " ordered";
   if (op.message != nullptr) out += cat(" else ", quote(*op.message));
   return out;
@@ -44,6 +45,7 @@ class Printer {
       if (!node.origins.empty()) out += cat("from ", join(node.origins, " "), "\n");
       if (!node.waits.empty()) out += cat("waits ", join(node.waits, " "), "\n");
       if (!node.signals.empty()) out += cat("signals ", join(node.signals, " "), "\n");
+      if (node.is_packed) out += "packed\n";
       out += node.loop() != nullptr ? to_text(*node.loop()) : call_text(*node.call());
     }
     for (const Commit& commit : program_.commits) {
@@ -92,6 +94,8 @@ class Printer {
     if (buffer.updates != kNone) out += cat(" updates b", buffer.updates);
     if (buffer.aliases != kNone) out += cat(" aliases b", buffer.aliases);
     if (buffer.reuses != kNone) out += cat(" reuses b", buffer.reuses);
+    if (buffer.part_of != kNone) out += cat(" in b", buffer.part_of);
+    if (buffer.is_donated) out += " donated";
     return out + "\n";
   }
 

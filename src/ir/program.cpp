@@ -8,7 +8,7 @@ namespace fw {
 namespace {
 
 constexpr auto kBuiltins = std::to_array<std::string_view>(
-    {"none", "identity", "invoke", "cond", "while", "stacked_while", "scan"});
+    {"none", "identity", "join", "invoke", "cond", "while", "stacked_while", "scan"});
 
 void collect_layout_symbols(const Layout& layout, std::vector<Expr>& symbols) {
   for (const Expr size : layout.sizes) collect_symbols(size, symbols);
@@ -144,6 +144,12 @@ std::vector<BufferId> Program::unwritten_empties() const {
   std::erase_if(used, [&](BufferId id) { return written[id] || buffers[id].layout.numel() != 0; });
   sort_unique(used);
   return used;
+}
+
+std::span<const Node> Program::pack_at(int first) const {
+  int end = first + 1;
+  while (end < count(nodes) && nodes[end].is_packed) ++end;
+  return std::span(nodes).subspan(first, end - first);
 }
 
 std::vector<bool> Program::escaping() const {

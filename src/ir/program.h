@@ -42,8 +42,12 @@ struct Buffer {
   BufferId aliases = kNone;
   // Decided after fusion: this takes over the memory of that buffer.
   BufferId reuses = kNone;
+  // It is a window on that buffer's memory, which a Join gives once every part is written.
+  BufferId part_of = kNone;
   // Whether its first element is on a 16-byte boundary. Kernels check at launch.
   bool aligned = true;
+  // An input that, as a rule, nothing else holds: its memory is free after its last use.
+  bool is_donated = false;
 };
 
 // A tensor: a strided window on a buffer.
@@ -106,6 +110,7 @@ struct Call {
   enum class Builtin : uint8_t {
     None,
     Identity,      // (x): gives x, which lets it define a symbol.
+    Join,          // ([parts]): gives the buffer that they are parts of.
     Invoke,        // ([inputs]): runs the body.
     Cond,          // (predicate, [inputs]): runs the first body or the second.
     While,         // ([carried], [constant]): runs the second body while the first says so.
@@ -145,6 +150,8 @@ struct Node {
   std::vector<int> origins = {};  // Sorted places in Program::origins.
   std::vector<Token> waits = {};
   std::vector<Token> signals = {};
+  // A loop that shares the launch of the one before it. The members of a pack are independent.
+  bool is_packed = false;
 
   [[nodiscard]] const Loop* loop() const { return std::get_if<Loop>(&work); }
   [[nodiscard]] const Call* call() const { return std::get_if<Call>(&work); }
@@ -178,6 +185,8 @@ struct Program {
   [[nodiscard]] std::vector<Expr> symbols(const Node& node) const;
   // Buffers that are used but have no writer, because they have no elements.
   [[nodiscard]] std::vector<BufferId> unwritten_empties() const;
+  // The nodes that share a launch with the one at `first`, which starts a pack or stands alone.
+  [[nodiscard]] std::span<const Node> pack_at(int first) const;
   // Which buffers the caller sees: outputs and committed values.
   [[nodiscard]] std::vector<bool> escaping() const;
 };

@@ -1,5 +1,6 @@
 #include "ir/verifier.h"
 
+#include <map>
 #include <set>
 
 #include "ir/builder.h"
@@ -81,7 +82,9 @@ void verify_op(const Loop& loop, ValueId id, const std::vector<Buffer>& buffers)
   check(!op.is_effect() || (varies & ~op.axes) == 0, "varies along an axis that it does not span");
   if (!op.is_access()) return;
   const Buffer& buffer = buffers[op.buffer];
-  check(buffer.dtype == op.dtype, "differs in type from its buffer");
+  check(op.in_bits ? op.dtype == DType::Bool && buffer.dtype == DType::I32 && !op.is_scatter()
+                   : buffer.dtype == op.dtype,
+        "differs in type from its buffer");
   const bool is_host_scalar = op.is(OpKind::Load) && buffer.device == kCpu && op.index.is_size();
   check(buffer.device == loop.device || is_host_scalar, "reaches another device");
   check(!op.is_scatter() || buffer.updates != kNone, "scatters into a buffer with no old version");
@@ -101,6 +104,7 @@ class Verifier {
         ensure(origin < count(program_.origins), "node ", position, " has an unknown origin");
       }
       try {
+        if (!node.is_packed) verify_pack(program_.pack_at(position));
         verify_node(node);
       } catch (const InternalError& error) {
         bug("node ", position, ": ", error.what(), "; it comes from ",
@@ -117,6 +121,24 @@ class Verifier {
   }
 
  private:
+  void verify_pack(std::span<const Node> pack) const {
+    if (pack.size() == 1) return;
+    std::map<BufferId, const Node*> changers;
+    for (const Node& node : pack) {
+      ensure(node.loop() != nullptr && pack[0].loop() != nullptr &&
+                 node.loop()->device == pack[0].loop()->device,
+             "a pack holds more than loops of one device");
+      for (const BufferId id : node.writes())
+        changers[id] = changers[program_.buffers[id].reuses] = &node;
+    }
+    for (const Node& node : pack) {
+      for (const BufferId id : program_.reads(node)) {
+        ensure(!changers.contains(id) || changers[id] == &node, "one member of a pack reads b", id,
+               " while another writes it");
+      }
+    }
+  }
+
   void verify_node(const Node& node) {
     if (const Loop* loop = node.loop()) {
       for (ValueId id = 0; id < loop->size(); ++id) verify_op(*loop, id, program_.buffers);

@@ -55,6 +55,7 @@ struct AtenInput {
   int value = kNone;
   // If not empty, the tensor arrives dense in this order of dimensions, not as it was traced.
   std::vector<int> order;
+  bool is_donated = false;  // As in a Buffer.
 };
 
 struct AtenGraph {

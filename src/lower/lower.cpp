@@ -6,6 +6,29 @@
 namespace fw {
 namespace {
 
+template <void AddFamily(Rules&)>
+const Rules& rules_of() {
+  static const Rules rules = [] {
+    Rules built;
+    AddFamily(built);
+    return built;
+  }();
+  return rules;
+}
+
+std::set<int> storages_of_calls(const AtenGraph& graph) {
+  std::set<int> storages;
+  for (const AtenNode& node : graph.nodes) {
+    const std::string& op = node.origin.op;
+    if (node.is_service ||
+        (Rules::all().find(op) != nullptr && rules_of<add_library_rules>().find(op) == nullptr))
+      continue;
+    for_each_value(node.arguments,
+                   [&](int value) { storages.insert(graph.values[value].storage); });
+  }
+  return storages;
+}
+
 void control_flow(Lowering& lowering, AtenNode node, const LoweringSettings& settings) {
   const auto has_effect = [&](int body) -> bool { return settings.body_has_effect[body]; };
   if (std::ranges::any_of(node.bodies, has_effect)) node.effect = Call::Effect::Ordered;
@@ -27,6 +50,8 @@ void service(Lowering& lowering, AtenNode node) {
 
 void lower_node(Lowering& lowering, const AtenNode& node, const LoweringSettings& settings) {
   if (!node.bodies.empty()) return control_flow(lowering, node, settings);
+  if (const Rule* own = rules_of<add_saving_rules>().find(node.origin.op))
+    return (*own)(Site(lowering, node));
   if (node.is_service) return service(lowering, node);
   try {
     const Rule* rule = Rules::all().find(node.origin.op);
@@ -65,7 +90,9 @@ const Rules& Rules::all() {
 void Rules::add(std::string_view names, const Rule& rule) {
   while (!names.empty()) {
     const std::string_view name = names.substr(0, names.find(' '));
-    const std::string key = name.starts_with("prims.") ? std::string(name) : cat("aten.", name);
+    const std::string key = name.starts_with("prims.") || name.starts_with("fusewire_")
+                                ? std::string(name)
+                                : cat("aten.", name);
     ensure(rules_.emplace(key, rule).second, key, " has two rules");
     names.remove_prefix(std::min(names.size(), name.size() + 1));
   }
@@ -85,11 +112,7 @@ std::vector<std::string> Rules::names() const {
   return found;
 }
 
-std::vector<std::string> library_operators() {
-  Rules libraries;
-  add_library_rules(libraries);
-  return libraries.names();
-}
+std::vector<std::string> library_operators() { return rules_of<add_library_rules>().names(); }
 
 std::vector<std::string> lowered_operators() {
   auto names = Rules::all().names();
@@ -111,8 +134,8 @@ std::vector<std::vector<int>> output_orders(const AtenGraph& graph, const Progra
   return orders;
 }
 
-Program lower_to_loops(const AtenGraph& graph, const LoweringSettings& settings) {
-  Lowering lowering(graph, settings.draws_as_eager);
+Lowered lower_to_loops(const AtenGraph& graph, const LoweringSettings& settings) {
+  Lowering lowering(graph, settings.draws_as_eager, storages_of_calls(graph));
   for (const AtenNode& node : graph.nodes) {
     lowering.begin(node);
     try {

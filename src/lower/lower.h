@@ -9,8 +9,16 @@ struct LoweringSettings {
   std::vector<bool> body_has_effect = {};  // For each of the graph's bodies.
 };
 
+// Origin k of the program is node k of the graph.
+struct Lowered {
+  Program program;
+  std::vector<View> views;                         // By value, as each was first given.
+  std::vector<int64_t> bounds;                     // By value. If not 0, it lies in [0, bound).
+  std::vector<std::vector<BufferId>> temporaries;  // By node: what its rule keeps for itself.
+};
+
 // Turns each operator into loops, views or a call. Nothing is fused yet.
-Program lower_to_loops(const AtenGraph& graph, const LoweringSettings& settings);
+Lowered lower_to_loops(const AtenGraph& graph, const LoweringSettings& settings);
 
 // For each output that is not laid out as traced, its dimensions from outermost to innermost.
 std::vector<std::vector<int>> output_orders(const AtenGraph& graph, const Program& lowered);

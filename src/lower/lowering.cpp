@@ -2,10 +2,18 @@
 
 #include "ir/canonical.h"
 #include "support/containers.h"
+#include "support/error.h"
 
 namespace fw {
-Lowering::Lowering(const AtenGraph& graph, bool draws_as_eager)
-    : graph_(graph), draws_as_eager_(draws_as_eager), tensors_(graph.values.size()) {
+Lowering::Lowering(const AtenGraph& graph, bool draws_as_eager, std::set<int> materialized)
+    : graph_(graph),
+      draws_as_eager_(draws_as_eager),
+      makers_(graph.values.size(), kNone),
+      tensors_(graph.values.size()),
+      materialized_(std::move(materialized)) {
+  facts_.views.resize(graph.values.size());
+  facts_.bounds.resize(graph.values.size());
+  for_each_value(graph.outputs, [&](int value) { materialized_.insert(traced(value).storage); });
   program_.constants = graph.constants;
   for (const AtenNode& node : graph.nodes) {
     if (!node.origin.op.starts_with("aten.as_strided.")) continue;
@@ -20,6 +28,8 @@ Lowering::Lowering(const AtenGraph& graph, bool draws_as_eager)
     const Layout layout =
         input.order.empty() ? value.layout : Layout::dense(value.layout.sizes, input.order);
     program_.inputs.push_back(receive(input.value, layout, Writer::Caller));
+    facts_.views[input.value] = tensors_[input.value];
+    if (input.is_donated && is_native(value.dtype)) program_.buffers.back().is_donated = true;
   }
   known_symbols_ = symbols_bound_by(program_.inputs);
   const std::vector visible(graph.outputs.begin(), graph.outputs.begin() + graph.visible_outputs);
@@ -118,6 +128,7 @@ Argument Lowering::resolve(const AtenArgument& argument) {
 
 void Lowering::begin(const AtenNode& node) {
   program_.origins.push_back(node.origin);
+  facts_.temporaries.emplace_back();
   first_new_buffer_ = count(program_.buffers);
   std::vector<BufferId> after;
   after.reserve(node.after_values.size());
@@ -127,7 +138,10 @@ void Lowering::begin(const AtenNode& node) {
 
 void Lowering::end(const AtenNode& node) {
   for (const int value : node.results) {
-    if (value != kNone && tensors_[value].buffer < first_new_buffer_) ordering_.pass_on_to(value);
+    if (value == kNone) continue;
+    if (tensors_[value].buffer < first_new_buffer_) ordering_.pass_on_to(value);
+    facts_.views[value] = tensors_[value];
+    makers_[value] = count(program_.origins) - 1;
   }
   if (node.checks_sizes) ordering_.last_checks_sizes();
 }
@@ -141,6 +155,51 @@ Tensor Lowering::allocate(DType dtype, DeviceId device, Layout layout) {
   const BufferId id = program_.add({.dtype = dtype, .device = device, .layout = std::move(layout)});
   writers_.push_back(Writer::Loop);
   return {program_.whole(id), dtype, device};
+}
+
+Tensor Lowering::allocate_temporary(DType dtype, DeviceId device, std::vector<Expr> sizes) {
+  Tensor fresh = allocate(dtype, device, Layout::contiguous(std::move(sizes)));
+  facts_.temporaries.back().push_back(fresh.buffer);
+  return fresh;
+}
+
+Tensor Lowering::temporary_of(int value, int ordinal) const {
+  const int maker = makers_[value];
+  ensure(maker != kNone && ordinal < count(facts_.temporaries[maker]),
+         "an operator lacks a temporary that it had in the joint graph");
+  const BufferId id = facts_.temporaries[maker][ordinal];
+  return {program_.whole(id), buffer(id).dtype, buffer(id).device};
+}
+
+void Lowering::replace_temporary(int value, int ordinal, const Tensor& given) {
+  const Tensor own = temporary_of(value, ordinal);
+  ensure(is_whole(given) && given.addresses_like(own) && given.dtype == own.dtype,
+         "a saved temporary differs from the one that it replaces");
+  for (auto node = program_.nodes.rbegin(); node->origins[0] >= makers_[value]; ++node) {
+    if (auto* loop = std::get_if<Loop>(&node->work)) {
+      for (Op& op : loop->ops) {
+        if (op.is(OpKind::Load) && op.buffer == own.buffer) op.buffer = given.buffer;
+      }
+    }
+    if (node + 1 == program_.nodes.rend()) break;
+  }
+}
+
+Tensor Lowering::part_of(const Tensor& whole) {
+  Tensor part = allocate(whole.dtype, whole.device, whole);
+  program_.buffers[part.buffer].part_of = whole.buffer;
+  return part;
+}
+
+void Lowering::join(const std::vector<Tensor>& parts, const Tensor& whole) {
+  std::vector<Argument> items;
+  items.reserve(parts.size());
+  for (const Tensor& part : parts) items.push_back(Argument::of(part));
+  add_call({.name = "join",
+            .role = Call::Role::Service,
+            .arguments = {Argument::list(std::move(items))},
+            .results = {Argument::of(whole)},
+            .builtin = Call::Builtin::Join});
 }
 
 bool Lowering::add_loop(DeviceId device, const std::vector<Expr>& sizes, const Fill& fill) {
@@ -340,14 +399,15 @@ Argument Lowering::output(const AtenArgument& argument, bool visible) {
   return resolved[0];
 }
 
-Program Lowering::finish() && {
+Lowered Lowering::finish() && {
   AtenNode outputs;
   outputs.origin = {"output", ""};
   begin(outputs);
   for (int i = 0; i < count(graph_.outputs); ++i) {
     program_.outputs.push_back(output(graph_.outputs[i], i < graph_.visible_outputs));
   }
-  return std::move(program_);
+  facts_.program = std::move(program_);
+  return std::move(facts_);
 }
 
 }  // namespace fw

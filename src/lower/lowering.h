@@ -3,8 +3,8 @@
 #include <map>
 #include <set>
 
-#include "lower/aten_graph.h"
 #include "lower/body.h"
+#include "lower/lower.h"
 #include "lower/ordering.h"
 
 namespace fw {
@@ -18,7 +18,8 @@ class Lowering {
  public:
   using Fill = std::function<void(Body&, const Position&)>;
 
-  Lowering(const AtenGraph& graph, bool draws_as_eager);
+  // `materialized` holds the storages that some call takes.
+  Lowering(const AtenGraph& graph, bool draws_as_eager, std::set<int> materialized);
 
   [[nodiscard]] const AtenValue& traced(int value) const { return graph_.values[value]; }
   [[nodiscard]] const Buffer& buffer(BufferId id) const { return program_.buffers[id]; }
@@ -41,6 +42,9 @@ class Lowering {
   [[nodiscard]] bool is_read_beyond(int value) const;
   // True if the caller of the compiled function gets a tensor on this storage.
   [[nodiscard]] bool is_returned(int storage) const { return returned_.contains(storage); }
+  // True if this storage will be in memory, whatever fuses.
+  [[nodiscard]] bool is_materialized(int storage) const { return materialized_.contains(storage); }
+  void set_bound(int value, Expr bound) { facts_.bounds[value] = bound->range.high; }
   Tensor as_traced(int value);
   // With every tensor as traced.
   Argument resolve(const AtenArgument& argument);
@@ -50,6 +54,14 @@ class Lowering {
   void begin(const AtenNode& node);
   void end(const AtenNode& node);
   Tensor allocate(DType dtype, DeviceId device, Layout layout);
+  // Numbered within its operator, so that a backward can be given what the forward computed.
+  Tensor allocate_temporary(DType dtype, DeviceId device, std::vector<Expr> sizes);
+  // That of the operator which made `value`.
+  [[nodiscard]] Tensor temporary_of(int value, int ordinal) const;
+  void replace_temporary(int value, int ordinal, const Tensor& given);
+  // A buffer for some of the elements of `whole`, which join() then gives.
+  Tensor part_of(const Tensor& whole);
+  void join(const std::vector<Tensor>& parts, const Tensor& whole);
   // Returns false if the loop stores nothing, as when it has no points.
   bool add_loop(DeviceId device, const std::vector<Expr>& sizes, const Fill& fill);
   Tensor copy(const Tensor& source, DType dtype, Layout layout);
@@ -72,7 +84,7 @@ class Lowering {
   // Returns false unless `target` is a whole input.
   bool overwrite_input(int target, int source);
 
-  Program finish() &&;
+  Lowered finish() &&;
 
  private:
   enum class Writer : uint8_t { Caller, Call, Loop };
@@ -89,6 +101,8 @@ class Lowering {
   const AtenGraph& graph_;
   bool draws_as_eager_;
   Program program_;
+  Lowered facts_;            // All but the program.
+  std::vector<int> makers_;  // By value: the place of its operator.
   Ordering ordering_{program_};
   BufferId first_new_buffer_ = 0;        // Of the current operator.
   std::vector<Tensor> tensors_;          // By value.
@@ -100,6 +114,7 @@ class Lowering {
   std::map<DeviceId, int> seed_calls_;
   std::map<BufferId, BufferId> offset_copies_;
   std::set<int> returned_;
+  std::set<int> materialized_;
   std::multimap<int, int> restrided_;  // The results of as_strided, by storage.
 };
 

@@ -9,6 +9,8 @@ namespace {
 
 // Each further part of a concatenation costs every element a test and a select.
 constexpr int kMostPartsInOneLoop = 8;
+// Stores of fewer neighbours than this waste much of each line of the cache.
+constexpr int64_t kShortestRun = 32;
 
 Value concatenated(Body& body, std::span<const Tensor> parts, int dim, const Position& at,
                    DType type) {
@@ -24,22 +26,33 @@ Value concatenated(Body& body, std::span<const Tensor> parts, int dim, const Pos
   return result;
 }
 
+bool has_long_runs(const Tensor& whole, int dim, const Tensor& part) {
+  const Expr run = part.sizes[dim] * whole.strides[dim];
+  return run->hint >= kShortestRun || run == part.numel();
+}
+
+// One loop over the whole result fuses into its readers. But if the result has to be in memory
+// anyway, a loop for each part does better: it fuses with whatever makes that part.
 void concatenate(const Site& site, std::vector<Tensor> parts, int dim) {
   std::erase_if(parts, [](const Tensor& part) { return part.numel() == 0; });
-  Tensor whole = site.output();
+  const Tensor whole = site.output();
+  const bool is_stored =
+      site.lowering().is_materialized(site.result().storage) || count(parts) > kMostPartsInOneLoop;
+  const auto is_long = [&](const Tensor& part) { return has_long_runs(whole, dim, part); };
+  const int per_loop = is_stored && std::ranges::all_of(parts, is_long) ? 1 : kMostPartsInOneLoop;
+  std::vector<Tensor> windows;
   Expr start = 0;
-  for (int first = 0; first < count(parts); first += kMostPartsInOneLoop) {
-    const auto group =
-        std::span(parts).subspan(first, std::min(kMostPartsInOneLoop, count(parts) - first));
+  for (int first = 0; first < count(parts); first += per_loop) {
+    const auto group = std::span(parts).subspan(first, std::min(per_loop, count(parts) - first));
     Expr length = 0;
     for (const Tensor& part : group) length += part.sizes[dim];
-    if (first > 0) whole = site.lowering().next_version(whole);
-    site.fill(whole.narrowed(dim, start, length), [&](Body& body, const Position& at) {
+    windows.push_back(count(parts) > per_loop ? site.lowering().part_of(whole) : whole);
+    site.fill(windows.back().narrowed(dim, start, length), [&](Body& body, const Position& at) {
       return concatenated(body, group, dim, at, whole.dtype);
     });
     start += length;
   }
-  site.give(0, whole);
+  if (windows.size() > 1) site.lowering().join(windows, whole);
 }
 
 void stack(const Site& site) {

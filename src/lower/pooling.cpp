@@ -132,6 +132,7 @@ void max_pool(const Site& site, int dims, bool is_adaptive) {
   is_adaptive ? pool.make_adaptive() : pool.read_arguments(site, 1, true);
   const Tensor values = site.output(0);
   const Tensor positions = site.output(1);
+  site.lowering().set_bound(site.node().results[1], product(std::span(input.sizes).last(dims)));
   site.loop(values.sizes, [&](Body& body, const Position& at) {
     const Window window = pool.window(body, &Windows::most_elements);
     const auto element = [&](const Position& step) {

@@ -159,7 +159,7 @@ Tensor Site::output(int result) const {
 }
 
 Tensor Site::temporary(DType type, std::vector<Expr> sizes) const {
-  return lowering_.allocate(type, device(), Layout::contiguous(std::move(sizes)));
+  return lowering_.allocate_temporary(type, device(), std::move(sizes));
 }
 
 Tensor Site::computed(DType type, std::vector<Expr> sizes, const Element& element) const {

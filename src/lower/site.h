@@ -118,6 +118,7 @@ void add_pooling_rules(Rules& rules);
 void add_random_rules(Rules& rules);
 void add_reduction_rules(Rules& rules);
 void add_resampling_rules(Rules& rules);
+void add_saving_rules(Rules& rules);
 void add_scan_rules(Rules& rules);
 void add_scatter_rules(Rules& rules);
 void add_softmax_rules(Rules& rules);

@@ -1,12 +1,13 @@
 #pragma once
 
-#include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <span>
 #include <unordered_map>
 
-#include "codegen/kernel.h"
+#include "codegen/generated.h"
+#include "support/containers.h"
 
 namespace fw {
 
@@ -17,29 +18,42 @@ class BinaryCache {
   // One binary for each of `codes`. Those that are missing are joined and go through `compile`.
   template <class Compile>
   std::vector<std::shared_ptr<Binary>> find(std::span<const Generated> codes, Compile compile) {
-    std::vector<std::shared_ptr<Binary>> found(codes.size());
-    std::map<std::string, std::vector<size_t>> missing;  // By prologue.
+    std::vector<Generated> units;
+    std::vector<std::vector<std::string>> keys;  // By unit.
+    std::set<std::string> wanted;
     std::unique_lock lock(mutex_);
-    for (size_t i = 0; i < codes.size(); ++i) {
-      found[i] = binaries_[key_of(codes[i])];
-      if (!found[i]) missing[codes[i].prologue].push_back(i);
-    }
-    for (const auto& [prologue, places] : missing) {
-      Generated joined{"", prologue, {}, {}};
-      for (const size_t i : places) {
-        joined.text += codes[i].text;
-        joined.launches.insert(joined.launches.end(), codes[i].launches.begin(),
-                               codes[i].launches.end());
+    for (const Generated& code : codes) {
+      if (binaries_.contains(key_of(code)) || !wanted.insert(key_of(code)).second) continue;
+      const auto fits = [&](const Generated& unit) { return can_join(unit, code); };
+      const size_t unit = std::ranges::find_if(units, fits) - units.begin();
+      if (unit == units.size()) {
+        units.push_back({"", code.prologue, {}, {}});
+        keys.emplace_back();
       }
-      lock.unlock();
-      const std::shared_ptr<Binary> binary = compile(joined);
-      lock.lock();
-      for (const size_t i : places) found[i] = binaries_[key_of(codes[i])] = binary;
+      units[unit].text += code.text;
+      extend(units[unit].launches, code.launches);
+      keys[unit].push_back(key_of(code));
     }
+    for (size_t unit = 0; unit < units.size(); ++unit) {
+      lock.unlock();
+      const std::shared_ptr<Binary> binary = compile(units[unit]);
+      lock.lock();
+      for (const std::string& key : keys[unit]) binaries_.emplace(key, binary);
+    }
+    std::vector<std::shared_ptr<Binary>> found;
+    found.reserve(codes.size());
+    for (const Generated& code : codes) found.push_back(binaries_.at(key_of(code)));
     return found;
   }
 
  private:
+  // Variants of one kernel have one name.
+  static bool can_join(const Generated& unit, const Generated& code) {
+    return unit.prologue == code.prologue &&
+           std::ranges::none_of(code.launches, [&](const Launch& launch) {
+             return std::ranges::count(unit.launches, launch.entry, &Launch::entry) > 0;
+           });
+  }
   static std::string key_of(const Generated& code) { return code.prologue + code.text; }
 
   std::mutex mutex_;

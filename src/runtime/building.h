@@ -6,12 +6,12 @@
 namespace fw {
 
 // The variant for the sizes that were seen in tracing.
-KernelVariants::Key traced_key(const Executable& executable, const Executable::RunKernel& run);
+LaunchVariants::Key traced_key(const Executable& executable, const Executable::RunKernel& run);
 void build_for_traced_sizes(const Executable& executable);
 
 // Builds the variant that `run` lacks. New sizes are mostly new to the other kernels too, so it
 // builds theirs as well.
 void build_for_launch(const Executable& executable, const Executable::RunKernel& run,
-                      KernelVariants::Key key, std::span<const int64_t> symbols);
+                      LaunchVariants::Key key, std::span<const int64_t> symbols);
 
 }  // namespace fw

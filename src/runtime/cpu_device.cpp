@@ -1,6 +1,8 @@
 // Compiles CPU kernels, and runs them on PyTorch's OpenMP threads.
 
 #include <atomic>
+#include <chrono>
+#include <cmath>
 
 #include "codegen/cpu/generate.h"
 #include "runtime/binary_cache.h"
@@ -26,55 +28,120 @@ ParallelRegion find_openmp() {
   return nullptr;
 }
 
-struct Job {
+// Some items of one member.
+struct Chunk {
   CpuEntry entry;
-  const LaunchArguments& arguments;
-  int64_t items;
-  int64_t chunk;
-  std::atomic<int64_t> next = 0;
+  const Arguments* member;
+  int64_t begin;
+  int64_t end;
+};
+
+struct Job {
+  std::vector<Chunk> chunks;
+  std::atomic<size_t> next = 0;
   std::atomic<const char*> failure = nullptr;
 
   static void work(void* data) {
     Job& job = *static_cast<Job*>(data);
     const char* failure = nullptr;
-    for (int64_t begin = 0; (begin = job.next.fetch_add(job.chunk)) < job.items;) {
-      job.entry(job.arguments.pointers.data(), job.arguments.symbols.data(), begin,
-                std::min(begin + job.chunk, job.items), &failure);
+    for (size_t at = 0; (at = job.next++) < job.chunks.size();) {
+      const auto& [entry, member, begin, end] = job.chunks[at];
+      entry(member->pointers.data(), member->symbols.data(), begin, end, &failure);
     }
     if (failure != nullptr) job.failure = failure;
   }
 };
 
-class CpuKernel final : public Runnable {
+class CpuRunnable final : public Runnable {
  public:
-  CpuKernel(Generated generated, const SharedLibrary& library, double work_ns) : work_ns_(work_ns) {
-    code = std::move(generated);
-    for (const Launch& launch : code.launches) library.bind(entries_.emplace_back(), launch.entry);
+  void add(const Generated& generated, const SharedLibrary& library, int members, double work_ns) {
+    const auto typical_items = std::max<int64_t>(1, generated.launches[0].blocks->hint);
+    Member member{{}, work_ns / static_cast<double>(typical_items)};
+    for (const Launch& launch : generated.launches) {
+      member.stages.emplace_back(nullptr, launch.blocks);
+      library.bind(member.stages.back().first, launch.entry);
+    }
+    members_.insert(members_.end(), members, member);
+    workspace_bytes.push_back(generated.workspace_bytes);
+    code += generated.text;
+    launches = std::max(launches, count(generated.launches));
   }
 
-  void run(const LaunchArguments& arguments) const override {
+  void run(std::span<const Arguments> members, DeviceId /*device*/,
+           Launcher& launcher) const override {
     static const ParallelRegion in_parallel = find_openmp();
-    const bool is_long = work_ns_ >= 2 * kLeastNsPerThread;
-    const double available = is_long && in_parallel != nullptr ? arguments.host.cpu_threads() : 1;
-    for (size_t i = 0; i < entries_.size(); ++i) {
-      const int64_t items = evaluate(code.launches[i].blocks, {arguments.symbols});
+    double work_ns = 0;
+    for (size_t i = 0; i < members.size(); ++i)
+      work_ns += members_[i].item_ns * static_cast<double>(items_of(i, 0, members[i]));
+    const bool is_long = work_ns >= 2 * kLeastNsPerThread;
+    const double available = is_long && in_parallel != nullptr ? launcher.cpu_threads() : 1;
+    for (int stage = 0; stage < launches; ++stage) {
       // The second launch only merges the parts of a split reduction.
-      const double useful =
-          i > 0 ? 1 : std::min(work_ns_ / kLeastNsPerThread, static_cast<double>(items));
-      const auto threads = static_cast<unsigned>(std::clamp(useful, 1.0, available));
-      const int64_t chunk = threads == 1 ? items : items / (kChunksPerThread * threads);
-      Job job{entries_[i], arguments, items, std::max<int64_t>(chunk, 1)};
+      const double useful = stage > 0 ? 1 : std::clamp(work_ns / kLeastNsPerThread, 1.0, available);
+      Job job{
+          chunks_of(stage, members, useful < 2 ? HUGE_VAL : work_ns / (kChunksPerThread * useful))};
+      const auto threads = std::min(static_cast<size_t>(useful), job.chunks.size());
       const auto work = [&] {
         threads > 1 ? in_parallel(Job::work, &job, threads, 0) : Job::work(&job);
       };
-      is_long ? arguments.host.run_unlocked(work) : work();
+      is_long ? launcher.run_unlocked(work) : work();
       if (job.failure != nullptr) fail(job.failure.load());
     }
   }
 
  private:
-  std::vector<CpuEntry> entries_;
-  double work_ns_;  // On one thread.
+  struct Member {
+    std::vector<std::pair<CpuEntry, Expr>> stages;  // With their numbers of items.
+    double item_ns;                                 // On one thread.
+  };
+
+  [[nodiscard]] int64_t items_of(size_t member, int stage, const Arguments& arguments) const {
+    const auto& stages = members_[member].stages;
+    return stage < count(stages) ? evaluate(stages[stage].second, {arguments.symbols}) : 0;
+  }
+
+  [[nodiscard]] std::vector<Chunk> chunks_of(int stage, std::span<const Arguments> members,
+                                             double chunk_ns) const {
+    std::vector<Chunk> chunks;
+    for (size_t i = 0; i < members.size(); ++i) {
+      const int64_t items = items_of(i, stage, members[i]);
+      const double wanted = std::min(chunk_ns / members_[i].item_ns, static_cast<double>(items));
+      const auto size = std::max<int64_t>(1, static_cast<int64_t>(wanted));
+      for (int64_t begin = 0; begin < items; begin += size) {
+        chunks.push_back(
+            {members_[i].stages[stage].first, &members[i], begin, std::min(begin + size, items)});
+      }
+    }
+    return chunks;
+  }
+
+  std::vector<Member> members_;
+};
+
+class CpuBench final : public Bench {
+ public:
+  explicit CpuBench(int threads) : threads_(threads) {}
+
+  void* allocate(int64_t bytes, uint8_t fill) override {
+    Line line{};
+    line.bytes.fill(fill);
+    return blocks_.emplace_back(bytes / sizeof(Line) + 1, line).data();
+  }
+  double nanoseconds(const std::function<void()>& launches) override {
+    const auto start = std::chrono::steady_clock::now();
+    launches();
+    return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start)
+        .count();
+  }
+  void* stream(DeviceId /*device*/) override { return nullptr; }
+  int cpu_threads() override { return threads_; }
+
+ private:
+  struct alignas(64) Line {
+    std::array<uint8_t, 64> bytes;
+  };
+  int threads_;
+  std::vector<std::vector<Line>> blocks_;
 };
 
 class CpuDevice final : public Device {
@@ -83,16 +150,29 @@ class CpuDevice final : public Device {
 
   [[nodiscard]] int batch_size() const override { return kKernelsPerCompilerRun; }
 
-  Runnables build(std::span<const Blueprint> batch) override {
+  [[nodiscard]] std::unique_ptr<Bench> bench(DeviceId /*device*/) const override {
+    return std::make_unique<CpuBench>(target().units);
+  }
+
+  Runnables build(std::span<const Recipe> batch) override {
     std::vector<Generated> codes;
-    for (const auto& [kernel, plan] : batch) codes.push_back(generate_cpu(kernel, plan, target()));
+    for (const Recipe& recipe : batch) {
+      for (const Blueprint& family : recipe.families)
+        codes.push_back(generate_cpu(family.kernel, family.plan, target()));
+    }
     const auto libraries = libraries_.find(codes, [&](const Generated& code) {
       return std::make_shared<SharedLibrary>(compile_and_load(cpu_source(code), flags()));
     });
     Runnables built;
-    for (size_t i = 0; i < batch.size(); ++i) {
-      const double work_ns = (batch[i].plan.estimate.ns - target().launch_ns) * target().units;
-      built.push_back(std::make_unique<CpuKernel>(std::move(codes[i]), *libraries[i], work_ns));
+    size_t next = 0;
+    for (const Recipe& recipe : batch) {
+      auto runnable = std::make_unique<CpuRunnable>();
+      for (const Blueprint& family : recipe.families) {
+        const double work_ns = (family.plan.estimate.ns - target().launch_ns) * target().units;
+        runnable->add(codes[next], *libraries[next], family.members, std::max(work_ns, 1.0));
+        ++next;
+      }
+      built.push_back(std::move(runnable));
     }
     return built;
   }

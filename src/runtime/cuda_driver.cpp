@@ -1,7 +1,5 @@
 #include "runtime/cuda_driver.h"
 
-#include "runtime/shared_library.h"
-
 namespace fw {
 namespace {
 
@@ -17,6 +15,17 @@ enum class Attribute : uint8_t {
 
 // The share of the memory bus's peak that a copy reaches.
 constexpr double kCopyEfficiency = 0.9;
+constexpr int kFirstWithLargeParameters = 12010;
+
+SharedLibrary open_driver() {
+  std::string reason;
+  auto library = SharedLibrary::open("libcuda.so.1", reason);
+  if (!library) {
+    fail("Fusewire cannot load the NVIDIA driver (", reason,
+         "). Install the driver for your GPU; in a container, start it with access to the GPU.");
+  }
+  return std::move(*library);
+}
 
 }  // namespace
 
@@ -25,24 +34,17 @@ const CudaDriver& CudaDriver::get() {
   return driver;
 }
 
-CudaDriver::CudaDriver() {
-  std::string reason;
-  const auto library = SharedLibrary::open("libcuda.so.1", reason);
-  if (!library) {
-    fail("Fusewire cannot load the NVIDIA driver (", reason,
-         "). Install the driver for your GPU; in a container, start it with access to the GPU.");
-  }
-  int (*initialize)(unsigned) = nullptr;
-  library->bind(initialize, "cuInit");
-  library->bind(error_text_, "cuGetErrorString");
-  library->bind(attribute_, "cuDeviceGetAttribute");
-  library->bind(current_context_, "cuCtxGetCurrent");
-  library->bind(primary_context_, "cuDevicePrimaryCtxRetain");
-  library->bind(set_context_, "cuCtxSetCurrent");
-  library->bind(load_module_, "cuModuleLoadData");
-  library->bind(find_function_, "cuModuleGetFunction");
-  library->bind(launch_, "cuLaunchKernel");
-  check(initialize(0), "starting the NVIDIA driver (check that nvidia-smi works)");
+CudaDriver::CudaDriver() : library_(open_driver()) {
+  library_.bind(error_text_, "cuGetErrorString");
+  library_.bind(attribute_, "cuDeviceGetAttribute");
+  library_.bind(current_context_, "cuCtxGetCurrent");
+  library_.bind(primary_context_, "cuDevicePrimaryCtxRetain");
+  library_.bind(set_context_, "cuCtxSetCurrent");
+  library_.bind(load_module_, "cuModuleLoadData");
+  library_.bind(find_function_, "cuModuleGetFunction");
+  library_.bind(launch_, "cuLaunchKernel");
+  call("cuDriverGetVersion", &version_);
+  check(try_call("cuInit", 0U), "starting the NVIDIA driver (check that nvidia-smi works)");
 }
 
 void CudaDriver::check(int status, const char* action) const {
@@ -59,9 +61,11 @@ Target CudaDriver::describe(DeviceId device) const {
     return value;
   };
   const double peak = 2e-6 * ask(Attribute::MemoryKilohertz) * ask(Attribute::BusBits) / 8;
-  return Target::gpu(10 * ask(Attribute::Major) + ask(Attribute::Minor),
-                     ask(Attribute::Multiprocessors), std::max(kCopyEfficiency * peak, 100.0),
-                     ask(Attribute::L2Bytes));
+  Target target = Target::gpu(10 * ask(Attribute::Major) + ask(Attribute::Minor),
+                              ask(Attribute::Multiprocessors),
+                              std::max(kCopyEfficiency * peak, 100.0), ask(Attribute::L2Bytes));
+  if (version_ < kFirstWithLargeParameters) target.parameter_bytes = 4000;
+  return target;
 }
 
 void CudaDriver::make_current(DeviceId device) const {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/shared_library.h"
 #include "tiling/target.h"
 
 namespace fw {
@@ -22,10 +23,23 @@ class CudaDriver {
   void launch(void* function, unsigned blocks, unsigned threads, void* stream,
               void** parameters) const;
 
+  // For calls that are too rare to bind ahead. The arguments must have the parameters' own types.
+  template <class... Parameter>
+  int try_call(const char* name, Parameter... arguments) const {
+    constexpr int kNotSupported = 801;
+    const auto function = library_.find<int (*)(Parameter...)>(name);
+    return function != nullptr ? function(arguments...) : kNotSupported;
+  }
+  template <class... Parameter>
+  void call(const char* name, Parameter... arguments) const {
+    check(try_call(name, arguments...), cat("calling ", name).c_str());
+  }
+
  private:
   CudaDriver();
   void check(int status, const char* action) const;
 
+  SharedLibrary library_;
   int (*error_text_)(int, const char**) = nullptr;
   int (*attribute_)(int*, int, int) = nullptr;
   int (*current_context_)(void**) = nullptr;
@@ -35,6 +49,7 @@ class CudaDriver {
   int (*find_function_)(void**, void*, const char*) = nullptr;
   int (*launch_)(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*,
                  void**, void**) = nullptr;
+  int version_ = 0;
   mutable std::mutex mutex_;
   mutable std::vector<void*> contexts_;  // By device.
 };

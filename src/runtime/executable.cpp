@@ -2,7 +2,6 @@
 
 #include <unordered_map>
 
-#include "schedule/lifetimes.h"
 #include "support/containers.h"
 #include "support/text.h"
 
@@ -57,24 +56,29 @@ std::vector<Expr> evaluated_symbols(const Program& program, const std::vector<bo
 
 class Assembler {
  public:
-  explicit Assembler(Executable& result)
-      : result_(result), program_(result.program), addressed_(addressed_buffers(program_)) {}
+  Assembler(Executable& result, const Planner& planner)
+      : result_(result),
+        program_(result.program),
+        planner_(planner),
+        addressed_(addressed_buffers(program_)) {}
 
   void run() {
     result_.inputs = receive(program_.inputs);
     for (const BufferId id : program_.unwritten_empties()) emit(Executable::Allocate{id});
     const auto dying = last_uses(program_);
-    for (int position = 0; position < count(program_.nodes); ++position) {
-      const Node& node = program_.nodes[position];
-      if (node.call() != nullptr) {
-        for (const BufferId id : node.call()->updated) {
+    for (int position = 0; position < count(program_.nodes);) {
+      const auto pack = program_.pack_at(position);
+      if (const Call* call = pack[0].call()) {
+        for (const BufferId id : call->updated) {
           emit(Executable::Reuse{id, program_.buffers[id].reuses});
         }
-        emit(Executable::RunCall{position, receive(node.call()->results)});
+        emit(Executable::RunCall{position, receive(call->results)});
       } else {
-        add_kernel(position);
+        add_launch(position, pack);
       }
-      for (const BufferId id : dying[position]) emit(Executable::Free{id});
+      for (const int end = position + count(pack); position < end; ++position) {
+        for (const BufferId id : dying[position]) emit(Executable::Free{id});
+      }
     }
   }
 
@@ -100,43 +104,94 @@ class Assembler {
     return steps;
   }
 
-  void add_kernel(int position) {
-    const Node& node = program_.nodes[position];
-    for (const BufferId id : node.writes()) {
-      const BufferId old = program_.buffers[id].reuses;
-      old == kNone ? emit(Executable::Allocate{id}) : emit(Executable::Reuse{id, old});
+  void provide_memory(BufferId id) {
+    const Buffer& buffer = program_.buffers[id];
+    if (buffer.part_of != kNone) {
+      const auto [first, is_first] = first_parts_.emplace(buffer.part_of, id);
+      return is_first ? emit(Executable::Allocate{id}) : emit(Executable::Reuse{id, first->second});
     }
-    Invocation call = extract_kernel(program_, node);
-    const auto [entry, is_new] =
-        by_structure_.emplace(call.kernel.structure(), count(result_.kernels));
-    if (is_new) {
-      // A profiler lists kernels by name, so different ones get different names.
-      if (const int earlier = names_[call.kernel.name]++; earlier > 0) {
-        call.kernel.name += cat("_", earlier);
+    if (buffer.reuses == kNone) return emit(Executable::Allocate{id});
+    const bool is_donated = program_.buffers[buffer.reuses].is_donated && buffer.updates == kNone;
+    is_donated ? emit(Executable::Claim{id, buffer.reuses})
+               : emit(Executable::Reuse{id, buffer.reuses});
+  }
+
+  // Members that differ in their lengths alone share a kernel that takes any.
+  [[nodiscard]] std::vector<Invocation> invocations_of(std::span<const Node> pack) const {
+    std::vector<Invocation> calls;
+    for (const Node& node : pack) calls.push_back(extract_kernel(program_, node));
+    if (pack.size() == 1) return calls;
+    std::map<std::string, std::vector<std::pair<int, Invocation>>> families;
+    for (int member = 0; member < count(pack); ++member) {
+      if (auto general = for_any_length(calls[member]))
+        families[general->kernel.structure()].emplace_back(member, std::move(*general));
+    }
+    for (auto& [structure, members] : families) {
+      const std::string first = calls[members[0].first].kernel.structure();
+      const auto is_like_first = [&](const auto& member) {
+        const Invocation& exact = calls[member.first];
+        return exact.symbols.empty() && exact.kernel.structure() == first;
+      };
+      if (members.size() == 1 || std::ranges::all_of(members, is_like_first)) continue;
+      for (auto& [member, general] : members) calls[member] = std::move(general);
+    }
+    return calls;
+  }
+
+  // A profiler lists kernels by name, so different ones get different names.
+  std::string unused_name(const std::string& name) {
+    const int earlier = names_[name]++;
+    return earlier > 0 ? cat(name, "_", earlier) : name;
+  }
+
+  void add_launch(int position, std::span<const Node> pack) {
+    for (const Node& node : pack) {
+      for (const BufferId id : node.writes()) provide_memory(id);
+    }
+    Executable::RunKernel run{position, 0, {}, true};
+    std::vector<std::shared_ptr<const Specializer>> kernels;
+    for (Invocation& call : invocations_of(pack)) {
+      auto& kernel = by_structure_[call.kernel.structure()];
+      if (!kernel) {
+        call.kernel.name = unused_name(call.kernel.name);
+        kernel = std::make_shared<Specializer>(std::move(call.kernel));
       }
-      Device& device = result_.devices.of(call.kernel.loop.device);
-      result_.kernels.push_back(std::make_shared<KernelVariants>(std::move(call.kernel), device));
+      kernels.push_back(kernel);
+      std::vector<Expr> symbols;
+      for (const Expr value : call.symbols) collect_symbols(value, symbols);
+      run.is_sized_by_inputs &=
+          std::ranges::all_of(symbols, [&](Expr s) { return contains(input_symbols_, s); });
+      run.members.push_back({std::move(call.buffers), std::move(call.symbols)});
     }
-    const bool is_sized_by_inputs =
-        std::ranges::all_of(call.symbols, [&](Expr s) { return contains(input_symbols_, s); });
-    emit(Executable::RunKernel{position, entry->second, std::move(call.buffers),
-                               std::move(call.symbols), is_sized_by_inputs});
+    const auto [entry, is_new] = by_members_.emplace(kernels, count(result_.kernels));
+    if (is_new) {
+      std::string name = pack.size() == 1 ? kernels[0]->kernel().name
+                                          : unused_name(kernel_name(program_, pack) + "_pack");
+      result_.kernels.push_back(
+          std::make_shared<LaunchVariants>(std::move(name), std::move(kernels),
+                                           result_.devices.of(pack[0].loop()->device), planner_));
+    }
+    run.kernel = entry->second;
+    emit(std::move(run));
   }
 
   Executable& result_;
   const Program& program_;
+  const Planner& planner_;
   std::vector<bool> addressed_;
   std::vector<Expr> unbound_ = evaluated_symbols(program_, addressed_);
   std::vector<Expr> input_symbols_ = symbols_bound_by(program_.inputs);
-  std::unordered_map<std::string, int> by_structure_;
+  std::unordered_map<std::string, std::shared_ptr<const Specializer>> by_structure_;
+  std::map<std::vector<std::shared_ptr<const Specializer>>, int> by_members_;
+  std::map<BufferId, BufferId> first_parts_;  // By whole.
   std::unordered_map<std::string, int> names_;
 };
 
 }  // namespace
 
-Executable assemble(Program program, Devices devices) {
+Executable assemble(Program program, Devices devices, const Planner& planner) {
   Executable executable{std::move(program), std::move(devices), {}, {}, {}};
-  Assembler(executable).run();
+  Assembler(executable, planner).run();
   return executable;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/variants.h"
+#include "schedule/lifetimes.h"
 
 namespace fw {
 
@@ -20,11 +21,19 @@ struct Executable {
     BufferId buffer;
     BufferId old;
   };
-  struct RunKernel {
-    int node;
-    int kernel;
+  // Reuses a donated input if nothing else holds it after all, and else allocates.
+  struct Claim {
+    BufferId buffer;
+    BufferId old;
+  };
+  struct Member {
     std::vector<std::pair<BufferId, Expr>> buffers;
     std::vector<Expr> symbols;
+  };
+  struct RunKernel {
+    int node;  // Of the first member.
+    int kernel;
+    std::vector<Member> members;
     bool is_sized_by_inputs;  // Its symbols have their values from the start.
   };
   struct RunCall {
@@ -34,17 +43,18 @@ struct Executable {
   struct Free {
     BufferId buffer;
   };
-  using Instruction = std::variant<Allocate, Reuse, RunKernel, RunCall, Free>;
+  using Instruction = std::variant<Allocate, Reuse, Claim, RunKernel, RunCall, Free>;
 
   Program program;
   Devices devices;
   std::vector<Receive> inputs;
   std::vector<Instruction> instructions;
-  std::vector<std::shared_ptr<KernelVariants>> kernels;  // Distinct in structure.
+  std::vector<std::shared_ptr<LaunchVariants>> kernels;  // Distinct in structure.
   int symbols = 0;
   std::vector<Executable> bodies = {};  // Of its control flow.
+  std::optional<MemoryPlan> plan_to_check = {};
 };
 
-Executable assemble(Program program, Devices devices);
+Executable assemble(Program program, Devices devices, const Planner& planner);
 
 }  // namespace fw

@@ -4,6 +4,7 @@
 
 #include "runtime/building.h"
 #include "runtime/control_flow.h"
+#include "runtime/memory_check.h"
 #include "support/containers.h"
 #include "support/error.h"
 
@@ -19,7 +20,9 @@ class Frame {
         program_(executable.program),
         host_(host),
         slots_(program_.buffers.size()),
-        symbols_(executable.symbols) {}
+        symbols_(executable.symbols) {
+    if (executable.plan_to_check) check_.emplace(program_, *executable.plan_to_check, host);
+  }
   Frame(const Frame&) = delete;
   Frame& operator=(const Frame&) = delete;
 
@@ -30,15 +33,11 @@ class Frame {
     }
     receive(executable_.inputs, std::move(inputs), "the caller");
     for (const auto& instruction : executable_.instructions) std::visit(*this, instruction);
+    if (check_) check_->ends();
     std::vector<Ref> outputs;
     outputs.reserve(program_.outputs.size());
-    for (const Argument& output : program_.outputs) {
-      // Autograd marks its outputs by identity, so two outputs must not be one object.
-      const bool is_taken =
-          output.is(Kind::Tensor) && std::exchange(slots_[output.view.buffer].is_returned, true);
-      const bool is_viewable = is_taken && is_native(program_.buffers[output.view.buffer].dtype);
-      outputs.push_back(is_viewable ? another_object_for(output) : object_for(output));
-    }
+
+    for (const Argument& output : program_.outputs) outputs.push_back(output_for(output));
     return outputs;
   }
 
@@ -47,41 +46,53 @@ class Frame {
   }
 
   void operator()(const Executable::Allocate& step) {
-    const Buffer& buffer = program_.buffers[step.buffer];
-    enter(buffer.device);
-    evaluate_layout(buffer.layout);
-    Slot& slot = slots_[step.buffer];
-    slot.tensor = host_.allocate(buffer.dtype, buffer.device, sizes_, strides_);
-    slot.data = static_cast<char*>(host_.describe(slot.tensor.get()).data);
+    allocate(step.buffer);
+    if (check_)
+      check_->allocated(step.buffer, slots_[step.buffer].tensor.get(), bytes_of(step.buffer));
   }
 
   void operator()(const Executable::Reuse& step) {
-    slots_[step.buffer].tensor = host_.share(slots_[step.old].tensor.get());
-    slots_[step.buffer].data = slots_[step.old].data;
+    const Buffer& buffer = program_.buffers[step.buffer];
+    const Slot& old = slots_[step.old];
+    const Buffer& model = program_.buffers[step.old];
+    // An input's own object may carry a history for autograd.
+    const bool is_same = model.layout == buffer.layout && !model.is_donated;
+    slots_[step.buffer].tensor =
+        is_same ? host_.share(old.tensor.get()) : view_of({buffer.layout, step.old, 0});
+    slots_[step.buffer].data = old.data;
+    if (check_) check_->holds(step.buffer);
   }
 
-  void operator()(const Executable::Free& step) { slots_[step.buffer].tensor.reset(); }
+  void operator()(const Executable::Claim& step) {
+    void* old = slots_[step.old].tensor.get();
+    if (host_.is_sole_owner(old) && host_.storage_bytes(old) == bytes_of(step.buffer))
+      return (*this)(Executable::Reuse{step.buffer, step.old});
+    allocate(step.buffer);
+    if (check_) check_->holds(step.buffer);
+  }
+
+  void operator()(const Executable::Free& step) {
+    if (check_) check_->frees(step.buffer, slots_[step.buffer].tensor.get());
+    slots_[step.buffer].tensor.reset();
+  }
 
   void operator()(const Executable::RunKernel& step) {
+    if (check_) check_->runs(step.node, step.node + count(step.members) - 1);
     const DeviceId device = program_.nodes[step.node].loop()->device;
     enter(device);
-    pointers_.clear();
-    for (const auto& [id, offset] : step.buffers) {
-      pointers_.push_back(slots_[id].data + value_of(offset) * size_of(program_.buffers[id].dtype));
-    }
-    pointers_.push_back(nullptr);
-    evaluate_all(step.symbols, sizes_);
-    const KernelVariants& kernel = *executable_.kernels[step.kernel];
-    const auto key = kernel.key_of(pointers_, sizes_);
-    const KernelVariants::Variant* variant = kernel.find(key);
+    gather_arguments(step);
+    const LaunchVariants& kernel = *executable_.kernels[step.kernel];
+    kernel.write_key(members_, key_);
+    const LaunchVariants::Variant* variant = kernel.find(key_);
     if (variant == nullptr) {
-      host_.run_unlocked([&] { build_for_launch(executable_, step, key, symbols_); });
-      variant = kernel.find(key);
+      host_.run_unlocked([&] { build_for_launch(executable_, step, key_, symbols_); });
+      variant = kernel.find(key_);
     }
-    variant->launch({pointers_, sizes_, device, host_});
+    variant->launch(members_, device, host_);
   }
 
   void operator()(const Executable::RunCall& step) {
+    if (check_) check_->runs(step.node, step.node);
     const Call& call = *program_.nodes[step.node].call();
     std::vector<Ref> results = results_of(call);
     if (results.size() < step.results.size()) {
@@ -95,6 +106,7 @@ class Frame {
   struct Slot {
     Ref tensor = no_ref();
     char* data = nullptr;
+
     bool is_returned = false;
   };
 
@@ -110,6 +122,40 @@ class Frame {
   void evaluate_layout(const Layout& layout) {
     evaluate_all(layout.sizes, sizes_);
     evaluate_all(layout.strides, strides_);
+  }
+
+  [[nodiscard]] int64_t bytes_of(BufferId id) const {
+    const Buffer& buffer = program_.buffers[id];
+    if (value_of(buffer.layout.numel()) == 0) return 0;
+    return value_of(buffer.layout.reach()) * size_of(buffer.dtype);
+  }
+
+  void allocate(BufferId id) {
+    const Buffer& buffer = program_.buffers[id];
+    enter(buffer.device);
+    evaluate_layout(buffer.layout);
+    Slot& slot = slots_[id];
+    slot.tensor = host_.allocate(buffer.dtype, buffer.device, sizes_, strides_);
+    slot.data = static_cast<char*>(host_.describe(slot.tensor.get()).data);
+  }
+
+  void gather_arguments(const Executable::RunKernel& step) {
+    pointers_.clear();
+    sizes_.clear();
+    for (const auto& [buffers, symbols] : step.members) {
+      for (const auto& [id, offset] : buffers)
+        pointers_.push_back(slots_[id].data +
+                            value_of(offset) * size_of(program_.buffers[id].dtype));
+      pointers_.push_back(nullptr);
+      for (const Expr symbol : symbols) sizes_.push_back(value_of(symbol));
+    }
+    members_.clear();
+    Arguments rest{pointers_, sizes_};
+    for (const auto& [buffers, symbols] : step.members) {
+      members_.push_back(
+          {rest.pointers.first(buffers.size() + 1), rest.symbols.first(symbols.size())});
+      rest = {rest.pointers.subspan(buffers.size() + 1), rest.symbols.subspan(symbols.size())};
+    }
   }
 
   void enter(DeviceId device) {
@@ -144,10 +190,14 @@ class Frame {
     return is_whole ? host_.share(slots_[view.buffer].tensor.get()) : view_of(view);
   }
 
-  Ref another_object_for(const Argument& tensor) {
-    const Ref first = object_for(tensor);
-    const TensorFacts facts = host_.describe(first.get());
-    return host_.view(first.get(), facts.sizes, facts.strides, 0);
+  // Autograd marks its outputs by identity, so two outputs must not be one object.
+  Ref output_for(const Argument& output) {
+    Ref object = object_for(output);
+    const bool is_taken =
+        output.is(Kind::Tensor) && std::exchange(slots_[output.view.buffer].is_returned, true);
+    if (!is_taken || !is_native(program_.buffers[output.view.buffer].dtype)) return object;
+    const TensorFacts facts = host_.describe(object.get());
+    return host_.view(object.get(), facts.sizes, facts.strides, 0);
   }
 
   std::vector<Ref> objects_for(const std::vector<Argument>& arguments) {
@@ -158,6 +208,7 @@ class Frame {
   }
 
   std::vector<Ref> results_of(const Call& call) {
+    if (call.builtin == Call::Builtin::Join) return objects_for({call.arguments[0].items[0]});
     if (call.bodies.empty()) {
       auto arguments = objects_for(call.arguments);
       if (call.builtin == Call::Builtin::Identity) return arguments;
@@ -237,6 +288,7 @@ class Frame {
     for (size_t i = 0; i < steps.size(); ++i) {
       if (!steps[i].expected.is(Kind::Tensor)) continue;
       slots_[steps[i].expected.view.buffer].tensor = std::move(objects[i]);
+      if (check_) check_->holds(steps[i].expected.view.buffer);
       if (steps[i].is_addressed) check_layout(steps[i].expected.view.buffer, source);
     }
   }
@@ -251,6 +303,9 @@ class Frame {
   std::vector<int64_t> sizes_;
   std::vector<int64_t> strides_;
   std::vector<void*> pointers_;
+  std::vector<Arguments> members_;
+  LaunchVariants::Key key_;
+  std::optional<MemoryCheck> check_;
 };
 
 }  // namespace

@@ -24,17 +24,27 @@ struct TensorFacts {
   std::span<const int64_t> strides;
 };
 
+// What a launch needs from whoever makes it.
+class Launcher {
+ public:
+  virtual ~Launcher() = default;
+
+  virtual void* stream(DeviceId device) = 0;
+  virtual int cpu_threads() = 0;
+  // Lets the host's other threads run meanwhile. `work` must not use the host.
+  virtual void run_unlocked(const std::function<void()>& work) = 0;
+};
+
 // All that the executor needs from PyTorch. Its methods throw what PyTorch raises.
-class Host {
+class Host : public Launcher {
  public:
   using Numbers = std::span<const int64_t>;
-
-  virtual ~Host() = default;
 
   // On the current device.
   virtual Ref allocate(DType dtype, DeviceId device, Numbers sizes, Numbers strides) = 0;
   // `offset` counts from the first element of `base`.
   virtual Ref view(void* base, Numbers sizes, Numbers strides, int64_t offset) = 0;
+
   virtual Ref copy_as(void* tensor, DType dtype, Numbers strides) = 0;
   virtual Ref clone(void* value) = 0;
   // Along the first dimension.
@@ -62,12 +72,12 @@ class Host {
 
   // Makes a CUDA device current, and returns the one that was.
   virtual DeviceId exchange_device(DeviceId device) = 0;
-  virtual void* stream(DeviceId device) = 0;
-  virtual int cpu_threads() = 0;
   // Throws if the user has pressed Ctrl-C.
   virtual void check_for_interrupt() = 0;
-  // Lets the host's other threads run meanwhile. `work` must not use the host.
-  virtual void run_unlocked(const std::function<void()>& work) = 0;
+  // True if nothing but this one reference can reach the tensor's memory.
+  virtual bool is_sole_owner(void* tensor) = 0;
+  // The bytes that the tensor keeps alive.
+  virtual int64_t storage_bytes(void* tensor) = 0;
 };
 
 }  // namespace fw

@@ -8,24 +8,29 @@ namespace {
 
 class Interpreted final : public Runnable {
  public:
-  explicit Interpreted(Loop loop) : loop_(std::move(loop)) {}
+  explicit Interpreted(const Recipe& recipe) {
+    for (const Blueprint& family : recipe.families)
+      loops_.insert(loops_.end(), family.members, family.kernel.loop);
+    workspace_bytes.resize(recipe.families.size());
+  }
 
-  void run(const LaunchArguments& arguments) const override {
-    interpret(loop_, arguments.pointers, arguments.symbols);
+  void run(std::span<const Arguments> members, DeviceId /*device*/,
+           Launcher& /*launcher*/) const override {
+    for (size_t i = 0; i < members.size(); ++i)
+      interpret(loops_[i], members[i].pointers, members[i].symbols);
   }
 
  private:
-  Loop loop_;
+  std::vector<Loop> loops_;  // By member.
 };
 
 class InterpreterDevice final : public Device {
  public:
   using Device::Device;
 
-  Runnables build(std::span<const Blueprint> batch) override {
+  Runnables build(std::span<const Recipe> batch) override {
     Runnables built;
-    for (const Blueprint& one : batch)
-      built.push_back(std::make_unique<Interpreted>(one.kernel.loop));
+    for (const Recipe& recipe : batch) built.push_back(std::make_unique<Interpreted>(recipe));
     return built;
   }
 };

@@ -4,50 +4,56 @@
 #include <mutex>
 
 #include "runtime/device.h"
+#include "runtime/specializing.h"
 
 namespace fw {
 
-// A kernel compiled for each kind of launch that it meets.
-//
-// A launch's kind is which pointers are aligned and, for each symbol, its magnitude and what it is
-// divisible by. Within a kind the planner knows enough to use wide accesses and registers, and the
-// plan depends on the kind alone, so results never depend on which sizes came first.
-class KernelVariants {
+// Gives a kernel its plan. Any thread may call it.
+using Planner = std::function<std::optional<Plan>(const Kernel&, Device&)>;
+
+// A kernel or a pack, compiled for each kind of launch that it meets.
+class LaunchVariants {
  public:
   struct Variant {
-    std::unique_ptr<Runnable> runnable;
-    std::vector<int64_t> symbol_units;  // The kernel takes each symbol divided by this.
+    std::unique_ptr<Runnable> runnable;  // Null if there is no work at these sizes.
+    struct Member {
+      int place;
+      int family;
+    };
+    std::vector<Member> members;                     // Those with work, as the runnable takes them.
+    std::vector<std::vector<int64_t>> symbol_units;  // By family.
     std::string tiling;
-    Estimate estimate;
 
-    void launch(const LaunchArguments& arguments) const;
+    void launch(std::span<const Arguments> given, DeviceId device, Host& host) const;
   };
 
   using Key = std::vector<int64_t>;
 
-  KernelVariants(Kernel kernel, Device& device);
+  // `kernels` has one for each member.
+  LaunchVariants(std::string name, std::vector<std::shared_ptr<const Specializer>> kernels,
+                 Device& device, Planner planner);
 
-  [[nodiscard]] const Kernel& kernel() const { return kernel_; }
+  [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] Device& device() const { return device_; }
-  // With no pointers, they are all taken to be aligned.
-  [[nodiscard]] Key key_of(std::span<void* const> pointers, std::span<const int64_t> symbols) const;
+  void write_key(std::span<const Arguments> members, Key& key) const;
   // Null until it is built.
   [[nodiscard]] const Variant* find(const Key& key) const;
 
   struct Request {
-    KernelVariants* kernel;
+    LaunchVariants* launch;
     Key key;
   };
-  // The requests are for different kernels of one device.
+  // The requests are for one device.
   static void build(std::span<const Request> batch);
 
  private:
-  // Fills in all but the runnable. Gives nothing if the kernel has no work at those sizes.
-  std::optional<Blueprint> plan(const Key& key, Variant& variant) const;
+  // Fills in all but the runnable.
+  Recipe plan(const Key& key, Variant& variant) const;
 
-  Kernel kernel_;
+  std::string name_;
+  std::vector<std::shared_ptr<const Specializer>> kernels_;
   Device& device_;
-  std::vector<bool> decides_alignment_;  // By symbol.
+  Planner planner_;
   mutable std::mutex mutex_;
   std::map<Key, Variant> variants_;
 };

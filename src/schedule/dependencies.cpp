@@ -30,6 +30,14 @@ Dependencies::Dependencies(Program& program)
     entries_.push_back({.node = std::move(node), .rank = id, .position = id, .epoch = epoch});
     if (effect == Call::Effect::Mutates) ++epoch;
     link(id);
+    for (const BufferId buffer : writes(id)) {
+      const BufferId old = program.buffers[buffer].reuses;
+      if (old == kNone) continue;
+      if (writer(old) != kNone) add({writer(old), id});
+      for (const NodeId reader : readers(old)) {
+        if (reader != id) add({reader, id});
+      }
+    }
     if (effect == Call::Effect::None) continue;
     if (last_effect != kNone) add({last_effect, id});
     last_effect = id;
@@ -41,7 +49,7 @@ void Dependencies::link(NodeId id) {
   Entry& entry = entries_[id];
   entry.reads = program_.reads(entry.node);
   entry.writes = entry.node.writes();
-  for (const BufferId buffer : entry.reads) readers_[buffer].push_back(id);
+  for (const BufferId buffer : entry.reads) readers_[buffer].insert(id);
   for (const BufferId buffer : entry.writes) writers_[buffer] = id;
   for (const Token token : entry.node.signals) tokens_[token].signalling.push_back(id);
   for (const Token token : entry.node.waits) tokens_[token].waiting.push_back(id);
@@ -56,7 +64,7 @@ void Dependencies::link(NodeId id) {
 
 void Dependencies::unlink(NodeId id) {
   Entry& entry = entries_[id];
-  for (const BufferId buffer : entry.reads) std::erase(readers_[buffer], id);
+  for (const BufferId buffer : entry.reads) readers_[buffer].erase(id);
   for (const BufferId buffer : entry.writes) writers_[buffer] = kNone;
   for (const NodeId source : entry.symbol_sources) std::erase(entries_[source].symbol_users, id);
   entry.symbol_sources.clear();
@@ -73,7 +81,7 @@ std::vector<NodeId> Dependencies::neighbours(NodeId id, Direction direction) con
     extend(found, forward ? tokens_.at(token).waiting : tokens_.at(token).signalling);
   }
   for (const BufferId buffer : forward ? entry.writes : entry.reads) {
-    if (forward) extend(found, readers_[buffer]);
+    if (forward) found.insert(found.end(), readers_[buffer].begin(), readers_[buffer].end());
     if (!forward && writers_[buffer] != kNone) found.push_back(writers_[buffer]);
   }
   return found;
@@ -141,9 +149,9 @@ void Dependencies::remove(NodeId id) {
   entries_[id] = {.node = {}, .exists = false};
 }
 
-void Dependencies::merge(NodeId earlier, NodeId later, Node node) {
+void Dependencies::merge(NodeId earlier, NodeId later, Node node, NodeId like) {
   rerank(between(later, earlier), {earlier, later}, between(earlier, later));
-  entries_[earlier].position = std::min(entries_[earlier].position, entries_[later].position);
+  entries_[earlier].position = entries_[like].position;
   remove(later);
   replace(earlier, std::move(node));
 }
@@ -170,6 +178,13 @@ std::vector<Node> Dependencies::into_order() && {
   }
   ensure(std::ssize(ordered) == std::ranges::count_if(entries_, &Entry::exists),
          "the schedule has a cycle");
+  return ordered;
+}
+
+std::vector<Node> Dependencies::into_order(const std::vector<NodeId>& order) && {
+  std::vector<Node> ordered;
+  ordered.reserve(order.size());
+  for (const NodeId id : order) ordered.push_back(std::move(entries_[id].node));
   return ordered;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "ir/program.h"
 
@@ -19,7 +20,8 @@ struct OrderEdge {
 // them.
 class Dependencies {
  public:
-  // Takes the nodes out of `program`, whose buffers it goes on reading.
+  // Takes the nodes out of `program`, whose buffers it goes on reading. A node that reuses a buffer
+  // is ordered after its readers.
   explicit Dependencies(Program& program);
 
   [[nodiscard]] int size() const { return static_cast<int>(entries_.size()); }
@@ -27,13 +29,22 @@ class Dependencies {
   [[nodiscard]] const Node& node(NodeId id) const { return entries_[id].node; }
   [[nodiscard]] const std::vector<BufferId>& reads(NodeId id) const { return entries_[id].reads; }
   [[nodiscard]] const std::vector<BufferId>& writes(NodeId id) const { return entries_[id].writes; }
+  [[nodiscard]] const Buffer& buffer(BufferId id) const { return program_.buffers[id]; }
   // kNone for an input.
   [[nodiscard]] NodeId writer(BufferId id) const { return writers_[id]; }
-  [[nodiscard]] const std::vector<NodeId>& readers(BufferId id) const { return readers_[id]; }
+  [[nodiscard]] const std::set<NodeId>& readers(BufferId id) const { return readers_[id]; }
   // A topological position.
   [[nodiscard]] int rank(NodeId id) const { return entries_[id].rank; }
   // Calls that mutate cut the program into epochs, and no work may move between those.
   [[nodiscard]] int epoch(NodeId id) const { return entries_[id].epoch; }
+
+  // They may repeat.
+  [[nodiscard]] std::vector<NodeId> predecessors(NodeId id) const {
+    return neighbours(id, Direction::Backward);
+  }
+  [[nodiscard]] std::vector<NodeId> successors(NodeId id) const {
+    return neighbours(id, Direction::Forward);
+  }
 
   // True if a path from `earlier` to `later` goes through a third node.
   [[nodiscard]] bool has_detour(NodeId earlier, NodeId later) const;
@@ -43,11 +54,13 @@ class Dependencies {
   // The new node may read only what runs before the old one.
   void replace(NodeId id, Node node);
   void remove(NodeId id);
-  // `earlier` takes the place of both. There must be no detour.
-  void merge(NodeId earlier, NodeId later, Node node);
+  // `earlier` stands for both, and will run as near to the place of `like` as it can. There must be
+  // no detour.
+  void merge(NodeId earlier, NodeId later, Node node, NodeId like);
 
   // The nodes in an order that keeps as close to the original as the edges allow.
   std::vector<Node> into_order() &&;
+  std::vector<Node> into_order(const std::vector<NodeId>& order) &&;
 
  private:
   struct Entry {
@@ -77,7 +90,7 @@ class Dependencies {
   const Program& program_;
   std::vector<Entry> entries_;
   std::vector<NodeId> writers_;
-  std::vector<std::vector<NodeId>> readers_;
+  std::vector<std::set<NodeId>> readers_;
   std::map<int64_t, NodeId> symbol_writers_;
   struct TokenUsers {
     std::vector<NodeId> signalling;

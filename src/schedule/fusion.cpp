@@ -1,7 +1,6 @@
 #include "schedule/fusion.h"
 
 #include <map>
-#include <queue>
 
 #include "schedule/dead_code.h"
 #include "schedule/judge.h"
@@ -12,9 +11,12 @@ namespace fw {
 namespace {
 
 // A buffer with many readers would otherwise make quadratically many pairs.
-constexpr int kNearestSiblings = 8;
-// Loops this small cost their launch and little else.
-constexpr int64_t kMostPointsToPack = 1024;
+constexpr int kNearestSiblings = 6;
+// A number that a whole list is scaled by is no reason to merge its tensors' loops: a pack saves
+// the same launches with less code.
+constexpr double kLeastBytesForManyToShare = 256;
+// Inlining is judged for all readers at once, so with more it is not judged anew for each.
+constexpr int kMostReadersToFollow = 32;
 
 // Merging two loops or, where `second` is kNone, inlining the buffer `first`.
 using Move = std::pair<int, int>;
@@ -32,24 +34,25 @@ struct Candidate {
 
 class Fuser {
  public:
-  Fuser(Program& program, const Targets& targets)
+  Fuser(Program& program, const FusionSettings& settings)
       : program_(program),
-        targets_(targets),
+        targets_(settings.targets),
+        storages_(program),
         graph_(program),
+        guard_(graph_, storages_, count(program.buffers)),
         times_(graph_.size()),
-        judge_(program, graph_, targets, times_) {
+        judge_(program, graph_, guard_, settings, times_) {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (!is_loop(id)) continue;
-      const auto time = judge_.time_of(*graph_.node(id).loop());
-      ensure(std::holds_alternative<double>(time), "no tiling covers node ", id);
-      times_[id] = std::get<double>(time);
+      const auto cost = judge_.cost_of(*graph_.node(id).loop());
+      if (!cost) bug("no tiling covers node ", id);
+      times_[id] = cost->ns;
     }
   }
 
   std::vector<Node> run() && {
-    for (NodeId id = 0; id < graph_.size(); ++id) propose_around(id);
+    for (NodeId id = 0; id < graph_.size(); ++id) propose_around(id, true);
     drain();
-    pack_small_loops();
     return std::move(graph_).into_order();
   }
 
@@ -85,13 +88,17 @@ class Fuser {
   }
 
   [[nodiscard]] std::vector<NodeId> nearest_readers(BufferId buffer, NodeId to) const {
-    std::vector<NodeId> readers = graph_.readers(buffer);
+    const std::set<NodeId>& all = graph_.readers(buffer);
+    auto first = all.lower_bound(to);
+    auto last = first;
+    for (int taken = 0; taken <= kNearestSiblings && (first != all.begin() || last != all.end());
+         ++taken) {
+      const bool goes_back =
+          last == all.end() || (first != all.begin() && to - *std::prev(first) < *last - to);
+      goes_back ? --first : ++last;
+    }
+    std::vector<NodeId> readers(first, last);
     std::erase_if(readers, [&](NodeId id) { return id == to || !is_loop(id); });
-    if (count(readers) <= kNearestSiblings) return readers;
-    std::ranges::partial_sort(readers, readers.begin() + kNearestSiblings, {}, [&](NodeId id) {
-      return std::pair(std::abs(graph_.rank(id) - graph_.rank(to)), id);
-    });
-    readers.resize(kNearestSiblings);
     return readers;
   }
 
@@ -111,6 +118,9 @@ class Fuser {
       if (is_loop(graph_.writer(buffer))) shared[graph_.writer(buffer)] += handed_over(buffer, id);
       // Sharing a trifle is no reason to compute a large result long before it is needed.
       if (16 * bytes_of(buffer) < read) continue;
+      if (bytes_of(buffer) < kLeastBytesForManyToShare &&
+          count(graph_.readers(buffer)) > kNearestSiblings)
+        continue;
       for (const NodeId sibling : nearest_readers(buffer, id)) shared[sibling] += bytes_of(buffer);
     }
     return shared;
@@ -119,9 +129,9 @@ class Fuser {
   // A move enters the queue with a guess from bytes alone, and is judged when it reaches the top.
   void propose(Move move, NodeId near, double bytes) {
     const Target& target = targets_.of(graph_.node(near).loop()->device);
-    latest_[move] = ++tickets_;
-    queue_.push(
-        {target.launch_ns + std::max(0.0, bytes) / target.bytes_per_ns, tickets_, move, true});
+    ++tickets_;
+    if (move.second == kNone) last_inlining_[move.first] = tickets_;
+    push({target.launch_ns + std::max(0.0, bytes) / target.bytes_per_ns, tickets_, move, true});
   }
 
   void propose_inlining(BufferId buffer) {
@@ -134,11 +144,27 @@ class Fuser {
     propose({buffer, kNone}, producer, 1.05 * ((1 + readers) * bytes - (readers - 1) * inputs));
   }
 
-  void propose_around(NodeId id) {
+  // At the start each loop speaks for the later ones alone, so that nothing is proposed twice.
+  void propose_around(NodeId id, bool is_start = false) {
     if (!is_loop(id)) return;
+    changed_at_[id] = is_start ? 0 : tickets_;
     for (const BufferId buffer : graph_.writes(id)) propose_inlining(buffer);
-    for (const BufferId buffer : graph_.reads(id)) propose_inlining(buffer);
-    for (const auto& [other, bytes] : partners(id)) propose(std::minmax(id, other), id, bytes);
+    for (const BufferId buffer : graph_.reads(id)) {
+      if (!is_start && count(graph_.readers(buffer)) <= kMostReadersToFollow)
+        propose_inlining(buffer);
+    }
+    for (const auto& [other, bytes] : partners(id)) {
+      if (!is_start || other > id) propose(std::minmax(id, other), id, bytes);
+    }
+  }
+
+  // A move is void once it has been proposed anew.
+  [[nodiscard]] bool is_current(const Candidate& candidate) const {
+    const auto [first, second] = candidate.move;
+    if (second == kNone)
+      return is_loop(graph_.writer(first)) && last_inlining_[first] == candidate.ticket;
+    return is_loop(first) && is_loop(second) &&
+           candidate.ticket > std::max(changed_at_[first], changed_at_[second]);
   }
 
   [[nodiscard]] Move in_order(Move pair) const {
@@ -146,21 +172,35 @@ class Fuser {
                                                               : Move(pair.second, pair.first);
   }
 
+  void push(Candidate candidate) {
+    queue_.push_back(candidate);
+    std::push_heap(queue_.begin(), queue_.end());
+  }
+
+  // Most candidates are void before their turn. Dropping them together is cheaper than one by one.
+  void drop_void_candidates() {
+    std::erase_if(queue_, [&](const Candidate& candidate) { return !is_current(candidate); });
+    std::make_heap(queue_.begin(), queue_.end());
+  }
+
   void drain() {
-    while (!queue_.empty()) {
-      const Candidate top = queue_.top();
-      queue_.pop();
+    for (size_t taken = 0; !queue_.empty(); ++taken) {
+      std::pop_heap(queue_.begin(), queue_.end());
+      const Candidate top = queue_.back();
+      queue_.pop_back();
+      if (taken > 64 + queue_.size() / 32) {
+        drop_void_candidates();
+        taken = 0;
+      }
       const bool is_inlining = top.move.second == kNone;
-      const bool applies = is_inlining ? is_loop(graph_.writer(top.move.first))
-                                       : is_loop(top.move.first) && is_loop(top.move.second);
-      if (!applies || latest_[top.move] != top.ticket) continue;
+      if (!is_current(top)) continue;
       const Move move = is_inlining ? top.move : in_order(top.move);
       Verdict verdict =
           is_inlining ? judge_.inlining(move.first) : judge_.merging(move.first, move.second);
       auto* accept = std::get_if<Accept>(&verdict);
       if (accept == nullptr) continue;
-      if (top.is_guess && !queue_.empty() && accept->saved_ns < 0.8 * queue_.top().saved_ns) {
-        queue_.push({accept->saved_ns, top.ticket, top.move, false});
+      if (top.is_guess && !queue_.empty() && accept->saved_ns < 0.8 * queue_.front().saved_ns) {
+        push({accept->saved_ns, top.ticket, top.move, false});
       } else if (is_inlining) {
         apply_inlining(move.first, std::move(*accept));
       } else {
@@ -184,7 +224,9 @@ class Fuser {
     std::vector<BufferId> were_read = graph_.reads(pair.first);
     extend(were_read, graph_.reads(pair.second));
     Change& change = accept.changes[0];
-    graph_.merge(pair.first, pair.second, joint(std::move(change.loop), pair.first, pair.second));
+    guard_.apply(accept.edits);
+    graph_.merge(pair.first, pair.second, joint(std::move(change.loop), pair.first, pair.second),
+                 accept.runs_late ? pair.second : pair.first);
     times_[pair.first] = change.ns;
     drop_unread(std::move(were_read));
     propose_around(pair.first);
@@ -193,6 +235,7 @@ class Fuser {
   void apply_inlining(BufferId buffer, Accept accept) {
     const NodeId producer = graph_.writer(buffer);
     std::vector<BufferId> were_read;
+    guard_.apply(accept.edits);
     for (Change& change : accept.changes) {
       extend(were_read, graph_.reads(change.node));
       install(change.node, joint(std::move(change.loop), change.node, producer), change.ns);
@@ -217,54 +260,37 @@ class Fuser {
       extend(suspects, graph_.reads(writer));
       Loop rest =
           without_stores(*graph_.node(writer).loop(), [&](BufferId id) { return id == buffer; });
-      const double ns = std::get<double>(judge_.time_of(rest));
-      install(writer, joint(std::move(rest), writer, writer), ns);
+      const auto cost = judge_.cost_of(rest);
+      if (!cost) bug("removing a store has left a loop with no tiling");
+      install(writer, joint(std::move(rest), writer, writer), cost->ns);
       propose_around(writer);
-    }
-  }
-
-  // Tiny loops of one shape share a launch even if they share no data. This comes last, so that it
-  // cannot stand in the way of a merge that saves traffic.
-  void pack_small_loops() {
-    std::vector<NodeId> packs;
-    for (NodeId id = 0; id < graph_.size(); ++id) {
-      if (!is_loop(id)) continue;
-      const std::vector<Expr> extents = graph_.node(id).loop()->extents;
-      if (product(extents)->range.high > kMostPointsToPack) continue;
-      const auto pack = std::ranges::find_if(packs, [&](NodeId other) {
-        return is_loop(other) && graph_.node(other).loop()->extents == extents;
-      });
-      if (pack == packs.end()) {
-        packs.push_back(id);
-        continue;
-      }
-      const Move pair = in_order({*pack, id});
-      Verdict verdict = judge_.merging(pair.first, pair.second);
-      auto* accept = std::get_if<Accept>(&verdict);
-      *pack = accept != nullptr ? pair.first : id;
-      if (accept != nullptr) apply_merge(pair, std::move(*accept));
     }
   }
 
   const Program& program_;
   const Targets& targets_;
+  Storages storages_;
   Dependencies graph_;
+  PeakGuard guard_;
   std::vector<double> times_;
   Judge judge_;
-  std::priority_queue<Candidate> queue_;
-  std::map<Move, uint64_t> latest_;  // A newer proposal of a move makes the older ones void.
+  std::vector<Candidate> queue_;                                             // A heap.
+  std::vector<uint64_t> changed_at_ = std::vector<uint64_t>(graph_.size());  // Tickets, by node.
+  std::vector<uint64_t> last_inlining_ = std::vector<uint64_t>(program_.buffers.size());
   uint64_t tickets_ = 0;
 };
 
 }  // namespace
 
-Program fuse(Program program, const Targets& targets) {
-  program.nodes = Fuser(program, targets).run();
+Program fuse(Program program, const FusionSettings& settings) {
+  program.nodes = Fuser(program, settings).run();
   return program;
 }
 
-std::vector<RefusedPair> explain_refusals(Program fused, const Targets& targets) {
-  return Fuser(fused, targets).refusals();
+std::vector<RefusedPair> explain_refusals(Program fused, const FusionSettings& settings) {
+  // Reuse was decided after fusion, and is no reason for a refusal.
+  for (Buffer& buffer : fused.buffers) buffer.reuses = kNone;
+  return Fuser(fused, settings).refusals();
 }
 
 }  // namespace fw

@@ -1,13 +1,12 @@
 #pragma once
 
-#include "ir/program.h"
+#include "schedule/settings.h"
 #include "schedule/verdict.h"
-#include "tiling/target.h"
 
 namespace fw {
 
 // Inlines and merges loops, the largest estimated saving first, until nothing more pays.
-Program fuse(Program program, const Targets& targets);
+Program fuse(Program program, const FusionSettings& settings);
 
 // Two loops that share a buffer, by their places in the program, and why they are not one.
 struct RefusedPair {
@@ -15,6 +14,6 @@ struct RefusedPair {
   int second;
   Refusal refusal;
 };
-std::vector<RefusedPair> explain_refusals(Program fused, const Targets& targets);
+std::vector<RefusedPair> explain_refusals(Program fused, const FusionSettings& settings);
 
 }  // namespace fw

@@ -3,8 +3,10 @@
 #include "ir/builder.h"
 #include "ir/canonical.h"
 #include "schedule/dependencies.h"
+#include "schedule/lifetimes.h"
 #include "schedule/recompute.h"
 #include "support/containers.h"
+#include "tiling/passes.h"
 
 namespace fw {
 namespace {
@@ -71,7 +73,14 @@ class Placer {
       }
     }
     for (Node& node : std::move(graph_).into_order()) append_with_copies(std::move(node));
+    const int before_copies = count(program_.nodes);
+    for (const Node& node : program_.nodes) {
+      for (const BufferId id : node.writes()) {
+        if (program_.buffers[id].reuses != kNone) successor_[program_.buffers[id].reuses] = id;
+      }
+    }
     for (Commit& commit : program_.commits) copy_back(commit);
+    keep_order_by_tokens(before_copies);
   }
 
  private:
@@ -86,8 +95,8 @@ class Placer {
   }
 
   void take_over(NodeId writer, BufferId old, BufferId next) {
-    std::vector<NodeId> readers = graph_.readers(old);
-    std::erase(readers, writer);
+    std::set<NodeId> readers = graph_.readers(old);
+    readers.erase(writer);
     const auto can_go_first = [&](NodeId reader) { return graph_.allows({reader, writer}); };
     if (pinned_[old] || !std::ranges::all_of(readers, can_go_first)) return;
     for (const NodeId reader : readers) graph_.add({reader, writer});
@@ -120,11 +129,32 @@ class Placer {
 
   void copy_back(Commit& commit) {
     BufferId tenant = commit.input;
-    for (BufferId id = 0; id < count(program_.buffers); ++id) {
-      if (program_.buffers[id].reuses == tenant) tenant = id;
-    }
+    while (successor_.contains(tenant)) tenant = successor_[tenant];
     if (tenant != commit.value)
       commit.value = append_copy(commit.value, tenant, origins_[commit.value]);
+  }
+
+  // Later passes reorder nodes. They see from `reuses` that readers go first, but not that a check
+  // does, nor who may be reading through an alias what is copied over at the end.
+  void keep_order_by_tokens(int before_copies) {
+    Token token = 0;
+    for (const Node& node : program_.nodes) {
+      for (const Token used : node.signals) token = std::max(token, used + 1);
+      for (const Token used : node.waits) token = std::max(token, used + 1);
+    }
+    const Token all_done = token++;
+    const Storages storages(program_);
+    std::vector<Token> checks;
+    for (int place = 0; place < count(program_.nodes); ++place) {
+      Node& node = program_.nodes[place];
+      const auto is_callers = [&](BufferId id) { return storages.is_input(id); };
+      if (std::ranges::any_of(node.writes(), is_callers)) extend(node.waits, checks);
+      if (before_copies < count(program_.nodes))
+        (place < before_copies ? node.signals : node.waits).push_back(all_done);
+      if (program_.commits.empty() || node.loop() == nullptr || !may_throw(*node.loop())) continue;
+      checks.push_back(token);
+      node.signals.push_back(token++);
+    }
   }
 
   Program& program_;
@@ -132,6 +162,7 @@ class Placer {
   std::vector<bool> pinned_;
   std::vector<BufferId> heir_;
   std::vector<NodeId> throwing_;
+  std::map<BufferId, BufferId> successor_;
   std::map<BufferId, std::vector<int>> origins_;
 };
 
@@ -144,12 +175,15 @@ Program place_updates(Program program) {
 
 bool can_overwrite(const Loop& loop, BufferId old, BufferId next) {
   if (may_throw(loop)) return false;
+  // Effects may then run in different launches.
+  const bool may_be_mixed = folded_sets(loop).size() > 1;
   std::vector<bool> uses_old(loop.ops.size());
   const Op* store = plain_store(loop, next);
   for (ValueId value = 0; value < loop.size(); ++value) {
     const Op& op = loop.ops[value];
     if (op.is(OpKind::Load) && op.buffer == old) {
-      if (store == nullptr || op.index != store->index || op.index->axes != store->axes)
+      if (store == nullptr || op.in_bits || without_assumptions(op.index) != store->index ||
+          store->index->axes != store->axes)
         return false;
       uses_old[value] = true;
     }
@@ -157,8 +191,8 @@ bool can_overwrite(const Loop& loop, BufferId old, BufferId next) {
                    [&](ValueId input) { uses_old[value] = uses_old[value] || uses_old[input]; });
     if (!uses_old[value] || store->axes == loop.all_axes()) continue;
     // Many threads load this element and one stores it, so only that one may use what it loaded.
-    if (op.folds_axes() || op.may_raise() || (op.is_effect() && op.axes != store->axes))
-      return false;
+    const bool is_beside_store = &op == store || (op.axes == store->axes && !may_be_mixed);
+    if (op.folds_axes() || op.may_raise() || (op.is_effect() && !is_beside_store)) return false;
   }
   return true;
 }

@@ -1,11 +1,12 @@
 #include "schedule/judge.h"
 
+#include <cmath>
+
 #include "schedule/dead_code.h"
 #include "schedule/in_place.h"
 #include "schedule/merge.h"
 #include "schedule/recompute.h"
 #include "support/containers.h"
-#include "tiling/plan.h"
 
 namespace fw {
 namespace {
@@ -23,39 +24,94 @@ bool is_too_large(const Loop& loop) {
              kMostBuffers;
 }
 
+// Arithmetic hides behind a small loop's traffic, but shows once later fusions have removed that.
+constexpr double kSurchargeOnArithmetic = 0.3;
+// Estimates that differ by less than this share are a close call.
+constexpr double kCloseCall = 0.15;
+
+// How far the peak may rise over the unfused program's.
+struct Allowance {
+  double share;
+  int64_t bytes;
+};
+constexpr Allowance kForLittleGain{0.01, 1 << 20};
+constexpr Allowance kForGoodGain{0.25, 32 << 20};
+
+PeakGuard::Edit edit_for(const Change& change, int stretch) {
+  return {change.node, stretch, change.loop.buffers_of(OpKind::Load),
+          change.loop.buffers_of(OpKind::Store)};
+}
+
+double saving_of(const Verdict& verdict) {
+  return std::holds_alternative<Accept>(verdict) ? std::get<Accept>(verdict).saved_ns : 0;
+}
+
+bool is_mixed(const Loop& loop) {
+  const auto sets = folded_sets(loop);
+  return std::ranges::any_of(sets, [&](AxisSet set) {
+    return (set & sets[0]) == 0 || (set == loop.all_axes() && sets.size() > 1);
+  });
+}
+
 }  // namespace
 
-Judge::Judge(const Program& program, const Dependencies& graph, const Targets& targets,
-             const std::vector<double>& times)
+Judge::Judge(const Program& program, const Dependencies& graph, const PeakGuard& guard,
+             const FusionSettings& settings, const std::vector<double>& times)
     : program_(program),
       graph_(graph),
-      targets_(targets),
+      guard_(guard),
+      settings_(settings),
       times_(times),
       escaping_(program.escaping()),
       committed_to_(program.buffers.size(), kNone) {
   for (const Commit& commit : program.commits) committed_to_[commit.value] = commit.input;
 }
 
-std::variant<double, Refusal> Judge::time_of(const Loop& loop) const {
-  if (loop.ops.empty()) return 0.0;
-  const Target& target = targets_.of(loop.device);
-  const auto estimate = estimate_kernel(loop, program_.buffers, target);
-  if (!estimate) return Refusal{Reason::NoTiling};
-  double ns = estimate->ns;
+std::optional<Estimate> Judge::cost_of(const Loop& loop) const {
+  if (loop.ops.empty()) return Estimate();
+  const Target& target = settings_.targets.of(loop.device);
+  auto estimate = estimate_kernel(loop, program_.buffers, target);
+  if (!estimate) return std::nullopt;
+  estimate->ns += kSurchargeOnArithmetic * estimate->arithmetic_ns;
   // A new version of an input that cannot be written in place costs a copy later.
   for (const Op& op : loop.ops) {
     if (!op.is(OpKind::Store) || committed_to_[op.buffer] == kNone) continue;
     if (can_overwrite(loop, committed_to_[op.buffer], op.buffer)) continue;
     const auto bytes = static_cast<double>(loop.points(op.axes)->hint) * size_of(op.dtype);
-    ns += 1.5 * target.launch_ns + target.latency_ns + 2 * bytes / target.bytes_per_ns;
+    estimate->ns += 1.5 * target.launch_ns + target.latency_ns + 2 * bytes / target.bytes_per_ns;
   }
-  return ns;
+  return estimate;
 }
 
-bool Judge::is_needed_only_by(BufferId buffer, const std::vector<NodeId>& readers) const {
-  return !escaping_[buffer] && std::ranges::all_of(graph_.readers(buffer), [&](NodeId reader) {
-    return contains(readers, reader);
-  });
+std::variant<Estimate, Refusal> Judge::cost_of_fused(const Loop& loop) const {
+  if (is_too_large(loop)) return Refusal{Reason::TooLarge};
+  const auto cost = cost_of(loop);
+  if (!cost) return Refusal{Reason::NoTiling};
+  if (!settings_.mixes_reductions && is_mixed(loop)) return Refusal{Reason::Disabled};
+  if (cost->spills) return Refusal{Reason::Registers};
+  return *cost;
+}
+
+double Judge::measured_saving(double estimated, NodeId a, NodeId b, const Loop& fused) const {
+  if (!settings_.measure || std::abs(estimated) > kCloseCall * (times_[a] + times_[b]))
+    return estimated;
+  const auto first = settings_.measure(*graph_.node(a).loop(), program_);
+  const auto second = first ? settings_.measure(*graph_.node(b).loop(), program_) : first;
+  const auto together = second ? settings_.measure(fused, program_) : second;
+  return first && second && together ? *first + *second - *together : estimated;
+}
+
+Verdict Judge::within_memory(Accept accept, DeviceId device) const {
+  if (accept.edits.empty()) return accept;
+  const int64_t peak = guard_.peak_after(accept.edits);
+  const auto rise = static_cast<double>(peak - guard_.peak());
+  // A good gain spares a write and a read of as much memory as it holds on to.
+  const double spared = accept.saved_ns * settings_.targets.of(device).bytes_per_ns;
+  const Allowance allowed = spared >= 1.5 * rise ? kForGoodGain : kForLittleGain;
+  const auto before = static_cast<double>(guard_.first_peak());
+  if (rise > 0 && static_cast<double>(peak - allowed.bytes) > before * (1 + allowed.share))
+    return Refusal{Reason::Memory, kNone, rise};
+  return accept;
 }
 
 bool Judge::updates_in_place(NodeId id) const {
@@ -77,17 +133,36 @@ Verdict Judge::merging(NodeId earlier, NodeId later) const {
   if (const auto refusal = check_placement(earlier, later)) return *refusal;
   if (updates_in_place(earlier) || updates_in_place(later)) return Refusal{Reason::InPlace};
   if (graph_.has_detour(earlier, later)) return Refusal{Reason::Cycle};
-  auto merged =
-      merge_loops(*graph_.node(earlier).loop(), *graph_.node(later).loop(), program_.buffers,
-                  [&](BufferId buffer) { return is_needed_only_by(buffer, {later}); });
-  if (const auto* refusal = std::get_if<Refusal>(&merged)) return *refusal;
-  Loop& loop = std::get<Loop>(merged);
-  if (is_too_large(loop)) return Refusal{Reason::TooLarge};
-  const auto time = time_of(loop);
-  if (const auto* refusal = std::get_if<Refusal>(&time)) return *refusal;
-  const double saved = times_[earlier] + times_[later] - std::get<double>(time);
+  std::optional<Verdict> best;
+  for (Merged& merged :
+       merge_loops(*graph_.node(earlier).loop(), *graph_.node(later).loop(), program_.buffers,
+                   [&](BufferId buffer) { return is_needed_only_by(buffer, {later}); })) {
+    auto* loop = std::get_if<Loop>(&merged);
+    Verdict verdict = loop != nullptr ? merging_into(std::move(*loop), earlier, later)
+                                      : std::get<Refusal>(merged);
+    if (!best || saving_of(verdict) > saving_of(*best)) best = std::move(verdict);
+  }
+  return std::move(best).value_or(Refusal{Reason::Shapes});
+}
+
+Verdict Judge::merging_into(Loop loop, NodeId earlier, NodeId later) const {
+  const auto cost = cost_of_fused(loop);
+  if (const auto* refusal = std::get_if<Refusal>(&cost)) return *refusal;
+  const double ns = std::get<Estimate>(cost).ns;
+  const double saved = measured_saving(times_[earlier] + times_[later] - ns, earlier, later, loop);
   if (saved <= 0) return Refusal{Reason::Slower, kNone, -saved};
-  return Accept{saved, {{earlier, std::move(loop), std::get<double>(time)}}};
+
+  const DeviceId device = loop.device;
+  Accept accept{saved, {}};
+  accept.changes.push_back({earlier, std::move(loop), ns});
+  if (guard_.stretch(earlier) == guard_.stretch(later)) return accept;
+  const auto [first, last] = guard_.room_for(earlier, later);
+  accept.edits = {edit_for(accept.changes[0], first), {later, first}};
+  auto late = accept.edits;
+  late[0].stretch = last;
+  accept.runs_late = last > first && guard_.peak_after(late) < guard_.peak_after(accept.edits);
+  if (accept.runs_late) accept.edits = std::move(late);
+  return within_memory(std::move(accept), device);
 }
 
 Verdict Judge::inlining(BufferId buffer) const {
@@ -102,10 +177,8 @@ Verdict Judge::inlining(BufferId buffer) const {
   }
   if (together.size() == 1) return alone;
   Verdict joint = inlining_all(together);
-  const auto saving = [](const Verdict& verdict) {
-    return std::holds_alternative<Accept>(verdict) ? std::get<Accept>(verdict).saved_ns : 0;
-  };
-  return saving(joint) > saving(alone) ? std::move(joint) : std::move(alone);
+
+  return saving_of(joint) > saving_of(alone) ? std::move(joint) : std::move(alone);
 }
 
 Verdict Judge::inlining_all(const std::vector<BufferId>& inlined) const {
@@ -125,19 +198,28 @@ Verdict Judge::inlining_all(const std::vector<BufferId>& inlined) const {
     }
     auto loop = inline_buffers(source, *consumer, inlined, program_.buffers);
     if (!loop) return Refusal{Reason::IndexMismatch, buffer};
-    const auto time = is_too_large(*loop) ? Refusal{Reason::TooLarge} : time_of(*loop);
-    if (std::holds_alternative<Refusal>(time)) continue;
-    all.saved_ns += times_[reader] - std::get<double>(time);
-    all.changes.push_back({reader, std::move(*loop), std::get<double>(time)});
+    const auto cost = cost_of_fused(*loop);
+    if (std::holds_alternative<Refusal>(cost)) continue;
+    all.saved_ns += times_[reader] - std::get<Estimate>(cost).ns;
+    all.changes.push_back({reader, std::move(*loop), std::get<Estimate>(cost).ns});
     served.push_back(reader);
   }
 
+  const auto guarded = [&](Accept accept) {
+    const auto moves = [&](const Change& change) {
+      return guard_.stretch(change.node) != guard_.stretch(producer);
+    };
+    if (std::ranges::none_of(accept.changes, moves)) return Verdict(std::move(accept));
+    for (const Change& change : accept.changes)
+      accept.edits.push_back(edit_for(change, guard_.stretch(change.node)));
+    return within_memory(std::move(accept), source.device);
+  };
   if (is_needed_only_by(buffer, served)) {
     Loop rest = without_stores(source, [&](BufferId id) { return contains(inlined, id); });
-    const double ns = std::get<double>(time_of(rest));
+    const double ns = cost_of(rest).value_or(Estimate{HUGE_VAL}).ns;
     all.saved_ns += times_[producer] - ns;
     all.changes.push_back({producer, std::move(rest), ns});
-    if (all.saved_ns > 0) return all;
+    if (all.saved_ns > 0) return guarded(std::move(all));
     all.changes.pop_back();
   }
   // The buffer stays, so each reader decides for itself. A trifle is not worth the longer lives
@@ -149,7 +231,7 @@ Verdict Judge::inlining_all(const std::vector<BufferId>& inlined) const {
     some.changes.push_back(std::move(change));
   }
   if (some.changes.empty()) return Refusal{Reason::Slower, buffer, std::max(0.0, -all.saved_ns)};
-  return some;
+  return guarded(std::move(some));
 }
 
 }  // namespace fw

@@ -161,14 +161,10 @@ class AxisMatcher {
   std::array<Side, 2> sides_;
 };
 
-}  // namespace
-
-std::variant<Loop, Refusal> merge_loops(const Loop& first, const Loop& second,
-                                        const std::vector<Buffer>& buffers,
-                                        const std::function<bool(BufferId)>& is_dead) {
-  AxisMatcher matcher(first, second);
-  if (!matcher.match()) return Refusal{Refusal::Reason::Shapes};
-  const auto [extents, maps] = matcher.result();
+Merged merge_paired(const Loop& first, const Loop& second, const AxisMatcher::Result& pairing,
+                    const std::vector<Buffer>& buffers,
+                    const std::function<bool(BufferId)>& is_dead) {
+  const auto& [extents, maps] = pairing;
 
   LoopBuilder builder(first.device, extents);
   const auto first_values = copy_ops(builder, first, maps[0], [&](ValueId, Op& op) {
@@ -186,6 +182,24 @@ std::variant<Loop, Refusal> merge_loops(const Loop& first, const Loop& second,
   });
   if (mismatched != kNone) return Refusal{Refusal::Reason::IndexMismatch, mismatched};
   return canonical(std::move(builder).finish());
+}
+
+}  // namespace
+
+std::vector<Merged> merge_loops(const Loop& first, const Loop& second,
+                                const std::vector<Buffer>& buffers,
+                                const std::function<bool(BufferId)>& is_dead) {
+  std::vector<Merged> found;
+  AxisMatcher matcher(first, second);
+  const bool matches = matcher.match();
+  const auto pairing = matches ? matcher.result() : AxisMatcher::Result();
+  found.push_back(matches ? merge_paired(first, second, pairing, buffers, is_dead)
+                          : Refusal{Refusal::Reason::Shapes});
+  if (first.extents == second.extents && pairing.maps[1].values != second.axes()) {
+    const AxisMap same = AxisMap::identity(first);
+    found.push_back(merge_paired(first, second, {first.extents, {same, same}}, buffers, is_dead));
+  }
+  return found;
 }
 
 }  // namespace fw

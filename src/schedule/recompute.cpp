@@ -58,7 +58,8 @@ const Op* plain_store(const Loop& loop, BufferId buffer) {
 std::optional<ValueId> recompute(LoopBuilder& builder, const Loop& producer, const Op& load,
                                  const std::vector<Buffer>& buffers, const Placed* placed) {
   const Op* store = plain_store(producer, load.buffer);
-  if (store == nullptr || buffers[load.buffer].updates != kNone) return std::nullopt;
+  if (store == nullptr || store->in_bits != load.in_bits || buffers[load.buffer].updates != kNone)
+    return std::nullopt;
   if (placed != nullptr && substitute_axes(store->index, placed->map.values) == load.index) {
     return placed->values[store->args[0]];
   }

@@ -20,8 +20,11 @@ constexpr auto kWordings = std::to_array<Wording>({
     {"in_place", "one of them scatters into a buffer or updates a part of one"},
     {"shapes", "their loops do not cover the same points"},
     {"index_mismatch", "the second needs elements that other threads of the first compute"},
-    {"no_tiling", "they reduce or scan along different axes"},
+    {"no_tiling", "no tiling covers the axes that they reduce or scan"},
     {"too_large", "the kernel would have too many operations or arguments"},
+    {"registers", "one kernel would need more registers than a thread has"},
+    {"memory", "one kernel would gain little and raise the peak of memory"},
+    {"disabled", "the option mixed_reductions is off"},
     {"slower", "one kernel would take longer than two"},
 });
 
@@ -35,9 +38,10 @@ std::string describe(const Refusal& refusal) {
   std::string text(kWordings[static_cast<size_t>(refusal.reason)].sentence);
   if (refusal.culprit != kNone) text += cat(" (b", refusal.culprit, ")");
   if (refusal.reason == Refusal::Reason::Slower) {
-    text +=
-        cat(", by an estimated ", shortest_decimal(std::round(refusal.loss_ns / 100) / 10), " us");
+    text += cat(", by an estimated ", shortest_decimal(std::round(refusal.loss / 100) / 10), " us");
   }
+  if (refusal.reason == Refusal::Reason::Memory)
+    text += cat(", by ", shortest_decimal(std::round(refusal.loss / 1e5) / 10), " MB");
   return text;
 }
 

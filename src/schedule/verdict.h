@@ -18,12 +18,15 @@ struct Refusal {
     IndexMismatch,
     NoTiling,
     TooLarge,
+    Registers,
+    Memory,
+    Disabled,
     Slower,
   };
 
   Reason reason;
   BufferId culprit = kNone;
-  double loss_ns = 0;  // For Slower.
+  double loss = 0;  // For Slower in nanoseconds, and for Memory in bytes.
 };
 
 // A short stable name, and a sentence.

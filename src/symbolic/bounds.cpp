@@ -64,6 +64,13 @@ std::optional<Expr> size_bound(Expr e, End end) {
 // Writes each symbol as its least value plus a surplus, so that s0 * s1 - s1 shows its sign.
 bool is_nonnegative_from_least_sizes(Expr size) {
   if (size->has_division) return false;
+  // Rebuilding a minimum or a maximum comes back here, and must not start over at every level.
+  bool can_shift = false;
+  for_each_part(size, [&](Expr part) {
+    can_shift |=
+        part.is(Kind::Symbol) && part->range.low != 0 && part->range.low != -Range::kUnbounded;
+  });
+  if (!can_shift) return size->range.low >= 0;
   const Expr shifted = substitute(size, [](Expr symbol) -> std::optional<Expr> {
     const Range range = symbol->range;
     if (range.low == -Range::kUnbounded) return std::nullopt;

@@ -34,7 +34,7 @@ int choose_lane_axis(const Profile& profile) {
 
 }  // namespace
 
-Tiling plan_for_cpu(const Profile& profile, const Target& target, Estimate& estimate) {
+Choice cpu_choice(const Profile& profile, const Target& target) {
   const Loop& loop = profile.loop;
   const Passes& passes = profile.passes;
   Tiling tiling = profile.basic_tiling(choose_lane_axis(profile));
@@ -73,17 +73,24 @@ Tiling plan_for_cpu(const Profile& profile, const Target& target, Estimate& esti
     tiling.splits = static_cast<int>(std::clamp(possible, 1.0, 4.0 * target.units));
   }
 
+  if (tiling.is_mixed) {
+    const double wanted = std::max(4.0 * target.units, items / kRowsPerPartialSum);
+    const double possible =
+        std::min(items / 16, profile.points(loop.all_axes()) / kFewestPointsPerSplit);
+    tiling.splits = static_cast<int>(std::clamp(std::min(wanted, possible), 1.0, 4096.0));
+  }
+
   const double rows_in_flight =
       target.units * (tiling.kind == Kind::Row ? 1 : strip * tiling.lanes);
   const auto work = profile.work(tiling, target, rows_in_flight);
-  const double share = std::min(1.0, items * tiling.splits / target.units);
+  const double share = std::min(1.0, (tiling.is_mixed ? 1 : items) * tiling.splits / target.units);
   const double memory = (work.memory_bytes + work.cache_bytes / 4) / target.bytes_per_ns;
   const double compute =
       work.ops / target.ops_per_ns * (target.vector_bytes / 4.0 / std::max(tiling.lanes, 4));
-  estimate = {
-      target.launch_ns + (std::max(memory, compute) + 0.3 * std::min(memory, compute)) / share,
-      work.memory_bytes};
-  return tiling;
+  const double ns =
+      target.launch_ns + (std::max(memory, compute) + 0.3 * std::min(memory, compute)) / share;
+  return {std::move(tiling),
+          {ns, work.memory_bytes, (work.ops - work.scalar_ops) / target.ops_per_ns}};
 }
 
 }  // namespace fw

@@ -1,22 +1,18 @@
 // Tilings for a GPU.
 
-#include <cmath>
-
 #include "support/arithmetic.h"
 #include "support/containers.h"
-#include "tiling/profile.h"
+#include "tiling/gpu_cost.h"
 
 namespace fw {
 namespace {
 
 using Kind = Tiling::Kind;
 
-constexpr int kWarp = 32;
 constexpr int kBlock = 256;
 constexpr int kLargestBlock = 1024;
 constexpr int kBusyThreadsPerUnit = 1024;  // Enough to cover the latency of memory.
-constexpr int kRegistersPerUnit = 65536;
-constexpr int kMostRegisters = 200;  // Of 255: the estimate is rough.
+
 constexpr int64_t kShortestShiftedRow = 128;
 
 int clamp_to_power_of_two(int64_t value, int low, int high) {
@@ -35,45 +31,42 @@ class Planner {
       profile_.stage_transposed_loads(tiling, 4);
     }
     choose_lanes(tiling);
+    fit_pieces(tiling);
     switch (tiling.kind) {
       case Kind::Transpose: return {transpose(tiling)};
-      case Kind::Row: return rows(tiling);
+      case Kind::Row: return tiling.is_mixed ? rows_and_columns(tiling) : rows(tiling);
       case Kind::Column: return columns(tiling);
       default: return {pointwise(tiling)};
     }
   }
 
-  [[nodiscard]] Estimate estimate(const Tiling& tiling) const {
-    const auto kept = static_cast<double>(vectors(tiling, tiling.kept));
-    const auto serial = static_cast<double>(vectors(tiling, tiling.serial));
-    const bool is_pointwise = passes_.serial == 0;
-    const double blocks =
-        std::ceil(kept / (tiling.kept_threads * (is_pointwise ? tiling.unroll : 1))) *
-        tiling.splits;
-    const int registers = profile_.registers(tiling);
-    const double resident_threads =
-        std::clamp(kRegistersPerUnit / registers, tiling.threads(), 2048);
-    const double slots = target_.units * resident_threads / tiling.threads();
-    const double rows_in_flight =
-        slots * tiling.kept_threads * (tiling.kind == Kind::Row ? 1 : tiling.lanes);
-    const auto work = profile_.work(tiling, target_, rows_in_flight);
-
-    const double share = std::min(1.0, blocks / target_.units);
-    const double memory = (work.memory_bytes + work.cache_bytes / 2) / target_.bytes_per_ns /
-                          std::min(1.0, 2 * share);
-    const double compute = work.ops / target_.ops_per_ns / std::max(share, 1e-9);
-    const double trips =
-        std::ceil(serial / (tiling.serial_threads * tiling.unroll * tiling.splits));
-    const double steps =
-        tiling.resident || is_pointwise ? 1 + 0.2 * passes_.count() : trips * passes_.count();
-    const double latency = std::max(1.0, blocks / slots) * steps * target_.latency_ns;
-    const double overhead =
-        tiling.splits > 1 ? 2 * target_.launch_ns + target_.latency_ns : target_.launch_ns;
-    const double longest = std::max({memory, compute, latency});
-    const double total = overhead + longest + 0.15 * (memory + compute + latency - longest);
-    const bool spills =
-        registers > std::min(kMostRegisters, kRegistersPerUnit / tiling.threads() + 8);
-    return {spills ? 3 * total : total, work.memory_bytes};
+  // Other numbers of threads and of loads in flight.
+  [[nodiscard]] std::vector<Tiling> neighbours(const Tiling& given) const {
+    std::vector<Tiling> found;
+    if (given.is_mixed) {
+      found.push_back(given);
+      found.back().prefetches = !given.prefetches;
+    } else if (given.kind == Kind::Pointwise) {
+      for (const auto& [threads, unroll] :
+           {std::pair(128, 1), {128, 2}, {128, 4}, {256, 1}, {256, 2}, {256, 4}, {512, 1}}) {
+        found.push_back(given);
+        found.back().kept_threads = threads;
+        found.back().unroll = unroll;
+      }
+    } else if (given.kind == Kind::Row && given.splits == 1) {
+      for (const int threads : {given.serial_threads / 2, given.serial_threads * 2}) {
+        Tiling tiling = with_row_threads(given, threads);
+        if (given.resident) tiling.unroll = vectors_per_thread(tiling);
+        if (!given.resident || covers(tiling)) found.push_back(tiling);
+      }
+    } else if (given.kind == Kind::Column && !given.resident) {
+      for (const int unroll : {std::max(1, given.unroll / 2), given.unroll * 2}) {
+        found.push_back(given);
+        found.back().unroll = unroll;
+        if (given.splits > 1) found.back() = split(found.back());
+      }
+    }
+    return found;
   }
 
  private:
@@ -83,6 +76,11 @@ class Planner {
 
   [[nodiscard]] int64_t vectors(const Tiling& tiling, const std::vector<int>& axes) const {
     return std::max<int64_t>(1, vector_count(loop_, tiling, axes)->hint);
+  }
+
+  [[nodiscard]] int vectors_per_thread(const Tiling& tiling) const {
+    return static_cast<int>(std::min<int64_t>(
+        ceil_quotient(vectors(tiling, tiling.serial), tiling.serial_threads), 64));
   }
 
   // Whether one trip of all of a row's threads cover it at every size.
@@ -100,6 +98,8 @@ class Planner {
   }
 
   [[nodiscard]] int widest_vector() const {
+    const auto stores_bits = [](const Op& op) { return op.in_bits && op.is(OpKind::Store); };
+    if (std::ranges::any_of(loop_.ops, stores_bits)) return 8;
     std::array<double, 9> bytes_by_size{};
     for (const Access& access : profile_.accesses)
       bytes_by_size[access.element_size] += access.bytes;
@@ -125,13 +125,21 @@ class Planner {
     tiling.lanes = aligned_lanes(*leading, tiling.lane_axis, widest);
     const Op& op = loop_.ops[leading->value];
     const bool may_shift = (tiling.kind == Kind::Pointwise || tiling.kind == Kind::Row) &&
-                           !passes_.has_scan && !op.index->has_indirect &&
-                           profile_.buffers[op.buffer].aligned &&
+                           !passes_.has_scan && !tiling.is_mixed && passes_.piece_axis == kNone &&
+                           !op.index->has_indirect && profile_.buffers[op.buffer].aligned &&
                            loop_.extents[tiling.lane_axis]->hint >= kShortestShiftedRow;
     if (2 * tiling.lanes >= widest && tiling.lanes > 1) return;
     if (!may_shift) return;
     tiling.lanes = widest;
     tiling.shift = mod(op.index - loop_.axis(tiling.lane_axis), widest);
+  }
+
+  // A piece lies on neighbouring threads of one warp, as many as a power of two.
+  void fit_pieces(Tiling& tiling) const {
+    if (passes_.piece_axis == kNone) return;
+    const int64_t padded = power_of_two_above(loop_.extents[passes_.piece_axis]->hint);
+    tiling.lanes = std::max(tiling.lanes, static_cast<int>(padded / kWarp));
+    tiling.piece_vectors = static_cast<int>(ceil_quotient(padded, tiling.lanes));
   }
 
   [[nodiscard]] Tiling pointwise(Tiling tiling) const {
@@ -165,7 +173,7 @@ class Planner {
   // As many parts as run at one time, so that there is no second, half-empty wave of blocks.
   [[nodiscard]] Tiling split(Tiling tiling) const {
     const int64_t blocks = ceil_quotient(vectors(tiling, tiling.kept), tiling.kept_threads);
-    const int registers = profile_.registers(tiling) + 4;
+    const int registers = estimate_registers(profile_, tiling) + 4;
     tiling.blocks_per_unit = std::clamp(kRegistersPerUnit / (registers * tiling.threads()), 1, 4);
     const int64_t wanted = int64_t{target_.units} * tiling.blocks_per_unit / blocks;
     const int64_t possible =
@@ -176,6 +184,7 @@ class Planner {
 
   // Sets the threads of a row, and fills the block with further rows.
   [[nodiscard]] Tiling with_row_threads(Tiling tiling, int64_t wanted) const {
+    wanted = std::max<int64_t>(wanted, tiling.piece_vectors);
     tiling.serial_threads = wanted <= kWarp
                                 ? clamp_to_power_of_two(wanted, 1, kWarp)
                                 : static_cast<int>(std::min<int64_t>(
@@ -198,8 +207,7 @@ class Planner {
         {ceil_quotient(length, unroll), std::min(length, to_fill), std::min<int64_t>(length, 8)});
     for (const auto& [threads, registers] : {std::pair(512, 64), {1024, 32}, {512, 96}}) {
       tiling = with_row_threads(tiling, std::min<int64_t>(wanted, threads));
-      tiling.unroll =
-          static_cast<int>(std::min<int64_t>(ceil_quotient(length, tiling.serial_threads), 64));
+      tiling.unroll = vectors_per_thread(tiling);
       const int limit = tiling.serial_threads <= kBlock ? 160 : registers;
       tiling.resident = covers(tiling) && tiling.unroll * words <= limit && tiling.unroll <= 16;
       if (tiling.resident) return tiling;
@@ -226,6 +234,42 @@ class Planner {
     const bool is_wide = passes_.count() > 1 || rows * kBlock < busy_threads();
     found.push_back(looped(is_wide ? (loop_.size() > 60 ? 512 : kLargestBlock) : kBlock));
     if (passes_.can_split()) found.push_back(split(looped(kBlock)));
+    return found;
+  }
+
+  // All blocks run at one time, and each takes its share of the rows in turn.
+  [[nodiscard]] Tiling with_parts_of_rows(Tiling tiling) const {
+    const int64_t groups = ceil_quotient(vectors(tiling, tiling.kept), tiling.kept_threads);
+    const int most = std::max(1, kBusyThreadsPerUnit / tiling.threads());
+    tiling.blocks_per_unit = std::min(resident_blocks(profile_, tiling), most);
+    const int64_t turns = ceil_quotient(groups, int64_t{target_.units} * tiling.blocks_per_unit);
+    tiling.splits = static_cast<int>(ceil_quotient(groups, turns));
+    tiling.prefetches = tiling.resident && turns > 2;
+    return tiling;
+  }
+
+  // A thread has a state for each of its columns, so narrower vectors leave room for more sums.
+  [[nodiscard]] std::vector<Tiling> rows_and_columns(const Tiling& basic) const {
+    std::vector<Tiling> found;
+    for (int lanes = basic.lanes; 4 * lanes >= basic.lanes && lanes > 0; lanes /= 2) {
+      Tiling narrowed = basic;
+      narrowed.lanes = lanes;
+      fit_pieces(narrowed);
+      const int64_t length = vectors(narrowed, narrowed.serial);
+      for (const int unroll : {1, 2, 3, 4, 8}) {
+        Tiling tiling = with_row_threads(narrowed, ceil_quotient(length, unroll));
+        tiling.unroll = vectors_per_thread(tiling);
+        // A scan that spans warps takes the whole block.
+        const bool shares_block = !passes_.has_scan || tiling.serial_threads <= kWarp;
+        tiling.kept_threads = shares_block ? std::max(1, kBlock / tiling.serial_threads) : 1;
+        tiling.resident = true;
+        const bool fills_lines = tiling.serial_threads >= std::min<int64_t>(length, 8);
+        if (tiling.unroll == unroll && covers(tiling) && fills_lines)
+          found.push_back(with_parts_of_rows(tiling));
+      }
+    }
+    Tiling looped = with_row_threads(basic, kBlock);
+    found.push_back(with_parts_of_rows(looped));
     return found;
   }
 
@@ -273,17 +317,18 @@ class Planner {
 
 }  // namespace
 
-Tiling plan_for_gpu(const Profile& profile, const Target& target, Estimate& estimate) {
+std::vector<Choice> gpu_choices(const Profile& profile, const Target& target, bool is_wide) {
   const Planner planner(profile, target);
-  std::optional<Tiling> best;
-  for (Tiling& tiling : planner.candidates()) {
-    const Estimate cost = planner.estimate(tiling);
-    // Earlier candidates have the friendlier accesses, so a later one must win clearly.
-    if (best && cost.ns > 0.97 * estimate.ns) continue;
-    best = std::move(tiling);
-    estimate = cost;
+  std::vector<Tiling> tilings = planner.candidates();
+  for (int i = count(tilings) - 1; is_wide && i >= 0; --i)
+    extend(tilings, planner.neighbours(tilings[i]));
+  std::vector<Choice> choices;
+  choices.reserve(tilings.size());
+  for (Tiling& tiling : tilings) {
+    const Estimate estimate = estimate_on_gpu(profile, tiling, target);
+    choices.push_back({std::move(tiling), estimate});
   }
-  return best.value_or(Tiling());
+  return choices;
 }
 
 }  // namespace fw

@@ -8,6 +8,9 @@
 
 namespace fw {
 
+// On a CPU a long sum is made of short ones, so that its rounding error grows slowly.
+inline constexpr int kRowsPerPartialSum = 256;
+
 // How a loop's points map onto threads and vectors.
 struct Tiling {
   enum class Kind : uint8_t {
@@ -33,17 +36,23 @@ struct Tiling {
   int splits = 1;           // Parts of the serial axes. A second launch merges their results.
   int blocks_per_unit = 0;  // If set, the compiler must leave registers for this many blocks.
   bool resident = false;    // Values outlive their pass: in registers, or on a CPU's stack.
+  bool is_mixed = false;    // A Row with crosswise reductions. Its `splits` are parts of the rows.
+  bool prefetches = false;  // Such a block asks for its next rows early.
+  int piece_vectors = 0;    // GPU: the lane axis, if it is a piece, is padded to this many.
   int tile_axis = kNone;
   int tile_lanes = 1;
   int tile_size = 0;
   std::vector<ValueId> staged;
 
+  bool operator==(const Tiling&) const = default;
   [[nodiscard]] int threads() const { return kept_threads * serial_threads; }
 };
 
 struct Estimate {
   double ns = 0;
-  double bytes = 0;  // To and from main memory.
+  double bytes = 0;          // To and from main memory.
+  double arithmetic_ns = 0;  // For the values that vary, if nothing else took time.
+  bool spills = false;
 };
 
 struct Plan {
@@ -53,10 +62,18 @@ struct Plan {
   Estimate estimate;
 };
 
-// Nothing if no tiling covers the loop. That depends on its structure alone, never on its sizes.
-// Symbols are taken to be at most their hints only where their ranges say so.
+// Whether any tiling covers the loop. That depends on its structure alone, never on symbols.
+bool has_tiling(const Loop& loop);
+
+// The plan with the lowest estimate. Symbols are taken to be at most their hints only where their
+// ranges say so.
 std::optional<Plan> plan_kernel(const Loop& loop, const std::vector<Buffer>& buffers,
                                 const Target& target);
+
+// The plans that come close to it, itself first. With `same_bits`, only those that combine values
+// in its order.
+std::vector<Plan> close_plans(const Loop& loop, const std::vector<Buffer>& buffers,
+                              const Target& target, bool same_bits);
 
 // The cost of `loop` when each symbol has its hint as its value.
 std::optional<Estimate> estimate_kernel(const Loop& loop, const std::vector<Buffer>& buffers,

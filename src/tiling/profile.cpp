@@ -1,5 +1,8 @@
 #include "tiling/profile.h"
 
+#include <bit>
+#include <cmath>
+
 #include "support/containers.h"
 
 namespace fw {
@@ -27,16 +30,37 @@ double cost_of(const Op& op, const Loop& loop, const Target& target) {
   return cost;
 }
 
+// Bits are stored plainly only where a vector fills whole bytes.
+bool needs_atomics(const Op& op, const Tiling& tiling, const Loop& loop) {
+  if (!op.in_bits || !op.is(OpKind::Store)) return false;
+  if (tiling.lanes < 8 || stride_along(op.index, tiling.lane_axis) != 1) return true;
+  return tiling.shift == 0 && !is_multiple(op.index - loop.axis(tiling.lane_axis), 8);
+}
+
+// Of joining the lanes and threads that share a piece or a row.
+double merging_cost(const Tiling& tiling, const Target& target, bool is_piece) {
+  if (!target.is_gpu) return 4.0 * tiling.lanes * std::log2(tiling.lanes);
+  const int threads = is_piece ? tiling.piece_vectors : tiling.serial_threads;
+  return threads * (3 * std::log2(threads) + (threads > 32 ? 10 : 0));
+}
+
 }  // namespace
 
 bool is_worth_keeping(const Op& op) { return info(op.kind).cost >= 8; }
+
+int state_words(const Loop& loop, const Op& fold) {
+  const auto words = [](DType type) { return size_of(type) == 8 ? 2 : 1; };
+  const int value = words(loop.ops[fold.args[0]].dtype);
+  if (fold.args[1] != kNone) return value + words(fold.dtype);
+  return fold.combine == Combine::Deviations ? 2 * value : value;
+}
 
 Profile::Profile(const Loop& loop, const Passes& passes, const std::vector<Buffer>& buffers)
     : loop(loop), passes(passes), buffers(buffers), passes_using_(loop.ops.size()) {
   for (ValueId value = 0; value < loop.size(); ++value) {
     const Op& op = loop.ops[value];
     if (!op.is_access()) continue;
-    const double bytes = points(op.support) * size_of(op.dtype);
+    const double bytes = points(op.support) * size_of(op.dtype) / (op.in_bits ? 8 : 1);
     accesses.push_back({value, bytes, std::min(bytes, buffer_bytes(buffers[op.buffer])),
                         size_of(op.dtype), op.is(OpKind::Store)});
   }
@@ -70,9 +94,12 @@ int64_t Profile::stride(const Access& access, int axis) const {
 }
 
 int Profile::best_lane_axis() const {
-  int best = loop.rank() - 1;
+  if (passes.piece_axis != kNone) return passes.piece_axis;
+  const AxisSet among = passes.has_crosswise ? passes.serial : loop.all_axes();
+  int best = std::bit_width(among) - 1;
   double best_weight = 0;
-  for (int axis = loop.rank() - 1; axis >= 0; --axis) {
+  for (int axis = best; axis >= 0; --axis) {
+    if (!has_axis(among, axis)) continue;
     double weight = 0;
     for (const Access& access : accesses) {
       const int64_t step = stride(access, axis);
@@ -97,6 +124,7 @@ const Access* Profile::leading(int axis) const {
 Tiling Profile::basic_tiling(int lane_axis) const {
   Tiling tiling;
   tiling.lane_axis = lane_axis;
+  tiling.is_mixed = passes.has_crosswise;
   for (int axis = 0; axis < loop.rank(); ++axis) {
     if (axis != lane_axis)
       (has_axis(passes.serial, axis) ? tiling.serial : tiling.kept).push_back(axis);
@@ -114,7 +142,8 @@ void Profile::stage_transposed_loads(Tiling& tiling, int most_staged) const {
     const Op& op = loop.ops[access.value];
     const bool crosses = stride(access, tiling.lane_axis) >= kShortestTiledExtent &&
                          access.footprint > kFirstLevelCacheBytes;
-    if (access.is_store || !crosses || op.mask != kNone || op.index->has_indirect) continue;
+    if (access.is_store || !crosses || op.in_bits || op.mask != kNone || op.index->has_indirect)
+      continue;
     for (const int axis : tiling.kept) {
       const bool fits = tiling.tile_axis == kNone || tiling.tile_axis == axis;
       if (!fits || !is_long(axis) || stride(access, axis) != 1) continue;
@@ -149,29 +178,10 @@ int Profile::live_words(int lane_axis) const {
   return crossing.empty() ? 0 : std::ranges::max(crossing);
 }
 
-int Profile::registers(const Tiling& tiling) const {
-  constexpr int kForAddressesAndArithmetic = 22;
-  const bool is_column = tiling.kind == Tiling::Kind::Column;
-  int loaded_bytes = 0;
-  int accumulated = 0;
-  for (const Op& op : loop.ops) {
-    const bool per_lane = tiling.lane_axis != kNone && has_axis(op.support, tiling.lane_axis);
-    if (op.is(OpKind::Load)) {
-      // What a column's loop does not change is held widened.
-      const bool is_hoisted = is_column && !passes.is_inner(op);
-      const int size = size_of(is_hoisted ? math_type(op.dtype) : op.dtype);
-      loaded_bytes += std::max(4, size * (per_lane ? tiling.lanes : 1)) *
-                      (is_hoisted || op.support == 0 ? 1 : tiling.unroll);
-    }
-    if (op.folds_axes()) {
-      const int fields = op.combine == Combine::Deviations || op.args[1] != kNone ? 2 : 1;
-      accumulated += fields * (size_of(op.dtype) == 8 ? 2 : 1) * (is_column ? tiling.lanes : 1);
-    }
-  }
-  const int kept =
-      tiling.resident ? live_words(tiling.lane_axis) * tiling.lanes * tiling.unroll : 0;
-  return kForAddressesAndArithmetic + accumulated +
-         std::max(loaded_bytes / 4, kept + loaded_bytes / 16);
+int Profile::crosswise_bytes() const {
+  int words = 0;
+  for (const Op& op : loop.ops) words += passes.is_crosswise(op) ? state_words(loop, op) : 0;
+  return 4 * words;
 }
 
 int Profile::streams() const {
@@ -181,11 +191,11 @@ int Profile::streams() const {
   }));
 }
 
-double Profile::count_ops(const Tiling& tiling, const Target& target,
-                          const std::vector<int>& repeats) const {
+Profile::Work Profile::count_ops(const Tiling& tiling, const Target& target,
+                                 const std::vector<int>& repeats) const {
   const double whole = points(loop.all_axes());
   const double kept = points(loop.all_axes() & ~passes.serial);
-  double total = 0;
+  Work total;
   for (ValueId value = 0; value < loop.size(); ++value) {
     const Op& op = loop.ops[value];
     const AxisSet varies = op.support | op.axes;
@@ -196,9 +206,30 @@ double Profile::count_ops(const Tiling& tiling, const Target& target,
       runs /=
           target.is_gpu ? tiling.lanes : tiling.lanes * tiling.unroll / (target.vector_bytes / 4.0);
     }
-    total += runs * cost_of(op, loop, target);
+    if (varies == 0) total.scalar_ops += runs * cost_of(op, loop, target);
+    total.ops += runs * (cost_of(op, loop, target) + (needs_atomics(op, tiling, loop) ? 40 : 0));
+    if (passes.is_piece(op)) total.ops += points(op.support) * merging_cost(tiling, target, true);
+    if (tiling.is_mixed && op.is(OpKind::Reduce) && op.axes == passes.serial)
+      total.ops += kept * merging_cost(tiling, target, false);
   }
   return total;
+}
+
+double Profile::refetches(const Access& access, const Tiling& tiling) const {
+  std::vector<int> order = tiling.kept;
+  extend(order, tiling.serial);
+  std::erase(order, tiling.lane_axis);
+  order.push_back(tiling.lane_axis);
+  double between_uses = access.element_size;
+  double times = 1;
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    if (has_axis(loop.ops[access.value].support, *axis)) {
+      between_uses *= points(axis_bit(*axis));
+    } else if (between_uses > kFirstLevelCacheBytes) {
+      times *= points(axis_bit(*axis));
+    }
+  }
+  return times;
 }
 
 Profile::Work Profile::work(const Tiling& tiling, const Target& target,
@@ -210,7 +241,15 @@ Profile::Work Profile::work(const Tiling& tiling, const Target& target,
       repeats[value] = std::max(1, passes_using_[value]);
     }
   }
-  Work total{.ops = count_ops(tiling, target, repeats)};
+  Work total = count_ops(tiling, target, repeats);
+  if (tiling.is_mixed) {
+    // Each part stores its states for the second launch. Unless they are in registers, every row
+    // does, and that is far slower than the cache could be.
+    const double times = tiling.resident || !target.is_gpu
+                             ? 2.0 * tiling.splits
+                             : 4 * points(loop.all_axes() & ~passes.serial);
+    total.cache_bytes += times * points(passes.serial) * crosswise_bytes();
+  }
   const double line_bytes = target.is_gpu ? 32 : 64;
   const double rows = points(loop.all_axes() & ~passes.serial);
   std::vector<std::pair<BufferId, double>> fetched;
@@ -229,7 +268,7 @@ Profile::Work Profile::work(const Tiling& tiling, const Target& target,
     const int64_t step = stride(access, tiling.lane_axis);
     double again = access.bytes - fresh;
     if (step != 0 && !access.is_store) {
-      const double broadcast = points(loop.all_axes()) * access.element_size - access.bytes;
+      const double broadcast = access.bytes * (refetches(access, tiling) - 1);
       if (passes.is_inner(op) || passes.serial == 0) {
         (is_large ? total.memory_bytes : again) += broadcast;
       }

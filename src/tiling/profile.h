@@ -20,7 +20,7 @@ class Profile {
   [[nodiscard]] double points(AxisSet axes) const;
   // The distance between neighbours along `axis`. Irregular accesses count as 1.
   [[nodiscard]] int64_t stride(const Access& access, int axis) const;
-  // The axis that most bytes are contiguous along. kNone for a loop with no axes.
+  // Of those that it may be, the axis that most bytes are contiguous along. kNone for rank 0.
   [[nodiscard]] int best_lane_axis() const;
   // The largest access that is contiguous along `axis`, if any.
   [[nodiscard]] const Access* leading(int axis) const;
@@ -30,15 +30,17 @@ class Profile {
   void stage_transposed_loads(Tiling& tiling, int most_staged) const;
   // Registers for each element that outlive a pass, if every value is computed once.
   [[nodiscard]] int live_words(int lane_axis) const;
-  // A GPU thread's registers: what it loads at once, keeps between passes and accumulates.
-  [[nodiscard]] int registers(const Tiling& tiling) const;
+
   // How many large loads a thread issues for one vector.
   [[nodiscard]] int streams() const;
+  // The state that a column carries from row to row.
+  [[nodiscard]] int crosswise_bytes() const;
 
   struct Work {
     double memory_bytes = 0;
     double cache_bytes = 0;  // Read again, or fetched in pieces.
     double ops = 0;
+    double scalar_ops = 0;  // Those of them that are the same at every point.
   };
   // `rows_in_flight` is how many kept points are walked at one time.
   [[nodiscard]] Work work(const Tiling& tiling, const Target& target, double rows_in_flight) const;
@@ -49,14 +51,24 @@ class Profile {
   std::vector<Access> accesses;
 
  private:
-  [[nodiscard]] double count_ops(const Tiling& tiling, const Target& target,
-                                 const std::vector<int>& repeats) const;
+  // How often a broadcast load is fetched anew, because too much is read between two uses.
+  [[nodiscard]] double refetches(const Access& access, const Tiling& tiling) const;
+  [[nodiscard]] Work count_ops(const Tiling& tiling, const Target& target,
+                               const std::vector<int>& repeats) const;
 
   std::vector<int> passes_using_;  // By value.
 };
 
-Tiling plan_for_gpu(const Profile& profile, const Target& target, Estimate& estimate);
-Tiling plan_for_cpu(const Profile& profile, const Target& target, Estimate& estimate);
+struct Choice {
+  Tiling tiling;
+  Estimate estimate;
+};
+// `is_wide` adds those that only timing can tell apart.
+std::vector<Choice> gpu_choices(const Profile& profile, const Target& target, bool is_wide);
+Choice cpu_choice(const Profile& profile, const Target& target);
+
+// The 32-bit words in the state of a reduction or scan.
+int state_words(const Loop& loop, const Op& fold);
 
 // Values that cost more to compute again than to keep in memory for a later pass.
 bool is_worth_keeping(const Op& op);

@@ -92,6 +92,19 @@ std::optional<Loop> unroll_pieces(const Loop& loop) {
   return std::nullopt;
 }
 
+Loop with_totals_by_row(const Loop& loop, AxisSet serial) {
+  LoopBuilder builder(loop.device, loop.extents);
+  copy_ops(builder, loop, AxisMap::identity(loop), [&](ValueId, Op& op) {
+    if (op.is(OpKind::Reduce) && op.axes == loop.all_axes() && step_of(op.combine)) {
+      op.axes = serial;
+      op.args[0] = builder.add(op);
+      op.axes = loop.all_axes() & ~serial;
+    }
+    return std::nullopt;
+  });
+  return std::move(builder).finish();
+}
+
 std::optional<Loop> with_online_softmax(const Loop& loop) {
   std::vector<ValueId> peak_of(loop.ops.size(), kNone);  // For each sum that qualifies.
   std::vector<bool> is_peak(loop.ops.size());
@@ -102,7 +115,9 @@ std::optional<Loop> with_online_softmax(const Loop& loop) {
     if (!power.is(OpKind::Exp) || !loop.ops[power.args[0]].is(OpKind::Sub)) continue;
     const auto [x, subtracted, unused] = loop.ops[power.args[0]].args;
     const Op& peak = loop.ops[subtracted];
-    if (!peak.is(OpKind::Reduce) || peak.combine != Combine::Max || peak.args[0] != x) continue;
+    if (!peak.is(OpKind::Reduce) || peak.combine != Combine::Max || peak.args[0] != x ||
+        peak.axes != sum.axes)
+      continue;
     peak_of[value] = subtracted;
     is_peak[subtracted] = true;
   }

@@ -12,6 +12,9 @@ Loop without_assumptions(const Loop& loop);
 // its place in every piece. The masks vanish, and the pieces share their common values.
 std::optional<Loop> unroll_pieces(const Loop& loop);
 
+// Has each reduction of all axes fold `serial` first and then the others, where the order is free.
+Loop with_totals_by_row(const Loop& loop, AxisSet serial);
+
 // Folds max(x) and sum(exp(x - max(x))) in one pass.
 std::optional<Loop> with_online_softmax(const Loop& loop);
 

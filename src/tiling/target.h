@@ -15,8 +15,9 @@ struct Target {
   double bytes_per_ns = 1;  // Main memory, for the whole device.
   double ops_per_ns = 1;    // Simple f32 operations, for the whole device.
   double launch_ns = 0;
-  double latency_ns = 0;    // Of one trip to main memory.
-  int64_t cache_bytes = 0;  // What one kernel can count on finding again.
+  double latency_ns = 0;        // Of one trip to main memory.
+  int64_t cache_bytes = 0;      // What one kernel can count on finding again.
+  int parameter_bytes = 32000;  // What one launch can be passed.
 
   static Target gpu(int architecture, int multiprocessors, double bytes_per_ns, int64_t l2_bytes) {
     const int lanes_per_clock = architecture <= 80 ? 64 : 128;

@@ -50,5 +50,14 @@ TEST(Expr, KnowsStridesAndDivisors) {
   EXPECT_FALSE(is_multiple(16 * n * i + 24, 16));
 }
 
+TEST(Expr, DeeplyNestedMaximaAreCheapToBuild) {
+  constexpr int kDepth = 40;
+  Expr largest = 0;
+  for (int id = 0; id < kDepth; ++id)
+    largest = max(largest, Expr::symbol(id, {2, Range::kUnbounded}, 5) + id);
+  const std::vector<int64_t> values(kDepth, 3);
+  EXPECT_EQ(evaluate(largest, {values}), kDepth + 2);
+}
+
 }  // namespace
 }  // namespace fw

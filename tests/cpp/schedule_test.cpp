@@ -10,13 +10,13 @@ namespace {
 const Targets kTargets = {Target::cpu(2, 64), Target::h100()};
 
 Program fused(const std::string& text) {
-  Program program = remove_dead_code(fuse(parse_and_verify(text), kTargets));
+  Program program = remove_dead_code(fuse(parse_and_verify(text), {kTargets}));
   verify(program);
   return program;
 }
 
 std::string only_refusal(const Program& program) {
-  const auto refusals = explain_refusals(program, kTargets);
+  const auto refusals = explain_refusals(program, {kTargets});
   return refusals.size() == 1 ? std::string(name_of(refusals[0].refusal.reason)) : "not one";
 }
 

@@ -39,6 +39,7 @@ struct Launch {
   void (*thread)(void**) = nullptr;
   void** parameters = nullptr;
   int threads = 0;
+  int staying = 0;  // Those of the block that have not left it.
   char* const* bounds = nullptr;
   int ranges = 0;
   unsigned block = 0;
@@ -89,6 +90,7 @@ void meet(Meeting& meeting, int members) {
 }
 
 void run_block() {
+  launch.staying = launch.threads;
   for (int thread = 0; thread < launch.threads; ++thread) fibers[thread].is_done = false;
   for (bool is_running = true; is_running && launch.fault == nullptr;) {
     is_running = launch.has_progressed = false;
@@ -130,7 +132,11 @@ const char* hosted_launch(void (*thread)(void**), void** parameters, long blocks
 
 unsigned hosted_thread_index() { return launch.current; }
 unsigned hosted_block_index() { return launch.block; }
-void hosted_barrier() { meet(launch.barrier, launch.threads); }
+void hosted_barrier() { meet(launch.barrier, launch.staying); }
+
+void hosted_leave_block() {
+  if (--launch.staying == launch.barrier.arrived) launch.barrier = {0, launch.barrier.round + 1};
+}
 
 const unsigned* hosted_exchange(unsigned word) {
   Warp& warp = launch.warps[launch.current / kWarp];

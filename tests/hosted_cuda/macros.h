@@ -1,6 +1,7 @@
 // With primitives.h, this lets g++ compile a generated CUDA kernel, unchanged, for the CPU.
 #define FW_INLINE inline
 #define FW_SHARED static
+#define FW_CONSTANT
 #define FW_UNROLL
 #define FW_ROLLED
 #define FW_KERNEL(...) static void

@@ -5,6 +5,7 @@ const char* hosted_launch(void (*thread)(void**), void** parameters, long blocks
 unsigned hosted_thread_index();
 unsigned hosted_block_index();
 void hosted_barrier();
+void hosted_leave_block();
 const unsigned* hosted_exchange(unsigned word);
 void hosted_check_access(const void* address, unsigned long size, unsigned long alignment);
 void hosted_fail(const char* message);
@@ -23,6 +24,7 @@ void call_with(void (*kernel)(Parameter...), void** addresses) {
 inline u32 thread_index() { return hosted_thread_index(); }
 inline u32 block_index() { return hosted_block_index(); }
 inline void barrier() { hosted_barrier(); }
+inline void leave_block() { hosted_leave_block(); }
 inline u32 shuffle_word(u32 word, u32 lane) { return hosted_exchange(word)[lane % 32]; }
 inline u32 ballot(bool vote) {
   const u32* votes = hosted_exchange(vote);
@@ -37,6 +39,12 @@ T* global(T* address) {
   hosted_check_access(address, sizeof(T), alignof(T));
   return address;
 }
+template <class T>
+T* pointer(u64 address) {
+  return __builtin_bit_cast(T*, address);
+}
+inline void prefetch(const void* address) { hosted_check_access(address, 1, 1); }
+inline int unknown(int x) { return x; }
 struct alignas(16) Words4 {
   u32 x, y, z, w;
 };
@@ -49,6 +57,8 @@ template <class T>
 void atomic_add(T* address, T value) {
   *address += value;
 }
+inline void atomic_or(u32* address, u32 bits) { *address |= bits; }
+inline void atomic_and(u32* address, u32 bits) { *address &= bits; }
 template <class Bits>
 Bits compare_and_swap(Bits* address, Bits expected, Bits value) {
   const Bits seen = *address;

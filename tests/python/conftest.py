@@ -7,6 +7,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 
 def pytest_addoption(parser):
     parser.addoption("--engines", help="run only these engines, comma-separated; see engines.py")
+    parser.addoption("--networks", type=int, default=6, help="random networks to train")
     parser.addoption("--whole-sweep", action="store_true", help="every sample of every operator")
     parser.addoption("--sweep-slice", type=int, default=120, help="cases in the sweep's slice")
 

@@ -8,10 +8,13 @@ from pathlib import Path
 
 import torch
 from functorch.compile import make_boxed_func
+from torch.utils._pytree import tree_leaves
 
+import fusewire
 from fusewire import _backend, _core, _host
 
 HOSTED_CUDA = Path(__file__).parent.parent / "hosted_cuda"
+CHECKED = {"check_memory": True}
 
 
 @functools.cache
@@ -64,29 +67,56 @@ SERVICES["interpreter"] = replace(
 
 
 def backend(engine):
-    return functools.partial(_backend.compile_with, SERVICES[engine])
+    def compile_checked(module, inputs, options=None, **settings):
+        options = CHECKED | (options or {})
+        return _backend.compile_with(SERVICES[engine], module, inputs, options=options, **settings)
+
+    return compile_checked
 
 
 def device_of(engine):
     return "cuda" if engine == "cuda" else "cpu"
 
 
-def compiling_for(target):
+def compiling_for(target, run=lambda graph: graph.forward):
     """Compiles each graph with NVRTC, for the report's sake, and runs it eagerly."""
     services = on_simulated_gpu(lambda: nvrtc_device(target))
 
-    def backend(module, inputs):
-        compiler = _backend.GraphCompiler(_core.Options.parse("default", {}), services)
+    def backend(module, inputs, options=None):
+        compiler = _backend.GraphCompiler(_core.Options.parse("default", options or {}), services)
         compile_graph = compiler.compile
 
         def compile_only(kind, graph, graph_inputs):
             compile_graph(kind, graph, graph_inputs)
-            return make_boxed_func(graph.forward)
+            return make_boxed_func(run(graph))
 
         compiler.compile = compile_only
         return compiler.trace(module, inputs)
 
     return backend
+
+
+def plan(fn, args, target="h100", **settings):
+    """The graphs of the report for a GPU. Nothing is computed, so the tensors may be huge."""
+
+    def untouched(value):
+        if not isinstance(value, torch.Tensor):
+            return value if value is None else int(value)
+        return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype)
+
+    def pretend(graph):
+        outputs = graph.graph.output_node().args[0]
+        return lambda *_: [untouched(node and node.meta["val"]) for node in outputs]
+
+    with fusewire.explain() as report:
+        results = torch.compile(fn, backend=compiling_for(target, pretend), **settings)(*args)
+        roots = [t for t in tree_leaves(results) if getattr(t, "requires_grad", False)]
+        if roots:
+            parameters = fn.parameters() if isinstance(fn, torch.nn.Module) else ()
+            leaves = [t for t in (*tree_leaves(args), *parameters) if t.requires_grad]
+            seeds = list(map(torch.empty_like, roots))
+            torch.autograd.grad(roots, leaves, seeds, allow_unused=True)
+    return report.to_dict()["graphs"]
 
 
 @functools.cache
@@ -105,7 +135,9 @@ class Switchable:
 
     def __call__(self, module, inputs):
         compilers = [
-            _backend.GraphCompiler(_core.Options.parse("default", options), SERVICES[engine])
+            _backend.GraphCompiler(
+                _core.Options.parse("default", CHECKED | options), SERVICES[engine]
+            )
             for engine, options in self.settings
         ]
         lead, alone = compilers[0], [compiler.compile for compiler in compilers]

@@ -3,7 +3,7 @@ import torch
 
 import engines
 import fusewire
-from checking import Outcome, check, observe
+from checking import Outcome, check, ints, observe, randn
 from programs import PROGRAMS
 
 
@@ -27,3 +27,13 @@ def test_nvrtc_compiles_it(name, engine):
     kernels = Outcome(report.to_dict()["graphs"]).kernels
     assert kernels
     assert all(kernel["registers"] > 0 for kernel in kernels)
+
+
+def test_the_layout_of_indices_shows_in_the_result(engine):
+    """Tracing gets these strides wrong."""
+
+    def fn(x, y, rows, grid):
+        return x[:, rows] * 2, y[grid.t()], y[:, grid.t()]
+
+    x = randn(4, 17, 1).permute(2, 1, 0)
+    check(engine, fn, x, randn(5, 6), ints(0, 17, 9), ints(0, 5, 3, 4), exact=True)

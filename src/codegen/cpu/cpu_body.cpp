@@ -31,7 +31,8 @@ void CpuBody::accumulate(const Point& point, const Accumulator& accumulator,
   const Op& fold = loop.ops[accumulator.first];
   std::string operands = widened(point, point.values[fold.args[0]]);
   if (fold.args[1] != kNone) operands += ", " + widened(point, point.values[fold.args[1]]);
-  if (point.live.empty() || plan.tiling.kind == Tiling::Kind::Column) {
+  if (point.live.empty() || plan.tiling.kind == Tiling::Kind::Column ||
+      plan.passes.is_crosswise(fold)) {
     out.line(state, ".add(", operands, ");");
   } else {
     out.line("fw::add_first(", point.live, ", ", state, ", ", operands, ");");
@@ -59,19 +60,22 @@ std::string CpuBody::index(const Point& point, const Instance& it) const {
 
 std::string CpuBody::load(const Point& point, const Instance& it) const {
   const Op& op = it.op;
+  const auto access = [&](int lanes, Expr index) {
+    return cat(op.in_bits ? "fw::load_bits<" : "fw::load<", lanes, ">(b", op.buffer,
+               op.in_bits ? ", " : " + ", text_of(index, point));
+  };
   const auto vector = [&] {
-    return cat("fw::load<", point.lanes, ">(b", op.buffer, " + ", text_of(it.first, point),
-               count_argument(point), ")");
+    return cat(access(point.lanes, it.first), count_argument(point), ")");
   };
   const std::string mask = op.mask == kNone ? "" : scalar_of(point.values[op.mask]);
   if (it.spread == Spread::Contiguous) {
     return mask.empty() ? vector()
                         : cat(mask, " ? ", vector(), " : ", type_of(op.dtype, point.lanes), "{}");
   }
-  std::string one = cat("fw::load<1>(b", op.buffer, " + ", text_of(it.index, point), ")");
+  std::string one = access(1, it.index) + ")";
   if (!it.per_lane && mask.empty()) return one;
   const auto step = it.index->has_indirect ? std::nullopt : stride_along(it.index, 0);
-  if (!it.per_lane || !step)
+  if (!it.per_lane || !step || op.in_bits)
     return by_lane(point, it, mask.empty() ? one + "[0]" : cat(mask, " ? ", one, "[0] : 0"));
   std::string gathered =
       cat("fw::load_strided<", point.lanes, ">(b", op.buffer, " + ", text_of(it.first, point), ", ",
@@ -99,11 +103,11 @@ void CpuBody::store(const Point& point, const Instance& it) {
   // A bad index has become 0, and that element must not suffer for it.
   if (op.index->has_indirect) conditions.emplace_back("*failure == nullptr");
   const std::string function = op.combine == Combine::Assign
-                                   ? "fw::store"
+                                   ? (op.in_bits ? "fw::store_bits" : "fw::store")
                                    : cat("fw::update<", accumulator_type(op, 1), ">");
   const std::string call =
       cat(conditions.empty() ? "" : cat("if (", join(conditions, " && "), ") "), function, "(b",
-          op.buffer, " + ");
+          op.buffer, op.in_bits ? ", " : " + ");
   if (it.spread == Spread::Contiguous) {
     out.line(call, text_of(it.first, point), ", ", widened(point, value), count_argument(point),
              ");");

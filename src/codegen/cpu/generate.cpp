@@ -13,9 +13,6 @@ namespace {
 
 using Kind = Tiling::Kind;
 
-// A long sum is made of short ones, so that its rounding error grows slowly.
-constexpr int kRowsPerPartialSum = 256;
-
 class Generator {
  public:
   Generator(const Kernel& kernel, const Plan& plan, const Target& target)
@@ -30,10 +27,10 @@ class Generator {
     switch (tiling_.kind) {
       case Kind::Pointwise: pointwise(); break;
       case Kind::Transpose: transpose(); break;
-      default: reduction();
+      default: tiling_.is_mixed ? rows_and_columns() : rows_or_columns();
     }
     code_.text = out_.text();
-    code_.prologue = "using idx = long long;\n";
+    code_.prologue = kWideIndices;
     return std::move(code_);
   }
 
@@ -194,38 +191,61 @@ class Generator {
   }
 
   // A column has a state for each vector of its strip, a row has one.
-  [[nodiscard]] int slots() const { return is_column() ? tiling_.unroll : 1; }
-  [[nodiscard]] std::string each_slot() const {
-    return cat("for (int slot = 0; slot < ", slots(), "; ++slot) ");
+  [[nodiscard]] int slots(ValueId fold) const {
+    return is_column() || passes_.is_crosswise(loop_.ops[fold]) ? tiling_.unroll : 1;
+  }
+  [[nodiscard]] std::string each_slot(ValueId fold) const {
+    return cat("for (int slot = 0; slot < ", slots(fold), "; ++slot) ");
   }
 
   void start(const std::string& name, ValueId fold) {
     const std::string type = body_.accumulator_type(loop_.ops[fold], tiling_.lanes);
-    out_.line(type, " ", name, "[", slots(), "];");
-    out_.line(each_slot(), name, "[slot] = ", type, "::start();");
+    out_.line(type, " ", name, "[", slots(fold), "];");
+    out_.line(each_slot(fold), name, "[slot] = ", type, "::start();");
   }
 
-  // Makes the results of the passes before `pass` known at a point of a column.
-  void bind_column_results(Point& point, Expr slot, int pass) const {
-    for (int earlier = 0; earlier < pass; ++earlier) {
-      for (const Accumulator& a : body_.accumulators_of(earlier)) {
-        for (const ValueId id : a.results) {
-          point.values[id] = {
-              CpuBody::result_of(loop_.ops[id], cat(a.name, "[", text(slot, point), "]")),
-              point.lanes > 1};
-        }
+  void bind_slot(Point& point, Expr slot, const std::vector<Accumulator>& accumulators) const {
+    for (const Accumulator& a : accumulators) {
+      for (const ValueId id : a.results) {
+        point.values[id] = {
+            CpuBody::result_of(loop_.ops[id], cat(a.name, "[", text(slot, point), "]")),
+            point.lanes > 1};
       }
     }
   }
 
-  void bind_row_results(Point& row, int pass) {
-    for (const Accumulator& a : body_.accumulators_of(pass)) {
+  // Makes the results of the passes before `pass` known at a point of a column.
+  void bind_column_results(Point& point, Expr slot, int pass) const {
+    for (int earlier = 0; earlier < pass; ++earlier)
+      bind_slot(point, slot, body_.accumulators_of(earlier));
+  }
+
+  void bind_row_results(Point& row, const std::vector<Accumulator>& accumulators) {
+    for (const Accumulator& a : accumulators) {
       out_.line("fw::merge_lanes<", tiling_.lanes, ">(", a.name, "[0]);");
       for (const ValueId id : a.results) {
         out_.line("const ", body_.type_of(loop_.ops[id].dtype, 1), " v", id, " = {",
                   CpuBody::result_of(loop_.ops[id], a.name + "[0]"), "[0]};");
         row.values[id] = {cat("v", id)};
       }
+    }
+  }
+
+  // Walks the lane axis once for each piece reduction that `work` needs.
+  void fold_pieces(Point& line, const std::vector<ValueId>& work) {
+    for (const ValueId id : body_.missing(line, work)) {
+      const Op& fold = loop_.ops[id];
+      if (!passes_.is_piece(fold)) continue;
+      std::vector<ValueId> operands;
+      for_each_input(fold, [&](ValueId input) { operands.push_back(input); });
+      const Accumulator accumulator{cat("a", id), id, {id}};
+      body_.hoist(line, operands, lane_axis());
+      start(accumulator.name, id);
+      walk_piece(line, tiling_.lane_axis, 0, [&](Point& point, Expr) {
+        body_.emit(point, operands);
+        body_.accumulate(point, accumulator, accumulator.name + "[0]");
+      });
+      bind_row_results(line, {accumulator});
     }
   }
 
@@ -255,8 +275,9 @@ class Generator {
     const auto kept = declare_kept_values(pass);
     const Expr total = steps(tiling_.serial);
     const int per_group = is_column() ? kRowsPerPartialSum : 1;
-    const Expr from = floor_div(total * part, tiling_.splits);
-    const Expr to = floor_div(total * (part + 1), tiling_.splits);
+    const int parts = tiling_.is_mixed ? 1 : tiling_.splits;
+    const Expr from = floor_div(total * part, parts);
+    const Expr to = floor_div(total * (part + 1), parts);
     const bool is_grouped = total->range.high > per_group;
     const std::string prefix = is_grouped ? "recent_" : "";
 
@@ -274,6 +295,7 @@ class Generator {
         open_loop(line, "step", "group",
                   cat("fw::least(group + ", per_group, ", ", text(to, row), ")"), total);
     const Expr own_piece = locate_step(line, step, tiling_.serial);
+    fold_pieces(line, work);
     if (!is_column()) body_.hoist(line, work, lane_axis());
     walk_piece(line, tiling_.lane_axis, is_column() ? piece : own_piece,
                [&](Point& point, Expr slot) {
@@ -290,10 +312,13 @@ class Generator {
                              "] = ", CpuBody::widened(point, point.values[id]), ";");
                  for (const Accumulator& a : accumulators)
                    body_.accumulate(point, a, cat(prefix, a.name, "[", body_.carry_slot, "]"));
+                 for (const Accumulator& a : body_.crosswise_accumulators(pass))
+                   body_.accumulate(point, a, cat(a.name, "[", place, "]"));
                });
     out_.close();
     for (const Accumulator& a : accumulators) {
-      if (is_grouped) out_.line(each_slot(), a.name, "[slot].merge(", prefix, a.name, "[slot]);");
+      if (is_grouped)
+        out_.line(each_slot(a.first), a.name, "[slot].merge(", prefix, a.name, "[slot]);");
     }
     out_.close();
     out_.close();
@@ -311,56 +336,105 @@ class Generator {
     end();
   }
 
-  // Where the states of one item of a split reduction wait for the second launch.
-  std::string partial(size_t which, Expr item, const Point& point) {
-    const auto accumulators = body_.accumulators_of(0);
-    const Expr states = steps(tiling_.kept) * tiling_.splits * slots();
+  // What a second launch merges, and the steps that each part has states for.
+  [[nodiscard]] std::vector<Accumulator> parted() const {
+    return tiling_.is_mixed ? body_.crosswise_accumulators() : body_.accumulators_of(0);
+  }
+  [[nodiscard]] const std::vector<int>& parted_axes() const {
+    return tiling_.is_mixed ? tiling_.serial : tiling_.kept;
+  }
+
+  // Where the states of one step of one part wait for it. `step` counts through all parts.
+  std::string partial(size_t which, Expr step, const Point& point) {
+    const auto accumulators = parted();
+    const int per_step = slots(accumulators[which].first);
+    const Expr states = steps(parted_axes()) * tiling_.splits * per_step;
     const auto bytes = [&](size_t i) {
       return ceil_div(states * (body_.bytes_per_lane(accumulators[i]) * tiling_.lanes), 64) * 64;
     };
     Expr offset = 0;
     for (size_t i = 0; i < which; ++i) offset += bytes(i);
     code_.workspace_bytes = offset + bytes(which);
-    return cat("reinterpret_cast<",
+    return cat("(reinterpret_cast<",
                body_.accumulator_type(loop_.ops[accumulators[which].first], tiling_.lanes),
                "*>(static_cast<char*>(arguments[", kernel_.buffers.size(), "]) + ",
-               text(offset, point), ")[", text(item * slots(), point), " + slot]");
+               text(offset, point), ") + ", text(step * per_step, point), ")");
   }
 
-  void reduction() {
+  void walk_passes(Point& row, Expr piece, Expr part, bool is_whole) {
     on_stack_.assign(loop_.ops.size(), false);
-    const Expr rows = steps(tiling_.kept);
-    Point row = begin(kernel_.name, rows * tiling_.splits);
-    const Expr piece = locate_step(row, mod(item_, rows), tiling_.kept);
     for (int pass = 0; pass < passes_.count(); ++pass) {
       if (!is_column()) body_.hoist(row, body_.work_of(pass), passes_.serial);
       for (const Accumulator& a : body_.accumulators_of(pass)) start(a.name, a.first);
-      walk_pass(row, pass, piece, tiling_.splits == 1 ? 0 : floor_div(item_, rows));
-      if (!is_column() && tiling_.splits == 1) bind_row_results(row, pass);
+      walk_pass(row, pass, piece, part);
+      if (!is_column() && is_whole) bind_row_results(row, body_.accumulators_of(pass));
     }
-    if (tiling_.splits == 1) return finish(row, piece);
-
-    const auto accumulators = body_.accumulators_of(0);
-    for (size_t i = 0; i < accumulators.size(); ++i) {
-      out_.line(each_slot(), partial(i, item_, row), " = ", accumulators[i].name, "[slot];");
-    }
-    end();
-    merge_parts(accumulators, rows);
   }
 
-  void merge_parts(const std::vector<Accumulator>& accumulators, Expr rows) {
-    Point row = begin(kernel_.name + "_finish", rows);
-    const Expr piece = locate_step(row, item_, tiling_.kept);
+  void rows_or_columns() {
+    const Expr rows = steps(tiling_.kept);
+    const bool is_whole = tiling_.splits == 1;
+    Point row = begin(kernel_.name, rows * tiling_.splits);
+    const Expr piece = locate_step(row, mod(item_, rows), tiling_.kept);
+    walk_passes(row, piece, is_whole ? 0 : floor_div(item_, rows), is_whole);
+    if (is_whole) return finish(row, piece);
+
+    const auto accumulators = parted();
+    for (size_t i = 0; i < accumulators.size(); ++i) {
+      out_.line(each_slot(accumulators[i].first), partial(i, item_, row),
+                "[slot] = ", accumulators[i].name, "[slot];");
+    }
+    end();
+    Point merged(loop_, "");
+    const Expr merged_piece = merge_parts(merged);
+    if (!is_column()) bind_row_results(merged, accumulators);
+    finish(merged, merged_piece);
+  }
+
+  // An item is a part of the rows, with states of its own for all columns.
+  void rows_and_columns() {
+    const auto accumulators = parted();
+    const Expr rows = steps(tiling_.kept);
+    const Expr columns = steps(tiling_.serial);
+    Point row = begin(kernel_.name, tiling_.splits);
+    for (size_t i = 0; i < accumulators.size(); ++i) {
+      const Accumulator& a = accumulators[i];
+      out_.line("auto* __restrict__ ", a.name, " = ", partial(i, item_ * columns, row), ";");
+      out_.line("for (idx slot = 0; slot < ", text(columns * tiling_.unroll, row), "; ++slot) ",
+                a.name, "[slot] = ", a.name, "->start();");
+    }
+    const Expr position = open_loop(row, "row", text(floor_div(rows * item_, tiling_.splits), row),
+                                    text(floor_div(rows * (item_ + 1), tiling_.splits), row), rows);
+    body_.locate(row, position, tiling_.kept);
+    walk_passes(row, 0, 0, true);
+    body_.emit(row, passes_.final_effects);
+    out_.close();
+    end();
+
+    Point merged(loop_, "");
+    const Expr piece = merge_parts(merged);
+    walk_piece(merged, tiling_.lane_axis, piece, [&](Point& point, Expr slot) {
+      bind_slot(point, slot, accumulators);
+      body_.emit(point, passes_.crosswise_effects);
+    });
+    end();
+  }
+
+  // Opens the second launch, sets `point` to its item, and returns its piece of the lane axis.
+  Expr merge_parts(Point& point) {
+    const auto accumulators = parted();
+    const Expr total = steps(parted_axes());
+    point = begin(kernel_.name + "_finish", total);
+    const Expr piece = locate_step(point, item_, parted_axes());
     for (const Accumulator& a : accumulators) start(a.name, a.first);
-    Point inside = row;
+    Point inside = point;
     const Expr part = open_loop(inside, "part", "0", cat(tiling_.splits), tiling_.splits);
     for (size_t i = 0; i < accumulators.size(); ++i) {
-      out_.line(each_slot(), accumulators[i].name, "[slot].merge(",
-                partial(i, part * rows + item_, inside), ");");
+      out_.line(each_slot(accumulators[i].first), accumulators[i].name, "[slot].merge(",
+                partial(i, part * total + item_, inside), "[slot]);");
     }
     out_.close();
-    if (!is_column()) bind_row_results(row, 0);
-    finish(row, piece);
+    return piece;
   }
 
   const Kernel& kernel_;

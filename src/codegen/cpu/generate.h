@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/kernel.h"
+#include "codegen/generated.h"
 
 namespace fw {
 

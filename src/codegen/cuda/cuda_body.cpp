@@ -78,21 +78,24 @@ void CudaBody::emit_loads(std::vector<Point>& points, const std::vector<ValueId>
   }
 }
 
-void CudaBody::accumulate(const Point& point, const Accumulator& accumulator) {
-  const Op& fold = loop.ops[accumulator.first];
+void CudaBody::accumulate(const Point& point, const Op& fold, const std::string& state) {
   std::string operands = point.values[fold.args[0]].text;
   if (fold.args[1] != kNone) operands += cat(", ", point.values[fold.args[1]].text);
-  const bool per_lane = plan.tiling.kind == Tiling::Kind::Column;
+
   std::vector<std::string> conditions;
   if (!point.valid.empty()) conditions.push_back(point.valid);
-  for_live_lanes(point, conditions,
-                 cat(accumulator.name, per_lane ? "[l]" : "", ".add(", operands, ");"));
+  for_live_lanes(point, conditions, cat(state, ".add(", operands, ");"));
 }
 
 std::vector<std::string> CudaBody::guards(const Point& point, const Instance& it) {
   std::vector<std::string> conditions;
   if (it.op.mask != kNone) conditions.push_back(point.values[it.op.mask].text);
-  if (it.per_lane && !point.live.empty()) conditions.push_back(lane_is_live(point));
+  if (point.live.empty()) return conditions;
+  if (it.per_lane) {
+    conditions.push_back(lane_is_live(point));
+  } else if (has_axis(it.op.support, point.lane_axis)) {
+    conditions.push_back(point.live + " != 0");  // A whole vector may lie past the end.
+  }
   return conditions;
 }
 
@@ -103,6 +106,28 @@ std::string CudaBody::shape_of(const Point& point, const Instance& it) const {
   return cat(point.lanes, ", ", width);
 }
 
+bool CudaBody::is_vector(const Point& point, const Instance& it) {
+  if (it.spread != Spread::Contiguous || it.op.combine != Combine::Assign) return false;
+  if (!it.op.in_bits) return true;
+  const bool is_aligned = is_multiple(it.first, point.lanes) || mod(it.first, point.lanes) == 0;
+  return is_aligned && (it.op.is(OpKind::Load) || point.lanes == 8);
+}
+
+std::string CudaBody::vector_access(const Point& point, const Instance& it) const {
+  const std::string_view verb = info(it.op.kind).name;
+  if (it.op.in_bits)
+    return cat("fw::", verb, "_bits(b", it.op.buffer, ", ", text_of(it.first, point));
+  return cat("fw::", verb, "<", shape_of(point, it), ">(b", it.op.buffer, " + ",
+             text_of(it.first, point));
+}
+
+std::string CudaBody::scalar_access(const Point& point, const Instance& it) const {
+  std::string function = it.op.is(OpKind::Load) ? "read" : "write";
+  if (it.op.combine != Combine::Assign) function = cat("update<", accumulator_type(it.op, 1), ">");
+  return cat("fw::", function, it.op.in_bits ? "_bit(b" : "(b", it.op.buffer,
+             it.op.in_bits ? ", " : " + ", text_of(it.index, point));
+}
+
 Named CudaBody::load(const Point& point, const Instance& it) {
   const Op& op = it.op;
   const std::string buffer = cat("b", op.buffer);
@@ -110,18 +135,18 @@ Named CudaBody::load(const Point& point, const Instance& it) {
     return define(point, it.name, op.dtype, false,
                   cat("fw::decode<", tag_of(op.dtype), ">(", buffer, ")"));
   }
-  if (it.spread != Spread::Contiguous) {
-    const std::string read = cat("fw::read(", buffer, " + ", text_of(it.index, point), ")");
+  if (!is_vector(point, it)) {
+    const std::string read = scalar_access(point, it) + ")";
     const auto conditions = guards(point, it);
     return define(point, it.name, op.dtype, it.per_lane,
                   conditions.empty() ? read : cat(join(conditions, " && "), " ? ", read, " : 0"));
   }
   std::string value =
-      cat("fw::load<", shape_of(point, it), ">(", buffer, " + ", text_of(it.first, point),
-          point.live.empty() ? "" : ", ", point.live, ")");
+      cat(vector_access(point, it), point.live.empty() ? "" : ", ", point.live, ")");
   if (op.mask != kNone) {
-    value = cat(point.values[op.mask].text, " ? ", value, " : fw::Pack<", tag_of(op.dtype), ", ",
-                point.lanes, ">{}");
+    const std::string type =
+        op.in_bits ? "fw::Flags" : cat("fw::Pack<", tag_of(op.dtype), ", ", point.lanes, ">");
+    value = cat(point.values[op.mask].text, " ? ", value, " : ", type, "{}");
   }
   out.line("const auto ", it.name, " = ", value, ";");
   return {it.name + "[l]", true};
@@ -138,23 +163,18 @@ Named CudaBody::store(const Point& point, const Instance& it) {
   }
   const Named& value = point.values[source];
   auto conditions = conditions_of(point, op);
-  if (it.spread == Spread::Contiguous && op.combine == Combine::Assign) {
+  if (is_vector(point, it)) {
     if (op.mask != kNone) conditions.push_back(point.values[op.mask].text);
     const std::string array = value.is_array ? value.text.substr(0, value.text.find('['))
                                              : as_array(point, it.name, op.dtype, value.text);
-    after_lanes_.push_back(guarded(
-        conditions,
-        cat("fw::store<", shape_of(point, it), ">(b", op.buffer, " + ", text_of(it.first, point),
-            ", ", array, point.live.empty() ? "" : ", ", point.live, ");")));
+    after_lanes_.push_back(
+        guarded(conditions, cat(vector_access(point, it), ", ", array,
+                                point.live.empty() ? "" : ", ", point.live, ");")));
     return {it.name};
   }
   extend(conditions, guards(point, it));
-  const std::string function = op.combine == Combine::Assign
-                                   ? "fw::write"
-                                   : cat("fw::update<", accumulator_type(op, 1), ">");
-  const std::string statement = guarded(
-      conditions,
-      cat(function, "(b", op.buffer, " + ", text_of(it.index, point), ", ", value.text, ");"));
+  const std::string statement =
+      guarded(conditions, cat(scalar_access(point, it), ", ", value.text, ");"));
   after_lanes_.push_back(it.per_lane ? cat("FW_LANES(", point.lanes, ") ", statement) : statement);
   return {it.name};
 }
@@ -189,6 +209,15 @@ Named CudaBody::scan(const Point& point, const Instance& it) {
   return point.lanes == 1 ? Named{it.name + "[0]"} : Named{it.name + "[l]", true, true};
 }
 
+Named CudaBody::piece(const Point& point, const Instance& it) {
+  const std::string state = it.name + "_state";
+  out.line("auto ", state, " = ", accumulator_type(it.op, 1), "::start();");
+  accumulate(point, it.op, state);
+  flush();
+  out.line("fw::merge_lanes<1, ", plan.tiling.piece_vectors, ">(", state, ");");
+  return define(point, it.name, it.op.dtype, false, result_of(it.op, state));
+}
+
 Named CudaBody::emit_op(Point& point, const Instance& it) {
   const Op& op = it.op;
   const auto defined = [&](const std::string& value) {
@@ -206,6 +235,7 @@ Named CudaBody::emit_op(Point& point, const Instance& it) {
     case OpKind::Store: return store(point, it);
     case OpKind::Random: return random(point, it);
     case OpKind::Scan: return scan(point, it);
+    case OpKind::Reduce: return piece(point, it);
     case OpKind::CheckIndex:
     case OpKind::Assert: break;
     default: return defined(spell(op, operands));

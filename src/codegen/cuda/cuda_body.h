@@ -15,7 +15,8 @@ class CudaBody final : public BodyEmitter {
   // Emits the loads that `roots` need at every point before any other work, so that they are all
   // in flight together.
   void emit_loads(std::vector<Point>& points, const std::vector<ValueId>& roots);
-  void accumulate(const Point& point, const Accumulator& accumulator);
+  // `state` is an expression that may use l.
+  void accumulate(const Point& point, const Op& fold, const std::string& state);
   // A statement for each lane that exists. It waits for flush().
   void for_live_lanes(const Point& point, std::vector<std::string> conditions,
                       const std::string& statement);
@@ -32,11 +33,17 @@ class CudaBody final : public BodyEmitter {
   Named store(const Point& point, const Instance& it);
   Named random(const Point& point, const Instance& it);
   Named scan(const Point& point, const Instance& it);
+  Named piece(const Point& point, const Instance& it);
   // The name of an array that holds the value for each lane.
   std::string as_array(const Point& point, const std::string& name, DType dtype,
                        const std::string& value);
   // Where the instance's lane exists and is not masked off.
   [[nodiscard]] static std::vector<std::string> guards(const Point& point, const Instance& it);
+  // Whether one access serves all lanes.
+  [[nodiscard]] static bool is_vector(const Point& point, const Instance& it);
+  // Opens the call of that access, up to its address.
+  [[nodiscard]] std::string vector_access(const Point& point, const Instance& it) const;
+  [[nodiscard]] std::string scalar_access(const Point& point, const Instance& it) const;
   [[nodiscard]] std::string shape_of(const Point& point, const Instance& it) const;
   void in_lane_loop(const Point& point, std::string statement);
 

@@ -1,10 +1,12 @@
 #pragma once
 
-#include "codegen/kernel.h"
+#include "codegen/generated.h"
 
 namespace fw {
 
-Generated generate_cuda(const Kernel& kernel, const Plan& plan);
+// A part is a function that a pack calls, with the number of its block as a last argument.
+enum class Linkage : uint8_t { Entry, Part };
+Generated generate_cuda(const Kernel& kernel, const Plan& plan, Linkage linkage = Linkage::Entry);
 
 // What differs between a GPU and its stand-in for tests.
 struct CudaPlatform {

@@ -77,6 +77,46 @@ FW_INLINE void store(S* address, V x, idx count = lanes_of<V>) {
   }
 }
 
+template <class V>
+FW_INLINE u32 sign_bits(V x) {
+#ifdef __AVX512DQ__
+  if constexpr (sizeof x == 64) return __builtin_ia32_cvtd2mask512(x);
+#endif
+#ifdef __AVX__
+  if constexpr (sizeof x == 32) return __builtin_ia32_movmskps256(bitcast<f32>(x));
+#endif
+  u32 bits = 0;
+  FW_UNROLL for (int l = 0; l < lanes_of<V>; ++l) bits |= x[l] & 1u << l;
+  return bits;
+}
+
+// Bools that are stored as bits, N of them from bit `first` on.
+template <int N>
+FW_INLINE vec<i32, N> load_bits(const i32* words, idx first, idx count = N) {
+  const u8* bytes = (const u8*)words + (first >> 3);
+  u32 bits = 0;
+  for (int i = 0; 8 * i < (first & 7) + count; ++i) bits |= u32(bytes[i]) << 8 * i;
+  const vec<i32, N> places = fill<vec<i32, N>>(1) << ramp<vec<i32, N>>(0, 1);
+  return (fill<vec<i32, N>>(i32(bits >> (first & 7))) & places) != 0;
+}
+
+// Other threads may own the rest of a byte that these fill only in part.
+template <class V>
+FW_INLINE void store_bits(i32* words, idx first, V x, idx count = lanes_of<V>) {
+  u8* bytes = (u8*)words + (first >> 3);
+  const u32 bits = sign_bits(x) << (first & 7);
+  const u32 mine = ((1u << count) - 1) << (first & 7);
+  for (int i = 0; 8 * i < (first & 7) + count; ++i) {
+    const u8 mask = mine >> 8 * i;
+    if (mask == 255) {
+      bytes[i] = bits >> 8 * i;
+    } else {
+      __atomic_fetch_and(bytes + i, u8(~mask), __ATOMIC_RELAXED);
+      __atomic_fetch_or(bytes + i, u8(bits >> 8 * i & mask), __ATOMIC_RELAXED);
+    }
+  }
+}
+
 template <class Accumulator, class S, class V>
 FW_INLINE void update(S* address, V x, idx count = lanes_of<V>) {
   store(address, Accumulator::Step::combine(load<lanes_of<V>>(address, count), x), count);

@@ -30,16 +30,19 @@ FW_INLINE void merge_lanes(Accumulator& mine) {
   }
 }
 
-// Across the consecutive threads of a row: part of a warp, or the whole block. `Site` is unique to
-// each call, which gives it shared memory of its own and so spares a second barrier.
-template <int Threads, int Site, class Accumulator>
-FW_INLINE void merge_row(Accumulator& mine) {
+// Across the consecutive threads of a row: part of a warp, or several warps. `Site` is unique to
+// each call, which gives it shared memory of its own and so spares a second barrier. For that, the
+// rows of one block and consecutive turns of a loop take different `table`s.
+template <int Threads, int Site, int Tables = 1, class Accumulator>
+FW_INLINE void merge_row(Accumulator& mine, u32 table = 0) {
   merge_lanes<1, (Threads < 32 ? Threads : 32)>(mine);
   if constexpr (Threads > 32) {
     constexpr int kWarps = Threads / 32;
     constexpr int kSlots = kWarps > 16 ? 32 : kWarps > 8 ? 16 : kWarps > 4 ? 8 : kWarps > 2 ? 4 : 2;
-    FW_SHARED Accumulator of_warp[kWarps];
-    if (thread_index() % 32 == 0) of_warp[thread_index() / 32] = mine;
+    FW_SHARED Accumulator tables[Tables][kWarps];
+    Accumulator* of_warp = tables[table];
+    const u32 warp = Tables > 1 ? thread_index() / 32 % kWarps : thread_index() / 32;
+    if (thread_index() % 32 == 0) of_warp[warp] = mine;
     barrier();
     const u32 slot = thread_index() % kSlots;
     mine = slot < kWarps ? of_warp[slot] : Accumulator::start();

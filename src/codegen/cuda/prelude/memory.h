@@ -142,6 +142,34 @@ FW_INLINE void store(S* address, const Register<S> (&values)[N], u32 live = ~0u)
   }
 }
 
+// Bools that are stored as bits. A vector is one access if it starts at a multiple of its lanes.
+FW_INLINE bool read_bit(const i32* words, idx bit) {
+  return fetch<u8>(reinterpret_cast<const u8*>(words) + (bit >> 3)) >> (bit & 7) & 1;
+}
+FW_INLINE void write_bit(i32* words, idx bit, bool value) {
+  u32* word = global(reinterpret_cast<u32*>(words) + (bit >> 5));
+  value ? atomic_or(word, 1u << (bit & 31)) : atomic_and(word, ~(1u << (bit & 31)));
+}
+struct Flags {
+  u32 bits;
+  FW_INLINE bool operator[](int lane) const { return bits >> lane & 1; }
+};
+FW_INLINE Flags load_bits(const i32* words, idx first, u32 live = ~0u) {
+  if (live == 0) return {};
+  return {u32(fetch<u8>(reinterpret_cast<const u8*>(words) + (first >> 3))) >> (first & 7)};
+}
+FW_INLINE void store_bits(i32* words, idx first, const bool (&values)[8], u32 live = ~0u) {
+  if ((~live & 255) != 0) {
+    FW_UNROLL for (int lane = 0; lane < 8; ++lane) {
+      if (live >> lane & 1) write_bit(words, first + lane, values[lane]);
+    }
+    return;
+  }
+  u32 bits = 0;
+  FW_UNROLL for (int lane = 0; lane < 8; ++lane) bits |= u32(values[lane]) << lane;
+  put(reinterpret_cast<u8*>(words) + (first >> 3), u8(bits));
+}
+
 // *address = Accumulator::combine(*address, x), atomically.
 template <class Accumulator, class S>
 FW_INLINE void update(S* address, S x) {

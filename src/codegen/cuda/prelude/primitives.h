@@ -4,6 +4,8 @@ namespace fw {
 FW_INLINE u32 thread_index() { return threadIdx.x; }
 FW_INLINE u32 block_index() { return blockIdx.x; }
 FW_INLINE void barrier() { __syncthreads(); }
+// Whole warps may return at the start. Barriers then do not wait for them.
+FW_INLINE void leave_block() {}
 // Every lane of the warp has to take part in these two.
 FW_INLINE u32 shuffle_word(u32 word, u32 lane) { return __shfl_sync(0xffffffffu, word, lane); }
 FW_INLINE u32 ballot(bool vote) { return __ballot_sync(0xffffffffu, vote); }
@@ -14,6 +16,19 @@ template <class T>
 FW_INLINE T* global(T* address) {
   return address;
 }
+// Telling the compiler that the memory is global gives it the faster instructions.
+template <class T>
+FW_INLINE T* pointer(u64 address) {
+  return static_cast<T*>(__cvta_global_to_generic(address));
+}
+FW_INLINE void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(address)));
+}
+// The compiler may assume nothing of the result.
+FW_INLINE int unknown(int x) {
+  asm volatile("" : "+r"(x));
+  return x;
+}
 using Words4 = uint4;
 using Words2 = uint2;
 
@@ -21,6 +36,8 @@ template <class T>
 FW_INLINE void atomic_add(T* address, T value) {
   atomicAdd(address, value);
 }
+FW_INLINE void atomic_or(u32* address, u32 bits) { atomicOr(address, bits); }
+FW_INLINE void atomic_and(u32* address, u32 bits) { atomicAnd(address, bits); }
 template <class Bits>
 FW_INLINE Bits compare_and_swap(Bits* address, Bits expected, Bits value) {
   return atomicCAS(address, expected, value);

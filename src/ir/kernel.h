@@ -1,7 +1,6 @@
 #pragma once
 
 #include "ir/program.h"
-#include "tiling/plan.h"
 
 namespace fw {
 
@@ -12,6 +11,8 @@ struct Kernel {
   std::vector<Buffer> buffers;
   int symbols = 0;
   Loop loop;
+  // The last symbol is the extent of the first axis, and one variant should serve many values.
+  bool has_any_length = false;
 
   [[nodiscard]] bool writes(BufferId id) const;
   // A CPU scalar beside GPU tensors is passed by value.
@@ -28,18 +29,11 @@ struct Invocation {
 };
 Invocation extract_kernel(const Program& program, const Node& node);
 
-struct Launch {
-  std::string entry;
-  Expr blocks;  // On a CPU: work items.
-  int threads = 1;
-};
+// The same work by a kernel that knows neither the length of its first axis nor where in their
+// buffers its accesses start, so that the tensors of a list share it. Nothing if it must know.
+std::optional<Invocation> for_any_length(const Invocation& exact);
 
-// An entry takes the buffers, the workspace and the symbols, in that order.
-struct Generated {
-  std::string text;      // The kernel's own code.
-  std::string prologue;  // What goes before the preludes.
-  std::vector<Launch> launches;
-  Expr workspace_bytes;
-};
+// A name for the work of these nodes, which starts with "fw_".
+std::string kernel_name(const Program& program, std::span<const Node> nodes);
 
 }  // namespace fw

@@ -1,0 +1,88 @@
+"""Sets what the compiler predicts beside what a GPU measures: kernel times and the peak of memory.
+
+python estimates.py suites/kernels.py
+"""
+
+import argparse
+import runpy
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import fusewire
+from measure import Step, compiled, make_step
+from workload import Target, Workload
+
+STEPS = 5
+MIB = 2**20
+
+
+def planned_peak(graphs: list[dict[str, Any]]) -> int:
+    """The graphs are listed as they first ran, and each leaves its outputs to the next."""
+    held = peak = 0
+    for graph in graphs:
+        held -= graph["donated_bytes"]
+        peak = max(peak, held + graph["peak_bytes"])
+        held += graph["output_bytes"]
+    return peak
+
+
+def measured_peak(step: Step) -> int:
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    step()
+    return torch.cuda.max_memory_allocated() - before
+
+
+def measured_microseconds(step: Step) -> dict[str, float]:
+    """By kernel, for a whole step. A second launch counts with its first."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(STEPS):
+            step()
+        torch.cuda.synchronize()
+    times: dict[str, float] = defaultdict(float)
+    for event in profile.key_averages():
+        times[event.key.removesuffix("_finish")] += event.device_time_total / STEPS
+    return times
+
+
+def compare(build: Callable[[Target], Workload]) -> None:
+    with torch.device("cuda"):
+        work = build(Target("cuda"))
+    step = make_step(work, compiled(work, "fusewire"))
+    with fusewire.explain() as report:
+        step()
+    graphs = report.to_dict()["graphs"]
+    planned, measured = planned_peak(graphs) / MIB, measured_peak(step) / MIB
+    print(f"{build.__name__}: peak planned {planned:.0f} MiB, measured {measured:.0f} MiB")
+
+    runs = defaultdict(list)
+    for kernel in (kernel for graph in graphs for kernel in graph["kernels"]):
+        runs[kernel["name"]].append(kernel)
+    times = measured_microseconds(step)
+    for name, kernels in runs.items():
+        predicted = 1e6 * sum(kernel["estimated_seconds"] for kernel in kernels)
+        spilled = max(kernel["spilled_bytes"] for kernel in kernels)
+        print(
+            f"  {len(kernels):3} x predicted {predicted / len(kernels):7.1f} us, measured "
+            f"{times[name] / len(kernels):7.1f} us, spills {spilled} B: {name} "
+            f"({kernels[0]['tiling']})"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suite", help="a module that lists WORKLOADS")
+    parser.add_argument("--only", help="workload names, comma-separated")
+    args = parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.error("it needs a GPU")
+    for build in runpy.run_path(args.suite)["WORKLOADS"]:
+        if not args.only or build.__name__ in args.only.split(","):
+            compare(build)
+
+
+if __name__ == "__main__":
+    main()

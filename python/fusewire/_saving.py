@@ -1,0 +1,145 @@
+"""Changes the form in which tensors pass from a forward graph to its backward.
+
+src/lower/saving.cpp lowers the four functions. Their bodies serve code that runs the graphs without
+Fusewire, as compiled autograd does with a backward.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, fx
+
+from fusewire import _core, _host, _torch
+from fusewire._values import leaves
+
+WORD_BITS = 32
+
+
+def fusewire_to_bits(mask: Tensor, order: Sequence[int]) -> Tensor:
+    flat = mask.permute(*order).flatten().int()
+    words = F.pad(flat, (0, -flat.numel() % WORD_BITS)).view(-1, WORD_BITS)
+    return (words << torch.arange(WORD_BITS, device=mask.device)).sum(1).int()
+
+
+def fusewire_from_bits(words: Tensor, order: Sequence[int], sizes: Sequence[int]) -> Tensor:
+    flat = (words[:, None] >> torch.arange(WORD_BITS, device=words.device)).flatten() & 1 != 0
+    strides, stride = [0] * len(sizes), 1
+    for dim in order[::-1]:
+        strides[dim], stride = stride, stride * sizes[dim]
+    return flat.as_strided(sizes, strides)
+
+
+def fusewire_temporary(
+    made: Any, _ordinal: int, sizes: Sequence[int], dtype: torch.dtype
+) -> Tensor:
+    """A temporary of the operator that `made` this. Only fusewire_supply takes it."""
+    model: Tensor = next(leaves(made))
+    return model.new_empty([n if n >= 0 else model.shape[-1 - n] for n in sizes], dtype=dtype)
+
+
+def fusewire_supply(_made: Any, _ordinal: int, _temporary: Tensor) -> None:
+    """Lets the operator that `made` this skip the work for one of its temporaries."""
+
+
+FUNCTIONS = (fusewire_to_bits, fusewire_from_bits, fusewire_temporary, fusewire_supply)
+
+
+class SavedTensors:
+    """The forward's outputs after the user's match the backward's inputs after its numbers."""
+
+    def __init__(self, forward: fx.GraphModule, backward: fx.GraphModule, visible: int) -> None:
+        self._modules = forward, backward
+        self._forward, self._backward = forward.graph, backward.graph
+        self._visible = visible
+        self._outputs = list(leaves(self._forward.output_node().args[0]))
+        self._in_forward = {node.name: node for node in self._forward.nodes}
+        self._in_backward = {node.name: node for node in self._backward.nodes}
+        inputs = self._backward.find_nodes(op="placeholder")
+        self._numbers = [node for node in inputs if _torch.is_sym_node(node)]
+        self._tensors = [node for node in inputs if not _torch.is_sym_node(node)]
+        self._first_work = next(node for node in self._backward.nodes if node.op != "placeholder")
+
+    def _pass_on(
+        self, name: str, before: fx.Node, value: Tensor, target: Any, *args: Any, **kwargs: Any
+    ) -> tuple[fx.Node, fx.Node]:
+        """A new node of the forward, and an input of the backward for it."""
+        with self._forward.inserting_before(self._forward.output_node()):
+            sent = self._forward.create_node("call_function", target, args, kwargs, name)
+        with self._backward.inserting_before(before):
+            received = self._backward.placeholder(sent.name)
+        sent.meta["val"] = received.meta["val"] = value
+        return sent, received
+
+    def compress(self, name: str, form: _core.Saved) -> None:
+        old = self._in_backward.get(name)
+        if old is None or old not in self._tensors:
+            return
+        place = self._tensors.index(old)
+        whole = self._outputs[self._visible + place]
+        made = self._as_bits(whole, old, form) if form.in_bits else self._narrowed(whole, old, form)
+        if made is None:
+            return
+        sent, received, restored = made
+        whole.append(sent)
+        next(node for node in self._backward.nodes if node in old.users).prepend(restored)
+        restored.meta = dict(old.meta)
+        sent.meta["stack_trace"] = old.meta.get("stack_trace")
+        old.replace_all_uses_with(restored)
+        self._backward.erase_node(old)
+        self._outputs[self._visible + place], self._tensors[place] = sent, received
+
+    def _as_bits(
+        self, whole: fx.Node, old: fx.Node, form: _core.Saved
+    ) -> tuple[fx.Node, ...] | None:
+        mask = old.meta["val"]
+        with self._backward.inserting_before(self._first_work):
+            sizes = _torch.nodes_for_sizes(mask.shape, self._numbers)
+        if sizes is None:
+            return None
+        with _torch.without_guards(mask):
+            words = mask.new_empty((mask.numel() + WORD_BITS - 1) // WORD_BITS, dtype=torch.int32)
+        sent, received = self._pass_on(
+            f"{old.name}_bits", old, words, fusewire_to_bits, whole, form.order
+        )
+        return (
+            sent,
+            received,
+            self._backward.call_function(fusewire_from_bits, (received, form.order, sizes)),
+        )
+
+    def _narrowed(self, whole: fx.Node, old: fx.Node, form: _core.Saved) -> tuple[fx.Node, ...]:
+        cast, wide = torch.ops.aten._to_copy.default, old.meta["val"]
+        with _torch.without_guards(wide):
+            narrow = torch.empty_like(wide, dtype=_host.DTYPES[form.narrowed])
+        sent, received = self._pass_on(
+            f"{old.name}_narrow", old, narrow, cast, whole, dtype=narrow.dtype
+        )
+        return (
+            sent,
+            received,
+            self._backward.call_function(cast, (received,), {"dtype": wide.dtype}),
+        )
+
+    def add_temporary(self, name: str, kept: _core.Temporary) -> None:
+        made, again = self._in_forward.get(name), self._in_backward.get(name)
+        if made is None or again is None or again.op != "call_function":
+            return
+        shape = list(kept.sizes), _host.DTYPES[kept.dtype]
+        with _torch.without_guards(next(leaves(made.meta["val"]))):
+            value = fusewire_temporary(made.meta["val"], kept.ordinal, *shape)
+        call = fusewire_temporary, made, kept.ordinal, *shape
+        sent, received = self._pass_on(f"{name}_kept{kept.ordinal}", self._tensors[0], value, *call)
+        with self._backward.inserting_after(again):
+            self._backward.call_function(fusewire_supply, (again, kept.ordinal, received))
+        self._outputs.insert(self._visible, sent)
+        self._tensors.insert(0, received)
+
+    def finish(self) -> None:
+        output = self._forward.output_node()
+        added = len(self._outputs) - len(list(leaves(output.args[0])))
+        output.args = (tuple(self._outputs),)
+        _torch.describe_more_saved_tensors(output, self._visible, added)
+        for module in self._modules:
+            module.recompile()

@@ -1,0 +1,156 @@
+// The GPU tilings that reduce nothing.
+
+#include "codegen/cuda/entry_writer.h"
+#include "support/containers.h"
+#include "tiling/gpu_cost.h"
+
+namespace fw {
+namespace {
+
+// The points of a tile, with `lanes` lanes along `along`, and each one's place in the tile.
+struct TilePoint {
+  Expr along;
+  Expr across;
+};
+std::vector<TilePoint> cover_tile(EntryWriter& w, const Point& root, std::vector<Point>& points,
+                                  std::string_view suffix, std::array<int, 2> axes,
+                                  std::array<Expr, 2> tiles, int lanes) {
+  const int size = w.tiling.tile_size;
+  std::vector<TilePoint> places;
+  for (int first = 0; first < size * size / lanes; first += w.tiling.threads()) {
+    Point point = root.nested(cat(suffix, places.size()));
+    point.lane_axis = axes[0];
+    point.lanes = lanes;
+    const Expr vector = mod(w.thread + first, size / lanes);
+    const Expr row = floor_div(w.thread + first, size / lanes);
+    w.body.locate_lanes(point, w.clamped(point, "x", tiles[0] * (size / lanes) + vector,
+                                         floor_div(w.loop.extents[axes[0]], lanes)));
+    point.coordinates[axes[1]] =
+        w.clamped(point, "y", tiles[1] * size + row, w.loop.extents[axes[1]]);
+    point.is_first[axes[1]] = cat(w.text(point.coordinates[axes[1]], point), " == 0");
+    places.push_back({vector * lanes + point.lane(), row});
+    points.push_back(std::move(point));
+  }
+  return places;
+}
+
+}  // namespace
+
+void write_pointwise(EntryWriter& w) {
+  const int per_block = w.tiling.threads() * w.tiling.unroll;
+  Point root =
+      w.begin(w.kernel.name, ceil_div(w.vectors(w.tiling.kept), per_block), w.tiling.threads());
+  std::vector<Point> points;
+  for (int slot = 0; slot < w.tiling.unroll; ++slot) {
+    points.push_back(root.nested(cat("_", slot)));
+    w.place(points.back(), "at", w.block * per_block + slot * w.tiling.threads() + w.thread,
+            w.tiling.kept);
+  }
+  w.emit_all(points, w.passes.final_effects);
+  w.out.close();
+}
+
+void write_transpose(EntryWriter& w) {
+  const int size = w.tiling.tile_size;
+  const Expr across = ceil_div(w.loop.extents[w.tiling.lane_axis], size);
+  const Expr down = ceil_div(w.loop.extents[w.tiling.tile_axis], size);
+  std::vector<int> others = w.tiling.kept;
+  std::erase_if(others,
+                [&](int axis) { return axis == w.tiling.lane_axis || axis == w.tiling.tile_axis; });
+  Point root = w.begin(w.kernel.name, w.vectors(others) * across * down, w.tiling.threads());
+  w.body.locate(root, floor_div(w.block, across * down), others);
+  const Expr column = w.body.declare(root, "column", w.text(mod(w.block, across), root), across);
+  const Expr row =
+      w.body.declare(root, "row", w.text(mod(floor_div(w.block, across), down), root), down);
+
+  std::vector<Point> readers;
+  std::vector<Point> points;
+  const auto read_places =
+      cover_tile(w, root, readers, "_t", {w.tiling.tile_axis, w.tiling.lane_axis}, {row, column},
+                 w.tiling.tile_lanes);
+  const auto places = cover_tile(w, root, points, "_", {w.tiling.lane_axis, w.tiling.tile_axis},
+                                 {column, row}, w.tiling.lanes);
+  w.body.emit_loads(readers, w.tiling.staged);
+  std::vector<ValueId> direct;
+  for (ValueId id = 0; id < w.loop.size(); ++id) {
+    const Op& op = w.loop.ops[id];
+    if (op.is(OpKind::Load) && op.mask == kNone && !op.index->has_indirect &&
+        !contains(w.tiling.staged, id))
+      direct.push_back(id);
+  }
+  w.body.emit_loads(points, direct);
+
+  const auto cell = [&](ValueId id, Expr y, Expr x, const Point& point) {
+    return cat("tile", id, "[", w.text(y, point), "][", w.text(x, point), "]");
+  };
+  for (const ValueId id : w.tiling.staged) {
+    w.code.shared_bytes += int64_t{size} * (size + 1) * size_of(math_type(w.loop.ops[id].dtype));
+    // An odd pitch spreads a column over the banks.
+    w.out.line("FW_SHARED ", w.body.type_of(w.loop.ops[id].dtype, 1), " tile", id, "[", size, "][",
+               size + 1, "];");
+    for (size_t i = 0; i < readers.size(); ++i) {
+      w.body.for_live_lanes(readers[i], {},
+                            cat(cell(id, read_places[i].along, read_places[i].across, readers[i]),
+                                " = ", readers[i].values[id].text, ";"));
+    }
+  }
+  w.body.flush();
+  w.out.line("fw::barrier();");
+  for (size_t i = 0; i < points.size(); ++i) {
+    for (const ValueId id : w.tiling.staged) {
+      points[i].values[id] = {cell(id, places[i].across, places[i].along, points[i]),
+                              points[i].lanes > 1};
+    }
+  }
+  w.emit_all(points, w.passes.final_effects);
+  w.out.close();
+}
+
+// Each warp looks at every target, 32 at a time, and applies the updates of those that it owns.
+void write_ordered_scatter(EntryWriter& w) {
+  constexpr int kLookahead = 4;
+  const int owners = w.tiling.splits * w.tiling.serial_threads;
+  const int per_strip = kWarp * w.tiling.unroll;
+  const Expr strips = ceil_div(w.vectors(w.tiling.kept), per_strip);
+  const Expr length = w.vectors(w.tiling.serial);
+  Point root = w.begin(w.kernel.name, strips * w.tiling.splits, w.tiling.threads());
+  const Expr owner =
+      mod(w.block, w.tiling.splits) * w.tiling.serial_threads + floor_div(w.thread, kWarp);
+  const Op& store = *std::ranges::find_if(w.loop.ops, &Op::is_scatter);
+
+  const Expr trips = ceil_div(length, kWarp * kLookahead);
+  w.out.open("FW_ROLLED for (idx trip = 0; trip < ", w.text(trips, root), "; ++trip)");
+  const Expr first = root.variable("trip", trips) * (kWarp * kLookahead);
+  std::vector<Point> probes;
+  for (int slot = 0; slot < kLookahead; ++slot) {
+    probes.push_back(root.nested(cat("_p", slot)));
+    w.place(probes.back(), "step", first + slot * kWarp + mod(w.thread, kWarp), w.tiling.serial);
+  }
+  w.emit_all(probes, indirects_in(store.index));
+  w.out.line("fw::u32 mine = 0;");
+  for (int slot = 0; slot < kLookahead; ++slot) {
+    const Point& probe = probes[slot];
+    w.out.line("mine |= fw::u32(", probe.valid, probe.valid.empty() ? "" : " && ", "fw::owner_of<",
+               owners, ">(", w.text(substitute_axes(store.index, probe.coordinates), probe),
+               ") == ", w.text(owner, probe), ") << ", slot, ";");
+  }
+  w.out.line("if (fw::ballot(mine != 0) == 0) continue;");
+  w.out.open("FW_ROLLED for (int slot = 0; slot < ", kLookahead, "; ++slot)");
+  w.out.open("for (fw::u32 hits = fw::ballot(mine >> slot & 1); hits != 0; hits &= hits - 1)");
+  const Expr hit = w.body.declare(
+      root, "hit", cat(w.text(first, root), " + slot * 32 + fw::lowest_bit(hits)"), length);
+  w.body.locate(root, hit, w.tiling.serial);
+  const auto effects = w.loop.effects();
+  w.body.hoist(root, effects, w.loop.all_axes() & ~w.passes.serial);
+  std::vector<Point> points;
+  for (int slot = 0; slot < w.tiling.unroll; ++slot) {
+    points.push_back(root.nested(cat("_", slot)));
+    w.place(points.back(), "at",
+            floor_div(w.block, w.tiling.splits) * per_strip + slot * kWarp + mod(w.thread, kWarp),
+            w.tiling.kept);
+  }
+  w.emit_all(points, effects);
+  for (int depth = 0; depth < 4; ++depth) w.out.close();
+}
+
+}  // namespace fw

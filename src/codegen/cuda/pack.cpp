@@ -1,0 +1,84 @@
+#include "codegen/cuda/pack.h"
+
+#include "codegen/body.h"
+#include "support/containers.h"
+
+namespace fw {
+namespace {
+
+std::string arguments_of(const Kernel& kernel) {
+  std::vector<std::string> arguments;
+  for (BufferId id = 0; id < count(kernel.buffers); ++id) {
+    const std::string tag = BodyEmitter::tag_of(kernel.buffers[id].dtype);
+    arguments.push_back(
+        cat(kernel.is_by_value(id) ? "fw::Bits<" : "fw::pointer<", tag, ">(words[", id, "])"));
+  }
+  arguments.push_back(cat("fw::pointer<char>(words[", arguments.size(), "])"));
+  for (int id = 0; id < kernel.symbols; ++id)
+    arguments.push_back(cat("idx(words[", arguments.size(), "])"));
+  return join(arguments, ", ");
+}
+
+void write_entry(Writer& out, const Launch& entry, int stage, const std::string& scope,
+                 std::span<const PackedFamily> families) {
+  int members = 0;
+  int words = 0;
+  for (const auto& [blueprint, code] : families) {
+    members += blueprint->members;
+    words += blueprint->members * words_for_arguments(blueprint->kernel);
+  }
+  // What one family asks of the assembler could starve another of registers.
+  const int wanted = families[0].blueprint->plan.tiling.blocks_per_unit;
+  const bool asks = wanted == 1 || (wanted > 1 && families.size() == 1 && stage == 0);
+  out.open("FW_KERNEL(", entry.threads, asks ? cat(", ", wanted) : "", ") ", entry.entry,
+           "(const FW_CONSTANT fw::Table<", members, ", ", words, "> table)");
+  out.line("const fw::u32 member = table.member_of(fw::block_index());");
+  out.line("const fw::u32 block = fw::block_index() - table.first_block[member];");
+  members = words = 0;
+  for (int family = 0; family < count(families); ++family) {
+    const auto& [blueprint, code] = families[family];
+    const int width = words_for_arguments(blueprint->kernel);
+    if (stage < count(code->launches)) {
+      const Launch& own = code->launches[stage];
+      out.open("if (member < ", members + blueprint->members, ")");
+      if (own.threads < entry.threads)
+        out.line("if (fw::thread_index() >= ", own.threads, ") return fw::leave_block();");
+      out.line("const fw::u64* words = table.words + ", words, " + (member - ", members, ") * ",
+               width, ";");
+      out.line("return ", scope, family, "::", own.entry, "(", arguments_of(blueprint->kernel),
+               ", block);");
+      out.close();
+    }
+    members += blueprint->members;
+    words += blueprint->members * width;
+  }
+  out.close();
+}
+
+}  // namespace
+
+int words_for_arguments(const Kernel& kernel) { return count(kernel.buffers) + 1 + kernel.symbols; }
+
+Generated generate_pack(const std::string& name, std::span<const PackedFamily> families) {
+  const std::string scope = name + "_family";
+  Generated pack;
+  pack.prologue = kNarrowIndices;
+  for (int family = 0; family < count(families); ++family) {
+    const Generated& code = *families[family].code;
+    pack.text += cat("namespace ", scope, family, " {\n", code.text, "}\n");
+    if (code.prologue == kWideIndices) pack.prologue = kWideIndices;
+    for (int stage = 0; stage < count(code.launches); ++stage) {
+      if (stage == count(pack.launches))
+        pack.launches.push_back({stage == 0 ? name : name + "_finish", 0});
+      int& threads = pack.launches[stage].threads;
+      threads = std::max(threads, code.launches[stage].threads);
+    }
+  }
+  Writer out;
+  for (int stage = 0; stage < count(pack.launches); ++stage)
+    write_entry(out, pack.launches[stage], stage, scope, families);
+  pack.text += out.text();
+  return pack;
+}
+
+}  // namespace fw

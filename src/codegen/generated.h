@@ -1,0 +1,32 @@
+#pragma once
+
+#include "ir/kernel.h"
+#include "tiling/plan.h"
+
+namespace fw {
+
+// A kernel for one kind of launch, and how many members of a pack run it.
+struct Blueprint {
+  Kernel kernel;
+  Plan plan;
+  int members = 1;
+};
+
+struct Launch {
+  std::string entry;
+  Expr blocks;  // On a CPU: work items.
+  int threads = 1;
+};
+
+// An entry takes the buffers, the workspace and the symbols, in that order.
+struct Generated {
+  std::string text;      // The kernel's own code.
+  std::string prologue;  // What goes before the preludes.
+  std::vector<Launch> launches;
+  Expr workspace_bytes;
+  int64_t shared_bytes = 0;  // A bound on what a block needs.
+};
+inline constexpr std::string_view kNarrowIndices = "using idx = int;\n";
+inline constexpr std::string_view kWideIndices = "using idx = long long;\n";
+
+}  // namespace fw

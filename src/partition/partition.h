@@ -1,0 +1,51 @@
+#pragma once
+
+#include "lower/aten_graph.h"
+#include "tiling/target.h"
+
+// Chooses what a forward keeps for its backward, and what the backward computes again.
+namespace fw {
+
+// What tracing says of a graph that holds a forward and its backward.
+struct JointGraph {
+  enum class Phase : uint8_t {
+    Forward,
+    Checkpointed,  // Of the forward, and the user wants it computed again.
+    Either,        // Only the backward needs it, but the forward could compute it.
+    Backward,
+  };
+
+  AtenGraph graph;
+  std::vector<Phase> phases;  // By node.
+  // The rest are values.
+  std::vector<int> tangents;
+  std::vector<int> gradients;
+  std::vector<int> must_save;
+  // What may be saved, as a share of what is saved by default.
+  double budget = 1;
+};
+
+struct Partition {
+  struct Saved {
+    int value;
+    // A Bool may be kept as bits, with its dimensions in this order, and an integer in fewer bytes.
+    bool in_bits = false;
+    std::vector<int> order = {};
+    std::optional<DType> narrowed = {};
+  };
+  // What a recomputed operator need not reduce again.
+  struct Temporary {
+    int node;
+    int ordinal;
+    DType dtype;
+    std::vector<int64_t> sizes;  // -1 - k stands for dimension k of the operator's first result.
+  };
+
+  std::vector<int> recomputed;  // Nodes that the backward may run.
+  std::vector<Saved> saved;
+  std::vector<Temporary> temporaries;
+};
+
+Partition partition(const JointGraph& joint, const Targets& targets, bool draws_as_eager);
+
+}  // namespace fw

@@ -1,0 +1,397 @@
+#include "partition/prices.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "lower/lower.h"
+#include "support/containers.h"
+#include "tiling/plan.h"
+
+namespace fw {
+namespace {
+
+using Phase = JointGraph::Phase;
+using Freedom = NodePrice::Freedom;
+
+// For allocating a tensor and handing it through autograd.
+constexpr double kNsForEachSavedTensor = 300;
+// Part of a fused operator's arithmetic hides behind the traffic of its kernel.
+constexpr double kExposedShareOfOps = 0.5;
+// Matrix units do this many operations for each of the plain ones.
+constexpr double kMatrixSpeedup = 16;
+constexpr int64_t kFewestElementsToCompress = 1024;
+
+double elements_of(const Layout& layout) {
+  double elements = 1;
+  for (int dim = 0; dim < layout.rank(); ++dim) {
+    if (layout.strides[dim] != 0) elements *= static_cast<double>(layout.sizes[dim]->hint);
+  }
+  return elements;
+}
+
+double bytes_of(const Layout& layout, DType dtype) {
+  return elements_of(layout) * (is_native(dtype) ? size_of(dtype) : 8);
+}
+
+// A product of matrices with a, b and c elements takes 2 * sqrt(a * b * c) operations. A
+// convolution takes at least that.
+double operations_of(const std::string& name, std::vector<Layout> tensors) {
+  const auto size = [](Expr e) { return static_cast<double>(e->hint); };
+  if (tensors.size() < 3 || tensors[1].rank() < 2) return 0;
+  if (name.find("attention") != std::string::npos)
+    return 4 * elements_of(tensors[0]) * size(tensors[1].sizes.end()[-2]);
+  const double batch = name.find("bmm") != std::string::npos ? size(tensors[1].sizes[0]) : 1;
+  std::ranges::sort(tensors, std::greater<>(), elements_of);
+  return 2 * std::sqrt(elements_of(tensors[0]) * elements_of(tensors[1]) * elements_of(tensors[2]) /
+                       std::max(batch, 1.0));
+}
+
+bool reduces(const Loop& loop) {
+  return std::ranges::any_of(loop.ops,
+                             [](const Op& op) { return op.folds_axes() || op.is_scatter(); });
+}
+
+// How a value is used.
+struct Uses {
+  bool by_forward_call = false;
+  bool by_backward_call = false;
+  bool is_returned = false;
+  bool must_be_saved = false;
+  // Calls cut the forward into stretches, and loops in different ones do not fuse.
+  int first_stretch = kNone;
+  int last_stretch = kNone;
+
+  [[nodiscard]] bool is_spread() const { return first_stretch != last_stretch; }
+};
+
+class Pricer {
+ public:
+  Pricer(const JointGraph& joint, const Targets& targets, bool draws_as_eager)
+      : joint_(joint),
+        graph_(joint.graph),
+        targets_(targets),
+        lowered_(lower_to_loops(graph_, {draws_as_eager, std::vector<bool>(graph_.bodies.size())})),
+        work_(graph_.nodes.size() + 1),
+        uses_(graph_.values.size()),
+        is_relevant_(lowered_.program.buffers.size()) {
+    for (const Node& node : lowered_.program.nodes) work_[node.origins[0]].push_back(&node);
+    prices_.bases.resize(graph_.values.size());
+    std::iota(prices_.bases.begin(), prices_.bases.end(), 0);
+    prices_.values.resize(graph_.values.size());
+    prices_.nodes.resize(graph_.nodes.size());
+  }
+
+  Prices run() && {
+    for (const int value : joint_.tangents) prices_.values[value].is_late = true;
+    for (int node = 0; node < count(graph_.nodes); ++node) classify(node);
+    find_uses();
+    find_relevant_buffers();
+    double most_held = 0;
+    for (int value = 0; value < count(graph_.values); ++value) {
+      price_value(value);
+      if (prices_.values[value].held_bytes <= most_held) continue;
+      most_held = prices_.values[value].held_bytes;
+      prices_.bytes_per_ns = target_of(value).bytes_per_ns;
+    }
+    for (int node = 0; node < count(graph_.nodes); ++node) price_node(node);
+    for (const Node& node : lowered_.program.nodes) {
+      if (node.call() != nullptr && node.call()->role != Call::Role::Service)
+        prices_.call_ns += time_of(*node.call());
+    }
+    return std::move(prices_);
+  }
+
+ private:
+  [[nodiscard]] const Target& target_of(int value) const {
+    return targets_.of(graph_.values[value].device);
+  }
+  [[nodiscard]] double bytes_of_value(int value) const {
+    return bytes_of(graph_.values[value].layout, graph_.values[value].dtype);
+  }
+  [[nodiscard]] bool is_tensor(int value) const {
+    return value != kNone && graph_.values[value].dtype != DType::Object;
+  }
+  [[nodiscard]] bool has_call(int node) const {
+    return !graph_.nodes[node].bodies.empty() ||
+           std::ranges::any_of(work_[node], [](const Node* work) {
+             return work->call() != nullptr && work->call()->role != Call::Role::Service;
+           });
+  }
+
+  [[nodiscard]] std::vector<int> results_of(int node) const {
+    std::vector<int> results = graph_.nodes[node].results;
+    for (const auto& [before, after] : graph_.nodes[node].mutations) results.push_back(after);
+    std::erase(results, kNone);
+    return results;
+  }
+
+  [[nodiscard]] std::vector<int> arguments_of(int node) const {
+    const AtenNode& traced = graph_.nodes[node];
+    std::vector<int> values = traced.after_values;
+    for_each_value(traced.arguments, [&](int value) { values.push_back(value); });
+    // What a mutating operator is given are views of its own results.
+    for (const auto& [before, after] : traced.mutations) {
+      std::erase_if(values, [&, after = after](int value) {
+        return graph_.values[value].storage == graph_.values[after].storage;
+      });
+      values.push_back(before);
+    }
+    return values;
+  }
+
+  // The argument that all its results are views of, or kNone.
+  [[nodiscard]] int viewed_by(int node) const {
+    const AtenNode& traced = graph_.nodes[node];
+    if (traced.effect != Call::Effect::None || traced.arguments.empty() || has_call(node))
+      return kNone;
+    const int first = traced.arguments[0].value;
+    const auto is_view = [&](int result) {
+      return is_tensor(result) && graph_.values[result].storage == graph_.values[first].storage;
+    };
+    return is_tensor(first) && std::ranges::all_of(traced.results, is_view) ? first : kNone;
+  }
+
+  [[nodiscard]] Freedom freedom_of(int node) const {
+    const AtenNode& traced = graph_.nodes[node];
+    const Phase phase = joint_.phases[node];
+    const auto is_late = [&](int value) { return prices_.values[prices_.bases[value]].is_late; };
+    if (phase == Phase::Backward || std::ranges::any_of(arguments_of(node), is_late))
+      return Freedom::Backward;
+    if (viewed_by(node) != kNone) return Freedom::View;
+    const bool has_effect = traced.effect != Call::Effect::None;
+    if (phase == Phase::Either && (has_effect || has_call(node))) return Freedom::Backward;
+    if (traced.is_service || traced.effect == Call::Effect::Mutates) return Freedom::Never;
+    if (phase == Phase::Checkpointed) return Freedom::Loops;
+    // A second run would give its sizes symbols of their own.
+    const auto has_new_sizes = [&](int value) {
+      std::vector<Expr> symbols;
+      for (const Expr size : graph_.values[value].layout.sizes) collect_symbols(size, symbols);
+      return std::ranges::any_of(
+          symbols, [&](Expr s) { return contains(graph_.unguarded_symbols, s->number); });
+    };
+    if (has_effect || (has_call(node) && std::ranges::any_of(results_of(node), has_new_sizes)))
+      return Freedom::Never;
+    return has_call(node) ? Freedom::Call : Freedom::Loops;
+  }
+
+  void classify(int node) {
+    const Freedom freedom = prices_.nodes[node].freedom = freedom_of(node);
+    const int viewed = viewed_by(node);
+    for (const int value : results_of(node)) {
+      if (viewed != kNone) prices_.bases[value] = prices_.bases[viewed];
+      prices_.values[value].maker = node;
+      prices_.values[value].is_late = freedom == Freedom::Backward;
+      prices_.values[value].is_unwanted = joint_.phases[node] == Phase::Checkpointed;
+    }
+    if (graph_.nodes[node].effect == Call::Effect::Mutates &&
+        joint_.phases[node] != Phase::Backward && !arguments_of(node).empty())
+      prices_.values[prices_.bases[arguments_of(node)[0]]].is_overwritten = true;
+  }
+
+  void find_uses() {
+    int stretch = 0;
+    for (int node = 0; node < count(graph_.nodes); ++node) {
+      if (viewed_by(node) != kNone) continue;
+      const bool is_forward = joint_.phases[node] <= Phase::Checkpointed;
+      const bool is_call = has_call(node);
+      for (const int value : arguments_of(node)) {
+        Uses& uses = uses_[prices_.bases[value]];
+        (is_forward ? uses.by_forward_call : uses.by_backward_call) |= is_call;
+        if (!is_forward) continue;
+        if (uses.first_stretch == kNone) uses.first_stretch = stretch;
+        uses.last_stretch = stretch;
+      }
+      stretch += is_forward && is_call ? 1 : 0;
+    }
+    const std::vector visible(graph_.outputs.begin(),
+                              graph_.outputs.begin() + graph_.visible_outputs);
+    for_each_value(visible, [&](int value) { uses_[prices_.bases[value]].is_returned = true; });
+    for (const int value : joint_.must_save) uses_[prices_.bases[value]].must_be_saved = true;
+  }
+
+  // Those whose contents can reach the backward's work.
+  void find_relevant_buffers() {
+    const Program& program = lowered_.program;
+    for (auto node = program.nodes.rbegin(); node != program.nodes.rend(); ++node) {
+      if (!is_relevant(*node)) continue;
+      for (const BufferId id : program.reads(*node)) is_relevant_[id] = true;
+    }
+  }
+
+  [[nodiscard]] bool is_relevant(const Node& node) const {
+    const int origin = node.origins[0];
+    return (origin < count(graph_.nodes) && prices_.nodes[origin].freedom == Freedom::Backward) ||
+           std::ranges::any_of(node.writes(),
+                               [&](BufferId id) -> bool { return is_relevant_[id]; });
+  }
+
+  // Returns the share of its bytes that it then takes.
+  double compress(int value, Partition::Saved& form) const {
+    const AtenValue& traced = graph_.values[value];
+    const View& view = lowered_.views[value];
+    std::vector<Expr> symbols;
+    collect_symbols(view.numel(), symbols);
+    const auto is_from_data = [&](Expr s) { return contains(graph_.unguarded_symbols, s->number); };
+    if (view.buffer == kNone || view.numel()->hint < kFewestElementsToCompress ||
+        !view.is_dense() || std::ranges::any_of(symbols, is_from_data))
+      return 1;
+    if (traced.dtype == DType::Bool) {
+      form.in_bits = true;
+      form.order = view.order();
+      return 1.0 / 8;
+    }
+    const int64_t bound = lowered_.bounds[value];
+    for (const DType type : {DType::I8, DType::I16, DType::I32}) {
+      if (bound == 0 || bound - 1 > highest_of(type).integer()) continue;
+      form.narrowed = type;
+      return static_cast<double>(size_of(type)) / size_of(traced.dtype);
+    }
+    return 1;
+  }
+
+  void price_value(int value) {
+    ValuePrice& price = prices_.values[value];
+    const Uses& uses = uses_[value];
+    price.form.value = value;
+    price.is_unwanted &= !uses.must_be_saved && is_tensor(value);
+    if (!is_tensor(value) || prices_.bases[value] != value || price.is_late) return;
+    const bool is_held_anyway = price.maker == kNone || uses.is_returned;
+    const double share = is_held_anyway || uses.by_backward_call ? 1 : compress(value, price.form);
+    const double bytes = share * bytes_of_value(value);
+    const bool is_stored = share == 1 && (is_held_anyway || has_call(price.maker) ||
+                                          uses.by_forward_call || uses.is_spread());
+    price.read_ns = bytes / target_of(value).bytes_per_ns;
+    price.write_ns =
+        (is_stored ? 0 : price.read_ns) + (price.maker == kNone ? 0 : kNsForEachSavedTensor);
+    price.held_bytes = is_held_anyway ? 0 : bytes;
+  }
+
+  // A small result of a reduction, whose sizes the forward's graph can name.
+  [[nodiscard]] std::optional<Partition::Temporary> as_temporary(int node, const Loop& loop,
+                                                                 BufferId id) const {
+    const auto& temporaries = lowered_.temporaries[node];
+    const auto found = std::ranges::find(temporaries, id);
+    const Buffer& buffer = lowered_.program.buffers[id];
+    const int first = graph_.nodes[node].results[0];
+    if (found == temporaries.end() || !is_tensor(first) || buffer.updates != kNone ||
+        8 * buffer.layout.numel()->hint > loop.points(loop.all_axes())->hint)
+      return std::nullopt;
+    Partition::Temporary temporary{
+        node, static_cast<int>(found - temporaries.begin()), buffer.dtype, {}};
+    const auto& model = graph_.values[first].layout.sizes;
+    for (const Expr size : buffer.layout.sizes) {
+      const auto dim = std::ranges::find(model, size);
+      if (!size.constant() && dim == model.end()) return std::nullopt;
+      temporary.sizes.push_back(size.constant().value_or(model.begin() - dim - 1));
+    }
+    return temporary;
+  }
+
+  // Returns false unless all that the backward needs of the loop can be kept.
+  bool keep_temporaries(int node, const Loop& loop, NodePrice& price) const {
+    if (joint_.phases[node] != Phase::Forward) return false;
+    std::vector<Partition::Temporary> kept;
+    double bytes = 0;
+    for (const BufferId id : loop.buffers_of(OpKind::Store)) {
+      if (!is_relevant_[id]) continue;
+      const auto temporary = as_temporary(node, loop, id);
+      if (!temporary) return false;
+      kept.push_back(*temporary);
+      bytes += bytes_of(lowered_.program.buffers[id].layout, temporary->dtype);
+    }
+    extend(price.temporaries, kept);
+    price.temporary_bytes += bytes;
+    price.again_ns +=
+        2 * bytes / targets_.of(loop.device).bytes_per_ns + count(kept) * kNsForEachSavedTensor;
+    return true;
+  }
+
+  void price_loop(int node, const Loop& loop, NodePrice& price) const {
+    const Target& target = targets_.of(loop.device);
+    if (!reduces(loop)) {
+      for (const Op& op : loop.ops) {
+        const double ops = info(op.kind).cost * static_cast<double>(loop.points(op.support)->hint);
+        if (!op.is_access()) price.again_ns += kExposedShareOfOps * ops / target.ops_per_ns;
+      }
+    } else if (!keep_temporaries(node, loop, price)) {
+      price.again_ns +=
+          estimate_kernel(loop, lowered_.program.buffers, target).value_or(Estimate()).ns;
+    }
+  }
+
+  [[nodiscard]] double time_of(const Call& call) const {
+    DeviceId device = kCpu;
+    double bytes = 0;
+    std::vector<Layout> tensors;
+    for (const auto* arguments : {&call.arguments, &call.results}) {
+      for_each_leaf(*arguments, [&](const Argument& leaf) {
+        if (!leaf.is(Argument::Kind::Tensor)) return;
+        const Buffer& buffer = lowered_.program.buffers[leaf.view.buffer];
+        device = std::max(device, buffer.device);
+        bytes += bytes_of(leaf.view, buffer.dtype);
+        tensors.push_back(leaf.view);
+      });
+    }
+    const Target& target = targets_.of(device);
+    const double rate = target.ops_per_ns * (target.is_gpu ? kMatrixSpeedup : 2);
+    const double ops = call.role == Call::Role::Library ? operations_of(call.name, tensors) : 0;
+    return target.launch_ns + std::max(bytes / target.bytes_per_ns, ops / rate);
+  }
+
+  void find_needs(int node, NodePrice& price) const {
+    std::vector<BufferId> loaded;
+    for (const Node* work : work_[node]) {
+      if (is_relevant(*work)) extend(loaded, lowered_.program.reads(*work));
+    }
+    for (const int value : arguments_of(node)) {
+      const int base = prices_.bases[value];
+      const bool is_read = contains(loaded, lowered_.views[value].buffer);
+      // An operator that is handed an input for a result that the backward drops may see any value.
+      if (is_tensor(base) && (is_read || has_call(node) || !prices_.values[base].is_overwritten))
+        price.needs.push_back({base, is_read && !has_call(node)});
+    }
+  }
+
+  void price_node(int node) {
+    NodePrice& price = prices_.nodes[node];
+    if (viewed_by(node) != kNone) return;
+    find_needs(node, price);
+    if (price.freedom != Freedom::Loops && price.freedom != Freedom::Call) return;
+    const auto results = results_of(node);
+    if (std::ranges::any_of(results, [&](int value) { return uses_[value].must_be_saved; })) {
+      price.freedom = Freedom::Never;
+      return;
+    }
+    // It runs once either way, or again because the user says so.
+    if (joint_.phases[node] != Phase::Forward) return;
+    for (const Node* work : work_[node]) {
+      if (!is_relevant(*work)) continue;
+      if (work->loop() != nullptr) price_loop(node, *work->loop(), price);
+      if (work->call() != nullptr) price.again_ns += time_of(*work->call());
+    }
+    // A result that cannot stay in registers is stored, and loops then read it.
+    for (const int value : results) {
+      if (!is_tensor(value) || has_call(node)) continue;
+      const double pass = bytes_of_value(value) / target_of(value).bytes_per_ns;
+      if (uses_[value].by_backward_call) price.again_ns += pass + target_of(value).launch_ns;
+      if (uses_[value].is_spread()) price.again_ns += 2 * pass;
+    }
+  }
+
+  const JointGraph& joint_;
+  const AtenGraph& graph_;
+  const Targets& targets_;
+  Lowered lowered_;
+  std::vector<std::vector<const Node*>> work_;  // By node of the graph, and for its outputs.
+  std::vector<Uses> uses_;                      // By value.
+  std::vector<bool> is_relevant_;               // By buffer.
+  Prices prices_;
+};
+
+}  // namespace
+
+Prices find_prices(const JointGraph& joint, const Targets& targets, bool draws_as_eager) {
+  return Pricer(joint, targets, draws_as_eager).run();
+}
+
+}  // namespace fw

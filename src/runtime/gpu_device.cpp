@@ -1,0 +1,206 @@
+#include "runtime/gpu_device.h"
+
+#include <cstring>
+
+#include "codegen/cuda/generate.h"
+#include "codegen/cuda/pack.h"
+#include "support/arithmetic.h"
+#include "support/error.h"
+
+namespace fw {
+namespace {
+
+constexpr int64_t kStaticSharedBytes = 48 << 10;
+// Above this, the size of a block limits the registers of its threads.
+constexpr int kLargestFreeBlock = 256;
+
+struct Family {
+  Kernel kernel;
+  Generated code;
+  int first_member;
+  int members;
+};
+
+// Families that share their launches.
+struct Group {
+  std::vector<int> families;
+  Generated code = {};
+  std::shared_ptr<GpuModule> module = {};
+};
+
+bool is_pack(const Recipe& recipe) {
+  return recipe.families.size() > 1 || recipe.families[0].members > 1;
+}
+
+int64_t checked_blocks(int64_t blocks, const Launch& entry) {
+  if (blocks > INT32_MAX)
+    fail(entry.entry, " needs ", blocks, " blocks, more than a GPU can launch");
+  return blocks;
+}
+
+class GpuRunnable final : public Runnable {
+ public:
+  explicit GpuRunnable(const Recipe& recipe) : is_pack_(is_pack(recipe)) {
+    int members = 0;
+    for (const auto& [kernel, plan, size] : recipe.families) {
+      families_.push_back({kernel,
+                           generate_cuda(kernel, plan, is_pack_ ? Linkage::Part : Linkage::Entry),
+                           members, size});
+      workspace_bytes.push_back(families_.back().code.workspace_bytes);
+      members += size;
+      add_to_a_group(count(families_) - 1);
+    }
+    for (Group& group : groups) {
+      std::vector<PackedFamily> packed;
+      for (const int id : group.families)
+        packed.push_back({&recipe.families[id], &families_[id].code});
+      const std::string name = code.empty() ? recipe.name : cat(recipe.name, "_", launches);
+      group.code = is_pack_ ? generate_pack(name, packed) : families_[0].code;
+      code += group.code.text;
+      launches += count(group.code.launches);
+    }
+  }
+
+  void run(std::span<const Arguments> members, DeviceId device, Launcher& launcher) const override {
+    for (const Group& group : groups) {
+      const auto bounds = group.module->checks_bounds ? bounds_of(members) : std::vector<char*>();
+      std::vector<uint64_t> table = is_pack_ ? table_for(group, members) : std::vector<uint64_t>();
+      auto parameters = is_pack_ ? std::vector<void*>{table.data()} : parameters_for(members[0]);
+      for (int stage = 0; stage < count(group.code.launches); ++stage) {
+        const Launch& entry = group.code.launches[stage];
+        const int64_t blocks = is_pack_ ? deal_blocks(group, stage, members, table)
+                                        : evaluate(entry.blocks, {members[0].symbols});
+        if (checked_blocks(blocks, entry) > 0)
+          group.module->launch({entry, blocks, parameters.data(), device, launcher, bounds});
+      }
+    }
+  }
+
+  std::vector<Group> groups;
+
+ private:
+  void add_to_a_group(int id) {
+    const auto block_of = [&](int family) {
+      return std::max(kLargestFreeBlock, families_[family].code.launches[0].threads);
+    };
+    const auto has_room = [&](const Group& group) {
+      int64_t shared = families_[id].code.shared_bytes;
+      for (const int other : group.families) shared += families_[other].code.shared_bytes;
+      return shared <= kStaticSharedBytes && block_of(group.families[0]) == block_of(id);
+    };
+    const auto group = std::ranges::find_if(groups, has_room);
+    group == groups.end() ? groups.push_back({{id}}) : group->families.push_back(id);
+  }
+
+  template <class Visit>
+  void for_each_member(const Group& group, std::span<const Arguments> members, Visit visit) const {
+    for (const int id : group.families) {
+      const Family& family = families_[id];
+      for (const Arguments& member : members.subspan(family.first_member, family.members))
+        visit(family, member);
+    }
+  }
+
+  [[nodiscard]] std::vector<void*> parameters_for(const Arguments& member) const {
+    const Kernel& kernel = families_[0].kernel;
+    std::vector<void*> parameters;
+    parameters.reserve(member.pointers.size() + member.symbols.size());
+    for (int id = 0; id < count(member.pointers); ++id) {
+      const bool by_value = id < count(kernel.buffers) && kernel.is_by_value(id);
+      parameters.push_back(by_value ? member.pointers[id] : &member.pointers[id]);
+    }
+    // A 32-bit parameter takes the low half, which comes first.
+    for (int64_t& symbol : member.symbols) parameters.push_back(&symbol);
+    return parameters;
+  }
+
+  [[nodiscard]] std::vector<uint64_t> table_for(const Group& group,
+                                                std::span<const Arguments> members) const {
+    int size = 0;
+    for (const int id : group.families) size += families_[id].members;
+    std::vector<uint64_t> table(words_for_blocks(size));
+    for_each_member(group, members, [&](const Family& family, const Arguments& member) {
+      for (int id = 0; id < count(member.pointers); ++id) {
+        table.push_back(reinterpret_cast<uintptr_t>(member.pointers[id]));
+        if (id < count(family.kernel.buffers) && family.kernel.is_by_value(id))
+          std::memcpy(&table.back(), member.pointers[id], size_of(family.kernel.buffers[id].dtype));
+      }
+      table.insert(table.end(), member.symbols.begin(), member.symbols.end());
+    });
+    return table;
+  }
+
+  // Writes each member's first block into the table, and returns how many there are in all.
+  int64_t deal_blocks(const Group& group, int stage, std::span<const Arguments> members,
+                      std::vector<uint64_t>& table) const {
+    std::vector<uint32_t> firsts = {0};
+    int64_t blocks = 0;
+    for_each_member(group, members, [&](const Family& family, const Arguments& member) {
+      if (stage < count(family.code.launches))
+        blocks += evaluate(family.code.launches[stage].blocks, {member.symbols});
+      firsts.push_back(static_cast<uint32_t>(blocks));
+    });
+    std::memcpy(table.data(), firsts.data(), firsts.size() * sizeof(uint32_t));
+    return blocks;
+  }
+
+  [[nodiscard]] std::vector<char*> bounds_of(std::span<const Arguments> members) const {
+    std::vector<char*> bounds;
+    const auto add = [&](const Family& family, const Arguments& member) {
+      const auto& buffers = family.kernel.buffers;
+      for (int id = 0; id < count(member.pointers); ++id) {
+        const Expr bytes = id < count(buffers)
+                               ? buffers[id].layout.numel() * size_of(buffers[id].dtype)
+                               : family.code.workspace_bytes;
+        bounds.push_back(static_cast<char*>(member.pointers[id]));
+        bounds.push_back(bounds.back() + evaluate(bytes, {member.symbols}));
+      }
+    };
+    for (const Group& group : groups) for_each_member(group, members, add);
+    return bounds;
+  }
+
+  bool is_pack_;
+  std::vector<Family> families_;
+};
+
+// The same recipe with more registers for each thread. With no limit, the assembler chooses one
+// itself, and at times spills a little to meet it.
+std::optional<Recipe> with_fewer_blocks(Recipe recipe) {
+  Tiling& tiling = recipe.families[0].plan.tiling;
+  if (tiling.blocks_per_unit == 1) return std::nullopt;
+  if (tiling.blocks_per_unit == 0 || is_pack(recipe)) {
+    tiling.blocks_per_unit = 1;
+    return recipe;
+  }
+  const int64_t fewer = --tiling.blocks_per_unit;
+  tiling.splits = static_cast<int>(ceil_quotient(tiling.splits * fewer, fewer + 1));
+  return recipe;
+}
+
+}  // namespace
+
+Runnables GpuDevice::build(std::span<const Recipe> batch) {
+  std::vector<std::unique_ptr<GpuRunnable>> drafts;
+  std::vector<Generated> codes;
+  for (const Recipe& recipe : batch) {
+    drafts.push_back(std::make_unique<GpuRunnable>(recipe));
+    for (const Group& group : drafts.back()->groups) codes.push_back(group.code);
+  }
+  const auto modules = modules_.find(codes, [&](const Generated& code) { return compile(code); });
+  auto module = modules.begin();
+  Runnables built;
+  for (auto& draft : drafts) {
+    for (Group& group : draft->groups) {
+      group.module = *module++;
+      draft->registers = std::max(draft->registers, group.module->registers);
+      draft->spilled_bytes += group.module->spilled_bytes;
+    }
+    const auto roomier =
+        draft->spilled_bytes > 0 ? with_fewer_blocks(batch[built.size()]) : std::nullopt;
+    built.push_back(roomier ? std::move(build({&*roomier, 1})[0]) : std::move(draft));
+  }
+  return built;
+}
+
+}  // namespace fw

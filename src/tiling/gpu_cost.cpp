@@ -1,0 +1,110 @@
+#include "tiling/gpu_cost.h"
+
+#include <cmath>
+
+#include "support/arithmetic.h"
+#include "support/containers.h"
+
+namespace fw {
+namespace {
+
+using Kind = Tiling::Kind;
+
+constexpr int kThreadsPerUnit = 2048;
+constexpr int kMostRegisters = 200;  // Of 255: the estimate is rough.
+constexpr int kForAddressesAndArithmetic = 22;
+constexpr int kForWalkingRows = 8;
+
+double vectors(const Profile& profile, const Tiling& tiling, const std::vector<int>& axes) {
+  return static_cast<double>(std::max<int64_t>(1, vector_count(profile.loop, tiling, axes)->hint));
+}
+
+// A strip of columns narrower than a line of the cache uses memory badly: one sector of four
+// reaches a little over half of its speed.
+double fragmentation(const Profile& profile, const Tiling& tiling) {
+  constexpr double kLineBytes = 128;
+  const Access* leading = profile.leading(tiling.lane_axis);
+  if (tiling.kind != Kind::Column || leading == nullptr ||
+      vectors(profile, tiling, {tiling.lane_axis}) <= tiling.kept_threads)
+    return 1;
+  const double run = tiling.kept_threads * tiling.lanes * leading->element_size;
+  return std::max(1.0, std::pow(kLineBytes / std::max(run, 32.0), 0.45));
+}
+
+}  // namespace
+
+int estimate_registers(const Profile& profile, const Tiling& tiling) {
+  const bool is_column = tiling.kind == Kind::Column;
+  int loaded_bytes = 0;
+  int accumulated = 0;
+  for (const Op& op : profile.loop.ops) {
+    const bool per_lane = tiling.lane_axis != kNone && has_axis(op.support, tiling.lane_axis);
+    if (op.is(OpKind::Load)) {
+      // What a column's loop does not change is held widened.
+      const bool is_hoisted = is_column && !profile.passes.is_inner(op);
+      const int size = size_of(is_hoisted ? math_type(op.dtype) : op.dtype);
+      loaded_bytes += std::max(4, size * (per_lane ? tiling.lanes : 1)) *
+                      (is_hoisted || op.support == 0 ? 1 : tiling.unroll);
+    }
+    if (!op.folds_axes()) continue;
+    const bool has_whole_row = tiling.resident && profile.passes.is_crosswise(op);
+    accumulated += state_words(profile.loop, op) * (is_column || has_whole_row ? tiling.lanes : 1) *
+                   (has_whole_row ? tiling.unroll : 1);
+  }
+  const int kept =
+      tiling.resident ? profile.live_words(tiling.lane_axis) * tiling.lanes * tiling.unroll : 0;
+  const int fixed = kForAddressesAndArithmetic + accumulated;
+  // From row to row it also keeps an address for each access.
+  if (tiling.is_mixed)
+    return fixed + kForWalkingRows + kept + loaded_bytes / 4 + count(profile.accesses);
+  return fixed + std::max(loaded_bytes / 4, kept + loaded_bytes / 16);
+}
+
+int resident_blocks(const Profile& profile, const Tiling& tiling) {
+  const int64_t registers = ceil_quotient(estimate_registers(profile, tiling), 8) * 8;
+  // Each quarter of a multiprocessor has registers of its own.
+  const int64_t threads = kRegistersPerUnit / 4 / (registers * kWarp) * kWarp * 4;
+  return std::max<int>(1, std::min<int64_t>(threads, kThreadsPerUnit) / tiling.threads());
+}
+
+Estimate estimate_on_gpu(const Profile& profile, const Tiling& tiling, const Target& target) {
+  const Passes& passes = profile.passes;
+  const double kept = vectors(profile, tiling, tiling.kept);
+  const double serial = vectors(profile, tiling, tiling.serial);
+  const bool is_pointwise = passes.serial == 0;
+  const int serial_parts = tiling.is_mixed ? 1 : tiling.splits;
+  // A block of a mixed tiling counts once for each time that it takes new rows.
+  const double blocks =
+      std::ceil(kept / (tiling.kept_threads * (is_pointwise ? tiling.unroll : 1))) * serial_parts;
+  const int registers = estimate_registers(profile, tiling);
+  const double resident_threads =
+      std::clamp(kRegistersPerUnit / registers, tiling.threads(), kThreadsPerUnit);
+  const double slots =
+      tiling.is_mixed ? tiling.splits : target.units * resident_threads / tiling.threads();
+  const double rows_in_flight =
+      slots * tiling.kept_threads * (tiling.kind == Kind::Row ? 1 : tiling.lanes);
+  const auto work = profile.work(tiling, target, rows_in_flight);
+
+  const double share = std::min(1.0, blocks / target.units);
+  const double memory = fragmentation(profile, tiling) *
+                        (work.memory_bytes + work.cache_bytes / 2) / target.bytes_per_ns /
+                        std::min(1.0, 2 * share);
+  const double trips = std::ceil(serial / (tiling.serial_threads * tiling.unroll * serial_parts));
+  const double padding =
+      tiling.is_mixed ? trips * tiling.serial_threads * tiling.unroll / serial : 1;
+  const double compute = padding * work.ops / target.ops_per_ns / std::max(share, 1e-9);
+  const double steps =
+      tiling.resident || is_pointwise ? 1 + 0.2 * passes.count() : trips * passes.count();
+  const double latency = std::max(1.0, blocks / slots) * steps * target.latency_ns;
+  const double overhead = tiling.splits > 1 || tiling.is_mixed
+                              ? 2 * target.launch_ns + target.latency_ns
+                              : target.launch_ns;
+  const double longest = std::max({memory, compute, latency});
+  const double total = overhead + longest + 0.15 * (memory + compute + latency - longest);
+  const bool spills = registers > std::min(kMostRegisters, kRegistersPerUnit / tiling.threads() +
+                                                               (tiling.is_mixed ? 0 : 8));
+  return {spills ? 3 * total : total, work.memory_bytes,
+          (work.ops - work.scalar_ops) / target.ops_per_ns, spills};
+}
+
+}  // namespace fw
