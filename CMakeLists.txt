@@ -24,6 +24,11 @@ find_package(Threads REQUIRED)
 include(cmake/embed.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
+if(NOT FUSEWIRE_BINDINGS)
+  # The C++ tests start from text IR and run no kernel, so they need only the middle of the compiler.
+  list(FILTER core_sources EXCLUDE REGEX
+       "/src/(lower|codegen|runtime|driver)/[a-z_/]+.cpp$|/(partition|prices).cpp$")
+endif()
 file(GLOB preludes CONFIGURE_DEPENDS src/codegen/prelude/*.h src/codegen/*/prelude/*.h)
 embed_files("${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp" "${CMAKE_CURRENT_SOURCE_DIR}/src/codegen"
             ${preludes})
@@ -33,6 +38,11 @@ target_include_directories(fusewire_core PUBLIC src)
 # Constants are folded with this compiler's arithmetic, which must round as the kernels do.
 target_compile_options(fusewire_core PUBLIC -Wall -Wextra -ffp-contract=off)
 target_link_libraries(fusewire_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+if(FUSEWIRE_SANITIZE)  # Elsewhere clang-tidy could not read it.
+  target_precompile_headers(fusewire_core PRIVATE <algorithm> <functional> <map> <optional> <span>
+                            <string> <variant> <vector>)
+endif()
 
 if(FUSEWIRE_BINDINGS)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
