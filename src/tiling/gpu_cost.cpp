@@ -56,7 +56,7 @@ int estimate_registers(const Profile& profile, const Tiling& tiling) {
   const int fixed = kForAddressesAndArithmetic + accumulated;
   // From row to row it also keeps an address for each access.
   if (tiling.is_mixed)
-    return fixed + kForWalkingRows + kept + loaded_bytes / 4 + count(profile.accesses);
+    return fixed + kForWalkingRows + kept + loaded_bytes / 4 + 3 * count(profile.accesses) / 2;
   return fixed + std::max(loaded_bytes / 4, kept + loaded_bytes / 16);
 }
 

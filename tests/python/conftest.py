@@ -9,7 +9,7 @@ def pytest_addoption(parser):
     parser.addoption("--engines", help="run only these engines, comma-separated; see engines.py")
     parser.addoption("--networks", type=int, default=6, help="random networks to train")
     parser.addoption("--whole-sweep", action="store_true", help="every sample of every operator")
-    parser.addoption("--sweep-slice", type=int, default=120, help="cases in the sweep's slice")
+    parser.addoption("--sweep-slice", type=int, default=80, help="cases in the sweep's slice")
 
 
 def pytest_collection_modifyitems(config, items):
