@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/program.h"
+#include "support/containers.h"
 
 // A traced graph as plain data: what Python hands over.
 namespace fw {
@@ -72,6 +73,13 @@ struct AtenGraph {
       unguarded_symbols;       // They depend on data, so tracing checked nothing of them.
   std::vector<int> constants;  // As in a Program.
   std::vector<AtenGraph> bodies;
+
+  [[nodiscard]] bool depends_on_data(Expr size) const {
+    std::vector<Expr> symbols;
+    collect_symbols(size, symbols);
+    return std::ranges::any_of(symbols,
+                               [&](Expr s) { return contains(unguarded_symbols, s->number); });
+  }
 };
 
 // The first places of the host's table hold these.

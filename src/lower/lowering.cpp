@@ -63,13 +63,6 @@ bool Lowering::has_known_sizes(const AtenValue& value) const {
          std::ranges::all_of(value.layout.strides, known);
 }
 
-bool Lowering::depends_on_data(Expr size) const {
-  std::vector<Expr> symbols;
-  collect_symbols(size, symbols);
-  return std::ranges::any_of(symbols,
-                             [&](Expr s) { return contains(graph_.unguarded_symbols, s->number); });
-}
-
 void Lowering::check_sizes(HostFunction check, Expr first, Expr second) {
   add_call({.name = "check_sizes",
             .callee = static_cast<int>(check),

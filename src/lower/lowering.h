@@ -32,7 +32,7 @@ class Lowering {
   [[nodiscard]] bool has_known_sizes(const AtenValue& value) const;
   // Gives a symbol that has no value yet that of `size`.
   void define_symbol(Expr symbol, Expr size);
-  [[nodiscard]] bool depends_on_data(Expr size) const;
+  [[nodiscard]] bool depends_on_data(Expr size) const { return graph_.depends_on_data(size); }
   // Runs one of the host's checks, before any later node that has a symbol.
   void check_sizes(HostFunction check, Expr first, Expr second);
   // Eager's. Tracing drops the offset that a result inherits with a copy of a whole storage.

@@ -164,10 +164,8 @@ class Pricer {
     if (phase == Phase::Checkpointed) return Freedom::Loops;
     // A second run would give its sizes symbols of their own.
     const auto has_new_sizes = [&](int value) {
-      std::vector<Expr> symbols;
-      for (const Expr size : graph_.values[value].layout.sizes) collect_symbols(size, symbols);
-      return std::ranges::any_of(
-          symbols, [&](Expr s) { return contains(graph_.unguarded_symbols, s->number); });
+      return std::ranges::any_of(graph_.values[value].layout.sizes,
+                                 [&](Expr size) { return graph_.depends_on_data(size); });
     };
     if (has_effect || (has_call(node) && std::ranges::any_of(results_of(node), has_new_sizes)))
       return Freedom::Never;
@@ -229,11 +227,9 @@ class Pricer {
   double compress(int value, Partition::Saved& form) const {
     const AtenValue& traced = graph_.values[value];
     const View& view = lowered_.views[value];
-    std::vector<Expr> symbols;
-    collect_symbols(view.numel(), symbols);
-    const auto is_from_data = [&](Expr s) { return contains(graph_.unguarded_symbols, s->number); };
+
     if (view.buffer == kNone || view.numel()->hint < kFewestElementsToCompress ||
-        !view.is_dense() || std::ranges::any_of(symbols, is_from_data))
+        !view.is_dense() || graph_.depends_on_data(view.numel()))
       return 1;
     if (traced.dtype == DType::Bool) {
       form.in_bits = true;
