@@ -19,7 +19,8 @@ namespace fw {
 namespace {
 
 constexpr int64_t kSide = 1024;
-constexpr int kRepeats = 3;
+constexpr std::array kSizes = {1000, 10'000, 100'000};
+constexpr int kRounds = 5;
 
 class Graph {
  public:
@@ -142,24 +143,36 @@ Cost schedule(void (*build)(Graph&, int), int nodes) {
           static_cast<int>(std::ranges::count(program.nodes, false, &Node::is_packed))};
 }
 
-// In a process of its own, which starts with no memory in use. Time is the least of a few runs.
-Cost measure(void (*build)(Graph&, int), int nodes) {
-  Cost best;
-  for (int run = 0; run < kRepeats; ++run) {
-    std::array<int, 2> ends{};
-    Cost cost;
-    if (pipe(ends.data()) != 0) std::abort();
-    if (fork() == 0) {
-      cost = schedule(build, nodes);
-      _exit(write(ends[1], &cost, sizeof cost) == sizeof cost ? 0 : 1);
-    }
-    close(ends[1]);
-    if (read(ends[0], &cost, sizeof cost) != sizeof cost) std::abort();
-    close(ends[0]);
-    wait(nullptr);
-    if (run == 0 || cost.seconds < best.seconds) best = cost;
+// In a process of its own, which starts with no memory in use.
+Cost schedule_apart(void (*build)(Graph&, int), int nodes) {
+  std::array<int, 2> ends{};
+  Cost cost;
+  if (pipe(ends.data()) != 0) std::abort();
+  if (fork() == 0) {
+    cost = schedule(build, nodes);
+    _exit(write(ends[1], &cost, sizeof cost) == sizeof cost ? 0 : 1);
   }
-  return best;
+  close(ends[1]);
+  if (read(ends[0], &cost, sizeof cost) != sizeof cost) std::abort();
+  close(ends[0]);
+  wait(nullptr);
+  return cost;
+}
+
+// The median run of each size. A shared machine changes speed from second to second, so the sizes
+// take turns, and the best run would flatter the short ones.
+std::array<Cost, kSizes.size()> measure(void (*build)(Graph&, int)) {
+  std::array<std::vector<Cost>, kSizes.size()> runs;
+  for (int round = 0; round < kRounds; ++round) {
+    for (const int size : {0, 1, 0, 1, 0, 2})
+      runs[size].push_back(schedule_apart(build, kSizes[size]));
+  }
+  std::array<Cost, kSizes.size()> medians;
+  std::ranges::transform(runs, medians.begin(), [](std::vector<Cost> costs) {
+    std::ranges::sort(costs, {}, &Cost::seconds);
+    return costs[costs.size() / 2];
+  });
+  return medians;
 }
 
 }  // namespace
@@ -172,17 +185,17 @@ int main() {
                                     {"wide", &fw::wide},
                                     {"ladder", &fw::ladder},
                                     {"layers", &fw::layers}}) {
-    fw::Cost smaller;
-    for (const int nodes : {1000, 10'000, 100'000}) {
-      const fw::Cost cost = fw::measure(build, nodes);
-      const bool scales = nodes == 1000 || (cost.seconds <= 15 * smaller.seconds &&
-                                            cost.megabytes <= 15 * smaller.megabytes);
+    const auto costs = fw::measure(build);
+    for (size_t size = 0; size < costs.size(); ++size) {
+      const int nodes = fw::kSizes[size];
+      const fw::Cost& cost = costs[size];
+      const bool scales = size == 0 || (cost.seconds <= 15 * costs[size - 1].seconds &&
+                                        cost.megabytes <= 15 * costs[size - 1].megabytes);
       const bool is_good = scales && (nodes != 10'000 || cost.seconds < 0.5);
       std::printf("%-8s %8d %9.3f %9.1f %9d%s\n", name, nodes, cost.seconds, cost.megabytes,
                   cost.launches, is_good ? "" : "  too much");
       std::fflush(stdout);
       holds &= is_good;
-      smaller = cost;
     }
   }
   return holds ? 0 : 1;

@@ -4,6 +4,7 @@
 
 #include "schedule/dead_code.h"
 #include "schedule/judge.h"
+#include "schedule/move_queue.h"
 #include "support/containers.h"
 #include "support/error.h"
 
@@ -18,20 +19,6 @@ constexpr double kLeastBytesForManyToShare = 256;
 // Inlining is judged for all readers at once, so with more it is not judged anew for each.
 constexpr int kMostReadersToFollow = 32;
 
-// Merging two loops or, where `second` is kNone, inlining the buffer `first`.
-using Move = std::pair<int, int>;
-
-struct Candidate {
-  double saved_ns;
-  uint64_t ticket;
-  Move move;
-  bool is_guess;
-
-  bool operator<(const Candidate& other) const {
-    return std::tie(saved_ns, other.ticket) < std::tie(other.saved_ns, ticket);
-  }
-};
-
 class Fuser {
  public:
   Fuser(Program& program, const FusionSettings& settings)
@@ -42,6 +29,10 @@ class Fuser {
         guard_(graph_, storages_, count(program.buffers)),
         times_(graph_.size()),
         judge_(program, graph_, guard_, settings, times_) {
+    for (const Buffer& buffer : program.buffers) {
+      double& bytes = bytes_.emplace_back(size_of(buffer.dtype));
+      for (const Expr size : buffer.layout.sizes) bytes *= static_cast<double>(size->hint);
+    }
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (!is_loop(id)) continue;
       const auto cost = judge_.cost_of(*graph_.node(id).loop());
@@ -74,12 +65,7 @@ class Fuser {
     return id != kNone && graph_.exists(id) && graph_.node(id).loop() != nullptr;
   }
 
-  [[nodiscard]] double bytes_of(BufferId id) const {
-    const Buffer& buffer = program_.buffers[id];
-    double bytes = size_of(buffer.dtype);
-    for (const Expr size : buffer.layout.sizes) bytes *= static_cast<double>(size->hint);
-    return bytes;
-  }
+  [[nodiscard]] double bytes_of(BufferId id) const { return bytes_[id]; }
 
   [[nodiscard]] double bytes_of(const std::vector<BufferId>& buffers) const {
     double total = 0;
@@ -131,7 +117,8 @@ class Fuser {
     const Target& target = targets_.of(graph_.node(near).loop()->device);
     ++tickets_;
     if (move.second == kNone) last_inlining_[move.first] = tickets_;
-    push({target.launch_ns + std::max(0.0, bytes) / target.bytes_per_ns, tickets_, move, true});
+    queue_.push(target.launch_ns + std::max(0.0, bytes) / target.bytes_per_ns,
+                {move, tickets_, true});
   }
 
   void propose_inlining(BufferId buffer) {
@@ -172,35 +159,17 @@ class Fuser {
                                                               : Move(pair.second, pair.first);
   }
 
-  void push(Candidate candidate) {
-    queue_.push_back(candidate);
-    std::push_heap(queue_.begin(), queue_.end());
-  }
-
-  // Most candidates are void before their turn. Dropping them together is cheaper than one by one.
-  void drop_void_candidates() {
-    std::erase_if(queue_, [&](const Candidate& candidate) { return !is_current(candidate); });
-    std::make_heap(queue_.begin(), queue_.end());
-  }
-
   void drain() {
-    for (size_t taken = 0; !queue_.empty(); ++taken) {
-      std::pop_heap(queue_.begin(), queue_.end());
-      const Candidate top = queue_.back();
-      queue_.pop_back();
-      if (taken > 64 + queue_.size() / 32) {
-        drop_void_candidates();
-        taken = 0;
-      }
+    while (queue_.best_saving()) {
+      const Candidate top = queue_.pop();
       const bool is_inlining = top.move.second == kNone;
-      if (!is_current(top)) continue;
       const Move move = is_inlining ? top.move : in_order(top.move);
       Verdict verdict =
           is_inlining ? judge_.inlining(move.first) : judge_.merging(move.first, move.second);
       auto* accept = std::get_if<Accept>(&verdict);
       if (accept == nullptr) continue;
-      if (top.is_guess && !queue_.empty() && accept->saved_ns < 0.8 * queue_.front().saved_ns) {
-        push({accept->saved_ns, top.ticket, top.move, false});
+      if (top.is_guess && accept->saved_ns < 0.8 * queue_.best_saving().value_or(0)) {
+        queue_.push(accept->saved_ns, {top.move, top.ticket, false});
       } else if (is_inlining) {
         apply_inlining(move.first, std::move(*accept));
       } else {
@@ -273,8 +242,9 @@ class Fuser {
   Dependencies graph_;
   PeakGuard guard_;
   std::vector<double> times_;
+  std::vector<double> bytes_;  // By buffer.
   Judge judge_;
-  std::vector<Candidate> queue_;                                             // A heap.
+  MoveQueue queue_{[this](const Candidate& candidate) { return is_current(candidate); }};
   std::vector<uint64_t> changed_at_ = std::vector<uint64_t>(graph_.size());  // Tickets, by node.
   std::vector<uint64_t> last_inlining_ = std::vector<uint64_t>(program_.buffers.size());
   uint64_t tickets_ = 0;
