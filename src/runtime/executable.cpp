@@ -112,7 +112,7 @@ class Assembler {
     }
     if (buffer.reuses == kNone) return emit(Executable::Allocate{id});
     const bool is_donated = program_.buffers[buffer.reuses].is_donated && buffer.updates == kNone;
-    is_donated ? emit(Executable::Claim{id, buffer.reuses})
+    is_donated ? emit(Executable::Claim{id, buffer.reuses, buffer.layout.reach()})
                : emit(Executable::Reuse{id, buffer.reuses});
   }
 

@@ -25,6 +25,7 @@ struct Executable {
   struct Claim {
     BufferId buffer;
     BufferId old;
+    Expr reach;
   };
   struct Member {
     std::vector<std::pair<BufferId, Expr>> buffers;

@@ -65,7 +65,8 @@ class Frame {
 
   void operator()(const Executable::Claim& step) {
     void* old = slots_[step.old].tensor.get();
-    if (host_.is_sole_owner(old) && host_.storage_bytes(old) == bytes_of(step.buffer))
+    const int64_t bytes = value_of(step.reach) * size_of(program_.buffers[step.buffer].dtype);
+    if (host_.is_sole_owner(old) && host_.storage_bytes(old) == bytes)
       return (*this)(Executable::Reuse{step.buffer, step.old});
     allocate(step.buffer);
     if (check_) check_->holds(step.buffer);
