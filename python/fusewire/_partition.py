@@ -14,7 +14,6 @@ from fusewire._graph import JointGraph, Phase
 from fusewire._values import value_ids
 
 SAVED_BY_USER = (CheckpointPolicy.MUST_SAVE, CheckpointPolicy.PREFER_SAVE)
-SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 class Cut:
@@ -85,7 +84,7 @@ def inputs_of_backward(
     saved, seen, pending = set(), set(roots), list(roots)
     while pending:
         node = pending.pop()
-        is_number = isinstance(node.meta.get("val"), SYMBOLIC) and node not in backward
+        is_number = _torch.is_sym_node(node) and node not in backward
         if node.op == "get_attr" or (node in late and not is_number):
             pending += [given for given in node.all_input_nodes if given not in seen]
             seen.update(node.all_input_nodes)
