@@ -27,32 +27,42 @@ def unique(x: torch.Tensor, is_sorted: bool = True, return_inverse: bool = False
     return aten._unique2(x, is_sorted, return_inverse)[:2]
 
 
+def order_if_traced_wrongly(
+    x: torch.Tensor, indices: list[torch.Tensor], first: int, is_cuda: bool
+) -> list[int] | None:
+    """Eager's order of the result's dimensions, for adjacent indices from dimension `first` on."""
+    end = first + len(indices)
+    picked = torch.broadcast_shapes(*(given.shape for given in indices))
+    shape = (*x.shape[:first], *picked, *x.shape[end:])
+    own = (*x.stride()[:first], *[0] * len(picked), *x.stride()[end:])
+    operands = [torch.empty_strided(shape, own, device="meta")]
+    spread = [given.expand(picked) for given in indices]
+    if is_cuda and len({given.stride() for given in spread}) > 1:
+        spread = [given.contiguous() for given in spread]
+    padded = (*[1] * first, *picked, *[1] * (x.dim() - end))
+    operands += [given.reshape(padded).expand(shape) for given in spread]
+    traced, eager = (_torch.elementwise_order(*seen) for seen in (operands[:1], operands))
+    moved = [[dim for dim in order if shape[dim] > 1] for order in (traced, eager)]
+    return None if 0 in shape or moved[0] == moved[1] else eager
+
+
 def index(x: torch.Tensor, indices: Sequence[torch.Tensor | None]) -> Any:
     """Tracing lays the result out after `x` alone, where eager also looks at the indices."""
     places = [place for place, given in enumerate(indices) if given is not None]
     tensors = [given for given in indices if given is not None]
     is_plain = all(given.dtype == torch.int64 and given.device == x.device for given in tensors)
-    is_static = all(isinstance(n, int) for t in (x, *tensors) for n in (*t.shape, *t.stride()))
-    if not places or places[-1] - places[0] >= len(places) or not is_plain or not is_static:
+    if not places or places[-1] - places[0] >= len(places) or not is_plain:
         return NotImplemented
     first, end = places[0], places[-1] + 1
+    with _torch.outside_tracing():
+        models = [model for t in (x, *tensors) if (model := _torch.at_traced_sizes(t)) is not None]
+        if len(models) <= len(tensors):
+            return NotImplemented
+        eager = order_if_traced_wrongly(models[0], models[1:], first, x.is_cuda)
+    if eager is None:
+        return NotImplemented
     picked = torch.broadcast_shapes(*(given.shape for given in tensors))
     shape = (*x.shape[:first], *picked, *x.shape[end:])
-    own = (*x.stride()[:first], *[0] * len(picked), *x.stride()[end:])
-    with _torch.outside_tracing():
-        operands = [torch.empty_strided(shape, own, device="meta")]
-        spread = [
-            torch.empty_strided(given.shape, given.stride(), device="meta").expand(picked)
-            for given in tensors
-        ]
-        if x.is_cuda and len({given.stride() for given in spread}) > 1:
-            spread = [given.contiguous() for given in spread]
-        padded = (*[1] * first, *picked, *[1] * (x.dim() - end))
-        operands += [given.reshape(padded).expand(shape) for given in spread]
-        traced, eager = (_torch.elementwise_order(*seen) for seen in (operands[:1], operands))
-    moved = [[dim for dim in order if shape[dim] > 1] for order in (traced, eager)]
-    if 0 in shape or moved[0] == moved[1]:
-        return NotImplemented
     laid_out = torch.empty_permuted(shape, eager, dtype=x.dtype, device=x.device)
     return aten.copy(laid_out, aten._unsafe_index(x, indices))
 

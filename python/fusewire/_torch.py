@@ -109,6 +109,16 @@ def hint_of(size: torch.SymInt, part: sympy.Expr) -> int | None:
     return int(value) if value.is_number else None
 
 
+def at_traced_sizes(tensor: torch.Tensor) -> torch.Tensor | None:
+    """A meta tensor with the layout that this one had in tracing, unless that depends on data."""
+    given: list[int | torch.SymInt] = [*tensor.shape, *tensor.stride()]
+    hints = [hint_of(n, n.node.expr) if isinstance(n, torch.SymInt) else n for n in given]
+    known = [hint for hint in hints if hint is not None]
+    if len(known) < len(hints):
+        return None
+    return torch.empty_strided(known[: tensor.dim()], known[tensor.dim() :], device="meta")
+
+
 @functools.cache
 def rebuilds_views_at_absolute_offsets() -> bool:
     """Later releases count a returned view's offset from the input that it is a view of."""

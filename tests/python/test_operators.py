@@ -29,11 +29,12 @@ def test_nvrtc_compiles_it(name, engine):
     assert all(kernel["registers"] > 0 for kernel in kernels)
 
 
-def test_the_layout_of_indices_shows_in_the_result(engine):
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_layout_of_indices_shows_in_the_result(dynamic, engine):
     """Tracing gets these strides wrong."""
 
     def fn(x, y, rows, grid):
         return x[:, rows] * 2, y[grid.t()], y[:, grid.t()]
 
     x = randn(4, 17, 1).permute(2, 1, 0)
-    check(engine, fn, x, randn(5, 6), ints(0, 17, 9), ints(0, 5, 3, 4), exact=True)
+    check(engine, fn, x, randn(5, 6), ints(0, 17, 9), ints(0, 5, 3, 4), exact=True, dynamic=dynamic)
