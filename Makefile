@@ -34,7 +34,7 @@ test-sanitized: build/.sanitized
 	build/cmake-sanitized/fusewire_tests --gtest_brief=1
 
 sweep: $(VENV)/.fusewire $(VENV)/.test
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n $(JOBS) --whole-sweep \
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n $(JOBS) --dist worksteal --whole-sweep \
 	  tests/python/test_operator_sweep.py
 
 fuzz: $(VENV)/.fusewire $(VENV)/.test
