@@ -20,6 +20,8 @@ int choose_lanes(const Loop& loop, int lane_axis, const Target& target) {
   int widest = 4;
   for (const Op& op : loop.ops) {
     if (has_axis(op.support, lane_axis)) widest = std::max(widest, size_of(op.dtype));
+    // An accumulator is a vector even if its operand is the same in all lanes.
+    if (op.folds_axes()) widest = std::max(widest, size_of(loop.ops[op.args[0]].dtype));
   }
   const int64_t useful = std::max<int64_t>(power_of_two_above(loop.extents[lane_axis]->hint), 4);
   return static_cast<int>(std::min<int64_t>(target.vector_bytes / widest, useful));

@@ -133,3 +133,10 @@ def test_unaligned_pointers_take_another_variant(engine):
 
 def test_a_long_sum_of_equal_terms_stays_accurate(engine):
     check(engine, lambda x: (x.sum(), x.view(-1, 8).sum(0)), torch.full((1 << 22,), 0.1))
+
+
+def test_a_wide_accumulator_whose_operand_is_the_same_in_all_lanes(engine):
+    def fn(x, y):
+        return x.sum(1, True).std(0), y.expand(9, 40).contiguous().std(1)
+
+    check(engine, fn, randn(24, 24), randn(9, 1))
