@@ -9,7 +9,7 @@ from unittest import mock
 
 import sympy
 import torch
-from torch._dispatch.python import enable_python_dispatcher
+from torch._dispatch.python import enable_python_dispatcher, no_python_dispatcher
 from torch._dynamo.backends.common import aot_autograd as aot_autograd
 from torch._dynamo.graph_bytecode_inputs import get_external_object_by_index
 from torch._functorch import config as aot_config
@@ -20,7 +20,10 @@ from torch._guards import detect_fake_mode
 from torch._higher_order_ops import auto_functionalize
 from torch._ops import HigherOrderOperator as HigherOrderOperator
 from torch._ops import OpOverload as OpOverload
-from torch._prims_common import compute_elementwise_output_logical_to_physical_perm
+from torch._prims_common import (
+    compute_elementwise_output_logical_to_physical_perm,
+    suggest_memory_format,
+)
 from torch.fx import GraphModule, Node, Proxy
 from torch.fx.experimental.proxy_tensor import is_sym_node as is_sym_node
 from torch.fx.experimental.symbolic_shapes import statically_known_true as statically_known_true
@@ -39,6 +42,8 @@ dlpack_exchange = torch.Tensor.__dlpack_c_exchange_api__
 without_autocast = torch._C._DisableAutocast
 without_subclass_overrides = torch._C.DisableTorchFunctionSubclass
 outside_tracing = _disable_current_modes
+with_eagers_own_kernels = no_python_dispatcher
+memory_format_of = suggest_memory_format
 must_recompute = partitioners.must_recompute
 stream_by_index = get_external_object_by_index
 

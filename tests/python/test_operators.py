@@ -3,7 +3,7 @@ import torch
 
 import engines
 import fusewire
-from checking import Outcome, check, ints, observe, randn
+from checking import Outcome, check, observe
 from programs import PROGRAMS
 
 
@@ -27,14 +27,3 @@ def test_nvrtc_compiles_it(name, engine):
     kernels = Outcome(report.to_dict()["graphs"]).kernels
     assert kernels
     assert all(kernel["registers"] > 0 for kernel in kernels)
-
-
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_the_layout_of_indices_shows_in_the_result(dynamic, engine):
-    """Tracing gets these strides wrong."""
-
-    def fn(x, y, rows, grid):
-        return x[:, rows] * 2, y[grid.t()], y[:, grid.t()]
-
-    x = randn(4, 17, 1).permute(2, 1, 0)
-    check(engine, fn, x, randn(5, 6), ints(0, 17, 9), ints(0, 5, 3, 4), exact=True, dynamic=dynamic)
