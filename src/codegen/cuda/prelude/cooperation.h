@@ -45,7 +45,7 @@ FW_INLINE void merge_row(Accumulator& mine, u32 table = 0) {
     if (thread_index() % 32 == 0) of_warp[warp] = mine;
     barrier();
     const u32 slot = thread_index() % kSlots;
-    // Field by field: a choice between a shared and a local struct can hang NVRTC 13.0.
+    // Slots past the last warp are neutral.
     mine = of_warp[slot < kWarps ? slot : 0].zip(
         Accumulator::start(),
         [&](auto stored, auto neutral) { return slot < kWarps ? stored : neutral; });

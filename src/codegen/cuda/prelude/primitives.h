@@ -16,10 +16,11 @@ template <class T>
 FW_INLINE T* global(T* address) {
   return address;
 }
-// Telling the compiler that the memory is global gives it the faster instructions.
+// The compiler sees that a parameter points to global memory. Saying so with
+// __cvta_global_to_generic can send NVRTC 13.0 into an endless loop.
 template <class T>
 FW_INLINE T* pointer(u64 address) {
-  return static_cast<T*>(__cvta_global_to_generic(address));
+  return reinterpret_cast<T*>(address);
 }
 FW_INLINE void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(address)));
