@@ -53,7 +53,7 @@ lint: build/.wheel $(VENV)/.test
 	$(TOOLS)/ruff format --check .
 	$(TOOLS)/ruff check .
 	$(TOOLS)/mypy --python-executable $(BIN)/python
-	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 4 clang-tidy --quiet -p build/cmake
+	$(TOOLS)/python tools/tidy.py build/cmake $(filter %.cpp,$(CXX_FILES))
 
 format: build/tools/.installed
 	clang-format -i $(CXX_FILES)
