@@ -89,7 +89,7 @@ def main() -> int:
 
     with open(args.rows) as lines:
         rows = list(map(json.loads, lines))
-    broken = [row for row in rows if "failed" in row or row["error"] > LARGEST_ERROR]
+    broken = [row for row in rows if "failed" in row or not row["error"] <= LARGEST_ERROR]
     for row in broken:
         print(f"{row['backend']}: {name_of(row)}: {row.get('failed') or row['error']}")
     timed = [row for row in rows if row.get("gpu_ms")]
