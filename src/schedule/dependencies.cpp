@@ -1,5 +1,6 @@
 #include "schedule/dependencies.h"
 
+#include <numeric>
 #include <queue>
 #include <utility>
 
@@ -156,11 +157,26 @@ void Dependencies::merge(NodeId earlier, NodeId later, Node node, NodeId like) {
   replace(earlier, std::move(node));
 }
 
+std::vector<int> Dependencies::deadlines() const {
+  std::vector<NodeId> last_first(entries_.size());
+  std::iota(last_first.begin(), last_first.end(), 0);
+  std::ranges::sort(last_first, std::greater<>(), [&](NodeId id) { return rank(id); });
+  std::vector<int> due(entries_.size(), size());
+  for (const NodeId id : last_first) {
+    if (node(id).call() != nullptr) due[id] = entries_[id].position;
+    for (const NodeId next : successors(id)) due[id] = std::min(due[id], due[next]);
+  }
+  return due;
+}
+
 std::vector<Node> Dependencies::into_order() && {
   using Key = std::tuple<int, int, NodeId>;
+  const std::vector<int> due = deadlines();
   std::priority_queue<Key, std::vector<Key>, std::greater<>> ready;
   std::vector<int> waiting(entries_.size());
-  const auto release = [&](NodeId id) { ready.emplace(epoch(id), entries_[id].position, id); };
+  const auto release = [&](NodeId id) {
+    ready.emplace(epoch(id), std::min(entries_[id].position, due[id]), id);
+  };
   for (NodeId id = 0; id < size(); ++id) {
     for (const NodeId next : neighbours(id, Direction::Forward)) ++waiting[next];
   }

@@ -78,6 +78,9 @@ class Dependencies {
   };
   enum class Direction : uint8_t { Forward, Backward };
 
+  // By node: the position of the first call that needs it. What a call waits for is brought
+  // forward, or else all later work that does not need the call would pile up results before it.
+  [[nodiscard]] std::vector<int> deadlines() const;
   void link(NodeId id);
   void unlink(NodeId id);
   [[nodiscard]] std::vector<NodeId> neighbours(NodeId id, Direction direction) const;

@@ -157,11 +157,14 @@ Verdict Judge::merging_into(Loop loop, NodeId earlier, NodeId later) const {
   accept.changes.push_back({earlier, std::move(loop), ns});
   if (guard_.stretch(earlier) == guard_.stretch(later)) return accept;
   const auto [first, last] = guard_.room_for(earlier, later);
-  accept.edits = {edit_for(accept.changes[0], first), {later, first}};
+  accept.edits = {edit_for(accept.changes[0], std::min(first, last)), {later, first}};
   auto late = accept.edits;
-  late[0].stretch = last;
-  accept.runs_late = last > first && guard_.peak_after(late) < guard_.peak_after(accept.edits);
-  if (accept.runs_late) accept.edits = std::move(late);
+  late[0].stretch = std::max(first, last);
+  const int64_t rise_if_late =
+      first == last ? 0 : guard_.peak_after(late) - guard_.peak_after(accept.edits);
+  accept.runs_late = first < last && rise_if_late < 0;
+  // Where other work has to move, the place is not ours to choose, so the worse one counts.
+  if (accept.runs_late || (first > last && rise_if_late > 0)) accept.edits = std::move(late);
   return within_memory(std::move(accept), device);
 }
 

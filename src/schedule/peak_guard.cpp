@@ -45,7 +45,7 @@ std::pair<int, int> PeakGuard::room_for(NodeId earlier, NodeId later) const {
   if (first == last) return {first, last};
   for (const NodeId id : graph_.predecessors(later)) first = std::max(first, stretch_after(id));
   for (const NodeId id : graph_.successors(earlier)) last = std::min(last, stretches_[id]);
-  return {first, std::max(first, last)};
+  return {first, last};
 }
 
 PeakGuard::Span PeakGuard::span_of(BufferId id, const std::vector<Edit>& edits) const {

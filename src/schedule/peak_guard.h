@@ -22,7 +22,8 @@ class PeakGuard {
   };
 
   [[nodiscard]] int stretch(NodeId id) const { return stretches_[id]; }
-  // The first and the last stretch in which one loop can do the work of both.
+  // The first and the last stretch in which one loop can do the work of both. If the first lies
+  // after the last, other work has to move to make room.
   [[nodiscard]] std::pair<int, int> room_for(NodeId earlier, NodeId later) const;
   [[nodiscard]] int64_t first_peak() const { return first_peak_; }
   [[nodiscard]] int64_t peak() const { return in_use_.largest(); }

@@ -210,6 +210,22 @@ def test_a_sum_of_many_products_does_not_hold_them_all():
     assert "memory" in [refusal["reason"] for refusal in graph["refusals"]]
 
 
+@pytest.mark.parametrize("waiting_for_a_product", [(), (2, 7)])
+def test_what_each_layer_makes_of_one_input_is_not_made_all_at_once(waiting_for_a_product):
+    def fn(x, w, pattern, small):
+        for layer in range(9):
+            low, high = torch.full((), layer), torch.full((), layer + 1.0)
+            bias = torch.where(pattern.sin().erf() > layer / 9, low, high)
+            if layer in waiting_for_a_product:
+                bias = pattern.tanh() * (small @ small).sum()
+            x = torch.addmm(bias, x, w)
+        return x
+
+    args = [torch.empty(shape) for shape in ((8192, 1024), (1024, 1024), (8192, 1024), (8, 8))]
+    unfused = 96 * MIB
+    assert peak_of(fn, *args) <= 1.25 * unfused + 32 * MIB
+
+
 def test_many_mutated_views_count_their_buffer_once(engine):
     def fn(x, w):
         whole = x @ w
