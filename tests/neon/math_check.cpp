@@ -11,6 +11,7 @@ using idx = long long;
 // clang-format off
 #include "codegen/prelude/types.h"
 #include "codegen/cpu/prelude/vector.h"
+#include "codegen/cpu/prelude/cast.h"
 #include "codegen/cpu/prelude/math.h"
 // clang-format on
 
@@ -50,12 +51,20 @@ int check_instructions() {
              [](T x) { return std::fma(x, x + 1, -x); });
 }
 
+int check_halves() {
+  return count_misses<float>(
+      "f16", 0, [](auto x) { return fw::cast<fw::f16, fw::f32>(x); },
+      [](float x) {
+        return fw::from_f16_by_arithmetic(fw::to_f16_by_arithmetic(fw::vec<float, 1>{x}))[0];
+      });
+}
+
 }  // namespace
 
 int main() {
   const int misses = check_instructions<float>() + check_instructions<double>() +
                      CHECK(float, exp, exp, 3) + CHECK(float, log, log, 3) +
                      CHECK(float, tanh, tanh, 3) + CHECK(float, erf, erf, 3) +
-                     CHECK(float, sin, sin, 3);
+                     CHECK(float, sin, sin, 3) + CHECK(double, exp, exp, 3) + check_halves();
   return misses == 0 ? 0 : 1;
 }

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 
 import engines
 from checking import check, randn
+from conftest import needs_gpu
 
 FLOATS = [torch.float32, torch.bfloat16, torch.float16]
 
@@ -91,8 +92,25 @@ def test_vector_math_is_within_three_ulps(name, width):
     assert torch.equal(got[finite].signbit(), want[finite].signbit())
 
 
+@pytest.mark.parametrize("width", ["cpu", "cpu-128"])
+def test_exp_of_doubles_is_within_two_ulps_of_eagers(width):
+    whole_range = torch.linspace(-750, 712, 200_001, dtype=torch.float64)
+    x = torch.cat([every_kind_of_float().double(), whole_range, whole_range * 1e305])
+    got = torch.compile(lambda x: x.exp(), backend=engines.backend(width))(x)
+    want = x.exp()
+    assert torch.equal(got.isnan(), want.isnan())
+    assert torch.equal(got.isinf(), want.isinf())
+    assert (got.view(torch.int64) - want.view(torch.int64))[~want.isnan()].abs().max() <= 2
+
+
+@pytest.mark.parametrize(
+    "engine",
+    ["cpu", "cpu-avx2", "cpu-128", "hosted-cuda", pytest.param("cuda", marks=needs_gpu, id="gpu")],
+)
 @pytest.mark.parametrize("half", [torch.float16, torch.bfloat16], ids=str)
 def test_conversions_of_halves_are_exact(half, engine):
     every_half = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(half)
     floats = every_kind_of_float()[-450_000::5].contiguous()
     check(engine, lambda h, x: (h.float(), x.to(half)), every_half, floats, exact=True)
+    # Beside doubles, a vector has half as many lanes.
+    check(engine, lambda h, x: (h.double(), x.to(half).double()), every_half, floats, exact=True)

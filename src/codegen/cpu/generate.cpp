@@ -461,9 +461,10 @@ std::string cpu_source(const Generated& code) {
 #define FW_KERNEL extern "C" __attribute__((visibility("default"))) void
 )",
              embedded_file("prelude/types.h"), embedded_file("cpu/prelude/vector.h"),
-             embedded_file("prelude/fp8.h"), embedded_file("cpu/prelude/math.h"),
-             embedded_file("prelude/accumulators.h"), embedded_file("cpu/prelude/memory.h"),
-             embedded_file("cpu/prelude/random.h"), "\n", code.text);
+             embedded_file("cpu/prelude/cast.h"), embedded_file("prelude/fp8.h"),
+             embedded_file("cpu/prelude/math.h"), embedded_file("prelude/accumulators.h"),
+             embedded_file("cpu/prelude/memory.h"), embedded_file("cpu/prelude/random.h"), "\n",
+             code.text);
 }
 
 }  // namespace fw

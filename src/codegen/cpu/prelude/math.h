@@ -1,5 +1,5 @@
-// Functions of floats. The common ones are vector code for f32, within 3 units in the last place;
-// the rest, and f64, call the C library for each lane. The polynomials are minimax fits.
+// Functions of floats. The common ones for f32, and exp for f64, are vector code within 3 units in
+// the last place; the rest call the C library for each lane. f32's polynomials are minimax fits.
 namespace fw {
 
 #define FW_PER_LANE(function, ...)                 \
@@ -79,7 +79,7 @@ FW_INLINE V rsqrt(V x) {
 
 // Coefficients from the constant term up.
 template <class V, class... Higher>
-FW_INLINE V polynomial(V x, f32 lowest_term, Higher... higher) {
+FW_INLINE V polynomial(V x, Element<V> lowest_term, Higher... higher) {
   if constexpr (sizeof...(higher) == 0) {
     return fill<V>(lowest_term);
   } else {
@@ -120,6 +120,29 @@ FW_INLINE V exp_f32(V x) {
   const V inside = x < -104.0f ? V{} : x > 89.0f ? fill<V>(89) : x;
   const V n = round(inside * kLog2OfE);
   return x < -104.0f ? V{} : scaled_exp(minus_multiple_of_ln2(inside, n), n);
+}
+// Taylor's series, whose 14 terms suffice for |r| <= ln(2) / 2.
+template <class V>
+FW_INLINE V exp_f64(V x) {
+  const V inside = x < -746.0 ? V{} : x > 710.0 ? fill<V>(710) : x;
+  const V n = round(inside * 0x1.71547652b82fep+0);
+  const V r =
+      fma(n, fill<V>(-0x1.abc9e3b39803fp-56), fma(n, fill<V>(-0x1.62e42fefa39efp-1), inside));
+  const V series =
+      polynomial(r, 1, 1, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040, 1.0 / 40320,
+                 1.0 / 362880, 1.0 / 3628800, 1.0 / 39916800, 1.0 / 479001600, 1.0 / 6227020800);
+  // Adding 2^52 leaves a whole number in the lowest bits. AVX2 has no such conversion.
+  const auto power = [](V whole) { return V(bitcast<u64>(whole + (0x1p52 + 1023)) << 52); };
+  const V half = floor(n * 0.5);
+  return x < -746.0 ? V{} : series * power(half) * power(n - half);
+}
+template <class V>
+FW_INLINE V exp(V x) {
+  if constexpr (is<Element<V>, f32>) {
+    return exp_f32(x);
+  } else {
+    return exp_f64(x);
+  }
 }
 template <class V>
 FW_INLINE V exp2_f32(V x) {
@@ -240,7 +263,7 @@ FW_INLINE V cos_f32(V x) {
     }                                                                                    \
   }
 // clang-format off
-FW_OURS(exp) FW_OURS(exp2) FW_OURS(expm1) FW_OURS(tanh) FW_OURS(log) FW_OURS(log2) FW_OURS(log1p)
+FW_OURS(exp2) FW_OURS(expm1) FW_OURS(tanh) FW_OURS(log) FW_OURS(log2) FW_OURS(log1p)
 FW_OURS(erf) FW_OURS(sin) FW_OURS(cos)
 FW_LIBM(log10) FW_LIBM(tan) FW_LIBM(asin) FW_LIBM(acos) FW_LIBM(atan) FW_LIBM(sinh) FW_LIBM(cosh)
 FW_LIBM(asinh) FW_LIBM(acosh) FW_LIBM(atanh) FW_LIBM(erfc) FW_LIBM(lgamma)

@@ -11,7 +11,7 @@ FW_INLINE vec<Register<S>, lanes_of<Raw>> decode(Raw raw) {
   } else if constexpr (is<S, bf16>) {
     return bitcast<f32>(convert<u32>(raw) << 16);
   } else if constexpr (is<S, f16>) {
-    return from_f16(convert<u32>(raw));
+    return from_f16(raw);
   } else if constexpr (is_fp8<S>) {
     return from_fp8<S>(convert<u32>(raw));
   } else {
@@ -58,7 +58,7 @@ FW_INLINE void store(S* address, V x, idx count = lanes_of<V>) {
   } else if constexpr (is<S, bf16>) {
     raw = convert<u16>(bitcast<u32>(x) >> 16);
   } else if constexpr (is<S, f16>) {
-    raw = convert<u16>(to_f16(x));
+    raw = to_f16(x);
   } else if constexpr (is_fp8<S>) {
     raw = convert<u8>(to_fp8<S>(x));
   } else {

@@ -174,51 +174,6 @@ FW_INLINE vec<i32, N> first_lanes(idx count) {
   return ramp<vec<i32, N>>(0, 1) < i32(count);
 }
 
-// Halves as bits in the low end of a u32. Both round to nearest even.
-template <class V>
-FW_INLINE auto to_bf16(V x) {
-  const auto bits = bitcast<u32>(x);
-  return (x != x ? bits | 0x400000u : bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
-}
-template <class V>
-FW_INLINE auto to_f16(V x) {
-  using Bits = vec<u32, lanes_of<V>>;
-  const Bits size = bitcast<u32>(abs(x));
-  // Adding 0.5 leaves a subnormal half's digits at the end of the float, rounded by the hardware.
-  const Bits subnormal = bitcast<u32>(abs(x) + 0.5f) - 0x3f000000u;
-  const Bits normal = (size - 0x38000000u + 0xfffu + (size >> 13 & 1u)) >> 13;
-  const Bits special = x != x ? fill<Bits>(0x7e00) : fill<Bits>(0x7c00);
-  return (size >= 0x47800000u  ? special
-          : size < 0x38800000u ? subnormal
-                               : normal) |
-         (bitcast<u32>(x) >> 16 & 0x8000u);
-}
-template <class Bits>
-FW_INLINE auto from_f16(Bits bits) {
-  const Bits size = bits & 0x7fffu;
-  const Bits subnormal = bitcast<u32>(convert<f32>(bitcast<i32>(size)) * 0x1p-24f);
-  const Bits normal =
-      (size << 13) + (size >= 0x7c00u ? fill<Bits>(0x70000000) : fill<Bits>(0x38000000));
-  return bitcast<f32>((size < 0x400u ? subnormal : normal) | (bits & 0x8000u) << 16);
-}
-
-template <class To, class From, class V>
-FW_INLINE vec<Register<To>, lanes_of<V>> cast(V x) {
-  if constexpr (is<From, boolean>) {
-    return convert<Register<To>>(-x);
-  } else if constexpr (is<To, boolean>) {
-    return ne(x, V{});
-  } else if constexpr (is<To, bf16>) {
-    return bitcast<f32>(to_bf16(convert<f32>(x)) << 16);
-  } else if constexpr (is<To, f16>) {
-    return from_f16(to_f16(convert<f32>(x)));
-  } else if constexpr (is_fp8<To>) {
-    return from_fp8<To>(to_fp8<To>(convert<f32>(x)));
-  } else {
-    return convert<To>(x);
-  }
-}
-
 // The first failure is the one that eager would have raised.
 template <class M>
 FW_INLINE void require(M holds, M is_active, const char** failure, const char* message) {
