@@ -39,10 +39,10 @@ target_include_directories(fusewire_core PUBLIC src)
 target_compile_options(fusewire_core PUBLIC -Wall -Wextra -ffp-contract=off)
 target_link_libraries(fusewire_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-if(FUSEWIRE_SANITIZE)  # Elsewhere clang-tidy could not read it.
-  target_precompile_headers(fusewire_core PRIVATE <algorithm> <functional> <map> <optional> <span>
-                            <string> <variant> <vector>)
-endif()
+# These take over a third of the time of a build.
+target_precompile_headers(fusewire_core PRIVATE <algorithm> <array> <cmath> <functional> <map> <memory>
+                          <mutex> <optional> <set> <span> <string> <unordered_map> <variant> <vector>
+                          src/ir/program.h src/support/containers.h src/support/error.h)
 
 if(FUSEWIRE_BINDINGS)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
@@ -67,6 +67,8 @@ if(FUSEWIRE_TESTS)
   file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   add_executable(fusewire_tests EXCLUDE_FROM_ALL ${test_sources})
   target_link_libraries(fusewire_tests PRIVATE fusewire_core GTest::gtest_main)
+  target_compile_definitions(fusewire_tests PRIVATE
+                             FW_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/tests/cpp")
 endif()
 
 add_executable(fusewire_scheduling EXCLUDE_FROM_ALL benchmarks/scheduling.cpp)

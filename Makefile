@@ -15,7 +15,8 @@ SOURCES := CMakeLists.txt pyproject.toml \
 CXX_FILES := $(shell find src bindings tests benchmarks -name '*.cpp' -o -name '*.h')
 JOBS := $(shell nproc)
 
-.PHONY: demo test test-cpp test-python test-sanitized sweep fuzz scaling docs lint format environment clean
+.PHONY: demo test test-cpp test-python test-sanitized sweep fuzz fuzz-triton scaling docs lint \
+        format environment clean
 
 demo: $(VENV)/.fusewire
 	$(BIN)/python examples/train_transformer.py
@@ -26,8 +27,9 @@ test-cpp: build/.wheel
 	$(TOOLS)/cmake --build build/cmake --target fusewire_tests
 	build/cmake/fusewire_tests --gtest_brief=1
 
+# A thread that spins would take its core from another worker.
 test-python: $(VENV)/.fusewire $(VENV)/.test
-	$(BIN)/python -m pytest -q -n $(JOBS) $(PYTEST_ARGS)
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n $(JOBS) --dist worksteal $(PYTEST_ARGS)
 
 test-sanitized: build/.sanitized
 	$(TOOLS)/cmake --build build/cmake-sanitized --target fusewire_tests
@@ -39,6 +41,12 @@ sweep: $(VENV)/.fusewire $(VENV)/.test
 
 fuzz: $(VENV)/.fusewire $(VENV)/.test
 	$(BIN)/python tests/python/fuzz.py --programs $(PROGRAMS)
+
+fuzz-triton: $(VENV)/.fusewire $(VENV)/.test build/.sanitized
+	$(TOOLS)/cmake --build build/cmake-sanitized --target fusewire_tests
+	FUSEWIRE_FUZZ_ROUNDS=100000 build/cmake-sanitized/fusewire_tests --gtest_filter='Triton.*'
+	$(BIN)/python -m pytest -q -n $(JOBS) --triton-kernels 1000 -k test_random_ \
+	  tests/python/test_user_kernel_accesses.py tests/python/test_user_kernel_fuzz.py
 
 scaling: build/.wheel
 	$(TOOLS)/cmake --build build/cmake --target fusewire_scheduling

@@ -4,6 +4,7 @@ python estimates.py suites/kernels.py
 """
 
 import argparse
+import re
 import runpy
 from collections import defaultdict
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from typing import Any
 import torch
 
 import fusewire
-from measure import Step, compiled, make_step
+from measure import Step, busy_microseconds, compiled, make_step
 from workload import Target, Workload
 
 STEPS = 5
@@ -37,14 +38,10 @@ def measured_peak(step: Step) -> int:
 
 
 def measured_microseconds(step: Step) -> dict[str, float]:
-    """By kernel, for a whole step. A second launch counts with its first."""
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        for _ in range(STEPS):
-            step()
-        torch.cuda.synchronize()
+    """By kernel, for a whole step. Further launches count with their first."""
     times: dict[str, float] = defaultdict(float)
-    for event in profile.key_averages():
-        times[event.key.removesuffix("_finish")] += event.device_time_total / STEPS
+    for name, microseconds in busy_microseconds(step, STEPS):
+        times[re.sub(r"_step\d+$", "", name)] += microseconds / STEPS
     return times
 
 

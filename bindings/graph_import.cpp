@@ -1,5 +1,6 @@
 #include "graph_import.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -99,7 +100,8 @@ AtenNode node_from(nb::handle given) {
           .checks_sizes = nb::cast<bool>(given.attr("checks_sizes")),
 
           .is_replayed = nb::cast<bool>(given.attr("is_replayed")),
-          .needs_contiguous = nb::cast<bool>(given.attr("needs_contiguous"))};
+          .needs_contiguous = nb::cast<bool>(given.attr("needs_contiguous")),
+          .written = nb::cast<decltype(AtenNode::written)>(given.attr("written"))};
 }
 
 AtenInput input_from(nb::handle given) {

@@ -14,6 +14,7 @@
 #include "runtime/cuda_driver.h"
 #include "runtime/executor.h"
 #include "support/error.h"
+#include "triton_bridge.h"
 
 namespace nb = nanobind;
 
@@ -52,13 +53,15 @@ Options make_options(const std::string& mode, const nb::dict& given) {
   return options;
 }
 
-std::shared_ptr<Compilation> compile_graph(nb::handle graph, const Options& options,
-                                           std::shared_ptr<Device> cpu, std::shared_ptr<Device> gpu,
-                                           bool keep_text) {
+std::shared_ptr<Compilation> compile_graph(nb::handle graph, nb::handle kernels,
+                                           const Options& options, std::shared_ptr<Device> cpu,
+                                           std::shared_ptr<Device> gpu, bool keep_text) {
   const AtenGraph imported = import_graph(graph);
+  const UserKernels user_kernels = import_user_kernels(kernels);
   const Devices devices{std::move(cpu), std::move(gpu)};
   const nb::gil_scoped_release release;
-  return std::make_shared<Compilation>(compile(imported, options, devices, keep_text));
+  return std::make_shared<Compilation>(
+      compile(imported, user_kernels, options, devices, keep_text));
 }
 
 void bind_partition(nb::module_& module) {
@@ -92,11 +95,14 @@ void bind_partition(nb::module_& module) {
 
 void bind_devices(nb::module_& module) {
   nb::class_<Target>(module, "Target")
+      .def_ro("architecture", &Target::architecture)
       .def_static("cpu", &Target::cpu)
       .def_static("h100", &Target::h100)
       .def_static("a100", &Target::a100)
+      .def_static("rtx4090", &Target::rtx4090)
       .def_static("of_gpu", [](DeviceId device) { return CudaDriver::get().describe(device); });
   nb::class_<Device>(module, "Device")
+      .def_prop_ro("target", &Device::target)
       .def_static("cpu", &make_cpu_device)
       .def_static("cuda", &make_cuda_device)
       .def_static("hosted_cuda", &make_hosted_cuda_device)
@@ -123,8 +129,8 @@ void bind_compiler(nb::module_& module) {
                             std::move(output_places)};
            })
       .def("__call__", &BoundGraph::call);
-  module.def("compile", &compile_graph, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
-             nb::arg());
+  module.def("compile", &compile_graph, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+             nb::arg().none(), nb::arg());
   module.def("library_operators", &library_operators);
   module.def("lowered_operators", &lowered_operators);
 }

@@ -144,6 +144,7 @@ class PythonHost final : public Host {
   int64_t to_integer(void* number) override {
     return nb::cast<int64_t>(nb::int_(borrowed(number)));
   }
+  double to_real(void* number) override { return nb::cast<double>(nb::float_(borrowed(number))); }
   Ref share(void* object) override { return to_ref(nb::borrow(borrowed(object))); }
   Ref none() override { return to_ref(nb::none()); }
   Ref boolean(bool value) override { return to_ref(nb::bool_(value)); }

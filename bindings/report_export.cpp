@@ -12,6 +12,23 @@ namespace nb = nanobind;
 namespace fw {
 namespace {
 
+nb::dict to_dict(const AccessSummary& access) {
+  nb::dict entry;
+  entry["argument"] = access.argument;
+  entry["kind"] = std::array{"read", "write", "atomic"}[static_cast<size_t>(access.kind)];
+  entry["index"] = access.index ? triton::describe(*access.index) : "unknown";
+  entry["mask"] = describe(access.mask);
+  nb::dict extents;
+  for (const Expr axis : access.axes)
+    extents[triton::describe(axis).c_str()] = triton::describe(axis->operands[0]);
+  entry["extents"] = extents;
+  entry["covers"] = access.covers;
+  return entry;
+}
+
+template <class Entry>
+nb::list to_list(const std::vector<Entry>& entries);
+
 nb::dict to_dict(const Report::KernelEntry& kernel) {
   nb::dict entry;
   entry["name"] = kernel.name;
@@ -25,6 +42,7 @@ nb::dict to_dict(const Report::KernelEntry& kernel) {
   entry["registers"] = kernel.registers;
   entry["spilled_bytes"] = kernel.spilled_bytes;
   entry["code"] = kernel.code;
+  if (kernel.accesses) entry["accesses"] = to_list(*kernel.accesses);
   return entry;
 }
 

@@ -8,6 +8,7 @@ from a finding or from two private names that clash, each half is checked again.
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -53,13 +54,24 @@ def batches_of(files: list[Path]) -> list[list[Path]]:
     ]
 
 
+def without_precompiled_headers(commands: str) -> str:
+    """They are the compiler's, which clang-tidy may not be able to read."""
+    return re.sub(r'(-Xclang )?-include(-pch)? (-Xclang )?[^\s"]*cmake_pch[^\s"]*', "", commands)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="the folder with compile_commands.json")
     parser.add_argument("files", type=Path, nargs="+")
     args = parser.parse_args()
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        found = "".join(pool.map(lambda batch: findings(args.build, batch), batches_of(args.files)))
+    with (
+        tempfile.TemporaryDirectory() as build,
+        ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool,
+    ):
+        commands = (args.build / "compile_commands.json").read_text()
+        Path(build, "compile_commands.json").write_text(without_precompiled_headers(commands))
+        batches = batches_of(args.files)
+        found = "".join(pool.map(lambda batch: findings(Path(build), batch), batches))
     print(found, end="")
     return 1 if found else 0
 

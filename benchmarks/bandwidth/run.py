@@ -111,9 +111,10 @@ def main() -> None:
         context.Pool(args.workers, start_worker, [context.Lock()]) as pool,
         open(args.json, "w") as out,
     ):
-        copy = {"copy_gb_s": pool.apply(copy_gb_s)}
-        for row in pool.imap_unordered(row_for, jobs):
-            print(json.dumps(row | copy), file=out, flush=True)
+        rows = list(pool.imap_unordered(row_for, jobs))
+        # Last, because a worker that is starting takes the GPU out of turn.
+        copy = {"copy_gb_s": max(pool.apply(copy_gb_s) for _ in range(3))}
+        out.writelines(json.dumps(row | copy) + "\n" for row in rows)
 
 
 if __name__ == "__main__":

@@ -89,7 +89,9 @@ class GraphCompiler:
         import_seconds = time.perf_counter() - start
 
         is_logged = log.isEnabledFor(logging.DEBUG)
-        compilation = _core.compile(importer.graph, self._options, cpu, gpu, is_logged)
+        compilation = _core.compile(
+            importer.graph, importer.user_kernels(), self._options, cpu, gpu, is_logged
+        )
         if kind == "forward":
             outputs: Any = module.graph.output_node().args[0]
             orders, donated = compilation.output_orders, compilation.donated_outputs

@@ -1,12 +1,13 @@
 from typing import Any
 
-from fusewire._graph import Graph, JointGraph
+from fusewire._graph import Graph, JointGraph, UserKernel
 from fusewire._host import Services
 
 class Error(RuntimeError): ...
 class InternalError(RuntimeError): ...
 
 class Target:
+    architecture: int
     @staticmethod
     def cpu(threads: int, vector_bytes: int, /) -> Target: ...
     @staticmethod
@@ -14,9 +15,12 @@ class Target:
     @staticmethod
     def a100() -> Target: ...
     @staticmethod
+    def rtx4090() -> Target: ...
+    @staticmethod
     def of_gpu(index: int, /) -> Target: ...
 
 class Device:
+    target: Target
     @staticmethod
     def cpu(target: Target, /) -> Device: ...
     @staticmethod
@@ -67,7 +71,13 @@ class BoundGraph:
     def __call__(self, arguments: list[Any], /) -> list[Any]: ...
 
 def compile(
-    graph: Graph, options: Options, cpu: Device, gpu: Device | None, keep_text: bool, /
+    graph: Graph,
+    user_kernels: dict[int, UserKernel],
+    options: Options,
+    cpu: Device,
+    gpu: Device | None,
+    keep_text: bool,
+    /,
 ) -> Compilation: ...
 def partition(
     joint: JointGraph, options: Options, cpu: Device, gpu: Device | None, /

@@ -9,7 +9,7 @@ import torch
 from torch import fx
 
 from fusewire import _core, _higher_order, _host, _streams, _torch
-from fusewire._graph import CPU, NO_VALUE, Argument, Effect, Graph, Input, Node
+from fusewire._graph import CPU, NO_VALUE, Argument, Effect, Graph, Input, Node, UserKernel
 from fusewire._operation import SIZE_CHECKS, Operation
 from fusewire._source_lines import source_line
 from fusewire._values import Translated, Values, leaves, sizes_in, value_ids
@@ -36,7 +36,7 @@ class Importer:
         self.values = Values(self.graph, self.table, services.gpu_is_simulated)
         self.streams: list[int] = []
         self._module = module
-        self._services = services
+        self.services = services
         self._attributes: dict[fx.Node, Any] = {}
         self._bodies: dict[Hashable, int] = {}
         self.nodes_of: dict[fx.Node, range] = {}
@@ -62,8 +62,12 @@ class Importer:
         for graph in graphs:
             graphs.extend(graph.bodies)
         gpus = [value.device for graph in graphs for value in graph.values if value.device != CPU]
-        cpu = self._services.cpu_device(torch.get_num_threads())
-        return cpu, self._services.gpu_device(gpus[0]) if gpus else None
+        cpu = self.services.cpu_device(torch.get_num_threads())
+        return cpu, self.services.gpu_device(gpus[0]) if gpus else None
+
+    def user_kernels(self) -> dict[int, UserKernel]:
+        """By their places in the table, those of the bodies too."""
+        return {i: item for i, item in enumerate(self.table) if isinstance(item, UserKernel)}
 
     def attribute(self, given: Any) -> Any:
         return self._attributes.get(given) if isinstance(given, fx.Node) else given
@@ -72,7 +76,7 @@ class Importer:
         """Each subgraph is imported once, however often it is called."""
         module = self.attribute(given)
         if id(module) not in self._bodies:
-            inner = Importer(module, self._services, self.table)
+            inner = Importer(module, self.services, self.table)
             inner.run({}, None)
             inner.graph.outputs = [inner.graph.outputs[place] for place in inner.output_places]
             inner.graph.visible_outputs = len(inner.graph.outputs)
@@ -130,7 +134,7 @@ class Importer:
     def _meaning_of_call(self, node: fx.Node) -> Argument:
         if node.target is operator.getitem:
             whole = self.values.argument(node.args[0])
-            if isinstance(whole, list):
+            if isinstance(whole, list | dict):
                 return whole[node.args[1]]  # type: ignore[index]
         traced = node.meta.get("val", object() if node.users else None)
         operation = Operation(node, node.target, node.args, node.kwargs, traced)
@@ -200,8 +204,11 @@ class Importer:
             checks_sizes=operation.target in SIZE_CHECKS,
             needs_contiguous=operation.needs_contiguous,
         )
-        self.graph.nodes.append(node._replace(**self._after, **operation.settings))
+        self.append(node._replace(**operation.settings))
         return meaning
+
+    def append(self, node: Node) -> None:
+        self.graph.nodes.append(node._replace(**self._after))
 
     def _add_outputs(self, outputs: list[Any], visible: int | None) -> None:
         places: dict[int, int] = {}

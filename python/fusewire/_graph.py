@@ -55,6 +55,49 @@ class Node(NamedTuple):
     checks_sizes: bool = False
     is_replayed: bool = False
     needs_contiguous: bool = False
+    written: Sequence[tuple[int, int]] | None = None
+
+
+# These five mirror src/userkernel/user_kernel.h.
+class Parameter(NamedTuple):
+    """Its type is "pointer", "tensor_map" or the name of a dtype."""
+
+    type: str
+    place: int
+    is_specialized: bool
+
+
+class TensorMap(NamedTuple):
+    element_type: int
+    element_bytes: int
+    swizzle: int
+    box: Sequence[int]
+
+
+class Binary(NamedTuple):
+    name: str
+    image: bytes
+    threads: int
+    cluster: int
+    shared_bytes: int
+    scratch_bytes: int
+    is_cooperative: bool
+    tensor_maps: Sequence[TensorMap]
+    parameters: Sequence[Parameter] = ()
+
+
+class KernelConfig(NamedTuple):
+    ir: str
+    parameters: Sequence[Parameter]
+    grid: Sequence[int]
+
+
+class UserKernel(NamedTuple):
+    name: str
+    argument_names: Sequence[str]
+    configs: Sequence[KernelConfig]
+    tuning_keys: Sequence[int]
+    compiler: Any
 
 
 @dataclass

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import fx
 
-from fusewire import _host, _torch
+from fusewire import _host, _torch, _user_kernels
 from fusewire._graph import Effect
 from fusewire._operation import Operation
 from fusewire._values import Translated, is_native, leaves, value_ids
@@ -156,6 +156,7 @@ TRANSLATIONS: dict[str, Callable[["Importer", Operation], Any]] = {
     "run_and_save_rng_state": run_and_save_rng_state,
     "run_with_rng_state": run_with_rng_state,
     "scan": scan,
+    _user_kernels.OPERATOR: _user_kernels.translate,
     "while_loop": while_loop,
     "while_loop_stack_output": while_loop,
     "with_effects": with_effects,

@@ -151,6 +151,7 @@ class Services:
     cpu_threads: Callable[[], int] = torch.get_num_threads
     dtypes: dict[str, torch.dtype] = field(default_factory=DTYPES.copy)
     dlpack_exchange: Any = _torch.dlpack_exchange
+    triton_compiler: Callable[..., Any] | None = None
 
     def host_functions(self) -> list[Any]:
         """In the order of HostFunction in src/lower/aten_graph.h."""

@@ -8,7 +8,7 @@ import torch
 from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
-from fusewire import _core, _host, _saving, _torch
+from fusewire import _core, _host, _saving, _torch, _user_kernels
 from fusewire._fx_import import Importer
 from fusewire._graph import JointGraph, Phase
 from fusewire._values import value_ids
@@ -74,7 +74,9 @@ def is_left_to_backward(node: fx.Node, forward: Collection[fx.Node], late: set[f
     """A part of a tuple goes with the tuple, and what nothing has placed with its users."""
     if node.target is operator.getitem:
         return node.args[0] in late
-    return node not in forward and not isinstance(node.meta.get("val"), torch.Tensor | tuple | list)
+    return node not in forward and not isinstance(
+        node.meta.get("val"), torch.Tensor | tuple | list | dict
+    )
 
 
 def inputs_of_backward(
@@ -101,6 +103,7 @@ def partition(
     services: _host.Services,
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
     """`given` is what AOTAutograd passes by name."""
+    _user_kernels.note_storages(joint.graph)
     cut = Cut(given["num_fwd_outputs"], options, services)
     forward, backward = _torch.split_joint_graph(joint, inputs, cut.choose, given)
     if cut.compressed or cut.temporaries:

@@ -72,11 +72,17 @@ def _bytes(count: int) -> str:
     return f"{count} B"
 
 
+def _describe_access(access: dict[str, Any]) -> str:
+    where = "" if access["mask"] == "True" else f" where {access['mask']}"
+    once = "; each element once" if access["covers"] else ""
+    return _plain(f"    {access['kind']} {access['argument']}[{access['index']}]{where}{once}")
+
+
 def _describe_kernels(kernels: list[dict[str, Any]]) -> Iterator[str]:
-    by_name: dict[str, list[dict[str, Any]]] = {}
+    alike: dict[tuple[str, str], list[dict[str, Any]]] = {}
     for kernel in kernels:
-        by_name.setdefault(kernel["name"], []).append(kernel)
-    for name, runs in by_name.items():
+        alike.setdefault((kernel["name"], kernel["code"]), []).append(kernel)
+    for (name, _), runs in alike.items():
         first = runs[0]
         yield f"  kernel {name}" + (f" (x{len(runs)})" if len(runs) > 1 else "")
         registers = f"; {first['registers']} registers" if first["registers"] else ""
@@ -85,6 +91,7 @@ def _describe_kernels(kernels: list[dict[str, Any]]) -> Iterator[str]:
             f"in about {first['estimated_seconds'] * 1e6:.1f} us"
         )
         yield f"    operators: {', '.join(_tallied(first['operators']))}"
+        yield from dict.fromkeys(map(_describe_access, first.get("accesses", ())))
         for source in dict.fromkeys(source for run in runs for source in run["sources"]):
             yield f"    {_plain(source)}"
 

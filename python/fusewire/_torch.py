@@ -17,7 +17,7 @@ from torch._functorch import partitioners
 from torch._functorch._aot_autograd.descriptors import SavedForBackwardsAOTOutput
 from torch._functorch._aot_autograd.functional_utils import gen_alias_from_base
 from torch._guards import detect_fake_mode
-from torch._higher_order_ops import auto_functionalize
+from torch._higher_order_ops import auto_functionalize, triton_kernel_wrap
 from torch._ops import HigherOrderOperator as HigherOrderOperator
 from torch._ops import OpOverload as OpOverload
 from torch._prims_common import (
@@ -170,6 +170,12 @@ def restore_mutable_arguments(
     return (
         (flat, {}) if schema.tree_spec is None else _pytree.tree_unflatten(flat, schema.tree_spec)
     )
+
+
+def triton_kernel_of(call: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
+    """The kernel, and those of its arguments that a graph cannot hold."""
+    table = triton_kernel_wrap.kernel_side_table
+    return table.get_kernel(call["kernel_idx"]), table.get_constant_args(call["constant_args_idx"])
 
 
 @contextlib.contextmanager

@@ -73,12 +73,15 @@ class Values:
         self._values.append(value)
         return len(self._values) - 1
 
+    def device_of(self, tensor: torch.Tensor) -> int:
+        if tensor.device.type == "cuda":
+            return tensor.device.index
+        return 0 if self._gpu_is_simulated else CPU
+
     def _describe(self, tensor: torch.Tensor) -> Value:
-        device = tensor.device
-        index = 0 if self._gpu_is_simulated else CPU
         return Value(
             dtype=DTYPE_NAMES[tensor.dtype] if is_native(tensor) else "foreign",
-            device=device.index if device.type == "cuda" else index,
+            device=self.device_of(tensor),
             sizes=tuple(map(self.size, tensor.shape)),
             strides=tuple(map(self.size, tensor.stride())),
             offset=self.size(tensor.storage_offset()),

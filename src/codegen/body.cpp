@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "codegen/index_text.h"
 #include "support/containers.h"
 #include "support/error.h"
 
@@ -160,32 +161,7 @@ std::vector<ValueId> BodyEmitter::scans_of(const Point& point, int pass) const {
 }
 
 std::string BodyEmitter::text_of(Expr e, const Point& point) const {
-  const auto call = [&](std::string_view function) {
-    return cat("fw::", function, "(", text_of(e->operands[0], point), ", ",
-               text_of(e->operands[1], point), ")");
-  };
-  const auto is_plain = [&] {
-    return is_nonnegative(e->operands[0]) && is_nonnegative(e->operands[1]);
-  };
-  switch (e->kind) {
-    case Kind::Constant:
-      return e->number == INT64_MIN ? "(-9223372036854775807 - 1)" : cat(e->number);
-    case Kind::Symbol: return cat("s", e->number);
-    case Kind::Axis: return point.variables[e->number];
-    case Kind::Indirect: return cat("idx(", scalar_of(point.values[e->number]), ")");
-    case Kind::Within: bug("an assumption reached code generation");
-    case Kind::Div: return call(is_plain() ? "quot" : "floor_div");
-    case Kind::Mod: return call(is_plain() ? "rest" : "floor_mod");
-    case Kind::Min: return call("least");
-    case Kind::Max: return call("most");
-    case Kind::Product: return join(e->operands, " * ", [&](Expr f) { return text_of(f, point); });
-    case Kind::Sum: break;
-  }
-  std::string text = join(e->terms, " + ", [&](const Term& term) {
-    const std::string factors = text_of(term.monomial, point);
-    return term.coefficient == 1 ? factors : cat(term.coefficient, " * ", factors);
-  });
-  return cat("(", text, e->number == 0 ? "" : cat(" + ", e->number), ")");
+  return index_text(e, point.variables, [&](ValueId id) { return scalar_of(point.values[id]); });
 }
 
 Expr BodyEmitter::declare(Point& point, std::string_view name, const std::string& value,
@@ -226,15 +202,15 @@ Expr BodyEmitter::position_among(const Point& point, const std::vector<int>& axe
   return position;
 }
 
-std::string BodyEmitter::tag_of(DType dtype) {
+std::string tag_of(DType dtype) {
   return cat("fw::", dtype == DType::Bool ? "boolean" : name_of(dtype));
 }
 
-std::string BodyEmitter::pointer_to(BufferId id) const {
+std::string BodyEmitter::pointer_to(BufferId id, bool may_restrict) const {
   const bool is_shared = kernel.buffers[id].reuses != kNone ||
                          std::ranges::count(kernel.buffers, id, &Buffer::reuses) > 0;
   return cat(kernel.writes(id) ? "" : "const ", tag_of(kernel.buffers[id].dtype),
-             is_shared ? "* b" : "* __restrict__ b", id);
+             is_shared || !may_restrict ? "* b" : "* __restrict__ b", id);
 }
 
 std::string BodyEmitter::accumulator_type(const Op& fold, int lanes) const {
@@ -267,19 +243,23 @@ std::string BodyEmitter::literal_of(const Op& constant) {
   return digits.find_first_of(".e") == std::string::npos ? digits + ".0" : digits;
 }
 
-std::string BodyEmitter::spell(const Op& op, const std::vector<std::string>& operands) const {
+std::string spell(OpKind kind, DType result, DType operand,
+                  const std::vector<std::string>& operands) {
   const std::string list = join(operands, ", ");
-  if (op.is(OpKind::Cast) || op.is(OpKind::Bitcast)) {
-    return cat("fw::", info(op.kind).name, "<", tag_of(op.dtype), ", ",
-               tag_of(loop.ops[op.args[0]].dtype), ">(", list, ")");
-  }
-  if (is_float(op.dtype) && op.kind >= OpKind::Add && op.kind <= OpKind::Div) {
+  if (kind == OpKind::Cast || kind == OpKind::Bitcast)
+    return cat("fw::", info(kind).name, "<", tag_of(result), ", ", tag_of(operand), ">(", list,
+               ")");
+  if (is_float(result) && kind >= OpKind::Add && kind <= OpKind::Div) {
     const char sign =
-        std::string_view("+-*/")[static_cast<size_t>(op.kind) - static_cast<size_t>(OpKind::Add)];
+        std::string_view("+-*/")[static_cast<size_t>(kind) - static_cast<size_t>(OpKind::Add)];
     return cat(operands[0], " ", sign, " ", operands[1]);
   }
-  return cat(info(op.kind).domain == Domain::Bits ? "fw::bit_" : "fw::", info(op.kind).name, "(",
-             list, ")");
+  return cat(info(kind).domain == Domain::Bits ? "fw::bit_" : "fw::", info(kind).name, "(", list,
+             ")");
+}
+
+std::string BodyEmitter::spell(const Op& op, const std::vector<std::string>& operands) const {
+  return fw::spell(op.kind, op.dtype, loop.ops[op.args[0]].dtype, operands);
 }
 
 std::vector<std::string> BodyEmitter::conditions_of(const Point& point, const Op& effect) const {

@@ -6,11 +6,17 @@
 // Emission of a loop's body, which all tilings of both targets share.
 namespace fw {
 
+// The preludes' name for a type, and for an operation on values of the type `operand`.
+std::string tag_of(DType dtype);
+std::string spell(OpKind kind, DType result, DType operand,
+                  const std::vector<std::string>& operands);
+
 // How generated code refers to a value.
 struct Named {
   std::string text;
   bool per_lane = false;
   bool is_array = false;  // CUDA: `text` is the element l of an array of registers.
+  bool is_words = false;  // CUDA: or of a vector as it lay in memory.
 };
 
 // One vector of a loop's points in generated code, and the values that are known there. A copy
@@ -30,8 +36,9 @@ struct Point {
   std::vector<std::string> is_first;   // By axis: a condition that holds for just one vector.
   int lane_axis = kNone;
   int lanes = 1;
-  std::string valid;  // If not empty, the point exists only where this holds.
-  std::string live;   // If not empty, which lanes exist: bits on a GPU, a count on a CPU.
+  std::string valid;         // If not empty, the point exists only where this holds.
+  std::string live;          // If not empty, which lanes exist: bits on a GPU, a count on a CPU.
+  bool skips_tiles = false;  // GPU: its accesses go to memory, even if they are staged.
   std::vector<Named> values;
 };
 
@@ -81,8 +88,7 @@ class BodyEmitter {
   [[nodiscard]] int bytes_per_lane(const Accumulator& accumulator) const;
   // How the result of `fold` is read from the accumulator `state`.
   [[nodiscard]] static std::string result_of(const Op& fold, const std::string& state);
-  [[nodiscard]] static std::string tag_of(DType dtype);
-  [[nodiscard]] std::string pointer_to(BufferId id) const;
+  [[nodiscard]] std::string pointer_to(BufferId id, bool may_restrict = true) const;
 
   const Kernel& kernel;
   const Plan& plan;

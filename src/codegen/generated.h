@@ -16,7 +16,16 @@ struct Launch {
   std::string entry;
   Expr blocks;  // On a CPU: work items.
   int threads = 1;
+  int cluster = 1;               // Consecutive blocks that run together.
+  bool awaits_previous = false;  // It may be launched before the previous launch has ended.
+  int64_t tile_bytes = 0;        // Shared memory that is asked for at launch.
+  bool is_cooperative = false;   // All its blocks run at one time.
 };
+
+// The name of a kernel's launch number `stage`.
+inline std::string entry_name(const std::string& kernel, int stage) {
+  return stage == 0 ? kernel : kernel + "_step" + std::to_string(stage + 1);
+}
 
 // An entry takes the buffers, the workspace and the symbols, in that order.
 struct Generated {
@@ -24,7 +33,8 @@ struct Generated {
   std::string prologue;  // What goes before the preludes.
   std::vector<Launch> launches;
   Expr workspace_bytes;
-  int64_t shared_bytes = 0;  // A bound on what a block needs.
+  int64_t scratch_bytes = 0;  // CPU: of memory that each thread has to itself.
+  int64_t shared_bytes = 0;   // A bound on what a block declares.
 };
 inline constexpr std::string_view kNarrowIndices = "using idx = int;\n";
 inline constexpr std::string_view kWideIndices = "using idx = long long;\n";

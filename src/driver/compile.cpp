@@ -1,6 +1,7 @@
 #include "driver/compile.h"
 
 #include <chrono>
+#include <mutex>
 
 #include "ir/printer.h"
 #include "ir/verifier.h"
@@ -88,40 +89,108 @@ std::vector<bool> donated_outputs(const Program& program, int visible) {
   return donated;
 }
 
-}  // namespace
+// One graph and how it is to be compiled.
+struct Job {
+  const AtenGraph& graph;
+  const UserKernels& user_kernels;
+  const Options& options;
+  const Devices& devices;
+  bool keep_text;
+};
 
-Compilation compile(const AtenGraph& graph, const Options& options, const Devices& devices,
-                    bool keep_text) {
-  Trace trace(keep_text);
+Compilation run_stages(const Job& job, std::optional<Refusal> veto);
+
+// For inputs that break what was assumed of their sizes. It is compiled when they first come.
+std::function<const Executable&(Launcher&)> fallback_for(const Job& job) {
+  struct Kept {
+    AtenGraph graph;
+    UserKernels user_kernels;
+    Options options;
+    Devices devices;
+    std::once_flag once = {};
+    std::optional<Executable> executable = {};
+  };
+  std::shared_ptr<Kept> kept(new Kept{job.graph, job.user_kernels, job.options, job.devices});
+  return [kept](Launcher& launcher) -> const Executable& {
+    launcher.run_unlocked([&] {
+      std::call_once(kept->once, [&] {
+        kept->executable =
+            run_stages({kept->graph, kept->user_kernels, kept->options, kept->devices, false},
+                       Refusal{Refusal::Reason::Disabled})
+                .executable;
+      });
+    });
+    return kept->executable.value();
+  };
+}
+
+Compilation run_stages(const Job& job, std::optional<Refusal> veto) {
+  const AtenGraph& graph = job.graph;
+  const Options& options = job.options;
+  const Devices& devices = job.devices;
+  Trace trace(job.keep_text);
   std::vector<Executable> bodies;
+  std::map<int, UserKernelNotes> notes;
   LoweringSettings settings{.draws_as_eager = options.eager_random};
   for (const AtenGraph& body : graph.bodies) {
-    Compilation compiled = compile(body, options, devices, keep_text);
+    Compilation compiled = compile(body, job.user_kernels, options, devices, job.keep_text);
     settings.body_has_effect.push_back(
         std::ranges::any_of(compiled.executable.program.nodes, &Node::has_effect));
     bodies.push_back(std::move(compiled.executable));
     extend(trace.stages, compiled.stages);
+    notes.merge(compiled.user_kernels);
   }
   const Program loops = trace.stage("lower", nullptr, [&] {
     return remove_dead_code(keep_index_checks(lower_to_loops(graph, settings).program));
   });
   const FusionSettings fusion = fusion_settings(options, devices, graph.deterministic);
-  const Program fused = trace.stage("fuse", &loops, [&] {
+  Program fused = trace.stage("fuse", &loops, [&] {
     return options.fusion ? remove_dead_code(fuse(loops, fusion)) : loops;
   });
+  // After the loops have found each other, so that a kernel takes in whole chains.
+  UserFusion user;
+  if (!job.user_kernels.empty()) {
+    fused = trace.stage("splice", &fused, [&] {
+      user = fuse_user_kernels(fused, job.user_kernels, {devices.targets(), veto});
+      return remove_dead_code(std::move(user.program));
+    });
+    trace.stages.back().seconds -= user.analysis_seconds;
+    trace.stages.push_back({"inspect", user.analysis_seconds, ""});
+    notes.merge(user.notes);
+  }
   // Buffers are plain values until here, so fusion never has to think about mutation.
   const Program placed = trace.stage("place", &fused, [&] { return place_updates(fused); });
   const Program arranged = trace.stage(
       "arrange", &placed, [&] { return arrange(placed, devices.targets(), options.fusion); });
   Executable executable = trace.stage("compile", &arranged, [&] {
-    Executable assembled = assemble(arranged, devices, planner_for(options, graph.deterministic));
+    Executable assembled = assemble(arranged, devices, planner_for(options, graph.deterministic),
+                                    user.kernels, user.assumptions);
     if (options.check_memory) assembled.plan_to_check = plan_memory(arranged);
     build_for_traced_sizes(assembled);
     return assembled;
   });
   executable.bodies = std::move(bodies);
-  return {std::move(executable), std::move(trace.stages), output_orders(graph, loops),
-          donated_outputs(arranged, graph.visible_outputs), options};
+  if (!executable.assumptions.empty()) executable.fallback = fallback_for(job);
+  return {std::move(executable),
+          std::move(trace.stages),
+          output_orders(graph, loops),
+          donated_outputs(arranged, graph.visible_outputs),
+          options,
+          std::move(notes)};
+}
+
+}  // namespace
+
+Compilation compile(const AtenGraph& graph, const UserKernels& user_kernels, const Options& options,
+                    const Devices& devices, bool keep_text) {
+  const Job job{graph, user_kernels, options, devices, keep_text};
+  if (!options.fusion) return run_stages(job, Refusal{Refusal::Reason::Disabled});
+  try {
+    return run_stages(job, std::nullopt);
+  } catch (const BuildFailed&) {
+    // If the user's own kernel is at fault, this throws again.
+    return run_stages(job, Refusal{Refusal::Reason::NotBuilt});
+  }
 }
 
 }  // namespace fw

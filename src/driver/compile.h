@@ -3,6 +3,7 @@
 #include "driver/options.h"
 #include "lower/aten_graph.h"
 #include "runtime/executable.h"
+#include "schedule/user_fusion.h"
 
 namespace fw {
 
@@ -20,11 +21,12 @@ struct Compilation {
   // For each output, whether its memory is its own, so that a graph that takes it may reuse that.
   std::vector<bool> donated_outputs;
   Options options;
+  std::map<int, UserKernelNotes> user_kernels;  // By callee, those of the bodies too.
 };
 
 // A fault of ours throws InternalError, naming the operator, its source line and a file that
 // holds the IR that the failing stage was given.
-Compilation compile(const AtenGraph& graph, const Options& options, const Devices& devices,
-                    bool keep_text);
+Compilation compile(const AtenGraph& graph, const UserKernels& user_kernels, const Options& options,
+                    const Devices& devices, bool keep_text);
 
 }  // namespace fw

@@ -8,6 +8,42 @@
 namespace fw {
 namespace {
 
+Report::Provenance provenance_of(std::vector<int> origins, const Program& program) {
+  Report::Provenance from;
+  sort_unique(origins);
+  for (const int id : origins) {
+    from.operators.push_back(program.origins[id].op);
+    if (!program.origins[id].source.empty()) push_unique(from.sources, program.origins[id].source);
+  }
+  return from;
+}
+
+Report::KernelEntry user_kernel_entry(const Executable& executable,
+                                      const Executable::RunUserKernel& run,
+                                      const UserKernelNotes& notes) {
+  const Program& program = executable.program;
+  const Node& node = program.nodes[run.node];
+  const UserKernel& kernel = run.launch->kernel();
+  const Target target = executable.devices.targets().gpu;
+  Report::KernelEntry entry;
+  entry.name = kernel.name;
+  entry.device = device_name(run.launch->device());
+  entry.tiling =
+      cat("Triton", notes.summary, notes.fault.empty() ? "" : ", not understood: ", notes.fault);
+  entry.from = provenance_of(node.origins, program);
+  entry.launches = 1;
+  for (const BufferId id : buffers_in(node.call()->arguments)) {
+    const Buffer& buffer = program.buffers[id];
+    if (is_native(buffer.dtype))
+      entry.estimate.bytes +=
+          static_cast<double>(buffer.layout.numel()->hint) * size_of(buffer.dtype);
+  }
+  entry.estimate.ns = target.launch_ns + entry.estimate.bytes / target.bytes_per_ns;
+  entry.code = kernel.configs[0].ir;
+  entry.accesses = notes.accesses;
+  return entry;
+}
+
 Report::KernelEntry kernel_entry(const Executable& executable, const Executable::RunKernel& run) {
   const Program& program = executable.program;
   const auto pack = program.pack_at(run.node);
@@ -30,12 +66,7 @@ Report::KernelEntry kernel_entry(const Executable& executable, const Executable:
     latency = std::max(latency, waiting);
   }
   entry.estimate.ns += latency;
-  sort_unique(origins);
-  for (const int id : origins) {
-    entry.from.operators.push_back(program.origins[id].op);
-    if (!program.origins[id].source.empty())
-      push_unique(entry.from.sources, program.origins[id].source);
-  }
+  entry.from = provenance_of(std::move(origins), program);
   if (const Runnable* runnable = variant.runnable.get()) {
     entry.launches = runnable->launches;
     entry.registers = runnable->registers;
@@ -45,11 +76,18 @@ Report::KernelEntry kernel_entry(const Executable& executable, const Executable:
   return entry;
 }
 
-void add_to(Report& report, const Executable& executable, const Options& options) {
+void add_to(Report& report, const Executable& executable, const Compilation& compilation) {
   const Program& program = executable.program;
   report.operators += count(program.origins) - 1;  // The last stands for the outputs.
   std::vector<int> kernel_of_node(program.nodes.size(), kNone);
+  std::map<int, const UserKernelNotes*> notes_of_node;
   for (const auto& instruction : executable.instructions) {
+    if (const auto* user = std::get_if<Executable::RunUserKernel>(&instruction)) {
+      const auto& notes = compilation.user_kernels.at(program.nodes[user->node].call()->callee);
+      notes_of_node[user->node] = &notes;
+      kernel_of_node[user->node] = count(report.kernels);
+      report.kernels.push_back(user_kernel_entry(executable, *user, notes));
+    }
     const auto* run = std::get_if<Executable::RunKernel>(&instruction);
     if (run == nullptr) continue;
     std::fill_n(kernel_of_node.begin() + run->node, run->members.size(), count(report.kernels));
@@ -57,24 +95,37 @@ void add_to(Report& report, const Executable& executable, const Options& options
   }
   for (const Node& node : program.nodes) {
     const Call* call = node.call();
-    if (call == nullptr || call->role == Call::Role::Service) continue;
+    if (call == nullptr || call->role == Call::Role::Service || call->role == Call::Role::User)
+      continue;
     (call->role == Call::Role::Library ? report.library_calls : report.fallbacks)
         .push_back({{call->name, program.origins[node.origins.at(0)].source}, call->reason});
   }
-  for (const auto& [first, second, refusal] :
-       explain_refusals(program, {executable.devices.targets(), options.mixed_reductions})) {
+  auto refused = explain_refusals(
+      program, {executable.devices.targets(), compilation.options.mixed_reductions});
+  for (const auto& [place, notes] : notes_of_node) {
+    for (const auto& [buffer, refusal] : notes->refusals) {
+      const auto writes_it = [&, buffer = buffer](const Node& node) {
+        return contains(node.writes(), buffer);
+      };
+      const auto other =
+          static_cast<int>(std::ranges::find_if(program.nodes, writes_it) - program.nodes.begin());
+      if (other < count(program.nodes))
+        refused.push_back({std::min(place, other), std::max(place, other), refusal});
+    }
+  }
+  for (const auto& [first, second, refusal] : refused) {
     if (kernel_of_node[first] == kernel_of_node[second]) continue;
     report.refusals.push_back({kernel_of_node[first], kernel_of_node[second],
                                std::string(name_of(refusal.reason)), describe(refusal)});
   }
-  for (const Executable& body : executable.bodies) add_to(report, body, options);
+  for (const Executable& body : executable.bodies) add_to(report, body, compilation);
 }
 
 }  // namespace
 
 Report make_report(const Compilation& compilation) {
   Report report;
-  add_to(report, compilation.executable, compilation.options);
+  add_to(report, compilation.executable, compilation);
   const MemoryPlan plan = plan_memory(compilation.executable.program);
   report.peak_bytes = plan.peak();
   for (BufferId id = 0; id < count(plan.lifetimes); ++id) {

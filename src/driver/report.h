@@ -21,6 +21,7 @@ struct Report {
     int registers = 0;
     int spilled_bytes = 0;
     std::string code;
+    std::optional<std::vector<AccessSummary>> accesses;  // Of a user's kernel.
   };
   struct CallEntry {
     Origin origin;

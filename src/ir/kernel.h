@@ -15,6 +15,8 @@ struct Kernel {
   bool has_any_length = false;
 
   [[nodiscard]] bool writes(BufferId id) const;
+  // How many elements of the buffer may be touched.
+  [[nodiscard]] Expr reach(BufferId id) const { return buffers[id].layout.sizes[0]; }
   // A CPU scalar beside GPU tensors is passed by value.
   [[nodiscard]] bool is_by_value(BufferId id) const { return buffers[id].device != loop.device; }
   // Equal for kernels that differ only in name.

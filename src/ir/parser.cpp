@@ -33,6 +33,7 @@ class Parser {
     if (in_.accept("library")) return add_node(call(Call::Role::Library));
     if (in_.accept("fallback")) return add_node(call(Call::Role::Fallback));
     if (in_.accept("service")) return add_node(call(Call::Role::Service));
+    if (in_.accept("user")) return add_node(call(Call::Role::User));
     if (in_.accept("input")) {
       program_.inputs = arguments();
     } else if (in_.accept("output")) {

@@ -123,7 +123,7 @@ class Printer {
   }
 
   [[nodiscard]] std::string call_text(const Call& call) const {
-    constexpr std::array kRoles = {"library", "fallback", "service"};
+    constexpr std::array kRoles = {"library", "fallback", "service", "user"};
     constexpr std::array kEffects = {"", " ordered", " mutates"};
     std::string out = cat(kRoles[static_cast<size_t>(call.role)], " ", call.callee, " ",
                           quote(call.name), " ", arguments_text(call.arguments));

@@ -99,6 +99,7 @@ struct Call {
     Library,   // Left to a tuned library on purpose.
     Fallback,  // Not lowered; `reason` says why.
     Service,   // Bookkeeping, such as drawing seeds or scalar arithmetic.
+    User,      // A Triton kernel of the user's, which the executor launches itself.
   };
   enum class Effect : uint8_t {
     None,
@@ -127,7 +128,8 @@ struct Call {
   std::vector<std::string> keywords = {};  // Names of the last arguments.
   // One for each leaf of what it returns. A symbol that first appears here is defined here.
   std::vector<Argument> results = {};
-  // New versions of buffers, which it finds among its arguments and changes in place.
+  // New versions of buffers, which it finds among its arguments and changes in place. For a user's
+  // kernel they may also be fresh ones.
   std::vector<BufferId> updated = {};
   Builtin builtin = Builtin::None;
   std::vector<int> bodies = {};  // Places among the programs that are compiled with this one.

@@ -1,5 +1,7 @@
 #include "ir/rewrite.h"
 
+#include <algorithm>
+
 namespace fw {
 
 AxisMap AxisMap::identity(const Loop& loop) {
@@ -64,6 +66,26 @@ Loop with_sizes(const Loop& loop, const Replace& replace) {
     return std::nullopt;
   });
   return std::move(builder).finish();
+}
+
+std::optional<AxisMap> point_accessing(const Loop& loop, Expr access, AxisSet axes, Expr element,
+                                       Expr numel) {
+  std::vector<Expr> point(loop.extents.size());
+  Expr stride = 1;
+  Expr rebuilt = 0;
+  while (axes != 0) {
+    const auto rest = axes_in(axes);
+    const auto next =
+        std::ranges::find_if(rest, [&](int axis) { return stride_along(access, axis) == stride; });
+    if (next == rest.end()) return std::nullopt;
+    axes &= ~axis_bit(*next);
+    const Expr steps = floor_div(element, stride);
+    point[*next] = axes == 0 ? steps : mod(steps, loop.extents[*next]);
+    rebuilt += loop.axis(*next) * stride;
+    stride *= loop.extents[*next];
+  }
+  if (stride != numel || rebuilt != access) return std::nullopt;
+  return AxisMap::onto(std::move(point));
 }
 
 AxisSplit split_axis(const Loop& loop, int axis, Expr outer, Expr inner) {

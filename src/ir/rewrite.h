@@ -32,6 +32,10 @@ Loop rewritten(const Loop& loop, const Intercept& intercept);
 // `loop` with its symbols replaced.
 Loop with_sizes(const Loop& loop, const Replace& replace);
 
+// The point of `axes` at which `access` is `element`, if it counts through [0, numel) densely.
+std::optional<AxisMap> point_accessing(const Loop& loop, Expr access, AxisSet axes, Expr element,
+                                       Expr numel);
+
 // Axis `axis` becomes (extent / inner) by `inner`. The inner part is a new last axis.
 struct AxisSplit {
   std::vector<Expr> extents;

@@ -50,6 +50,10 @@ struct AtenNode {
 
   bool is_replayed = false;  // The backward draws its random numbers again, from the same state.
   bool needs_contiguous = false;
+  // Set for a user's kernel. For each result: the place of the argument that it is the new value
+  // of, and which of them share memory in eager. Those that only share it come last, with no
+  // result.
+  std::optional<std::vector<std::pair<int, int>>> written;
 };
 
 struct AtenInput {

@@ -130,23 +130,23 @@ void embedding_bag(const Site& site) {
 void embedding_bag_backward(const Site& site) {
   const Tensor gradient = site.tensor(0);
   decline_unless(!site.flag(7) && !site.flag(9), "it scales by frequency or is sparse");
-  const Tensor zeros = site.filled(math_type(gradient.dtype), site.result().layout.sizes, 0);
-  const Bags bags(site, gradient.sizes[0], zeros.sizes[0], 8, 10, 11);
+  const std::vector<Expr>& sizes = site.result().layout.sizes;
+  const Bags bags(site, gradient.sizes[0], sizes[0], 8, 10, 11);
+  if (bags.mode != Mode::Max) {
+    return give_sums_by_row(
+        site, 0, {bags.indices.sizes[0]},
+        [&](Body& body, const Position& member, const Position& at) {
+          const auto one = bags.member(body, member[0]);
+          const Value share = bags.averaged(body, body.read(gradient, {one.bag, at[1]}), one.bag);
+          return Contribution{one.row, bags.weighted(body, share, member[0]), one.counts};
+        });
+  }
   const auto to_winner = [&](Body& body, const Position& at) {
-    const Expr row = body.computed(body.load(site.tensor(5), at), zeros.sizes[0]);
+    const Expr row = body.computed(body.load(site.tensor(5), at), sizes[0]);
     return Write{{row, at[1]}, body.read(gradient, at), body.load(bags.sizes, {at[0]}) > 0};
   };
-  const auto to_member = [&](Body& body, const Position& at) {
-    const auto one = bags.member(body, at[0]);
-    const Value share = bags.averaged(body, body.read(gradient, {one.bag, at[1]}), one.bag);
-    return Write{{one.row, at[1]}, bags.weighted(body, share, at[0]), one.counts};
-  };
-  const Scatter how{Combine::Sum, true};
-  give_converted(
-      site, 0,
-      bags.mode == Mode::Max
-          ? scattered(site, zeros, how, gradient.sizes, to_winner)
-          : scattered(site, zeros, how, {bags.indices.sizes[0], zeros.sizes[1]}, to_member));
+  const Tensor zeros = site.filled(math_type(gradient.dtype), sizes, 0);
+  give_converted(site, 0, scattered(site, zeros, {Combine::Sum, true}, gradient.sizes, to_winner));
 }
 
 }  // namespace

@@ -62,11 +62,13 @@ Rule spaced(bool is_logarithmic) {
 }  // namespace
 
 void add_creation_rules(Rules& rules) {
+  rules.add("zeros zeros_like new_zeros zero _efficientzerotensor", filled_with(0));
   // Zeros serve for `empty`: nothing may read them, so they are dead code in any sound program.
-  rules.add(
-      "zeros zeros_like new_zeros zero empty empty_like new_empty empty_strided new_empty_strided "
-      "empty_permuted _efficientzerotensor",
-      filled_with(0));
+  rules.add("empty empty_like new_empty empty_strided new_empty_strided empty_permuted",
+            [](const Site& site) {
+              filled_with(0)(site);
+              site.lowering().set_uninitialized(site.lowering().tensor(site.node().results[0]));
+            });
   rules.add("ones ones_like new_ones", filled_with(1));
   rules.add("scalar_tensor", filled_with_argument(0));
   rules.add("full full_like fill", filled_with_argument(1));

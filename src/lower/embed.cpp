@@ -9,7 +9,12 @@ namespace {
 void embed(const Site& site, const Strip& strip, const Tensor& part, std::optional<Tensor> base) {
   const DType type = site.result().dtype;
   const Expr length = part.sizes[strip.dim];
-  if (base) site.inherit_storage();
+  if (base) {
+    site.inherit_storage();
+    const Tensor window = base->narrowed(strip.dim, strip.start, length, strip.step);
+    if (auto done = site.lowering().after_user_kernel(*base, window, part))
+      return site.give(0, *done);
+  }
   // A small change to an input is made in place, if the input may be overwritten.
   if (base && site.lowering().is_version_of_input(*base) &&
       2 * length->hint <= base->sizes[strip.dim]->hint) {
@@ -60,6 +65,10 @@ void embed_strided(const Site& site) {
   const Layout window{site.sizes(2), site.sizes(3)};
   const Expr start =
       site.has(4) ? site.size(4) - lowering.storage_offset(site.argument(0).value) : 0;
+  const Tensor base = lowering.tensor(site.argument(0).value);
+  if (auto done =
+          lowering.after_user_kernel(base, {window, base.buffer, base.offset + start}, part))
+    return site.give(0, *done);
   const Expr room = result.layout.numel();
   decline_unless(result.layout.is_dense() && window.is_injective() && is_nonnegative(start) &&
                      is_nonnegative(room - start - window.reach()),

@@ -49,6 +49,7 @@ void service(Lowering& lowering, AtenNode node) {
 }
 
 void lower_node(Lowering& lowering, const AtenNode& node, const LoweringSettings& settings) {
+  if (node.written) return lower_user_kernel(lowering, node);
   if (!node.bodies.empty()) return control_flow(lowering, node, settings);
   if (const Rule* own = rules_of<add_saving_rules>().find(node.origin.op))
     return (*own)(Site(lowering, node));

@@ -224,6 +224,16 @@ bool Lowering::is_cheap_to_copy(const Tensor& tensor) const {
   return writers_[tensor.buffer] == Writer::Loop && buffer(tensor.buffer).updates == kNone;
 }
 
+bool Lowering::is_zeros(const Tensor& tensor) const {
+  if (!is_cheap_to_copy(tensor)) return false;
+  const auto writer =
+      std::find_if(program_.nodes.rbegin(), program_.nodes.rend(),
+                   [&](const Node& node) { return contains(node.writes(), tensor.buffer); });
+  const Loop* loop = writer == program_.nodes.rend() ? nullptr : writer->loop();
+  return loop != nullptr && loop->size() == 2 && loop->ops[0].is(OpKind::Constant) &&
+         loop->ops[0].literal == Scalar();
+}
+
 Tensor Lowering::update(const Tensor& base, const std::function<bool(const Tensor&)>& write) {
   const Layout dense = Layout::dense(base.sizes, base.order());
   const bool is_usable = !is_cheap_to_copy(base) && is_whole(base) && base.is_dense();
@@ -235,6 +245,27 @@ Tensor Lowering::next_version(const Tensor& old) {
   Tensor next = allocate(old.dtype, old.device, buffer(old.buffer).layout);
   program_.buffers[next.buffer].updates = old.buffer;
   return next;
+}
+
+Tensor Lowering::version_for_user_kernel(BufferId old) {
+  Tensor start{program_.whole(old), buffer(old).dtype, buffer(old).device};
+  const bool is_fresh = uninitialized_.contains(old);
+  if (!is_fresh && is_cheap_to_copy(start)) start = copy(start, start.dtype, start);
+  Tensor next = is_fresh ? allocate(start.dtype, start.device, start) : next_version(start);
+  writers_[next.buffer] = Writer::Call;
+  before_user_kernel_[next.buffer] = old;
+  return next;
+}
+
+std::optional<Tensor> Lowering::after_user_kernel(Tensor base, const View& window,
+                                                  const Tensor& part) const {
+  const auto before = before_user_kernel_.find(part.buffer);
+  if (before == before_user_kernel_.end() ||
+      (base.buffer != before->second && base.buffer != part.buffer) ||
+      window.offset != part.offset || !window.addresses_like(part))
+    return std::nullopt;
+  base.buffer = part.buffer;
+  return base;
 }
 
 bool Lowering::is_version_of_input(const Tensor& tensor) const {

@@ -24,6 +24,8 @@ class Lowering {
   [[nodiscard]] const AtenValue& traced(int value) const { return graph_.values[value]; }
   [[nodiscard]] const Buffer& buffer(BufferId id) const { return program_.buffers[id]; }
   [[nodiscard]] Tensor tensor(int value) const { return tensors_[value]; }
+  // True if it is known to hold nothing but +0.
+  [[nodiscard]] bool is_zeros(const Tensor& tensor) const;
   [[nodiscard]] bool is_deterministic() const { return graph_.deterministic; }
   [[nodiscard]] bool draws_as_eager() const { return draws_as_eager_; }
 
@@ -69,6 +71,13 @@ class Lowering {
   Tensor update(const Tensor& base, const std::function<bool(const Tensor&)>& write);
   // A buffer that starts out as `old`, which must be a whole one.
   Tensor next_version(const Tensor& old);
+  // Nothing may rely on its elements.
+  void set_uninitialized(const Tensor& tensor) { uninitialized_.insert(tensor.buffer); }
+  // A whole buffer that starts out as `old`, or as anything if that is uninitialized.
+  Tensor version_for_user_kernel(BufferId old);
+  // If `part` is what a user's kernel has made of this window on `base`: `base` after that kernel.
+  [[nodiscard]] std::optional<Tensor> after_user_kernel(Tensor base, const View& window,
+                                                        const Tensor& part) const;
   [[nodiscard]] bool is_from_call(const Tensor& tensor) const {
     return writers_[tensor.buffer] == Writer::Call;
   }
@@ -113,6 +122,8 @@ class Lowering {
   std::map<int, Expr> storage_offsets_;  // By value.
   std::map<DeviceId, int> seed_calls_;
   std::map<BufferId, BufferId> offset_copies_;
+  std::set<BufferId> uninitialized_;
+  std::map<BufferId, BufferId> before_user_kernel_;
   std::set<int> returned_;
   std::set<int> materialized_;
   std::multimap<int, int> restrided_;  // The results of as_strided, by storage.

@@ -8,6 +8,8 @@ namespace {
 
 // A row this short stays in registers or cache, where two passes cost less than Welford's update.
 constexpr int64_t kLongestRowForTwoPasses = 8192;
+// With fewer points to a channel, its own sums would cost too much beside them.
+constexpr int64_t kSmallestPlane = 128;
 
 // All tensors broadcast against `input`.
 struct Norm {
@@ -85,33 +87,55 @@ void give_statistics(const Site& site, const Norm& norm, const Reshape& reshape)
   }
 }
 
-// The gradient of the input, when the statistics came from it.
-void input_gradient(const Site& site, const Norm& norm, const Tensor& gradient,
-                    const Tensor& result) {
-  // A weight that is constant along each row moves out of the sums, which are then the very sums
-  // that the gradients of the weight and the bias need.
-  const bool weight_varies = norm.weight && !(norm.weight->rank() == norm.input.rank() &&
-                                              norm.weight->sizes == norm.shape.kept());
-  const auto incoming = [&](Body& body, const Position& at) {
-    const Value g = norm.get(body, gradient, at);
-    return weight_varies ? norm.weighted(body, g, at) : g;
-  };
-  const Tensor plain = site.temporary(norm.type(), norm.shape.kept());
-  const Tensor projected = site.temporary(norm.type(), norm.shape.kept());
+// Of the gradient, and of its product with the normalized input.
+struct GradientSums {
+  Tensor plain;
+  Tensor projected;
+};
+
+// A weight that is constant along each row moves out of the sums, which are then the very sums
+// that the gradients of the weight and the bias need.
+bool weight_varies(const Norm& norm) {
+  return norm.weight &&
+         !(norm.weight->rank() == norm.input.rank() && norm.weight->sizes == norm.shape.kept());
+}
+
+Value weighted_for_sums(Body& body, const Norm& norm, const Tensor& tensor, const Position& at) {
+  const Value value = norm.get(body, tensor, at);
+  return weight_varies(norm) ? norm.weighted(body, value, at) : value;
+}
+
+GradientSums gradient_means(const Site& site, const Norm& norm, const Tensor& gradient) {
+  GradientSums means{site.temporary(norm.type(), norm.shape.kept()),
+                     site.temporary(norm.type(), norm.shape.kept())};
   for_each_row(site, norm.shape, [&](const Row& row) {
+    const auto g = [&](const Position& at) {
+      return weighted_for_sums(row.body, norm, gradient, at);
+    };
     const Value share = 1 / row.count(norm.type());
-    row.store(plain, share * row.sum([&](const Position& at) { return incoming(row.body, at); }));
-    row.store(projected, share * row.sum([&](const Position& at) {
-      return incoming(row.body, at) * norm.normalized(row.body, at);
+    row.store(means.plain, share * row.sum(g));
+    row.store(means.projected, share * row.sum([&](const Position& at) {
+      return g(at) * norm.normalized(row.body, at);
     }));
   });
+  return means;
+}
+
+// The gradient of the input, when the statistics came from it.
+void input_gradient(const Site& site, const Norm& norm, const Tensor& gradient,
+                    const GradientSums& means, const Tensor& result) {
   site.fill(result, [&](Body& body, const Position& at) {
-    Value g = incoming(body, at);
-    if (norm.mean) g = g - body.load(plain, at);
-    g = fused_multiply_add(-norm.normalized(body, at), body.load(projected, at), g);
+    Value g = weighted_for_sums(body, norm, gradient, at);
+    if (norm.mean) g = g - body.load(means.plain, at);
+    g = fused_multiply_add(-norm.normalized(body, at), body.load(means.projected, at), g);
     const Value scale = norm.get(body, norm.inverse_deviation, at);
-    return g * (weight_varies ? scale : norm.weighted(body, scale, at));
+    return g * (weight_varies(norm) ? scale : norm.weighted(body, scale, at));
   });
+}
+
+void input_gradient(const Site& site, const Norm& norm, const Tensor& gradient,
+                    const Tensor& result) {
+  input_gradient(site, norm, gradient, gradient_means(site, norm, gradient), result);
 }
 
 // Results 1 and 2, where wanted: the gradients of the weight and the bias.
@@ -210,10 +234,78 @@ std::vector<int> batch_and_dimensions_from(int first, int rank) {
   return dims;
 }
 
+// The points of one channel of one sample.
+ReducedShape planes_of(const Norm& norm) {
+  return ReducedShape::trailing(norm.input.sizes, norm.input.rank() - 3);
+}
+
+// With channels last, a group lies in short pieces, so each channel is measured by itself first.
+void measure_by_channel(const Site& site, Norm& norm, int epsilon) {
+  const ReducedShape planes = planes_of(norm);
+  const Tensor means = site.temporary(norm.type(), planes.kept());
+  const Tensor variances = site.temporary(norm.type(), planes.kept());
+  for_each_row(site, planes, [&](const Row& row) {
+    const auto x = [&](const Position& at) { return norm.get(row.body, norm.input, at); };
+    row.store(means, row.fold(Combine::Mean, x));
+    row.store(variances, row.fold(Combine::Deviations, x) / row.count(norm.type()));
+  });
+  const Tensor mean = site.temporary(norm.type(), norm.shape.kept());
+  norm.inverse_deviation = site.temporary(norm.type(), norm.shape.kept());
+  for_each_row(site, ReducedShape(planes.kept(), {2}), [&](const Row& row) {
+    const auto own_mean = [&](const Position& at) { return row.body.load(means, at); };
+    const Value within = row.sum([&](const Position& at) { return row.body.load(variances, at); });
+    const Value spread =
+        (within + row.fold(Combine::Deviations, own_mean)) / row.count(norm.type());
+    row.store(mean, row.fold(Combine::Mean, own_mean));
+    row.store(norm.inverse_deviation,
+              inverse_root(spread, site.operand(row.body, epsilon, {}, norm.type())));
+  });
+  norm.mean = mean;
+}
+
+// The sums of each channel serve the gradients of the input, the weight and the bias alike.
+void gradients_by_channel(const Site& site, const Norm& norm, const Tensor& gradient,
+                          const Grouping& grouping) {
+  const ReducedShape planes = planes_of(norm);
+  const GradientSums sums{site.temporary(norm.type(), planes.kept()),
+                          site.temporary(norm.type(), planes.kept())};
+  for_each_row(site, planes, [&](const Row& row) {
+    const auto g = [&](const Position& at) { return norm.get(row.body, gradient, at); };
+    row.store(sums.plain, row.sum(g));
+    row.store(sums.projected,
+              row.sum([&](const Position& at) { return g(at) * norm.normalized(row.body, at); }));
+  });
+  const auto group_mean = [&](const Tensor& of_channels) {
+    return row_values(site, ReducedShape(planes.kept(), {2}), norm.type(), [&](const Row& row) {
+      const Value total = row.sum(
+          [&](const Position& at) { return weighted_for_sums(row.body, norm, of_channels, at); });
+      return total / row.body.index(norm.shape.count(), norm.type());
+    });
+  };
+  if (site.wants(0))
+    input_gradient(site, norm, gradient, {group_mean(sums.plain), group_mean(sums.projected)},
+                   grouping.data(site.output()));
+  for_each_row(site, ReducedShape(planes.kept(), {0}), [&](const Row& row) {
+    for (const int result : {1, 2}) {
+      if (!site.wants(result)) continue;
+      row.store(grouping.parameter()(site.output(result)), row.sum([&](const Position& at) {
+        return row.body.load(result == 1 ? sums.projected : sums.plain, at);
+      }));
+    }
+  });
+}
+
+bool has_large_planes(const Norm& norm) { return planes_of(norm).count()->hint >= kSmallestPlane; }
+
 void group_norm(const Site& site) {
   const Grouping grouping{site.size(6), site.tensor(0).rank() + 1};
   Norm norm = grouping.norm(site, 0, 1);
-  measure(site, norm, 7, false);
+  const bool has_channels_last = norm.input.strides[2] == 1 && norm.input.sizes[2] != 1;
+  if (has_channels_last && has_large_planes(norm)) {
+    measure_by_channel(site, norm, 7);
+  } else {
+    measure(site, norm, 7, false);
+  }
   normalize(site, norm, optional_tensor(site, 2, grouping.parameter()),
             grouping.data(site.output()));
   give_statistics(site, norm, grouping.statistic());
@@ -225,6 +317,7 @@ void group_norm_backward(const Site& site) {
   norm.mean = grouping.statistic()(site.tensor(2));
   norm.inverse_deviation = grouping.statistic()(site.tensor(3));
   const Tensor gradient = grouping.data(site.tensor(0));
+  if (has_large_planes(norm)) return gradients_by_channel(site, norm, gradient, grouping);
   if (site.wants(0)) input_gradient(site, norm, gradient, grouping.data(site.output()));
   parameter_gradients(site, norm, gradient, batch_and_dimensions_from(3, grouping.rank),
                       grouping.parameter());

@@ -119,8 +119,29 @@ bool put_through_mask(const Site& site) {
   return true;
 }
 
+// The gradient of indexing with one tensor adds to zeros.
+bool add_to_zeros(const Site& site) {
+  const auto& indices = site.argument(1).items;
+  const auto is_given = [](const AtenArgument& index) { return index.value != kNone; };
+  const Tensor base = site.tensor(0);
+  const Tensor values = site.tensor(2);
+  if (!site.flag(3) || site.on_cpu() || !is_float(base.dtype) ||
+      std::ranges::count_if(indices, is_given) != 1 || !site.lowering().is_zeros(base))
+    return false;
+  const int dim = static_cast<int>(std::ranges::find_if(indices, is_given) - indices.begin());
+  const Tensor rows = site.tensor_of(indices[dim]);
+  if (size_of(rows.dtype) == 1 || values.rank() > base.rank() + rows.rank() - 1) return false;
+  give_sums_by_row(site, dim, rows.sizes, [&](Body& body, const Position& source, Position at) {
+    at.insert(at.erase(at.begin() + dim), source.begin(), source.end());
+    return Contribution{
+        indirect_position(site, body, rows, source, base.sizes[dim], Negatives::Wrap),
+        body.load(values, at).to(math_type(base.dtype))};
+  });
+  return true;
+}
+
 void index_put(const Site& site) {
-  if (put_through_mask(site)) return;
+  if (put_through_mask(site) || add_to_zeros(site)) return;
   const Tensor values = site.tensor(2);
   const AdvancedIndex index(site, site.tensor(0), 1, values.sizes);
   const Scatter how = site.flag(3) ? Scatter{Combine::Sum, !index.is_mask()} : Scatter{};
@@ -167,28 +188,25 @@ void max_unpool(const Site& site, int dims) {
 void embedding_backward(const Site& site) {
   const Tensor gradient = site.tensor(0);
   const Tensor tokens = site.tensor(1);
-  const Tensor zeros = site.filled(math_type(gradient.dtype), site.result().layout.sizes, 0);
+  const Expr rows = site.result().layout.sizes[0];
   const auto row_of = [&](Body& body, const Position& token) {
-    return indirect_position(site, body, tokens, token, zeros.sizes[0], Negatives::Raise);
+    return indirect_position(site, body, tokens, token, rows, Negatives::Raise);
   };
   std::optional<Tensor> counts;
   if (site.flag(4)) {
-    counts = scattered(site, site.filled(DType::I32, {zeros.sizes[0]}, 0), {Combine::Sum},
-                       tokens.sizes, [&](Body& body, const Position& at) {
+    counts = scattered(site, site.filled(DType::I32, {rows}, 0), {Combine::Sum}, tokens.sizes,
+                       [&](Body& body, const Position& at) {
                          return Write{{row_of(body, at)}, body.constant(1, DType::I32)};
                        });
   }
-  give_converted(site, 0,
-                 scattered(site, zeros, {Combine::Sum, true}, gradient.sizes,
-                           [&](Body& body, const Position& at) {
-                             const Expr row = row_of(body, {at.begin(), at.end() - 1});
-                             Write one{{row, at.back()}, body.read(gradient, at)};
-                             if (counts)
-                               one.value = one.value / body.load(*counts, {row}).to(zeros.dtype);
-                             if (site.size(3) != -1)
-                               one.mask = unequal(body.index(row), body.index(site.size(3)));
-                             return one;
-                           }));
+  give_sums_by_row(site, 0, tokens.sizes, [&](Body& body, Position token, const Position& at) {
+    const Expr row = row_of(body, token);
+    token.push_back(at[1]);
+    Contribution one{row, body.read(gradient, token)};
+    if (counts) one.value = one.value / body.load(*counts, {row}).to(one.value.dtype());
+    if (site.size(3) != -1) one.mask = unequal(body.index(row), body.index(site.size(3)));
+    return one;
+  });
 }
 
 }  // namespace

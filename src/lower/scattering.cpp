@@ -1,6 +1,21 @@
 #include "lower/scattering.h"
 
+#include "support/containers.h"
+
 namespace fw {
+namespace {
+
+// A keyed sum looks up the terms of every row, which costs too much if most are empty and short.
+bool is_worth_sorting(Expr rows, Expr terms, Expr width) {
+  constexpr double kMostPoints = 0x1p56;
+  constexpr int64_t kMostTermsOrRows = 1 << 28;
+  const auto size = [](Expr e) { return static_cast<double>(e->hint); };
+  return terms != 0 && max(rows, terms)->hint <= kMostTermsOrRows &&
+         size(rows) * size(terms) * size(width) < kMostPoints &&
+         (width->hint >= 8 || rows->hint <= 4 * terms->hint);
+}
+
+}  // namespace
 
 Tensor scattered(const Site& site, Tensor base, Scatter how, const std::vector<Expr>& sizes,
                  const std::function<Write(Body&, const Position&)>& write) {
@@ -24,6 +39,33 @@ Tensor scattered(const Site& site, Tensor base, Scatter how, const std::vector<E
     });
     return stores;
   });
+}
+
+void give_sums_by_row(const Site& site, int dim, const std::vector<Expr>& sources,
+                      const Contribute& contribute) {
+  const std::vector<Expr>& sizes = site.result().layout.sizes;
+  const Expr rows = sizes[dim];
+  const Expr terms = product(sources);
+  if (!site.on_cpu() && is_worth_sorting(rows, terms, product(with(sizes, dim, 1)))) {
+    return site.compute([&](Body& body, const Position& at) {
+      return Window(body, sources).fold(Combine::Sum, [&](const Position& source) {
+        const Contribution one = contribute(body, source, at);
+        const Value key =
+            one.mask ? select(one.mask, body.index(one.row), -1) : body.index(one.row);
+        return select(equal(key, body.index(at[dim])), one.value, 0);
+      });
+    });
+  }
+  std::vector<Expr> walked = sizes;
+  walked.insert(walked.erase(walked.begin() + dim), sources.begin(), sources.end());
+  const Tensor zeros = site.filled(math_type(site.result().dtype), sizes, 0);
+  const auto write = [&](Body& body, Position at) {
+    const Position source(at.begin() + dim, at.begin() + dim + count(sources));
+    at.insert(at.erase(at.begin() + dim, at.begin() + dim + count(sources)), 0);
+    const Contribution one = contribute(body, source, at);
+    return Write{with(at, dim, one.row), one.value, one.mask};
+  };
+  give_converted(site, 0, scattered(site, zeros, {Combine::Sum, true}, walked, write));
 }
 
 void give_converted(const Site& site, int result, const Tensor& tensor) {

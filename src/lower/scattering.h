@@ -21,6 +21,19 @@ struct Scatter {
 Tensor scattered(const Site& site, Tensor base, Scatter how, const std::vector<Expr>& sizes,
                  const std::function<Write(Body&, const Position&)>& write);
 
+// What one position of `sources` adds to the row `row`, unless `mask` is false.
+struct Contribution {
+  Expr row;
+  Value value;
+  Value mask = {};
+};
+// Gets a position among the sources, and one in the result whose row means nothing.
+using Contribute = std::function<Contribution(Body&, const Position& source, const Position& at)>;
+
+// Gives result 0: zeros, to which contributions are added along `dim`, the same way on every run.
+void give_sums_by_row(const Site& site, int dim, const std::vector<Expr>& sources,
+                      const Contribute& contribute);
+
 // Gives `tensor` as a result, in that result's type.
 void give_converted(const Site& site, int result, const Tensor& tensor);
 

@@ -97,6 +97,8 @@ class Rules {
   std::unordered_map<std::string, Rule> rules_;
 };
 
+void lower_user_kernel(Lowering& lowering, const AtenNode& node);
+
 // One for each family, in the file of that name.
 void add_activation_rules(Rules& rules);
 void add_arithmetic_rules(Rules& rules);

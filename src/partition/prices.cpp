@@ -64,6 +64,25 @@ struct Uses {
   [[nodiscard]] bool is_spread() const { return first_stretch != last_stretch; }
 };
 
+// By buffer: whether only pointwise operators lie between it and a user's kernel.
+std::vector<bool> following_user_kernels(const Program& program,
+                                         const std::vector<std::vector<const Node*>>& by_operator) {
+  std::vector<bool> follows(program.buffers.size());
+  const auto reads_one = [&](const Op& op) { return op.is(OpKind::Load) && follows[op.buffer]; };
+  const auto does = [&](const Node* node) {
+    if (node->call() != nullptr) return node->call()->role == Call::Role::User;
+    return std::ranges::none_of(node->loop()->ops, &Op::folds_axes) &&
+           std::ranges::any_of(node->loop()->ops, reads_one);
+  };
+  for (const auto& nodes : by_operator) {
+    if (std::ranges::none_of(nodes, does)) continue;
+    for (const Node* node : nodes) {
+      for (const BufferId id : node->writes()) follows[id] = true;
+    }
+  }
+  return follows;
+}
+
 class Pricer {
  public:
   Pricer(const JointGraph& joint, const Targets& targets, bool draws_as_eager)
@@ -75,6 +94,7 @@ class Pricer {
         uses_(graph_.values.size()),
         is_relevant_(lowered_.program.buffers.size()) {
     for (const Node& node : lowered_.program.nodes) work_[node.origins[0]].push_back(&node);
+    follows_user_kernel_ = following_user_kernels(lowered_.program, work_);
     prices_.bases.resize(graph_.values.size());
     std::iota(prices_.bases.begin(), prices_.bases.end(), 0);
     prices_.values.resize(graph_.values.size());
@@ -232,6 +252,8 @@ class Pricer {
         !view.is_dense() || graph_.depends_on_data(view.numel()))
       return 1;
     if (traced.dtype == DType::Bool) {
+      // Triton IR cannot pack bits, so that would cost the whole epilogue.
+      if (follows_user_kernel_[view.buffer]) return 1;
       form.in_bits = true;
       form.order = view.order();
       return 1.0 / 8;
@@ -380,6 +402,7 @@ class Pricer {
   Lowered lowered_;
   std::vector<std::vector<const Node*>> work_;  // By node of the graph, and for its outputs.
   std::vector<Uses> uses_;                      // By value.
+  std::vector<bool> follows_user_kernel_;       // By buffer.
   std::vector<bool> is_relevant_;               // By buffer.
   Prices prices_;
 };

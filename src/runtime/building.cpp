@@ -88,6 +88,11 @@ void build_for_traced_sizes(const Executable& executable) {
   for (const auto& instruction : executable.instructions) {
     if (const auto* run = std::get_if<RunKernel>(&instruction))
       builder.want(*run, traced_key(executable, *run));
+    if (const auto* run = std::get_if<Executable::RunUserKernel>(&instruction)) {
+      const Program& program = executable.program;
+      run->launch->build(
+          traced_values(program.nodes[run->node].call()->arguments, program.buffers));
+    }
   }
   builder.build();
 }

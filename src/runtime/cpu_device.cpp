@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <cmath>
+#include <cstring>
 
 #include "codegen/cpu/generate.h"
 #include "runtime/binary_cache.h"
@@ -28,6 +29,21 @@ ParallelRegion find_openmp() {
   return nullptr;
 }
 
+struct alignas(64) Line {
+  std::array<uint8_t, 64> bytes;
+};
+
+// All kernels on a thread share it, so it stays in the cache. Null if memory has run out.
+void* scratch_of_thread(int64_t bytes) noexcept {
+  thread_local std::vector<Line> lines;
+  try {
+    lines.resize(std::max(lines.size(), bytes / sizeof(Line) + 1));
+  } catch (const std::bad_alloc&) {
+    return nullptr;
+  }
+  return lines.data();
+}
+
 // Some items of one member.
 struct Chunk {
   CpuEntry entry;
@@ -38,15 +54,17 @@ struct Chunk {
 
 struct Job {
   std::vector<Chunk> chunks;
+  int64_t scratch_bytes;
   std::atomic<size_t> next = 0;
   std::atomic<const char*> failure = nullptr;
 
   static void work(void* data) {
     Job& job = *static_cast<Job*>(data);
-    const char* failure = nullptr;
-    for (size_t at = 0; (at = job.next++) < job.chunks.size();) {
+    void* scratch = scratch_of_thread(job.scratch_bytes);
+    const char* failure = scratch == nullptr ? "a CPU kernel ran out of memory" : nullptr;
+    for (size_t at = 0; scratch != nullptr && (at = job.next++) < job.chunks.size();) {
       const auto& [entry, member, begin, end] = job.chunks[at];
-      entry(member->pointers.data(), member->symbols.data(), begin, end, &failure);
+      entry(member->pointers.data(), member->symbols.data(), begin, end, scratch, &failure);
     }
     if (failure != nullptr) job.failure = failure;
   }
@@ -63,6 +81,7 @@ class CpuRunnable final : public Runnable {
     }
     members_.insert(members_.end(), members, member);
     workspace_bytes.push_back(generated.workspace_bytes);
+    scratch_bytes_ = std::max(scratch_bytes_, generated.scratch_bytes);
     code += generated.text;
     launches = std::max(launches, count(generated.launches));
   }
@@ -79,7 +98,8 @@ class CpuRunnable final : public Runnable {
       // The second launch only merges the parts of a split reduction.
       const double useful = stage > 0 ? 1 : std::clamp(work_ns / kLeastNsPerThread, 1.0, available);
       Job job{
-          chunks_of(stage, members, useful < 2 ? HUGE_VAL : work_ns / (kChunksPerThread * useful))};
+          chunks_of(stage, members, useful < 2 ? HUGE_VAL : work_ns / (kChunksPerThread * useful)),
+          scratch_bytes_};
       const auto threads = std::min(static_cast<size_t>(useful), job.chunks.size());
       const auto work = [&] {
         threads > 1 ? in_parallel(Job::work, &job, threads, 0) : Job::work(&job);
@@ -116,6 +136,7 @@ class CpuRunnable final : public Runnable {
   }
 
   std::vector<Member> members_;
+  int64_t scratch_bytes_ = 0;
 };
 
 class CpuBench final : public Bench {
@@ -127,6 +148,7 @@ class CpuBench final : public Bench {
     line.bytes.fill(fill);
     return blocks_.emplace_back(bytes / sizeof(Line) + 1, line).data();
   }
+  void copy(void* to, const void* from, int64_t bytes) override { std::memcpy(to, from, bytes); }
   double nanoseconds(const std::function<void()>& launches) override {
     const auto start = std::chrono::steady_clock::now();
     launches();
@@ -137,9 +159,6 @@ class CpuBench final : public Bench {
   int cpu_threads() override { return threads_; }
 
  private:
-  struct alignas(64) Line {
-    std::array<uint8_t, 64> bytes;
-  };
   int threads_;
   std::vector<std::vector<Line>> blocks_;
 };

@@ -39,6 +39,10 @@ class CudaBench final : public Bench {
     return block;
   }
 
+  void copy(void* to, const void* from, int64_t bytes) override {
+    driver_.call("cuMemcpyDtoDAsync_v2", to, from, bytes, stream_);
+  }
+
   double nanoseconds(const std::function<void()>& launches) override {
     driver_.call("cuEventRecord", events_[0], stream_);
     launches();

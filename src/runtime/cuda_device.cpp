@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "codegen/cuda/generate.h"
+#include "codegen/cuda/scalar_functions.h"
 #include "runtime/cuda_bench.h"
 #include "runtime/cuda_driver.h"
 #include "runtime/gpu_device.h"
@@ -13,7 +13,8 @@ namespace {
 
 class CudaModule final : public GpuModule {
  public:
-  explicit CudaModule(Cubin cubin) : image_(std::move(cubin.image)) {
+  CudaModule(Cubin cubin, int architecture)
+      : image_(std::move(cubin.image)), can_overlap_(architecture >= 90) {
     registers = cubin.registers;
     spilled_bytes = cubin.spilled_bytes;
   }
@@ -21,8 +22,10 @@ class CudaModule final : public GpuModule {
   void launch(const GpuLaunch& launch) override {
     const CudaDriver& driver = CudaDriver::get();
     driver.make_current(launch.device);
-    driver.launch(function(launch.device, launch.entry.entry), launch.blocks, launch.entry.threads,
-                  launch.launcher.stream(launch.device), launch.parameters);
+    driver.launch(function(launch.device, launch.entry), launch.entry,
+                  {launch.blocks, launch.further_blocks[0], launch.further_blocks[1]},
+                  launch.launcher.stream(launch.device), launch.parameters,
+                  launch.may_overlap && can_overlap_);
   }
 
  private:
@@ -32,16 +35,17 @@ class CudaModule final : public GpuModule {
   };
 
   // Loads the module into the current context when it is first needed there.
-  void* function(DeviceId device, const std::string& entry) {
+  void* function(DeviceId device, const Launch& entry) {
     const std::lock_guard lock(mutex_);
     Loaded& loaded = loaded_[device];
-    void*& found = loaded.functions[entry];
+    void*& found = loaded.functions[entry.entry];
     if (found != nullptr) return found;
     if (loaded.module == nullptr) loaded.module = CudaDriver::get().load(image_);
     return found = CudaDriver::get().function(loaded.module, entry);
   }
 
   std::string image_;
+  bool can_overlap_;
   std::mutex mutex_;
   std::map<DeviceId, Loaded> loaded_;
 };
@@ -56,9 +60,62 @@ class CudaDevice final : public GpuDevice {
     return make_cuda_bench(device);
   }
 
+  std::shared_ptr<GpuModule> load(std::string image) override {
+    return std::make_shared<CudaModule>(Cubin{std::move(image)}, target().architecture);
+  }
+
+  TensorMap tensor_map(DeviceId device, const TensorMapFormat& format, int64_t address,
+                       std::span<const int64_t> layout) override {
+    constexpr int kPromoteTo128Bytes = 2;
+    const size_t rank = format.box.size();
+    // The driver counts dimensions from the innermost, whose stride it takes to be one element.
+    std::vector<int64_t> sizes;
+    std::vector<int64_t> strides;
+    for (size_t dim = rank; dim-- > 0;) {
+      sizes.push_back(layout[dim]);
+      strides.push_back(layout[rank + dim] * format.element_bytes);
+    }
+    if (strides.at(0) != format.element_bytes)
+      fail("the last dimension of a tensor descriptor must be contiguous");
+    strides.push_back(0);
+    const std::vector<uint32_t> box(format.box.rbegin(), format.box.rend());
+    const std::vector<uint32_t> steps(rank, 1);
+    TensorMap map;
+    // The encoder needs a context, and autograd's threads start without one.
+    CudaDriver::get().make_current(device);
+    CudaDriver::get().call("cuTensorMapEncodeTiled", &map, format.element_type,
+                           static_cast<uint32_t>(rank), address, sizes.data(), strides.data() + 1,
+                           box.data(), steps.data(), 0, format.swizzle, kPromoteTo128Bytes, 0);
+    // Drivers up to CUDA 13.1 set a bit that is right only for tensors of 128 KiB or more.
+    int64_t bytes = 1;
+    for (size_t dim = 0; dim < rank; ++dim) bytes += (sizes[dim] - 1) * strides[dim];
+    if (CudaDriver::get().version() <= 13010 && bytes < (128 << 10))
+      map.words[1] &= ~(int64_t{1} << 21);
+    return map;
+  }
+
+  bool finish_earlier_work(DeviceId device, Launcher& launcher) override {
+    const CudaDriver& driver = CudaDriver::get();
+    driver.make_current(device);
+    void* stream = launcher.stream(device);
+    int capture_status = 0;
+    driver.call("cuStreamIsCapturing", stream, &capture_status);
+    if (capture_status == 0)
+      launcher.run_unlocked([&] { driver.call("cuStreamSynchronize", stream); });
+    return capture_status == 0;
+  }
+
+  std::unique_ptr<Bench> bench_for_user_kernels(DeviceId device) override { return bench(device); }
+
  private:
+  std::string compile_library(const std::vector<ScalarFunction>& functions) override {
+    return as_llvm_module(functions, nvrtc_.compile_to_ptx(scalar_source(functions, real_cuda()),
+                                                           target().architecture));
+  }
+
   std::shared_ptr<GpuModule> compile(const Generated& code) override {
-    return std::make_shared<CudaModule>(nvrtc_.compile(cuda_source(code), target().architecture));
+    return std::make_shared<CudaModule>(nvrtc_.compile(cuda_source(code), target().architecture),
+                                        target().architecture);
   }
 
   Nvrtc nvrtc_;

@@ -11,11 +11,36 @@ enum class Attribute : uint8_t {
   L2Bytes = 38,
   Major = 75,
   Minor = 76,
+  SharedBytes = 81,
+};
+
+// From CUfunction_attribute.
+constexpr int kMostTileBytes = 8;
+constexpr int kAllowsLargeClusters = 14;
+
+// CUlaunchAttribute and CUlaunchConfig.
+struct LaunchAttribute {
+  enum class Id : uint32_t {
+    Cooperative = 2,
+    ClusterSize = 4,
+    MayOverlap = 6
+  };  // NOLINT(performance-enum-size)
+  Id id;
+  alignas(8) std::array<unsigned, 16> value;
+};
+struct LaunchConfiguration {
+  std::array<unsigned, 3> grid;
+  std::array<unsigned, 3> block;
+  unsigned shared_bytes;
+  void* stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
 };
 
 // The share of the memory bus's peak that a copy reaches.
 constexpr double kCopyEfficiency = 0.9;
 constexpr int kFirstWithLargeParameters = 12010;
+constexpr int kFirstToCaptureOverlaps = 12030;
 
 SharedLibrary open_driver() {
   std::string reason;
@@ -42,7 +67,7 @@ CudaDriver::CudaDriver() : library_(open_driver()) {
   library_.bind(set_context_, "cuCtxSetCurrent");
   library_.bind(load_module_, "cuModuleLoadData");
   library_.bind(find_function_, "cuModuleGetFunction");
-  library_.bind(launch_, "cuLaunchKernel");
+  library_.bind(launch_, "cuLaunchKernelEx");
   call("cuDriverGetVersion", &version_);
   check(try_call("cuInit", 0U), "starting the NVIDIA driver (check that nvidia-smi works)");
 }
@@ -64,6 +89,7 @@ Target CudaDriver::describe(DeviceId device) const {
   Target target = Target::gpu(10 * ask(Attribute::Major) + ask(Attribute::Minor),
                               ask(Attribute::Multiprocessors),
                               std::max(kCopyEfficiency * peak, 100.0), ask(Attribute::L2Bytes));
+  target.shared_bytes = ask(Attribute::SharedBytes);
   if (version_ < kFirstWithLargeParameters) target.parameter_bytes = 4000;
   return target;
 }
@@ -84,16 +110,38 @@ void* CudaDriver::load(const std::string& cubin) const {
   return module;
 }
 
-void* CudaDriver::function(void* module, const std::string& name) const {
+void* CudaDriver::function(void* module, const Launch& entry) const {
   void* found = nullptr;
-  check(find_function_(&found, module, name.c_str()), "loading a kernel");
+  check(find_function_(&found, module, entry.entry.c_str()), "loading a kernel");
+  if (entry.tile_bytes > 0)
+    call("cuFuncSetAttribute", found, kMostTileBytes, static_cast<int>(entry.tile_bytes));
+  if (entry.cluster > Target::kPortableCluster)
+    call("cuFuncSetAttribute", found, kAllowsLargeClusters, 1);
   return found;
 }
 
-void CudaDriver::launch(void* function, unsigned blocks, unsigned threads, void* stream,
-                        void** parameters) const {
-  check(launch_(function, blocks, 1, 1, threads, 1, 1, 0, stream, parameters, nullptr),
-        "launching a kernel");
+void CudaDriver::launch(void* function, const Launch& entry, std::array<int64_t, 3> blocks,
+                        void* stream, void** parameters, bool may_overlap) const {
+  using Id = LaunchAttribute::Id;
+  std::array<LaunchAttribute, 3> attributes{};
+  unsigned used = 0;
+  if (entry.is_cooperative) attributes[used++] = {Id::Cooperative, {1}};
+  if (entry.cluster > 1)
+    attributes[used++] = {Id::ClusterSize, {static_cast<unsigned>(entry.cluster), 1, 1}};
+  if (may_overlap && version_ >= kFirstToCaptureOverlaps)
+    attributes[used++] = {Id::MayOverlap, {1}};
+  // The driver refuses the largest number, where one that had wrapped might pass.
+  const auto narrowed = [](int64_t many) {
+    return static_cast<unsigned>(std::min<int64_t>(many, UINT32_MAX));
+  };
+  const LaunchConfiguration configuration{
+      {narrowed(blocks[0]), narrowed(blocks[1]), narrowed(blocks[2])},
+      {static_cast<unsigned>(entry.threads), 1, 1},
+      static_cast<unsigned>(entry.tile_bytes),
+      stream,
+      attributes.data(),
+      used};
+  check(launch_(&configuration, function, parameters, nullptr), "launching a kernel");
 }
 
 }  // namespace fw

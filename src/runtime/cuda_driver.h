@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "codegen/generated.h"
 #include "runtime/shared_library.h"
 #include "tiling/target.h"
 
@@ -14,14 +15,15 @@ class CudaDriver {
  public:
   static const CudaDriver& get();
 
+  [[nodiscard]] int version() const { return version_; }
   [[nodiscard]] Target describe(DeviceId device) const;
   // A thread that has only allocated from PyTorch's cache may have no context yet.
   void make_current(DeviceId device) const;
   // These three work in the current context.
   [[nodiscard]] void* load(const std::string& cubin) const;
-  [[nodiscard]] void* function(void* module, const std::string& name) const;
-  void launch(void* function, unsigned blocks, unsigned threads, void* stream,
-              void** parameters) const;
+  [[nodiscard]] void* function(void* module, const Launch& entry) const;
+  void launch(void* function, const Launch& entry, std::array<int64_t, 3> blocks, void* stream,
+              void** parameters, bool may_overlap) const;
 
   // For calls that are too rare to bind ahead. The arguments must have the parameters' own types.
   template <class... Parameter>
@@ -47,8 +49,7 @@ class CudaDriver {
   int (*set_context_)(void*) = nullptr;
   int (*load_module_)(void**, const void*) = nullptr;
   int (*find_function_)(void**, void*, const char*) = nullptr;
-  int (*launch_)(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*,
-                 void**, void**) = nullptr;
+  int (*launch_)(const void* configuration, void*, void**, void**) = nullptr;
   int version_ = 0;
   mutable std::mutex mutex_;
   mutable std::vector<void*> contexts_;  // By device.

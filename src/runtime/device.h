@@ -40,6 +40,7 @@ class Bench : public Launcher {
  public:
   // Every byte is `fill`. It lasts as long as the bench. Null if there is no room.
   virtual void* allocate(int64_t bytes, uint8_t fill) = 0;
+  virtual void copy(void* to, const void* from, int64_t bytes) = 0;
   virtual double nanoseconds(const std::function<void()>& launches) = 0;
   void run_unlocked(const std::function<void()>& work) final { work(); }
 };

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "runtime/library_threads.h"
 #include "support/containers.h"
 #include "support/text.h"
 
@@ -17,10 +18,11 @@ std::vector<bool> addressed_buffers(const Program& program) {
   };
   for_each_leaf(program.outputs, mark_views);
   for (const Node& node : program.nodes) {
-    if (node.call() != nullptr) {
+    if (node.call() != nullptr && node.call()->role != Call::Role::User) {
       for_each_leaf(node.call()->arguments, mark_views);
     } else {
-      for (const BufferId id : program.reads(node)) addressed[id] = true;
+      for (const BufferId id : program.reads(node))
+        addressed[id] = is_native(program.buffers[id].dtype);
     }
     for (const BufferId id : node.writes()) {
       if (program.buffers[id].reuses != kNone) addressed[program.buffers[id].reuses] = true;
@@ -30,15 +32,18 @@ std::vector<bool> addressed_buffers(const Program& program) {
 }
 
 // Tracing may be wrong about a tensor that is only handed on, so no other symbol is read.
-std::vector<Expr> evaluated_symbols(const Program& program, const std::vector<bool>& addressed) {
+std::vector<Expr> evaluated_symbols(const Executable& executable,
+                                    const std::vector<bool>& addressed) {
+  const Program& program = executable.program;
   std::vector<Expr> symbols;
+  for (const Expr size : executable.assumptions) collect_symbols(size, symbols);
   const auto collect = [&](const Argument& leaf) {
     if (!leaf.is(Argument::Kind::Tensor) || leaf.view != program.whole(leaf.view.buffer))
       collect_symbols({leaf}, symbols);
   };
   for_each_leaf(program.outputs, collect);
   for (const Node& node : program.nodes) {
-    if (node.call() != nullptr) {
+    if (node.call() != nullptr && node.call()->role != Call::Role::User) {
       for_each_leaf(node.call()->arguments, collect);
     } else {
       for (const Expr symbol : program.symbols(node)) push_unique(symbols, symbol);
@@ -56,10 +61,11 @@ std::vector<Expr> evaluated_symbols(const Program& program, const std::vector<bo
 
 class Assembler {
  public:
-  Assembler(Executable& result, const Planner& planner)
+  Assembler(Executable& result, const Planner& planner, const UserKernels& user_kernels)
       : result_(result),
         program_(result.program),
         planner_(planner),
+        user_kernels_(user_kernels),
         addressed_(addressed_buffers(program_)) {}
 
   void run() {
@@ -68,11 +74,15 @@ class Assembler {
     const auto dying = last_uses(program_);
     for (int position = 0; position < count(program_.nodes);) {
       const auto pack = program_.pack_at(position);
-      if (const Call* call = pack[0].call()) {
+      const Call* call = pack[0].call();
+      if (call != nullptr && call->role == Call::Role::User) {
+        add_user_launch(position, *call);
+      } else if (call != nullptr) {
         for (const BufferId id : call->updated) {
           emit(Executable::Reuse{id, program_.buffers[id].reuses});
         }
-        emit(Executable::RunCall{position, receive(call->results)});
+        emit(Executable::RunCall{position, receive(call->results),
+                                 is_too_small_for_threads(*call, program_.buffers)});
       } else {
         add_launch(position, pack);
       }
@@ -144,6 +154,17 @@ class Assembler {
     return earlier > 0 ? cat(name, "_", earlier) : name;
   }
 
+  void add_user_launch(int position, const Call& call) {
+    for (const BufferId id : call.updated) provide_memory(id);
+    DeviceId device = kCpu;
+    for (const BufferId id : buffers_in(call.arguments))
+      device = std::max(device, program_.buffers[id].device);
+    emit(Executable::RunUserKernel{
+        position,
+        std::make_shared<UserLaunch>(user_kernels_.at(call.callee), call.arguments,
+                                     dynamic_cast<GpuDevice&>(*result_.devices.gpu), device)});
+  }
+
   void add_launch(int position, std::span<const Node> pack) {
     for (const Node& node : pack) {
       for (const BufferId id : node.writes()) provide_memory(id);
@@ -178,8 +199,9 @@ class Assembler {
   Executable& result_;
   const Program& program_;
   const Planner& planner_;
+  const UserKernels& user_kernels_;
   std::vector<bool> addressed_;
-  std::vector<Expr> unbound_ = evaluated_symbols(program_, addressed_);
+  std::vector<Expr> unbound_ = evaluated_symbols(result_, addressed_);
   std::vector<Expr> input_symbols_ = symbols_bound_by(program_.inputs);
   std::unordered_map<std::string, std::shared_ptr<const Specializer>> by_structure_;
   std::map<std::vector<std::shared_ptr<const Specializer>>, int> by_members_;
@@ -189,9 +211,11 @@ class Assembler {
 
 }  // namespace
 
-Executable assemble(Program program, Devices devices, const Planner& planner) {
+Executable assemble(Program program, Devices devices, const Planner& planner,
+                    const UserKernels& user_kernels, std::vector<Expr> assumptions) {
   Executable executable{std::move(program), std::move(devices), {}, {}, {}};
-  Assembler(executable, planner).run();
+  executable.assumptions = std::move(assumptions);
+  Assembler(executable, planner, user_kernels).run();
   return executable;
 }
 

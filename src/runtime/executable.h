@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/user_launch.h"
 #include "runtime/variants.h"
 #include "schedule/lifetimes.h"
 
@@ -40,11 +41,16 @@ struct Executable {
   struct RunCall {
     int node;
     std::vector<Receive> results;
+    bool is_on_one_thread;
+  };
+  struct RunUserKernel {
+    int node;
+    std::shared_ptr<UserLaunch> launch;
   };
   struct Free {
     BufferId buffer;
   };
-  using Instruction = std::variant<Allocate, Reuse, Claim, RunKernel, RunCall, Free>;
+  using Instruction = std::variant<Allocate, Reuse, Claim, RunKernel, RunCall, RunUserKernel, Free>;
 
   Program program;
   Devices devices;
@@ -54,8 +60,12 @@ struct Executable {
   int symbols = 0;
   std::vector<Executable> bodies = {};  // Of its control flow.
   std::optional<MemoryPlan> plan_to_check = {};
+  // Sizes of the inputs. If one of them is negative, `fallback` gives what is to run instead.
+  std::vector<Expr> assumptions = {};
+  std::function<const Executable&(Launcher&)> fallback = {};
 };
 
-Executable assemble(Program program, Devices devices, const Planner& planner);
+Executable assemble(Program program, Devices devices, const Planner& planner,
+                    const UserKernels& user_kernels, std::vector<Expr> assumptions);
 
 }  // namespace fw

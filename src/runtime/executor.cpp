@@ -4,6 +4,8 @@
 
 #include "runtime/building.h"
 #include "runtime/control_flow.h"
+#include "runtime/huge_pages.h"
+#include "runtime/library_threads.h"
 #include "runtime/memory_check.h"
 #include "support/containers.h"
 #include "support/error.h"
@@ -30,6 +32,12 @@ class Frame {
     for (const int place : program_.constants) inputs.push_back(host_.object(place));
     if (inputs.size() != executable_.inputs.size()) {
       fail("the compiled graph takes ", executable_.inputs.size(), " inputs, not ", inputs.size());
+    }
+    bind_symbols(executable_.inputs, inputs);
+    const auto holds = [&](Expr size) { return value_of(size) >= 0; };
+    if (!std::ranges::all_of(executable_.assumptions, holds)) {
+      for (size_t i = 0; i < program_.constants.size(); ++i) inputs.pop_back();
+      return execute(executable_.fallback(host_), host_, std::move(inputs));
     }
     receive(executable_.inputs, std::move(inputs), "the caller");
     for (const auto& instruction : executable_.instructions) std::visit(*this, instruction);
@@ -95,12 +103,32 @@ class Frame {
   void operator()(const Executable::RunCall& step) {
     if (check_) check_->runs(step.node, step.node);
     const Call& call = *program_.nodes[step.node].call();
+    std::optional<LibraryOnOneThread> alone;
+    if (step.is_on_one_thread) alone.emplace(host_);
     std::vector<Ref> results = results_of(call);
     if (results.size() < step.results.size()) {
       fail(call.name, " returned ", results.size(), " values, but ", step.results.size(),
            " in tracing");
     }
+    bind_symbols(step.results, results);
     receive(step.results, std::move(results), call.name);
+  }
+
+  void operator()(const Executable::RunUserKernel& step) {
+    if (check_) check_->runs(step.node, step.node);
+    enter(step.launch->device());
+    const Call& call = *program_.nodes[step.node].call();
+    UserArguments given;
+    for (const Argument& argument : call.arguments) {
+      const auto [value, real] = numbers_for(argument);
+      given.values.push_back(value);
+      given.reals.push_back(real);
+    }
+    for (const BufferId id : call.updated) {
+      if (program_.buffers[id].updates != kNone)
+        given.updated.emplace_back(slots_[id].data, bytes_of(id));
+    }
+    step.launch->launch(given, host_);
   }
 
  private:
@@ -138,6 +166,7 @@ class Frame {
     Slot& slot = slots_[id];
     slot.tensor = host_.allocate(buffer.dtype, buffer.device, sizes_, strides_);
     slot.data = static_cast<char*>(host_.describe(slot.tensor.get()).data);
+    if (buffer.device == kCpu) ask_for_huge_pages(slot.data, bytes_of(id));
   }
 
   void gather_arguments(const Executable::RunKernel& step) {
@@ -157,6 +186,22 @@ class Frame {
           {rest.pointers.first(buffers.size() + 1), rest.symbols.first(symbols.size())});
       rest = {rest.pointers.subspan(buffers.size() + 1), rest.symbols.subspan(symbols.size())};
     }
+  }
+
+  // As an integer or an address, and as a real number.
+  std::pair<int64_t, double> numbers_for(const Argument& argument) {
+    if (argument.is(Kind::Real)) return {0, argument.real};
+    if (!argument.is(Kind::Tensor)) {
+      const int64_t value = value_of(argument.number);
+      return {value, static_cast<double>(value)};
+    }
+    const Slot& slot = slots_[argument.view.buffer];
+    const DType type = program_.buffers[argument.view.buffer].dtype;
+    if (type != DType::Object)
+      return {reinterpret_cast<int64_t>(slot.data) + value_of(argument.view.offset) * size_of(type),
+              0};
+    const double real = host_.to_real(slot.tensor.get());
+    return {real != 0 ? 1 : 0, real};
   }
 
   void enter(DeviceId device) {
@@ -281,11 +326,15 @@ class Frame {
     slot.data = static_cast<char*>(host_.describe(slot.tensor.get()).data);
   }
 
-  void receive(const std::vector<Executable::Receive>& steps, std::vector<Ref> objects,
-               std::string_view source) {
+  void bind_symbols(const std::vector<Executable::Receive>& steps,
+                    const std::vector<Ref>& objects) {
     for (size_t i = 0; i < steps.size(); ++i) {
       if (!steps[i].binds.empty()) bind_symbols(steps[i], objects[i].get());
     }
+  }
+
+  void receive(const std::vector<Executable::Receive>& steps, std::vector<Ref> objects,
+               std::string_view source) {
     for (size_t i = 0; i < steps.size(); ++i) {
       if (!steps[i].expected.is(Kind::Tensor)) continue;
       slots_[steps[i].expected.view.buffer].tensor = std::move(objects[i]);

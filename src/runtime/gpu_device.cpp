@@ -6,6 +6,7 @@
 #include "codegen/cuda/pack.h"
 #include "support/arithmetic.h"
 #include "support/error.h"
+#include "tiling/gpu_cost.h"
 
 namespace fw {
 namespace {
@@ -66,12 +67,15 @@ class GpuRunnable final : public Runnable {
       const auto bounds = group.module->checks_bounds ? bounds_of(members) : std::vector<char*>();
       std::vector<uint64_t> table = is_pack_ ? table_for(group, members) : std::vector<uint64_t>();
       auto parameters = is_pack_ ? std::vector<void*>{table.data()} : parameters_for(members[0]);
+      bool follows = false;
       for (int stage = 0; stage < count(group.code.launches); ++stage) {
         const Launch& entry = group.code.launches[stage];
         const int64_t blocks = is_pack_ ? deal_blocks(group, stage, members, table)
                                         : evaluate(entry.blocks, {members[0].symbols});
-        if (checked_blocks(blocks, entry) > 0)
-          group.module->launch({entry, blocks, parameters.data(), device, launcher, bounds});
+        if (checked_blocks(blocks, entry) == 0) continue;
+        group.module->launch({entry, blocks, parameters.data(), device, launcher, bounds,
+                              entry.awaits_previous && (stage == 0 || follows)});
+        follows = true;
       }
     }
   }
@@ -83,10 +87,17 @@ class GpuRunnable final : public Runnable {
     const auto block_of = [&](int family) {
       return std::max(kLargestFreeBlock, families_[family].code.launches[0].threads);
     };
+    // Tiles take the room of other blocks, so only families that have the same share a launch.
+    const auto resources_of = [&](int family) {
+      const Launch& first = families_[family].code.launches[0];
+      return std::tuple(block_of(family), first.cluster, first.tile_bytes);
+    };
     const auto has_room = [&](const Group& group) {
       int64_t shared = families_[id].code.shared_bytes;
       for (const int other : group.families) shared += families_[other].code.shared_bytes;
-      return shared <= kStaticSharedBytes && block_of(group.families[0]) == block_of(id);
+      const bool has_tiles = families_[id].code.launches[0].tile_bytes > 0;
+      return shared <= (has_tiles ? kDeclaredBesideTiles : kStaticSharedBytes) &&
+             resources_of(group.families[0]) == resources_of(id);
     };
     const auto group = std::ranges::find_if(groups, has_room);
     group == groups.end() ? groups.push_back({{id}}) : group->families.push_back(id);
@@ -179,6 +190,14 @@ std::optional<Recipe> with_fewer_blocks(Recipe recipe) {
 }
 
 }  // namespace
+
+std::string GpuDevice::library_of(std::vector<ScalarFunction> functions) {
+  sort_unique(functions);
+  const std::lock_guard lock(mutex_);
+  std::string& library = libraries_[functions];
+  if (library.empty() && !functions.empty()) library = compile_library(functions);
+  return library;
+}
 
 Runnables GpuDevice::build(std::span<const Recipe> batch) {
   std::vector<std::unique_ptr<GpuRunnable>> drafts;

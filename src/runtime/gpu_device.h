@@ -2,6 +2,7 @@
 
 #include "runtime/binary_cache.h"
 #include "runtime/device.h"
+#include "userkernel/user_kernel.h"
 
 // What a GPU and its stand-in for tests share: all but compiling and launching.
 namespace fw {
@@ -14,6 +15,13 @@ struct GpuLaunch {
   Launcher& launcher;
   // If the module checks them: a start and an end for each range that the kernel may touch.
   std::span<char* const> bounds;
+  bool may_overlap;                                // With the end of the launch before it.
+  std::array<int64_t, 2> further_blocks = {1, 1};  // Along y and z.
+};
+
+// A CUtensorMap.
+struct alignas(128) TensorMap {
+  std::array<int64_t, 16> words = {};
 };
 
 class GpuModule {
@@ -31,11 +39,25 @@ class GpuDevice : public Device {
   using Device::Device;
   Runnables build(std::span<const Recipe> batch) final;
 
+  // These serve users' Triton kernels.
+  virtual std::shared_ptr<GpuModule> load(std::string image) = 0;
+  // What Triton is to link, so that spliced code can call these.
+  std::string library_of(std::vector<ScalarFunction> functions);
+  // `layout` has the sizes and then the strides.
+  virtual TensorMap tensor_map(DeviceId device, const TensorMapFormat& format, int64_t address,
+                               std::span<const int64_t> layout) = 0;
+  // Waits for the launcher's stream. False if that is being captured.
+  virtual bool finish_earlier_work(DeviceId device, Launcher& launcher) = 0;
+  virtual std::unique_ptr<Bench> bench_for_user_kernels(DeviceId device) = 0;
+
  protected:
+  virtual std::string compile_library(const std::vector<ScalarFunction>& functions) = 0;
   virtual std::shared_ptr<GpuModule> compile(const Generated& code) = 0;
 
  private:
   BinaryCache<GpuModule> modules_;
+  std::mutex mutex_;
+  std::map<std::vector<ScalarFunction>, std::string> libraries_;
 };
 
 }  // namespace fw

@@ -57,6 +57,7 @@ class Host : public Launcher {
   // The sizes and then the strides of a tensor that describe() cannot take.
   virtual std::vector<int64_t> layout_of_foreign(void* tensor) = 0;
   virtual int64_t to_integer(void* number) = 0;
+  virtual double to_real(void* number) = 0;
 
   virtual Ref share(void* object) = 0;
   virtual Ref none() = 0;

@@ -42,6 +42,8 @@ Nvrtc::Nvrtc(const std::vector<std::string>& files) {
   library->bind(log_, "nvrtcGetProgramLog");
   library->bind(cubin_size_, "nvrtcGetCUBINSize");
   library->bind(cubin_, "nvrtcGetCUBIN");
+  library->bind(ptx_size_, "nvrtcGetPTXSize");
+  library->bind(ptx_, "nvrtcGetPTX");
   int (*version)(int*, int*) = nullptr;
   library->bind(version, "nvrtcVersion");
   std::pair<int, int> release;
@@ -50,15 +52,24 @@ Nvrtc::Nvrtc(const std::vector<std::string>& files) {
 }
 
 Cubin Nvrtc::compile(const std::string& source, int architecture) const {
+  return build(source, architecture, false);
+}
+
+std::string Nvrtc::compile_to_ptx(const std::string& source, int architecture) const {
+  const std::string ptx = build(source, architecture, true).image;
+  return ptx.substr(0, ptx.find('\0'));
+}
+
+Cubin Nvrtc::build(const std::string& source, int architecture, bool is_ptx) const {
   Handle program = nullptr;
   if (create_(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr) != 0)
     fail("NVRTC is out of memory");
-  const std::string target = cat("--gpu-architecture=sm_", architecture);
+  const std::string target = cat("--gpu-architecture=", is_ptx ? "compute_" : "sm_", architecture);
   // Without --fmad=false a product and a sum from two operators would round once, not twice.
   std::vector options = {target.c_str(),
                          "--std=c++17",
                          "--fmad=false",
-                         "--ptxas-options=-v",
+                         is_ptx ? "--relocatable-device-code=true" : "--ptxas-options=-v",
                          "--device-as-default-execution-space",
                          "--disable-warnings"};
   // An answer from NVRTC's own cache has no report of registers.
@@ -72,8 +83,8 @@ Cubin Nvrtc::compile(const std::string& source, int architecture) const {
     return text;
   };
   const std::string log = fetch(log_size_, log_).c_str();  // NOLINT(*-string-cstr): drops the NUL.
-  Cubin cubin{fetch(cubin_size_, cubin_), largest_before(log, " registers"),
-              largest_before(log, " bytes spill stores")};
+  Cubin cubin{is_ptx ? fetch(ptx_size_, ptx_) : fetch(cubin_size_, cubin_),
+              largest_before(log, " registers"), largest_before(log, " bytes spill stores")};
   destroy_(&program);
   if (status == kCompilationFailed)
     bug("NVRTC rejected a generated kernel:\n", log.substr(0, 4000));

@@ -18,11 +18,15 @@ class Nvrtc {
   explicit Nvrtc(const std::vector<std::string>& files);
 
   [[nodiscard]] Cubin compile(const std::string& source, int architecture) const;
+  // For functions that no kernel in `source` calls.
+  [[nodiscard]] std::string compile_to_ptx(const std::string& source, int architecture) const;
 
  private:
   using Handle = void*;
   using SizeQuery = int (*)(Handle, size_t*);
   using TextQuery = int (*)(Handle, char*);
+
+  [[nodiscard]] Cubin build(const std::string& source, int architecture, bool is_ptx) const;
 
   int (*create_)(Handle*, const char*, const char*, int, const char* const*,
                  const char* const*) = nullptr;
@@ -32,6 +36,8 @@ class Nvrtc {
   TextQuery log_ = nullptr;
   SizeQuery cubin_size_ = nullptr;
   TextQuery cubin_ = nullptr;
+  SizeQuery ptx_size_ = nullptr;
+  TextQuery ptx_ = nullptr;
   bool has_cache_ = false;
 };
 

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <sstream>
 #include <system_error>
 
@@ -52,10 +53,11 @@ std::optional<int> run_program(std::vector<std::string> command, const std::stri
 }
 
 std::optional<int> compile(std::vector<std::string> command, const std::vector<std::string>& flags,
-                           const std::string& source, const TemporaryFolder& folder) {
+                           const std::string& source, const TemporaryFolder& folder,
+                           const std::string& output) {
   write_file(folder / "kernel.cpp", source);
-  extend(command, {"-std=c++20", "-shared", "-fPIC", "-pipe", "-w", folder / "kernel.cpp", "-o",
-                   folder / "kernel.so"});
+  extend(command,
+         {"-std=c++20", "-shared", "-fPIC", "-pipe", "-w", folder / "kernel.cpp", "-o", output});
   extend(command, flags);
   return run_program(command, folder / "log");
 }
@@ -64,13 +66,16 @@ std::optional<int> compile(std::vector<std::string> command, const std::vector<s
 
 SharedLibrary compile_and_load(const std::string& source, const std::vector<std::string>& flags) {
   const TemporaryFolder folder;
+  // A folder's name can come again, and the loader would then return what it loaded before.
+  static std::atomic<int64_t> libraries = 0;
+  const std::string output = folder / cat("kernel", libraries++, ".so");
   const auto commands = candidate_commands();
   for (const auto& command : commands) {
-    const auto status = compile(command, flags, source, folder);
+    const auto status = compile(command, flags, source, folder, output);
     if (!status) continue;
     std::string reason;
     if (*status == 0) {
-      if (auto library = SharedLibrary::open(folder / "kernel.so", reason)) return *library;
+      if (auto library = SharedLibrary::open(output, reason)) return *library;
       fail("cannot load a compiled kernel: ", reason,
            ". If the folder forbids running programs, set TMPDIR to another.");
     }
@@ -78,7 +83,7 @@ SharedLibrary compile_and_load(const std::string& source, const std::vector<std:
     const std::string probe =
         "typedef float V __attribute__((vector_size(16)));\n"
         "V f(V x) { return __builtin_shufflevector(x, x, 1, 0, 3, 2); }\n";
-    if (compile(command, flags, probe, folder) != 0) {
+    if (compile(command, flags, probe, folder, output) != 0) {
       fail(join(command, " "), " cannot compile a kernel. ", kAdvice, " It said:\n",
            read_file(folder / "log").substr(0, 1000));
     }

@@ -6,27 +6,6 @@
 namespace fw {
 namespace {
 
-// The point of `producer` at which `store` writes element `index`, if it fills its buffer densely.
-std::optional<AxisMap> point_storing(const Loop& producer, const Op& store, Expr index,
-                                     Expr numel) {
-  std::vector<Expr> point(producer.extents.size());
-  Expr stride = 1;
-  Expr rebuilt = 0;
-  for (AxisSet rest = store.axes; rest != 0;) {
-    const auto axes = axes_in(rest);
-    const auto next = std::ranges::find_if(
-        axes, [&](int axis) { return stride_along(store.index, axis) == stride; });
-    if (next == axes.end()) return std::nullopt;
-    rest &= ~axis_bit(*next);
-    const Expr steps = floor_div(index, stride);
-    point[*next] = rest == 0 ? steps : mod(steps, producer.extents[*next]);
-    rebuilt += producer.axis(*next) * stride;
-    stride *= producer.extents[*next];
-  }
-  if (stride != numel || rebuilt != store.index) return std::nullopt;
-  return AxisMap::onto(std::move(point));
-}
-
 // What `root` needs, not looking behind reductions and scans.
 std::vector<bool> pointwise_cone(const Loop& loop, ValueId root) {
   std::vector<bool> needed(loop.ops.size());
@@ -63,8 +42,8 @@ std::optional<ValueId> recompute(LoopBuilder& builder, const Loop& producer, con
   if (placed != nullptr && substitute_axes(store->index, placed->map.values) == load.index) {
     return placed->values[store->args[0]];
   }
-  const auto point =
-      point_storing(producer, *store, load.index, buffers[load.buffer].layout.numel());
+  const auto point = point_accessing(producer, store->index, store->axes, load.index,
+                                     buffers[load.buffer].layout.numel());
   if (!point) return std::nullopt;
 
   const auto cone = pointwise_cone(producer, store->args[0]);

@@ -24,8 +24,13 @@ constexpr auto kWordings = std::to_array<Wording>({
     {"too_large", "the kernel would have too many operations or arguments"},
     {"registers", "one kernel would need more registers than a thread has"},
     {"memory", "one kernel would gain little and raise the peak of memory"},
-    {"disabled", "the option mixed_reductions is off"},
+    {"disabled", "an option forbids it"},
     {"slower", "one kernel would take longer than two"},
+    {"not_understood", "the Triton kernel's accesses to that tensor are not understood"},
+    {"coverage", "it is not proved that the Triton kernel writes each element exactly once"},
+    {"not_pointwise", "the neighbour reduces, scans, gathers, checks or packs bits"},
+    {"sum_order", "Triton would take the kernel's own sums in another order"},
+    {"not_built", "Triton could not build the fused kernel"},
 });
 
 }  // namespace

@@ -22,6 +22,11 @@ struct Refusal {
     Memory,
     Disabled,
     Slower,
+    NotUnderstood,
+    Coverage,
+    NotPointwise,
+    SumOrder,
+    NotBuilt,
   };
 
   Reason reason;

@@ -5,6 +5,11 @@
 
 namespace fw {
 
+void replace_all(std::string& text, std::string_view old, std::string_view with) {
+  for (size_t at = 0; (at = text.find(old, at)) != std::string::npos; at += with.size())
+    text.replace(at, old.size(), with);
+}
+
 std::string quote(std::string_view text) {
   std::string out = "\"";
   for (const char letter : text) {

@@ -39,6 +39,8 @@ std::string join(const Items& items, std::string_view separator) {
       items, separator, [](const auto& item) -> const auto& { return item; });
 }
 
+void replace_all(std::string& text, std::string_view old, std::string_view with);
+
 // A double-quoted literal that is valid in C++ and in the text IR, whatever bytes `text` holds.
 std::string quote(std::string_view text);
 

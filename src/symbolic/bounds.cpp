@@ -1,6 +1,7 @@
 // Proofs of inequalities, and the simplifications that rest on them.
 
 #include "symbolic/intern.h"
+#include "symbolic/memo.h"
 #include "symbolic/polynomial.h"
 
 namespace fw {
@@ -91,9 +92,12 @@ Expr extremum(Kind kind, Expr a, Expr b) {
 bool is_nonnegative(Expr e) {
   if (e->range.low >= 0) return true;
   if (e->range.high < 0 || !e->has_symbol) return false;
-  if (e.is_size()) return e.is(Kind::Sum) && is_nonnegative_from_least_sizes(e);
-  const auto least = size_bound(e, End::Low);
-  return least && is_nonnegative(*least);
+  thread_local Memo<bool> memo;
+  return memo.get(e, e, [&] {
+    if (e.is_size()) return e.is(Kind::Sum) && is_nonnegative_from_least_sizes(e);
+    const auto least = size_bound(e, End::Low);
+    return least && is_nonnegative(*least);
+  });
 }
 
 Expr min(Expr a, Expr b) { return extremum(Kind::Min, a, b); }

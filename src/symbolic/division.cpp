@@ -5,6 +5,7 @@
 
 #include "support/arithmetic.h"
 #include "symbolic/intern.h"
+#include "symbolic/memo.h"
 #include "symbolic/polynomial.h"
 
 namespace fw {
@@ -64,10 +65,7 @@ std::optional<Digits> find_digits(Expr e, Expr divisor) {
 
 bool is_atom_over_size(Expr e, Kind kind) { return e.is(kind) && is_nonnegative(e->operands[1]); }
 
-}  // namespace
-
-Expr floor_div(Expr a, Expr b) {
-  if (a.constant() && b.constant()) return floor_quotient(a->number, b->number);
+Expr simplest_quotient(Expr a, Expr b) {
   if (b == 1 || b == 0) return a * b;
   if (const auto whole = exact_div(a, b)) return *whole;
   if (!is_nonnegative(b)) return interned::atom(Kind::Div, 0, {a, b});
@@ -86,10 +84,7 @@ Expr floor_div(Expr a, Expr b) {
   return result->range.low == result->range.high ? Expr(result->range.low) : result;
 }
 
-Expr ceil_div(Expr a, Expr b) { return floor_div(a + b - 1, b); }
-
-Expr mod(Expr a, Expr b) {
-  if (a.constant() && b.constant()) return floor_remainder(a->number, b->number);
+Expr simplest_remainder(Expr a, Expr b) {
   if (b == 0 || exact_div(a, b)) return 0;
   if (!is_nonnegative(b)) return interned::atom(Kind::Mod, 0, {a, b});
   if (is_in_range(a, b)) return a;
@@ -105,6 +100,22 @@ Expr mod(Expr a, Expr b) {
     return mod(digits->high, digits->cofactor) * digits->unit + digits->low;
   }
   return interned::atom(Kind::Mod, 0, {a, b});
+}
+
+}  // namespace
+
+Expr floor_div(Expr a, Expr b) {
+  if (a.constant() && b.constant()) return floor_quotient(a->number, b->number);
+  thread_local Memo<Expr> memo;
+  return memo.get(a, b, [&] { return simplest_quotient(a, b); });
+}
+
+Expr ceil_div(Expr a, Expr b) { return floor_div(a + b - 1, b); }
+
+Expr mod(Expr a, Expr b) {
+  if (a.constant() && b.constant()) return floor_remainder(a->number, b->number);
+  thread_local Memo<Expr> memo;
+  return memo.get(a, b, [&] { return simplest_remainder(a, b); });
 }
 
 Expr recombine(Expr sum) {

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "support/arithmetic.h"
+#include "support/containers.h"
 #include "tiling/profile.h"
 
 namespace fw {
@@ -12,8 +13,15 @@ using Kind = Tiling::Kind;
 
 constexpr int kVectorsPerItem = 512;
 constexpr int kVectorsPerStrip = 64;  // A column's accumulators stay in the first-level cache.
-constexpr int64_t kStackBytesPerRow = 256 << 10;
+constexpr int64_t kScratchBytesPerRow = 2 << 20;
 constexpr int64_t kFewestPointsPerSplit = 1 << 15;
+constexpr int64_t kLineBytes = 64;
+constexpr int64_t kPageBytes = 4096;
+constexpr int64_t kBytesAhead = 2048;
+constexpr double kBytesFetchedInVain = 256;  // Past the end of each run.
+constexpr int kMostStreamedStores = 4;       // A core has few buffers to gather lines in.
+// A kernel that moves more would push its own results out of the last-level cache.
+constexpr double kFewestBytesToStream = 24 << 20;
 
 int choose_lanes(const Loop& loop, int lane_axis, const Target& target) {
   if (lane_axis == kNone) return 1;
@@ -32,6 +40,98 @@ int choose_lane_axis(const Profile& profile) {
   const AxisSet serial = profile.passes.serial;
   if (!profile.passes.has_ordered_scatter || !has_axis(serial, axis)) return axis;
   return axes_in(serial).back();  // Any other would change the order of the updates.
+}
+
+int choose_chains(const Profile& profile, int64_t vectors) {
+  int words = 0;
+  for (const auto& roots : profile.passes.roots) {
+    int in_pass = 0;
+    for (const ValueId root : roots) {
+      const Op& op = profile.loop.ops[root];
+      if (op.is(OpKind::Reduce) && !profile.passes.is_crosswise(op))
+        in_pass += state_words(profile.loop, op);
+    }
+    words = std::max(words, in_pass);
+  }
+  // AVX2 has 16 registers.
+  return static_cast<int>(
+      power_of_two_below(std::min<int64_t>({4, 8 / std::max(1, words), vectors / 8})));
+}
+
+bool is_wide_and_direct(const Op& op, const Profile& profile, int lane_axis) {
+  return op.support == profile.loop.all_axes() && op.mask == kNone && !op.in_bits &&
+         !op.index->has_indirect && stride_along(op.index, lane_axis) == 1;
+}
+
+// Such a store need not read its lines first, but must fill each of them at once.
+std::vector<ValueId> stores_to_stream(const Profile& profile, const Tiling& tiling,
+                                      const Target& target) {
+  double moved = 0;
+  std::vector<ValueId> stores;
+  for (const Access& access : profile.accesses) {
+    moved += access.footprint;
+    const Op& op = profile.loop.ops[access.value];
+    if (!access.is_store || op.is_scatter() || !is_wide_and_direct(op, profile, tiling.lane_axis) ||
+        profile.buffers[op.buffer].reuses != kNone || tiling.lanes * access.element_size < 16)
+      continue;
+    const Expr length = profile.loop.extents[tiling.lane_axis];
+    const bool has_whole_lines = is_multiple(length * access.element_size, kLineBytes);
+    if (has_whole_lines || length->hint * access.element_size >= kPageBytes)
+      stores.push_back(access.value);
+  }
+  const double cached =
+      std::max(kFewestBytesToStream, 2.0 * static_cast<double>(target.cache_bytes));
+  if (moved < cached || count(stores) > kMostStreamedStores) stores.clear();
+  return stores;
+}
+
+int busiest_later_pass(const Profile& profile) {
+  int busiest = 1;
+  double most = 0;
+  for (int pass = 1; pass < profile.passes.count(); ++pass) {
+    const auto needed = needed_in_pass(profile.loop, profile.passes, pass);
+    double cost = 0;
+    for (ValueId value = 0; value < profile.loop.size(); ++value)
+      cost += needed[value] ? info(profile.loop.ops[value].kind).cost : 0;
+    if (cost > 1.5 * most) std::tie(busiest, most) = std::pair(pass, cost);
+  }
+  return busiest;
+}
+
+// The hardware foresees only the next lines of a walk that is under way.
+void plan_fetching_ahead(const Profile& profile, Tiling& tiling, const Target& target) {
+  const auto ahead_of = [&](int axis, int64_t bytes_in_step) {
+    tiling.ahead_axis = axis;
+    tiling.ahead_steps =
+        static_cast<int>(ceil_quotient(kBytesAhead, std::max<int64_t>(1, bytes_in_step)));
+  };
+  if (tiling.kind == Kind::Transpose) {
+    tiling.ahead_axis = tiling.lane_axis;
+    tiling.ahead_steps = tiling.tile_size;
+  } else if (tiling.kind == Kind::Column) {
+    ahead_of(tiling.serial.back(), int64_t{4} * tiling.unroll * tiling.lanes);
+  } else if (tiling.kind == Kind::Row && profile.passes.count() > 1 && !tiling.kept.empty()) {
+    ahead_of(tiling.kept.back(), 4 * profile.loop.points(profile.passes.serial)->hint);
+    tiling.ahead_pass = busiest_later_pass(profile);
+  } else {
+    ahead_of(tiling.lane_axis, 4);
+  }
+  for (const Access& access : profile.accesses) {
+    const Op& op = profile.loop.ops[access.value];
+    const int along = contains(tiling.staged, access.value) ? tiling.tile_axis : tiling.lane_axis;
+    if (tiling.ahead_axis != kNone && !access.is_store && is_wide_and_direct(op, profile, along) &&
+        stride_along(op.index, tiling.ahead_axis) &&
+        access.footprint > static_cast<double>(target.cache_bytes))
+      tiling.fetched_ahead.push_back(access.value);
+  }
+}
+
+// Threads that share the pages of a row fetch much of each other's strips.
+double fragmentation(const Profile& profile, const Tiling& tiling, int64_t along) {
+  const Access* leading = profile.leading(tiling.lane_axis);
+  if (tiling.kind != Kind::Column || leading == nullptr || tiling.unroll >= along) return 1;
+  return 1 + kBytesFetchedInVain /
+                 std::max<double>(kLineBytes, tiling.unroll * tiling.lanes * leading->element_size);
 }
 
 }  // namespace
@@ -62,7 +162,12 @@ Choice cpu_choice(const Profile& profile, const Target& target) {
         loop.ops, [&](const Op& op) { return passes.is_inner(op) && is_worth_keeping(op); });
     const int64_t length = vector_count(loop, tiling, tiling.serial)->range.high;
     tiling.resident =
-        kept_values > 0 && length <= kStackBytesPerRow / target.vector_bytes / kept_values;
+        kept_values > 0 && length <= kScratchBytesPerRow / target.vector_bytes / kept_values;
+  }
+  if (tiling.kind == Kind::Row) tiling.chains = choose_chains(profile, along);
+  if (tiling.lanes > 1) {
+    tiling.streamed = stores_to_stream(profile, tiling, target);
+    plan_fetching_ahead(profile, tiling, target);
   }
 
   const double strip = tiling.kind == Kind::Row ? 1 : tiling.unroll;
@@ -86,7 +191,8 @@ Choice cpu_choice(const Profile& profile, const Target& target) {
       target.units * (tiling.kind == Kind::Row ? 1 : strip * tiling.lanes);
   const auto work = profile.work(tiling, target, rows_in_flight);
   const double share = std::min(1.0, (tiling.is_mixed ? 1 : items) * tiling.splits / target.units);
-  const double memory = (work.memory_bytes + work.cache_bytes / 4) / target.bytes_per_ns;
+  const double memory = fragmentation(profile, tiling, along) *
+                        (work.memory_bytes + work.cache_bytes / 4) / target.bytes_per_ns;
   const double compute =
       work.ops / target.ops_per_ns * (target.vector_bytes / 4.0 / std::max(tiling.lanes, 4));
   const double ns =

@@ -4,6 +4,7 @@
 
 #include "support/arithmetic.h"
 #include "support/containers.h"
+#include "tiling/staging.h"
 
 namespace fw {
 namespace {
@@ -14,6 +15,7 @@ constexpr int kThreadsPerUnit = 2048;
 constexpr int kMostRegisters = 200;  // Of 255: the estimate is rough.
 constexpr int kForAddressesAndArithmetic = 22;
 constexpr int kForWalkingRows = 8;
+constexpr int64_t kSharedBytesOfTheSystem = 1 << 10;  // For each block.
 
 double vectors(const Profile& profile, const Tiling& tiling, const std::vector<int>& axes) {
   return static_cast<double>(std::max<int64_t>(1, vector_count(profile.loop, tiling, axes)->hint));
@@ -31,10 +33,20 @@ double fragmentation(const Profile& profile, const Tiling& tiling) {
   return std::max(1.0, std::pow(kLineBytes / std::max(run, 32.0), 0.45));
 }
 
+// While a block works on its tile it loads nothing, unless it fetches ahead.
+double idling(const Profile& profile, const Tiling& tiling, const Target& target) {
+  if (tiling.is_chained) return 1.2;
+  if (tiling.kind != Kind::Row || tiling.staged.empty()) return 1;
+  if (tiling.is_mixed) return tiling.prefetches ? 1.4 : 1;
+  constexpr std::array kByBlocks = {1.4, 1.2, 1.06, 1.0};
+  return kByBlocks[std::min(resident_blocks(profile, tiling, target), count(kByBlocks)) - 1];
+}
+
 }  // namespace
 
 int estimate_registers(const Profile& profile, const Tiling& tiling) {
   const bool is_column = tiling.kind == Kind::Column;
+  const bool is_staged = tiling.kind == Kind::Row && !tiling.staged.empty();
   int loaded_bytes = 0;
   int accumulated = 0;
   for (const Op& op : profile.loop.ops) {
@@ -43,16 +55,22 @@ int estimate_registers(const Profile& profile, const Tiling& tiling) {
       // What a column's loop does not change is held widened.
       const bool is_hoisted = is_column && !profile.passes.is_inner(op);
       const int size = size_of(is_hoisted ? math_type(op.dtype) : op.dtype);
-      loaded_bytes += std::max(4, size * (per_lane ? tiling.lanes : 1)) *
-                      (is_hoisted || op.support == 0 ? 1 : tiling.unroll);
+      const bool is_early = !is_hoisted && op.support != 0 && !is_staged;
+      loaded_bytes +=
+          std::max(4, size * (per_lane ? tiling.lanes : 1)) * (is_early ? tiling.unroll : 1);
     }
     if (!op.folds_axes()) continue;
-    const bool has_whole_row = tiling.resident && profile.passes.is_crosswise(op);
+    const bool has_whole_row =
+        tiling.resident && profile.passes.is_crosswise(op) && !profile.passes.is_total(op);
     accumulated += state_words(profile.loop, op) * (is_column || has_whole_row ? tiling.lanes : 1) *
                    (has_whole_row ? tiling.unroll : 1);
   }
-  const int kept =
-      tiling.resident ? profile.live_words(tiling.lane_axis) * tiling.lanes * tiling.unroll : 0;
+  // A chained scan holds its operands until it knows what comes before them.
+  if (tiling.is_chained)
+    accumulated += tiling.unroll * tiling.lanes * accumulated / (is_column ? tiling.lanes : 1);
+  // Where each pass reads its tiles anew, the compiler works on about four elements at a time.
+  const int elements = tiling.reloads ? std::max(4, tiling.lanes) : tiling.lanes * tiling.unroll;
+  const int kept = tiling.resident ? profile.live_words(tiling.lane_axis) * elements : 0;
   const int fixed = kForAddressesAndArithmetic + accumulated;
   // From row to row it also keeps an address for each access.
   if (tiling.is_mixed)
@@ -60,11 +78,30 @@ int estimate_registers(const Profile& profile, const Tiling& tiling) {
   return fixed + std::max(loaded_bytes / 4, kept + loaded_bytes / 16);
 }
 
-int resident_blocks(const Profile& profile, const Tiling& tiling) {
+bool spills(const Profile& profile, const Tiling& tiling) {
+  return estimate_registers(profile, tiling) >
+         std::min(kMostRegisters, kRegistersPerUnit / tiling.threads() + (tiling.is_mixed ? 0 : 8));
+}
+
+int resident_blocks(const Profile& profile, const Tiling& tiling, const Target& target) {
   const int64_t registers = ceil_quotient(estimate_registers(profile, tiling), 8) * 8;
   // Each quarter of a multiprocessor has registers of its own.
   const int64_t threads = kRegistersPerUnit / 4 / (registers * kWarp) * kWarp * 4;
-  return std::max<int>(1, std::min<int64_t>(threads, kThreadsPerUnit) / tiling.threads());
+  const int64_t shared = staging_bytes(profile.loop, profile.passes, tiling) +
+                         kDeclaredBesideTiles + kSharedBytesOfTheSystem;
+  const int64_t blocks = std::min(std::min<int64_t>(threads, kThreadsPerUnit) / tiling.threads(),
+                                  target.shared_bytes / shared);
+  return std::max(1, static_cast<int>(blocks));
+}
+
+int64_t room_for_tiles(const Target& target, int blocks_per_unit) {
+  return target.shared_bytes / blocks_per_unit - kDeclaredBesideTiles - kSharedBytesOfTheSystem;
+}
+
+int units_for_clusters(const Target& target, int cluster) {
+  if (cluster <= 2) return target.units;
+  const int groups = std::max(1, target.units / 18);
+  return groups * (16 / cluster * cluster);
 }
 
 Estimate estimate_on_gpu(const Profile& profile, const Tiling& tiling, const Target& target) {
@@ -72,39 +109,44 @@ Estimate estimate_on_gpu(const Profile& profile, const Tiling& tiling, const Tar
   const double kept = vectors(profile, tiling, tiling.kept);
   const double serial = vectors(profile, tiling, tiling.serial);
   const bool is_pointwise = passes.serial == 0;
-  const int serial_parts = tiling.is_mixed ? 1 : tiling.splits;
+  double serial_parts = tiling.is_mixed ? 1 : tiling.splits;
+  if (tiling.is_chained) serial_parts = std::ceil(serial / (tiling.serial_threads * tiling.unroll));
   // A block of a mixed tiling counts once for each time that it takes new rows.
   const double blocks =
-      std::ceil(kept / (tiling.kept_threads * (is_pointwise ? tiling.unroll : 1))) * serial_parts;
+      std::ceil(kept / (tiling.tile_rows() * (is_pointwise ? tiling.unroll : 1))) * serial_parts *
+      tiling.cluster;
+  const bool is_staged = tiling.kind == Kind::Row && !tiling.staged.empty();
   const int registers = estimate_registers(profile, tiling);
   const double resident_threads =
       std::clamp(kRegistersPerUnit / registers, tiling.threads(), kThreadsPerUnit);
-  const double slots =
-      tiling.is_mixed ? tiling.splits : target.units * resident_threads / tiling.threads();
+  const double slots = tiling.is_mixed
+                           ? tiling.splits * tiling.cluster
+                           : target.units * (is_staged ? resident_blocks(profile, tiling, target)
+                                                       : resident_threads / tiling.threads());
   const double rows_in_flight =
-      slots * tiling.kept_threads * (tiling.kind == Kind::Row ? 1 : tiling.lanes);
+      slots / tiling.cluster * tiling.tile_rows() * (tiling.kind == Kind::Row ? 1 : tiling.lanes);
   const auto work = profile.work(tiling, target, rows_in_flight);
 
   const double share = std::min(1.0, blocks / target.units);
-  const double memory = fragmentation(profile, tiling) *
+  const double memory = fragmentation(profile, tiling) * idling(profile, tiling, target) *
                         (work.memory_bytes + work.cache_bytes / 2) / target.bytes_per_ns /
                         std::min(1.0, 2 * share);
-  const double trips = std::ceil(serial / (tiling.serial_threads * tiling.unroll * serial_parts));
+  const double trips =
+      std::ceil(serial / (tiling.serial_threads * tiling.unroll * serial_parts * tiling.cluster));
   const double padding =
-      tiling.is_mixed ? trips * tiling.serial_threads * tiling.unroll / serial : 1;
+      tiling.is_mixed ? trips * tiling.serial_threads * tiling.unroll * tiling.cluster / serial : 1;
   const double compute = padding * work.ops / target.ops_per_ns / std::max(share, 1e-9);
-  const double steps =
-      tiling.resident || is_pointwise ? 1 + 0.2 * passes.count() : trips * passes.count();
+  const double steps = tiling.resident || is_pointwise || is_staged ? 1 + 0.2 * passes.count()
+                                                                    : trips * passes.count();
   const double latency = std::max(1.0, blocks / slots) * steps * target.latency_ns;
-  const double overhead = tiling.splits > 1 || tiling.is_mixed
+  const double overhead = tiling.splits > 1 || tiling.is_mixed || tiling.is_chained
                               ? 2 * target.launch_ns + target.latency_ns
                               : target.launch_ns;
   const double longest = std::max({memory, compute, latency});
   const double total = overhead + longest + 0.15 * (memory + compute + latency - longest);
-  const bool spills = registers > std::min(kMostRegisters, kRegistersPerUnit / tiling.threads() +
-                                                               (tiling.is_mixed ? 0 : 8));
-  return {spills ? 3 * total : total, work.memory_bytes,
-          (work.ops - work.scalar_ops) / target.ops_per_ns, spills};
+  const bool has_spills = spills(profile, tiling);
+  return {has_spills ? 3 * total : total, work.memory_bytes,
+          (work.ops - work.scalar_ops) / target.ops_per_ns, has_spills};
 }
 
 }  // namespace fw

@@ -6,12 +6,20 @@
 namespace fw {
 
 inline constexpr int kWarp = 32;
+inline constexpr int64_t kShortestShiftedRow = 128;
 inline constexpr int kRegistersPerUnit = 65536;
+// The shared memory that a block with tiles may declare for merging its threads.
+inline constexpr int64_t kDeclaredBesideTiles = 2 << 10;
 
 // A thread's registers: what it loads at once, keeps between passes and accumulates.
 int estimate_registers(const Profile& profile, const Tiling& tiling);
+bool spills(const Profile& profile, const Tiling& tiling);
 // How many blocks a multiprocessor holds at one time, with some room for a low estimate.
-int resident_blocks(const Profile& profile, const Tiling& tiling);
+int resident_blocks(const Profile& profile, const Tiling& tiling, const Target& target);
+// The shared memory that each of so many blocks on a multiprocessor can have for its tiles.
+int64_t room_for_tiles(const Target& target, int blocks_per_unit);
+// A cluster lies within one group of multiprocessors, so large ones leave some unused.
+int units_for_clusters(const Target& target, int cluster);
 Estimate estimate_on_gpu(const Profile& profile, const Tiling& tiling, const Target& target);
 
 }  // namespace fw

@@ -35,6 +35,8 @@ struct Passes {
   [[nodiscard]] bool is_crosswise(const Op& op) const {
     return op.is(OpKind::Reduce) && (op.axes & serial) == 0;
   }
+  // A crosswise reduction of one value for each row.
+  [[nodiscard]] bool is_total(const Op& op) const { return is_crosswise(op) && !is_inner(op); }
   // Partial results of a single pass can be computed apart and merged.
   [[nodiscard]] bool can_split() const {
     return count() == 1 && !has_scan && !has_ordered_scatter && !has_crosswise;

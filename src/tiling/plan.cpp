@@ -4,7 +4,7 @@
 #include "ir/rewrite.h"
 #include "support/containers.h"
 #include "support/text.h"
-#include "tiling/profile.h"
+#include "tiling/gpu_cost.h"
 #include "tiling/rewrites.h"
 
 namespace fw {
@@ -53,6 +53,19 @@ class Search {
  public:
   Search(const Loop& loop, const std::vector<Buffer>& buffers, const Target& target, bool is_wide)
       : buffers_(buffers), target_(target), is_wide_(is_wide) {
+    add_plain_forms(loop);
+    if (target.is_gpu && !forms.empty()) prefer_pairs_in_lanes(loop);
+  }
+
+  [[nodiscard]] Form& best() {
+    return *std::ranges::min_element(forms, {},
+                                     [](const Form& form) { return form.best().estimate.ns; });
+  }
+
+  std::vector<Form> forms;
+
+ private:
+  void add_plain_forms(const Loop& loop) {
     const auto pieces = unroll_pieces(loop);
     if (pieces) add(canonical(without_assumptions(*pieces)));
     if (!forms.empty()) return;
@@ -64,20 +77,55 @@ class Search {
     if (forms.empty()) add(without_assumptions(loop));
   }
 
-  [[nodiscard]] Form& best() {
-    return *std::ranges::min_element(forms, {},
-                                     [](const Form& form) { return form.best().estimate.ns; });
-  }
-
-  std::vector<Form> forms;
-
- private:
   void add(const Loop& loop) {
+    const size_t first = forms.size();
     for (const AxisSet serial : serial_choices(loop)) {
       if (!add_with(loop, serial)) continue;
-      if (forms.back().best().tiling.resident || forms.back().passes.count() < 2) continue;
+      if (forms.size() == first + 1 && add_as_short_rows(loop)) return;
+      const bool keeps_values = forms.back().best().tiling.resident && !target_.is_gpu;
+      if (keeps_values || forms.back().passes.count() < 2) continue;
       if (const auto online = with_online_softmax(loop)) add_with(*online, serial);
     }
+  }
+
+  // The lanes of a pair share much of their work, so this form is better than its estimate.
+  void prefer_pairs_in_lanes(const Loop& loop) {
+    const auto is_indirect = [](const Op& op) { return op.index->has_indirect; };
+    if (!contains(loop.extents, Expr(2)) || any_op(loop, is_indirect)) return;
+    const Estimate plain = best().best().estimate;
+    const auto joined = with_pairs_in_lanes(canonical(without_assumptions(loop)));
+    if (!joined || !add_with(*joined, 0)) return;
+    auto& [tiling, estimate] = forms.back().choices[0];
+    if (tiling.lanes <= 2 || tiling.shift != 0 || tiling.kind != Tiling::Kind::Pointwise)
+      return forms.pop_back();
+    if (plain.ns < estimate.ns) estimate = plain;
+    forms.erase(forms.begin(), forms.end() - 1);
+  }
+
+  // Lanes that lie along a short axis of odd length are narrow. As rows, though nothing folds
+  // them, they can pass through tiles. Such a form replaces the last one.
+  bool add_as_short_rows(const Loop& loop) {
+    const Tiling& plain = forms.back().best().tiling;
+    const Passes& passes = forms.back().passes;
+    const AxisSet folded = passes.serial;
+    const bool has_short_lanes =
+        plain.kind == Tiling::Kind::Pointwise
+            ? loop.rank() > 1
+            : plain.kind == Tiling::Kind::Column && plain.kept.size() == 1 && passes.can_split();
+    if (!target_.is_gpu || !has_short_lanes || plain.lanes > 2 || folded_sets(loop).size() > 1 ||
+        loop.extents[plain.lane_axis]->hint >= kShortestShiftedRow ||
+        !add_with(loop, axis_bit(plain.lane_axis)))
+      return false;
+    // A second launch would find what the first has overwritten.
+    const auto is_overwritten_early = [&](ValueId store) {
+      return (loop.ops[store].axes & folded) != folded &&
+             !contains(forms.back().passes.crosswise_effects, store);
+    };
+    const bool is_better =
+        !forms.back().best().tiling.staged.empty() && !forms.back().best().estimate.spills &&
+        std::ranges::none_of(overwriting_stores(loop, buffers_), is_overwritten_early);
+    forms.erase(forms.end() - (is_better ? 2 : 1));
+    return is_better;
   }
 
   bool add_with(const Loop& loop, AxisSet serial) {
@@ -154,6 +202,9 @@ Expr vector_count(const Loop& loop, const Tiling& tiling, const std::vector<int>
     const Expr extent = loop.extents[axis];
     if (axis != tiling.lane_axis) {
       total *= extent;
+    } else if (tiling.peels) {
+      // One vector fewer than always fits, so that a load out of step with the shift stays inside.
+      total *= floor_div(extent + 1, tiling.lanes) - 2;
     } else {
       total *= tiling.piece_vectors > 0 ? tiling.piece_vectors
                                         : ceil_div(extent + tiling.shift->range.high, tiling.lanes);
@@ -162,8 +213,13 @@ Expr vector_count(const Loop& loop, const Tiling& tiling, const std::vector<int>
   return total;
 }
 
+Expr peeled_elements(const Loop& loop, const Tiling& tiling) {
+  return mod(loop.extents[tiling.lane_axis] + 1, tiling.lanes) + 2 * tiling.lanes - 1;
+}
+
 std::string describe(const Tiling& tiling, const Target& target) {
-  constexpr std::array kNames = {"pointwise", "transpose", "row", "column", "scatter"};
+  constexpr std::array kNames = {"pointwise", "transpose", "row",  "column",
+                                 "scatter",   "keyed sum", "tally"};
   std::string text =
       cat(tiling.is_mixed ? "rows and columns" : kNames[static_cast<size_t>(tiling.kind)], ", ",
           tiling.lanes, " lanes");
@@ -172,9 +228,18 @@ std::string describe(const Tiling& tiling, const Target& target) {
                 " threads");
   }
   if (tiling.tile_size > 0) text += cat(", tiles of ", tiling.tile_size);
-  if (tiling.resident) text += target.is_gpu ? ", in registers" : ", on the stack";
+  if (tiling.resident) text += target.is_gpu ? ", in registers" : ", kept in the cache";
   if (tiling.shift != 0) text += ", shifted to align";
-  if (tiling.prefetches) text += ", prefetched";
+  if (tiling.kind == Tiling::Kind::Row && !tiling.staged.empty())
+    text += cat(", ", tiling.tile_rows(), " rows staged");
+  if (tiling.cluster > 1) text += cat(", clusters of ", tiling.cluster);
+  if (tiling.strip_vectors > 0) text += cat(", strips of ", tiling.strip_vectors * tiling.lanes);
+  if (tiling.tallied_columns > 0) text += cat(", strips of ", tiling.tallied_columns);
+  if (tiling.sort.passes > 0)
+    text += cat(", sorted in ", tiling.sort.passes, " x ", tiling.sort.bins, " bins");
+  if (tiling.is_chained) text += ", chained";
+  if (tiling.prefetches || !tiling.fetched_ahead.empty()) text += ", prefetched";
+  if (!tiling.streamed.empty()) text += ", streamed out";
   if (tiling.splits > 1) text += cat(", ", tiling.splits, " parts");
   return text;
 }

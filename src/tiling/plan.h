@@ -11,6 +11,16 @@ namespace fw {
 // On a CPU a long sum is made of short ones, so that its rounding error grows slowly.
 inline constexpr int kRowsPerPartialSum = 256;
 
+// A stable radix sort of the positions of a keyed sum's terms.
+struct SortPlan {
+  static constexpr int kPlacingWarps = 8;
+  int passes = 0;
+  int bins = 0;
+  int blocks = 0;
+
+  bool operator==(const SortPlan&) const = default;
+};
+
 // How a loop's points map onto threads and vectors.
 struct Tiling {
   enum class Kind : uint8_t {
@@ -19,6 +29,8 @@ struct Tiling {
     Row,        // The lanes of a vector lie along a serial axis.
     Column,     // They lie along a kept axis, and each has an accumulator of its own.
     Scatter,    // On a GPU, each warp owns some targets and applies their updates in order.
+    Keyed,      // On a GPU, a Column that visits only the terms of a keyed sum that count.
+    Tally,      // The same for few rows, whose sums a block keeps in shared memory.
   };
 
   Kind kind = Kind::Pointwise;
@@ -29,23 +41,45 @@ struct Tiling {
   int lanes = 1;
   // Vectors start this far before a multiple of `lanes`, which aligns rows of odd length.
   Expr shift;
+  // GPU rows: vectors cover only the inside of the lane axis, and single lanes take both ends.
+  bool peels = false;
   // GPU: vectors that a thread has in flight. CPU: vectors in one piece of the lane axis.
   int unroll = 1;
   int kept_threads = 1;
   int serial_threads = 1;
   int splits = 1;           // Parts of the serial axes. A second launch merges their results.
   int blocks_per_unit = 0;  // If set, the compiler must leave registers for this many blocks.
-  bool resident = false;    // Values outlive their pass: in registers, or on a CPU's stack.
+  bool resident = false;    // Values outlive their pass: in registers, or in a CPU's cache.
   bool is_mixed = false;    // A Row with crosswise reductions. Its `splits` are parts of the rows.
   bool prefetches = false;  // Such a block asks for its next rows early.
   int piece_vectors = 0;    // GPU: the lane axis, if it is a piece, is padded to this many.
   int tile_axis = kNone;
   int tile_lanes = 1;
   int tile_size = 0;
-  std::vector<ValueId> staged;
+  std::vector<ValueId> staged;  // Accesses that pass through a tile.
+  int rounds = 1;               // GPU: a tile holds this many rows for each of the kept threads.
+  int rounds_in_flight = 1;
+  bool spreads_rows = false;  // GPU: the rows of a warp lie serial_threads apart in their tile.
+  int cluster = 1;            // GPU: the blocks that share a row.
+  bool reloads = false;       // Though resident, each pass reads its tiles anew.
+  bool is_chained = false;    // GPU: each block scans one tile, and passes its total on.
+  bool starts_early = false;  // GPU: it is short, so its launch overlaps the end of the one before.
+  SortPlan sort;
+  int tallied_columns = 0;  // Tally: of one block. They are the first lanes of a vector, if any.
+  int copies = 1;           // Tally: the sums that each row has.
+  int run_length = 0;       // Keyed: so many terms of a row are added up ahead.
+  int strip_vectors = 0;    // GPU: if set, all rows finish this much of the lane axis first.
+  int chains = 1;  // CPU rows: accumulators that take turns, so that none waits for itself.
+  std::vector<ValueId> streamed;  // CPU: stores that bypass the cache.
+  // CPU: loads whose data is asked for early, so many steps along an axis and in this pass.
+  std::vector<ValueId> fetched_ahead;
+  int ahead_axis = kNone;
+  int ahead_steps = 0;
+  int ahead_pass = 0;
 
   bool operator==(const Tiling&) const = default;
   [[nodiscard]] int threads() const { return kept_threads * serial_threads; }
+  [[nodiscard]] int tile_rows() const { return kept_threads * rounds; }
 };
 
 struct Estimate {
@@ -81,6 +115,9 @@ std::optional<Estimate> estimate_kernel(const Loop& loop, const std::vector<Buff
 
 // How many vectors cover `axes`, the lane axis perhaps among them.
 Expr vector_count(const Loop& loop, const Tiling& tiling, const std::vector<int>& axes);
+
+// How many elements of the lane axis a tiling that peels leaves to single lanes.
+Expr peeled_elements(const Loop& loop, const Tiling& tiling);
 
 std::string describe(const Tiling& tiling, const Target& target);
 

@@ -9,6 +9,7 @@ namespace fw {
 namespace {
 
 constexpr double kFirstLevelCacheBytes = 32 << 10;
+constexpr double kBurstBytes = 64;
 constexpr int64_t kShortestTiledExtent = 16;
 
 double buffer_bytes(const Buffer& buffer) {
@@ -23,7 +24,7 @@ double buffer_bytes(const Buffer& buffer) {
 double cost_of(const Op& op, const Loop& loop, const Target& target) {
   double cost = info(op.kind).cost;
   if (op.is(OpKind::Reduce) && op.combine >= Combine::ArgMax)
-    cost = op.combine >= Combine::Peak ? 8 : 4;
+    cost = op.combine >= Combine::Peak && !target.is_gpu ? 8 : 4;
   if (op.index->has_division) cost += 4;
   const DType type = op.args[0] != kNone && !op.is_effect() ? loop.ops[op.args[0]].dtype : op.dtype;
   if (size_of(type) == 8) cost *= !target.is_gpu && op.kind > OpKind::Rsqrt ? 10 : 2;
@@ -95,7 +96,10 @@ int64_t Profile::stride(const Access& access, int axis) const {
 
 int Profile::best_lane_axis() const {
   if (passes.piece_axis != kNone) return passes.piece_axis;
-  const AxisSet among = passes.has_crosswise ? passes.serial : loop.all_axes();
+  const bool must_be_rows =
+      passes.has_crosswise || (passes.serial != 0 && !passes.has_ordered_scatter &&
+                               std::ranges::none_of(loop.ops, &Op::folds_axes));
+  const AxisSet among = must_be_rows ? passes.serial : loop.all_axes();
   int best = std::bit_width(among) - 1;
   double best_weight = 0;
   for (int axis = best; axis >= 0; --axis) {
@@ -112,10 +116,11 @@ int Profile::best_lane_axis() const {
   return best;
 }
 
-const Access* Profile::leading(int axis) const {
+const Access* Profile::leading(int axis, bool among_stores) const {
   const Access* best = nullptr;
   for (const Access& access : accesses) {
     if (axis == kNone || stride_along(loop.ops[access.value].index, axis) != 1) continue;
+    if (among_stores && !access.is_store) continue;
     if (best == nullptr || access.bytes > best->bytes) best = &access;
   }
   return best;
@@ -178,10 +183,13 @@ int Profile::live_words(int lane_axis) const {
   return crossing.empty() ? 0 : std::ranges::max(crossing);
 }
 
-int Profile::crosswise_bytes() const {
+int Profile::column_words(bool with_totals) const {
   int words = 0;
-  for (const Op& op : loop.ops) words += passes.is_crosswise(op) ? state_words(loop, op) : 0;
-  return 4 * words;
+  for (const Op& op : loop.ops) {
+    if (passes.is_crosswise(op) && (with_totals || !passes.is_total(op)))
+      words += state_words(loop, op);
+  }
+  return words;
 }
 
 int Profile::streams() const {
@@ -199,8 +207,8 @@ Profile::Work Profile::count_ops(const Tiling& tiling, const Target& target,
   for (ValueId value = 0; value < loop.size(); ++value) {
     const Op& op = loop.ops[value];
     const AxisSet varies = op.support | op.axes;
-    double runs =
-        (varies & passes.serial) != 0 ? whole * repeats[value] : kept * tiling.serial_threads;
+    double runs = (varies & passes.serial) != 0 ? whole * repeats[value]
+                                                : kept * tiling.serial_threads * tiling.cluster;
     const bool per_lane = tiling.lane_axis != kNone && has_axis(varies, tiling.lane_axis);
     if (!per_lane && (tiling.kind != Tiling::Kind::Row || passes.is_inner(op))) {
       runs /=
@@ -209,10 +217,19 @@ Profile::Work Profile::count_ops(const Tiling& tiling, const Target& target,
     if (varies == 0) total.scalar_ops += runs * cost_of(op, loop, target);
     total.ops += runs * (cost_of(op, loop, target) + (needs_atomics(op, tiling, loop) ? 40 : 0));
     if (passes.is_piece(op)) total.ops += points(op.support) * merging_cost(tiling, target, true);
-    if (tiling.is_mixed && op.is(OpKind::Reduce) && op.axes == passes.serial)
+    if ((tiling.is_mixed || (target.is_gpu && tiling.kind == Tiling::Kind::Row)) &&
+        op.is(OpKind::Reduce) && op.axes == passes.serial)
       total.ops += kept * merging_cost(tiling, target, false);
   }
   return total;
+}
+
+double Profile::spacing(const Access& access) const {
+  const Op& op = loop.ops[access.value];
+  double least = kBurstBytes / access.element_size;
+  for (const int axis : axes_in(op.index->axes))
+    least = std::min(least, static_cast<double>(stride(access, axis)));
+  return op.index->axes == 0 || op.in_bits ? 1 : std::max(1.0, least);
 }
 
 double Profile::refetches(const Access& access, const Tiling& tiling) const {
@@ -235,9 +252,9 @@ double Profile::refetches(const Access& access, const Tiling& tiling) const {
 Profile::Work Profile::work(const Tiling& tiling, const Target& target,
                             double rows_in_flight) const {
   std::vector<int> repeats(loop.ops.size(), 1);
-  if (!tiling.resident || !target.is_gpu) {
+  if (!tiling.resident || tiling.reloads || !target.is_gpu) {
     for (ValueId value = 0; value < loop.size(); ++value) {
-      if (tiling.resident && is_worth_keeping(loop.ops[value])) continue;
+      if (tiling.resident && !target.is_gpu && is_worth_keeping(loop.ops[value])) continue;
       repeats[value] = std::max(1, passes_using_[value]);
     }
   }
@@ -248,7 +265,7 @@ Profile::Work Profile::work(const Tiling& tiling, const Target& target,
     const double times = tiling.resident || !target.is_gpu
                              ? 2.0 * tiling.splits
                              : 4 * points(loop.all_axes() & ~passes.serial);
-    total.cache_bytes += times * points(passes.serial) * crosswise_bytes();
+    total.cache_bytes += times * points(passes.serial) * 4 * column_words(!target.is_gpu);
   }
   const double line_bytes = target.is_gpu ? 32 : 64;
   const double rows = points(loop.all_axes() & ~passes.serial);
@@ -257,8 +274,9 @@ Profile::Work Profile::work(const Tiling& tiling, const Target& target,
     const Op& op = loop.ops[access.value];
     auto entry = std::ranges::find(fetched, op.buffer, &std::pair<BufferId, double>::first);
     if (entry == fetched.end()) entry = fetched.insert(fetched.end(), {op.buffer, 0});
-    const double fresh =
-        std::min(access.footprint, buffer_bytes(buffers[op.buffer]) - entry->second);
+    // Elements that lie far apart each take a whole burst of memory.
+    const double fresh = std::min(access.footprint * spacing(access),
+                                  buffer_bytes(buffers[op.buffer]) - entry->second);
     entry->second += fresh;
     // A CPU reads a line before it writes to it.
     total.memory_bytes += fresh * (access.is_store && !target.is_gpu ? 2 : 1);
@@ -266,17 +284,18 @@ Profile::Work Profile::work(const Tiling& tiling, const Target& target,
 
     const bool is_large = access.footprint > static_cast<double>(target.cache_bytes);
     const int64_t step = stride(access, tiling.lane_axis);
-    double again = access.bytes - fresh;
+    double again = std::max(0.0, access.bytes - fresh);
     if (step != 0 && !access.is_store) {
       const double broadcast = access.bytes * (refetches(access, tiling) - 1);
       if (passes.is_inner(op) || passes.serial == 0) {
-        (is_large ? total.memory_bytes : again) += broadcast;
+        (is_large && tiling.strip_vectors == 0 ? total.memory_bytes : again) += broadcast;
       }
     }
     const double walked = access.bytes * std::min(1.0, rows_in_flight / rows);
+    const bool is_staged = contains(tiling.staged, access.value);
     (walked > static_cast<double>(target.cache_bytes) ? total.memory_bytes : again) +=
-        access.bytes * (repeats[access.value] - 1);
-    if (step > 1 && !contains(tiling.staged, access.value)) {
+        is_staged ? 0 : access.bytes * (repeats[access.value] - 1);
+    if (step > 1 && !is_staged) {
       const double pieces = std::min(static_cast<double>(step), line_bytes / access.element_size);
       again += access.bytes * (pieces - 1) * (access.is_store ? 2 : 1);
     }

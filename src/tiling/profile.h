@@ -23,7 +23,7 @@ class Profile {
   // Of those that it may be, the axis that most bytes are contiguous along. kNone for rank 0.
   [[nodiscard]] int best_lane_axis() const;
   // The largest access that is contiguous along `axis`, if any.
-  [[nodiscard]] const Access* leading(int axis) const;
+  [[nodiscard]] const Access* leading(int axis, bool among_stores = false) const;
   // Lists kept and serial axes, and sets the kind that goes with `lane_axis`.
   [[nodiscard]] Tiling basic_tiling(int lane_axis) const;
   // Makes `tiling` a Transpose if large loads run across its lanes.
@@ -34,7 +34,7 @@ class Profile {
   // How many large loads a thread issues for one vector.
   [[nodiscard]] int streams() const;
   // The state that a column carries from row to row.
-  [[nodiscard]] int crosswise_bytes() const;
+  [[nodiscard]] int column_words(bool with_totals = false) const;
 
   struct Work {
     double memory_bytes = 0;
@@ -51,6 +51,8 @@ class Profile {
   std::vector<Access> accesses;
 
  private:
+  // How many elements memory delivers for each one that the access uses.
+  [[nodiscard]] double spacing(const Access& access) const;
   // How often a broadcast load is fetched anew, because too much is read between two uses.
   [[nodiscard]] double refetches(const Access& access, const Tiling& tiling) const;
   [[nodiscard]] Work count_ops(const Tiling& tiling, const Target& target,

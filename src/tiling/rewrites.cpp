@@ -92,6 +92,25 @@ std::optional<Loop> unroll_pieces(const Loop& loop) {
   return std::nullopt;
 }
 
+std::optional<Loop> with_pairs_in_lanes(const Loop& loop) {
+  const int inner = loop.rank() - 1;
+  if (inner < 1 || loop.extents[inner] != 2) return std::nullopt;
+  const Expr group = loop.extents[inner];
+  const auto must_stay_apart = [&](const Op& op) {
+    if (!op.is_effect()) return op.folds_axes();
+    return op.is_scatter() || op.axes != loop.all_axes() || op.mask != kNone ||
+           stride_along(op.index, inner) != 1 || stride_along(op.index, inner - 1) != group;
+  };
+  if (std::ranges::any_of(loop.ops, must_stay_apart)) return std::nullopt;
+  std::vector<Expr> extents(loop.extents.begin(), loop.extents.end() - 1);
+  extents.back() *= group;
+  const Expr joined = Expr::axis(inner - 1, extents.back());
+  std::vector<Expr> values = loop.axes();
+  values[inner - 1] = floor_div(joined, group);
+  values[inner] = mod(joined, group);
+  return reindexed(loop, std::move(extents), AxisMap::onto(std::move(values)));
+}
+
 Loop with_totals_by_row(const Loop& loop, AxisSet serial) {
   LoopBuilder builder(loop.device, loop.extents);
   copy_ops(builder, loop, AxisMap::identity(loop), [&](ValueId, Op& op) {

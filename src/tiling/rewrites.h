@@ -12,6 +12,10 @@ Loop without_assumptions(const Loop& loop);
 // its place in every piece. The masks vanish, and the pieces share their common values.
 std::optional<Loop> unroll_pieces(const Loop& loop);
 
+// Joins a last axis of two points, such as that of stacked pairs, with the one before it. A vector
+// then holds whole pairs, and each lane knows its place in them.
+std::optional<Loop> with_pairs_in_lanes(const Loop& loop);
+
 // Has each reduction of all axes fold `serial` first and then the others, where the order is free.
 Loop with_totals_by_row(const Loop& loop, AxisSet serial);
 

@@ -18,9 +18,15 @@ struct Target {
   double latency_ns = 0;        // Of one trip to main memory.
   int64_t cache_bytes = 0;      // What one kernel can count on finding again.
   int parameter_bytes = 32000;  // What one launch can be passed.
+  int shared_bytes = 0;         // Of one multiprocessor.
+  int largest_cluster = 1;      // Blocks that can reach each other's shared memory.
+
+  static constexpr int kPortableCluster = 8;
 
   static Target gpu(int architecture, int multiprocessors, double bytes_per_ns, int64_t l2_bytes) {
     const int lanes_per_clock = architecture <= 80 ? 64 : 128;
+    // A part of a card may have no group of 16 multiprocessors.
+    const bool has_large_groups = architecture < 110 && multiprocessors >= 114;
     return {.is_gpu = true,
             .architecture = architecture,
             .units = multiprocessors,
@@ -28,10 +34,18 @@ struct Target {
             .ops_per_ns = multiprocessors * lanes_per_clock * 1.6,
             .launch_ns = 2000,
             .latency_ns = 650,
-            .cache_bytes = l2_bytes / 2};
+            .cache_bytes = l2_bytes / 2,
+            .shared_bytes = (architecture == 90   ? 228
+                             : architecture == 80 ? 164
+                                                  : 100)
+                            << 10,
+            .largest_cluster = architecture < 90  ? 1
+                               : has_large_groups ? 16
+                                                  : kPortableCluster};
   }
   static Target h100() { return gpu(90, 132, 3000, 50 << 20); }
   static Target a100() { return gpu(80, 108, 1700, 40 << 20); }
+  static Target rtx4090() { return gpu(89, 128, 900, 72 << 20); }
 
   static Target cpu(int threads, int vector_bytes) {
     return {.units = threads,

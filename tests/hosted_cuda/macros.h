@@ -4,10 +4,14 @@
 #define FW_CONSTANT
 #define FW_UNROLL
 #define FW_ROLLED
+#define FW_FUNCTION extern "C" __attribute__((visibility("default")))
+#define FW_KEEP_WHOLE(constraint, value)
 #define FW_KERNEL(...) static void
-#define FW_HOSTED_ENTRY(kernel)                                                       \
-  extern "C" __attribute__((visibility("default"))) const char* kernel##_hosted(      \
-      void** parameters, long blocks, char* const* bounds, int ranges, int threads) { \
-    const auto thread = [](void** given) { fw::call_with(kernel, given); };           \
-    return hosted_launch(thread, parameters, blocks, threads, bounds, ranges);        \
+#define FW_HOSTED_ENTRY(kernel)                                                                \
+  extern "C" __attribute__((visibility("default")))                                            \
+  const char* kernel##_hosted(void** parameters, long blocks, char* const* bounds, int ranges, \
+                              int threads, int cluster, long tile_bytes) {                     \
+    const auto thread = [](void** given) { fw::call_with(kernel, given); };                    \
+    return hosted_launch(thread, parameters, blocks, threads, cluster, tile_bytes, bounds,     \
+                         ranges);                                                              \
   }

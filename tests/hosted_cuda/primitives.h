@@ -1,13 +1,19 @@
 // The host version of src/codegen/cuda/prelude/primitives.h. fibers.cpp defines these functions.
 extern "C" {
 const char* hosted_launch(void (*thread)(void**), void** parameters, long blocks, int threads,
-                          char* const* bounds, int ranges);
+                          int cluster, long tile_bytes, char* const* bounds, int ranges);
 unsigned hosted_thread_index();
 unsigned hosted_block_index();
 void hosted_barrier();
 void hosted_leave_block();
+void hosted_join_turn(unsigned warp, bool waits);
 const unsigned* hosted_exchange(unsigned word);
 void hosted_check_access(const void* address, unsigned long size, unsigned long alignment);
+char* hosted_tile_memory();
+void hosted_start_copy(void* to, const void* from);
+void hosted_end_group_of_copies();
+void hosted_await_copies(int pending);
+const void* hosted_exchange_in_cluster(const void* message, unsigned long size);
 void hosted_fail(const char* message);
 }
 
@@ -24,6 +30,8 @@ void call_with(void (*kernel)(Parameter...), void** addresses) {
 inline u32 thread_index() { return hosted_thread_index(); }
 inline u32 block_index() { return hosted_block_index(); }
 inline void barrier() { hosted_barrier(); }
+inline void pass_turn_to(u32 warp) { hosted_join_turn(warp, false); }
+inline void await_turn_of(u32 warp) { hosted_join_turn(warp, true); }
 inline void leave_block() { hosted_leave_block(); }
 inline u32 shuffle_word(u32 word, u32 lane) { return hosted_exchange(word)[lane % 32]; }
 inline u32 ballot(bool vote) {
@@ -31,6 +39,12 @@ inline u32 ballot(bool vote) {
   u32 bits = 0;
   for (int lane = 0; lane < 32; ++lane) bits |= votes[lane] << lane;
   return bits;
+}
+inline void warp_barrier() { hosted_exchange(0); }
+inline u32 count_bits(u32 bits) {
+  u32 count = 0;
+  for (; bits != 0; bits &= bits - 1) ++count;
+  return count;
 }
 inline int lowest_bit(u32 bits) { return __builtin_ctz(bits); }
 
@@ -45,6 +59,7 @@ T* pointer(u64 address) {
 }
 inline void prefetch(const void* address) { hosted_check_access(address, 1, 1); }
 inline int unknown(int x) { return x; }
+inline f32 computed_now(f32 x) { return x; }
 struct alignas(16) Words4 {
   u32 x, y, z, w;
 };
@@ -52,10 +67,36 @@ struct alignas(8) Words2 {
   u32 x, y;
 };
 
+inline char* tile_memory() { return hosted_tile_memory(); }
+inline void start_copy(void* to, const void* from) { hosted_start_copy(to, from); }
+inline void end_group_of_copies() { hosted_end_group_of_copies(); }
+template <int Pending>
+void await_copies() {
+  hosted_await_copies(Pending);
+}
+
+inline void allow_next_launch() {}
+inline void await_previous_launch() {}
+inline void announce_to_cluster() {}
+inline void await_cluster() {}
+template <int Blocks, int Words>
+struct Mailbox {
+  using Message = u32[Words];
+
+  void open() {}
+  const Message* exchange(const Message& mine, u32 /*turn*/) {
+    return static_cast<const Message*>(hosted_exchange_in_cluster(mine, sizeof mine));
+  }
+};
+
 // Fibers switch only at barriers and shuffles, so these are atomic as they stand.
 template <class T>
 void atomic_add(T* address, T value) {
   *address += value;
+}
+inline void atomic_add_four(f32* address, const f32* x) {
+  hosted_check_access(address, 16, 16);
+  for (int lane = 0; lane < 4; ++lane) address[lane] += x[lane];
 }
 inline void atomic_or(u32* address, u32 bits) { *address |= bits; }
 inline void atomic_and(u32* address, u32 bits) { *address &= bits; }
@@ -64,6 +105,14 @@ Bits compare_and_swap(Bits* address, Bits expected, Bits value) {
   const Bits seen = *address;
   if (seen == expected) *address = value;
   return seen;
+}
+
+inline u32 take_ticket(u32* counter) { return (*counter)++; }
+inline void write_for_others(u64* address, u64 word) { *address = word; }
+// Blocks run one after the other, so what is not there never comes.
+inline u64 read_from_others(const u64* address) {
+  if (*address == 0) hosted_fail("a block waits for a later one");
+  return *address;
 }
 
 inline void raise(const char* message) { hosted_fail(message); }
@@ -82,6 +131,7 @@ inline u32 pack_f16(f32 low, f32 high) { return round_to_f16(low) | round_to_f16
 inline f32 widen_f16(u16 bits) { return __builtin_bit_cast(_Float16, bits); }
 
 inline f32 rough_reciprocal(f32 x) { return 1 / x; }
+inline f32 rough_exp2(f32 x) { return __builtin_exp2f(x); }
 inline f32 rsqrt(f32 x) { return 1 / __builtin_sqrtf(x); }
 inline f64 rsqrt(f64 x) { return 1 / __builtin_sqrt(x); }
 #define FW_LIBM(function) FW_BUILTIN(function)

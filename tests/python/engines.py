@@ -11,7 +11,7 @@ from functorch.compile import make_boxed_func
 from torch.utils._pytree import tree_leaves
 
 import fusewire
-from fusewire import _backend, _core, _host
+from fusewire import _backend, _core, _host, _torch
 
 HOSTED_CUDA = Path(__file__).parent.parent / "hosted_cuda"
 CHECKED = {"check_memory": True}
@@ -102,7 +102,8 @@ def plan(fn, args, target="h100", **settings):
     def untouched(value):
         if not isinstance(value, torch.Tensor):
             return value if value is None else int(value)
-        return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype)
+        like = _torch.at_traced_sizes(value)
+        return torch.empty_strided(like.shape, like.stride(), dtype=value.dtype)
 
     def pretend(graph):
         outputs = graph.graph.output_node().args[0]

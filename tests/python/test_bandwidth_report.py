@@ -6,6 +6,7 @@ import sys
 import pytest
 from matplotlib.image import imread
 
+import measure
 from bandwidth import report
 
 
@@ -51,3 +52,8 @@ def test_table_and_plot(summarise, tmp_path, capsys):
     table = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert ["all", "60%", "40%", "50%", "50%"] in table
     assert imread(image).std() > 0
+
+
+def test_a_launch_that_waits_for_the_one_before_counts_only_its_own_time():
+    spans = [(11.0, 32.0, "early"), (10.0, 30.0, "long"), (40.0, 41.0, "apart")]
+    assert measure.without_overlaps(spans) == [("long", 20), ("early", 2), ("apart", 1)]

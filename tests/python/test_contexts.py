@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch.testing._internal.two_tensor import TwoTensor
 
 import engines
+import fusewire
 from checking import check, param, randn
 from conftest import needs_gpu
 
@@ -87,14 +88,17 @@ def test_inference_mode(engine):
 
 @pytest.mark.parametrize("engine", ["cpu", pytest.param("cuda", marks=needs_gpu, id="gpu")])
 def test_calls_from_several_threads(engine):
-    fn = compiled(layer, engine, dynamic=True)
+    # In torch 2.11, overlapping calls with fullgraph=True stop the process from compiling frames.
+    fn = torch.compile(layer, backend=engines.backend(engine), dynamic=True)
     work = [inputs(engine, rows) for rows in [9, 17, 300, 5000, 40, 2000] * 6]
 
     def step(each, args):
         y = each(*args)
         return y, torch.autograd.grad(y[:, 0].sum(), args[0])
 
-    step(fn, work[0])
+    with fusewire.explain() as report:
+        step(fn, work[0])
+    assert [graph["kind"] for graph in report.to_dict()["graphs"]] == ["forward", "backward"]
     with ThreadPoolExecutor(4) as pool:
         got = list(pool.map(lambda args: step(fn, args), work))
     torch.testing.assert_close(got, [step(layer, args) for args in work], rtol=1e-3, atol=1e-5)
@@ -129,3 +133,22 @@ def test_streams_inside_the_function():
         torch.cuda._sleep(200_000_000)
         x.fill_(2)
     assert fn(x).sum().item() == 5000
+
+
+def test_a_tiny_product_leaves_the_number_of_threads_as_it_was():
+    def counts(fn):
+        result = fn(x, w)
+        return result, torch.get_num_threads(), torch.__config__.parallel_info()
+
+    def product(x, w):
+        return (x @ w).tanh() @ w
+
+    x, w = randn(8, 64), randn(64, 64)
+    compiled = torch.compile(product, backend=engines.backend("cpu"))
+    want = counts(product)
+    here = counts(compiled)
+    with ThreadPoolExecutor(1) as fresh:
+        elsewhere = fresh.submit(counts, compiled).result()
+    for got in (here, elsewhere):
+        torch.testing.assert_close(got[0], want[0], rtol=1e-4, atol=1e-4)
+        assert got[1:] == want[1:]

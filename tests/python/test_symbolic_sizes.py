@@ -35,3 +35,11 @@ def test_symbolic_rows_still_fuse_and_stay_in_registers():
     assert len(outcome.tilings) == 1
     assert "4 lanes" in outcome.tilings[0]
     assert "in registers" in outcome.tilings[0]
+
+
+def test_nested_divisions_stay_short(engine):
+    def fn(x, left, right):
+        return F.pad(x, (left, right, right, left), mode="circular")
+
+    outcome = check(engine, fn, randn(2, 3, 7, 9), 2, 3, dynamic=True)
+    assert sum(len(kernel["code"]) for kernel in outcome.kernels) < 200_000

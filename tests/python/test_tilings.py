@@ -61,7 +61,7 @@ SHAPES = {
     ),
     "split_row": (lambda x: (x.sum(), x.argmax(), x.var()), lambda: (randn(1_000_003),), "parts"),
     "split_columns": (column_statistics, lambda: (randn(6001, 136, dtype=BF16),), "parts"),
-    "few_rows_of_columns": (column_statistics, lambda: (randn(37, 1001),), "column, 1 lanes"),
+    "few_rows_of_columns": (column_statistics, lambda: (randn(37, 1001),), "column, 4 lanes"),
     "middle_axis": (lambda x: x.softmax(1), lambda: (randn(6, 50, 64),), "column"),
     "transposed": (
         transposed_sum,

@@ -1,5 +1,7 @@
 #include "codegen/cpu/cpu_body.h"
 
+#include "support/containers.h"
+
 namespace fw {
 namespace {
 
@@ -36,6 +38,19 @@ void CpuBody::accumulate(const Point& point, const Accumulator& accumulator,
     out.line(state, ".add(", operands, ");");
   } else {
     out.line("fw::add_first(", point.live, ", ", state, ", ", operands, ");");
+  }
+}
+
+void CpuBody::fetch_ahead(const Point& point, bool staged_ones) {
+  const Tiling& tiling = plan.tiling;
+  if (!point.live.empty()) return;
+  for (const ValueId id : tiling.fetched_ahead) {
+    if (contains(tiling.staged, id) != staged_ones) continue;
+    const Op& op = loop.ops[id];
+    const Expr distance =
+        stride_along(op.index, tiling.ahead_axis).value_or(0) * tiling.ahead_steps;
+    const Expr index = substitute_axes(op.index, point.coordinates) - point.lane() + distance;
+    out.line("__builtin_prefetch(b", op.buffer, " + ", text_of(index, point), ", 0, 2);");
   }
 }
 
@@ -102,9 +117,9 @@ void CpuBody::store(const Point& point, const Instance& it) {
   if (op.mask != kNone) conditions.push_back(scalar_of(point.values[op.mask]));
   // A bad index has become 0, and that element must not suffer for it.
   if (op.index->has_indirect) conditions.emplace_back("*failure == nullptr");
-  const std::string function = op.combine == Combine::Assign
-                                   ? (op.in_bits ? "fw::store_bits" : "fw::store")
-                                   : cat("fw::update<", accumulator_type(op, 1), ">");
+  std::string function = op.in_bits ? "fw::store_bits" : "fw::store";
+  if (op.combine != Combine::Assign) function = cat("fw::update<", accumulator_type(op, 1), ">");
+  if (contains(plan.tiling.streamed, it.id) && point.live.empty()) function = "fw::stream";
   const std::string call =
       cat(conditions.empty() ? "" : cat("if (", join(conditions, " && "), ") "), function, "(b",
           op.buffer, op.in_bits ? ", " : " + ");

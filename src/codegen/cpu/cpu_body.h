@@ -13,6 +13,7 @@ class CpuBody final : public BodyEmitter {
   // The value with all of the point's lanes.
   [[nodiscard]] static std::string widened(const Point& point, const Named& value);
   void accumulate(const Point& point, const Accumulator& accumulator, const std::string& state);
+  void fetch_ahead(const Point& point, bool staged_ones = false);
 
   // Follows the name of a scan's carry: the index of the vector within a column's strip.
   std::string carry_slot;

@@ -6,7 +6,7 @@ namespace fw {
 
 // An entry works on the items in [begin, end). A failed check stores its message in `failure`.
 using CpuEntry = void (*)(void* const* buffers_and_workspace, const int64_t* symbols, int64_t begin,
-                          int64_t end, const char** failure);
+                          int64_t end, void* scratch, const char** failure);
 
 Generated generate_cpu(const Kernel& kernel, const Plan& plan, const Target& target);
 

@@ -1,9 +1,15 @@
 #include "codegen/cuda/cuda_body.h"
 
+#include <numeric>
+
+#include "support/arithmetic.h"
 #include "support/containers.h"
 
 namespace fw {
 namespace {
+
+constexpr int kWidestAccess = 16;
+constexpr int64_t kWidestInterleaving = 4;
 
 std::string guarded(const std::vector<std::string>& conditions, const std::string& statement) {
   return conditions.empty() ? statement : cat("if (", join(conditions, " && "), ") ", statement);
@@ -57,6 +63,14 @@ std::string CudaBody::as_array(const Point& point, const std::string& name, DTyp
 }
 
 void CudaBody::emit_loads(std::vector<Point>& points, const std::vector<ValueId>& roots) {
+  // What waits in a tile or a cache would only hold registers, if it came early.
+  const bool is_tiled = plan.tiling.kind == Tiling::Kind::Row && !plan.tiling.staged.empty();
+  const auto is_at_hand = [&](ValueId value) {
+    const bool is_broadcast = (loop.ops[value].support & ~plan.passes.serial) == 0 &&
+                              plan.passes.serial != loop.all_axes();
+    return tile_at(points[0], value) != kNone ||
+           (is_broadcast && plan.tiling.resident && (is_tiled || plan.tiling.shift != 0));
+  };
   std::vector<ValueId> loads;
   std::vector<bool> follows_scan(loop.ops.size());
   for (const ValueId value : missing(points[0], roots)) {
@@ -65,7 +79,7 @@ void CudaBody::emit_loads(std::vector<Point>& points, const std::vector<ValueId>
     for_each_input(op, [&](ValueId input) {
       follows_scan[value] = follows_scan[value] || follows_scan[input];
     });
-    if (op.is(OpKind::Load) && !follows_scan[value]) loads.push_back(value);
+    if (op.is(OpKind::Load) && !follows_scan[value] && !is_at_hand(value)) loads.push_back(value);
   }
   // Indirect loads wait for their indices, so every direct one is issued first.
   std::vector<ValueId> direct = loads;
@@ -78,13 +92,14 @@ void CudaBody::emit_loads(std::vector<Point>& points, const std::vector<ValueId>
   }
 }
 
-void CudaBody::accumulate(const Point& point, const Op& fold, const std::string& state) {
+void CudaBody::accumulate(const Point& point, const Op& fold, const std::string& state,
+                          std::string_view method) {
   std::string operands = point.values[fold.args[0]].text;
   if (fold.args[1] != kNone) operands += cat(", ", point.values[fold.args[1]].text);
 
   std::vector<std::string> conditions;
   if (!point.valid.empty()) conditions.push_back(point.valid);
-  for_live_lanes(point, conditions, cat(state, ".add(", operands, ");"));
+  for_live_lanes(point, conditions, cat(state, ".", method, "(", operands, ");"));
 }
 
 std::vector<std::string> CudaBody::guards(const Point& point, const Instance& it) {
@@ -99,11 +114,70 @@ std::vector<std::string> CudaBody::guards(const Point& point, const Instance& it
   return conditions;
 }
 
-std::string CudaBody::shape_of(const Point& point, const Instance& it) const {
-  int width = std::min(point.lanes, 16 / size_of(it.op.dtype));
-  if (!kernel.buffers[it.op.buffer].aligned) width = 1;
-  while (width > 1 && !is_multiple(it.first, width) && mod(it.first, width) != 0) width /= 2;
-  return cat(point.lanes, ", ", width);
+std::string CudaBody::address(const Point& point, const Instance& it, Expr index) const {
+  const int tile = tile_at(point, it.id);
+  if (tile == kNone) return cat("b", it.op.buffer, " + ", text_of(index, point));
+  return cat("tile", tile, " + (", text_of(index, point), " - origin", tile, ")");
+}
+
+int CudaBody::aligned_width(const Instance& it, Expr first, int elements) const {
+  if (!kernel.buffers[it.op.buffer].aligned) return 1;
+  int width = std::gcd(elements, kWidestAccess / size_of(it.op.dtype));
+  while (width > 1 && !is_multiple(first, width) && mod(first, width) != 0) width /= 2;
+  return width;
+}
+
+std::string CudaBody::wide_load(const Point& point, const Instance& it, Expr first, int elements,
+                                const std::string& live) const {
+  const BufferId buffer = it.op.buffer;
+  const int size = size_of(it.op.dtype);
+  const int width = aligned_width(it, first, elements);
+  const int granule = std::gcd(elements * size, kWidestAccess);
+  const bool is_narrow = granule < 8 || granule == size;
+  const bool starts_granule = width * size >= (is_narrow ? 4 : 8) && (width > 1 || !is_narrow);
+  if (tile_at(point, it.id) != kNone || (starts_granule ? live.empty() : is_narrow)) {
+    return cat("fw::load<", elements, ", ", width, ">(", address(point, it, first),
+               live.empty() ? "" : ", ", live, ")");
+  }
+  const Expr reach = kernel.reach(buffer);
+  const auto bounds = [&](int elements_in_granule) {
+    if (!kernel.buffers[buffer].aligned) return "Unaligned";
+    if (is_nonnegative(first) && is_nonnegative(reach - first - elements - elements_in_granule))
+      return "Inside";
+    return is_multiple(reach, elements_in_granule) ? "Whole" : "Aligned";
+  };
+  const int bytes = starts_granule ? width * size : granule;
+  return cat(starts_granule ? "fw::load_inside<" : "fw::load_window<", elements, ", ", bytes,
+             ", fw::Bounds::", bounds(bytes / size), ">(b", buffer, ", ", text_of(first, point),
+             ", ", text_of(reach, point), ")");
+}
+
+std::optional<Named> CudaBody::patterned_load(const Point& point, const Instance& it) {
+  const Op& op = it.op;
+  const int size = size_of(op.dtype);
+  const Expr offset = it.index - it.first;
+  if (offset->axes != axis_bit(0) || offset->has_symbol || offset->has_indirect || op.in_bits ||
+      size == 8 || tile_at(point, it.id) != kNone)
+    return std::nullopt;
+  for (const ValueId value : indirects_in(op.index)) {
+    if (point.values[value].per_lane) return std::nullopt;
+  }
+  // Starting at an aligned element, loads of the lanes between these come out equal, and the
+  // compiler keeps one.
+  const int64_t span = offset->range.high - offset->range.low + 1;
+  const int64_t unit =
+      std::clamp<int64_t>(power_of_two_above(span), 8 / size, kWidestAccess / size);
+  const Expr lowest = it.first + offset->range.low;
+  const int64_t before = mod(lowest, unit).constant().value_or(0);
+  const int64_t elements = ceil_quotient(before + span, unit) * unit;
+  if (elements > kWidestInterleaving * point.lanes || point.lanes * size < 8) return std::nullopt;
+  const Expr first = lowest - before;
+  // With this check, even lanes that are masked off can be read.
+  const bool is_inside =
+      is_nonnegative(first) && is_nonnegative(kernel.reach(op.buffer) - first - elements);
+  out.line("const auto ", it.name, " = ",
+           wide_load(point, it, first, static_cast<int>(elements), is_inside ? "" : "~0u"), ";");
+  return Named{cat(it.name, "[", text_of(offset - offset->range.low + before, point), "]"), true};
 }
 
 bool CudaBody::is_vector(const Point& point, const Instance& it) {
@@ -113,19 +187,11 @@ bool CudaBody::is_vector(const Point& point, const Instance& it) {
   return is_aligned && (it.op.is(OpKind::Load) || point.lanes == 8);
 }
 
-std::string CudaBody::vector_access(const Point& point, const Instance& it) const {
-  const std::string_view verb = info(it.op.kind).name;
-  if (it.op.in_bits)
-    return cat("fw::", verb, "_bits(b", it.op.buffer, ", ", text_of(it.first, point));
-  return cat("fw::", verb, "<", shape_of(point, it), ">(b", it.op.buffer, " + ",
-             text_of(it.first, point));
-}
-
 std::string CudaBody::scalar_access(const Point& point, const Instance& it) const {
   std::string function = it.op.is(OpKind::Load) ? "read" : "write";
   if (it.op.combine != Combine::Assign) function = cat("update<", accumulator_type(it.op, 1), ">");
-  return cat("fw::", function, it.op.in_bits ? "_bit(b" : "(b", it.op.buffer,
-             it.op.in_bits ? ", " : " + ", text_of(it.index, point));
+  if (!it.op.in_bits) return cat("fw::", function, "(", address(point, it, it.index));
+  return cat("fw::", function, "_bit(b", it.op.buffer, ", ", text_of(it.index, point));
 }
 
 Named CudaBody::load(const Point& point, const Instance& it) {
@@ -136,20 +202,19 @@ Named CudaBody::load(const Point& point, const Instance& it) {
                   cat("fw::decode<", tag_of(op.dtype), ">(", buffer, ")"));
   }
   if (!is_vector(point, it)) {
+    if (const auto picked = patterned_load(point, it)) return *picked;
     const std::string read = scalar_access(point, it) + ")";
     const auto conditions = guards(point, it);
     return define(point, it.name, op.dtype, it.per_lane,
                   conditions.empty() ? read : cat(join(conditions, " && "), " ? ", read, " : 0"));
   }
-  std::string value =
-      cat(vector_access(point, it), point.live.empty() ? "" : ", ", point.live, ")");
-  if (op.mask != kNone) {
-    const std::string type =
-        op.in_bits ? "fw::Flags" : cat("fw::Pack<", tag_of(op.dtype), ", ", point.lanes, ">");
-    value = cat(point.values[op.mask].text, " ? ", value, " : ", type, "{}");
-  }
+  std::string value = op.in_bits ? cat("fw::load_bits(", buffer, ", ", text_of(it.first, point),
+                                       point.live.empty() ? "" : ", ", point.live, ")")
+                                 : wide_load(point, it, it.first, point.lanes, point.live);
+  if (op.mask != kNone)
+    value = cat("fw::load_if(", point.values[op.mask].text, ", [&] { return ", value, "; })");
   out.line("const auto ", it.name, " = ", value, ";");
-  return {it.name + "[l]", true};
+  return {.text = it.name + "[l]", .per_lane = true, .is_words = !op.in_bits};
 }
 
 Named CudaBody::store(const Point& point, const Instance& it) {
@@ -165,11 +230,26 @@ Named CudaBody::store(const Point& point, const Instance& it) {
   auto conditions = conditions_of(point, op);
   if (is_vector(point, it)) {
     if (op.mask != kNone) conditions.push_back(point.values[op.mask].text);
-    const std::string array = value.is_array ? value.text.substr(0, value.text.find('['))
-                                             : as_array(point, it.name, op.dtype, value.text);
-    after_lanes_.push_back(
-        guarded(conditions, cat(vector_access(point, it), ", ", array,
-                                point.live.empty() ? "" : ", ", point.live, ");")));
+    const std::string whole = value.text.substr(0, value.text.find('['));
+    // A copy keeps its words as they are.
+    const bool is_copy = value.is_words && source == op.args[0] && !op.in_bits;
+    std::string array =
+        is_copy || value.is_array ? whole : as_array(point, it.name, op.dtype, value.text);
+    if (!is_copy && !op.in_bits) array = cat("fw::packed<", tag_of(op.dtype), ">(", array, ")");
+    const std::string call =
+        op.in_bits ? cat("fw::store_bits(b", op.buffer, ", ", text_of(it.first, point))
+                   : cat("fw::store<", point.lanes, ", ", aligned_width(it, it.first, point.lanes),
+                         ">(", address(point, it, it.first));
+    after_lanes_.push_back(guarded(
+        conditions, cat(call, ", ", array, point.live.empty() ? "" : ", ", point.live, ");")));
+    return {it.name};
+  }
+  if (op.combine == Combine::Sum && op.dtype == DType::F32 && it.spread == Spread::Contiguous &&
+      point.lanes == 4 && point.live.empty() && aligned_width(it, it.first, 4) == 4) {
+    if (op.mask != kNone) conditions.push_back(point.values[op.mask].text);
+    const std::string array = as_array(point, it.name, op.dtype, value.text);
+    after_lanes_.push_back(guarded(
+        conditions, cat("fw::atomic_add_four(", address(point, it, it.first), ", ", array, ");")));
     return {it.name};
   }
   extend(conditions, guards(point, it));

@@ -8,7 +8,8 @@ namespace fw {
 // unrolled loop over the lanes.
 class CudaBody final : public BodyEmitter {
  public:
-  using BodyEmitter::BodyEmitter;
+  CudaBody(const Kernel& kernel, const Plan& plan, Writer& out)
+      : BodyEmitter(kernel, plan, out), tile_of(plan.loop.ops.size(), kNone) {}
 
   [[nodiscard]] std::string type_of(DType dtype, int lanes) const override;
 
@@ -16,7 +17,8 @@ class CudaBody final : public BodyEmitter {
   // in flight together.
   void emit_loads(std::vector<Point>& points, const std::vector<ValueId>& roots);
   // `state` is an expression that may use l.
-  void accumulate(const Point& point, const Op& fold, const std::string& state);
+  void accumulate(const Point& point, const Op& fold, const std::string& state,
+                  std::string_view method = "add");
   // A statement for each lane that exists. It waits for flush().
   void for_live_lanes(const Point& point, std::vector<std::string> conditions,
                       const std::string& statement);
@@ -24,6 +26,8 @@ class CudaBody final : public BodyEmitter {
   Named define(const Point& point, const std::string& name, DType dtype, bool per_lane,
                const std::string& value);
   void flush();
+
+  std::vector<int> tile_of;  // By access: the tile of rows that serves it, if any.
 
  private:
   Named emit_op(Point& point, const Instance& it) override;
@@ -41,10 +45,19 @@ class CudaBody final : public BodyEmitter {
   [[nodiscard]] static std::vector<std::string> guards(const Point& point, const Instance& it);
   // Whether one access serves all lanes.
   [[nodiscard]] static bool is_vector(const Point& point, const Instance& it);
-  // Opens the call of that access, up to its address.
-  [[nodiscard]] std::string vector_access(const Point& point, const Instance& it) const;
+  [[nodiscard]] int tile_at(const Point& point, ValueId access) const {
+    return point.skips_tiles ? kNone : tile_of[access];
+  }
+  [[nodiscard]] std::string address(const Point& point, const Instance& it, Expr index) const;
+  // How many of `elements` from `first` on are sure to share an aligned piece of memory.
+  [[nodiscard]] int aligned_width(const Instance& it, Expr first, int elements) const;
+  // An expression for `elements` neighbours from `first` on, of which the `live` ones exist.
+  [[nodiscard]] std::string wide_load(const Point& point, const Instance& it, Expr first,
+                                      int elements, const std::string& live) const;
+  // For lanes at fixed places in a short span, such as every other element: loads all of it.
+  std::optional<Named> patterned_load(const Point& point, const Instance& it);
+  // Opens the call of an access to one element, up to its address.
   [[nodiscard]] std::string scalar_access(const Point& point, const Instance& it) const;
-  [[nodiscard]] std::string shape_of(const Point& point, const Instance& it) const;
   void in_lane_loop(const Point& point, std::string statement);
 
   std::vector<std::string> lane_statements_;

@@ -34,12 +34,33 @@ std::vector<TilePoint> cover_tile(EntryWriter& w, const Point& root, std::vector
   return places;
 }
 
+// What many rows read stays in the cache, because they all finish one strip before the next.
+void write_strips(EntryWriter& w) {
+  const int width = w.tiling.strip_vectors;
+  const int per_block = w.tiling.threads() * w.tiling.unroll;
+  const std::vector<int> outer(w.tiling.kept.begin(), w.tiling.kept.end() - 1);
+  const Expr blocks_in_strip = ceil_div(w.vectors(outer) * width, per_block);
+  const Expr strips = ceil_div(w.vectors({w.tiling.lane_axis}), width);
+  Point root = w.begin(strips * blocks_in_strip, w.tiling.threads());
+  std::vector<Point> points;
+  for (int slot = 0; slot < w.tiling.unroll; ++slot) {
+    Point& point = points.emplace_back(root.nested(cat("_", slot)));
+    const Expr at =
+        mod(w.block, blocks_in_strip) * per_block + slot * w.tiling.threads() + w.thread;
+    w.place(point, "row", floor_div(at, width), outer);
+    w.place(point, "at", floor_div(w.block, blocks_in_strip) * width + mod(at, width),
+            {w.tiling.lane_axis});
+  }
+  w.emit_all(points, w.passes.final_effects);
+  w.out.close();
+}
+
 }  // namespace
 
 void write_pointwise(EntryWriter& w) {
+  if (w.tiling.strip_vectors > 0) return write_strips(w);
   const int per_block = w.tiling.threads() * w.tiling.unroll;
-  Point root =
-      w.begin(w.kernel.name, ceil_div(w.vectors(w.tiling.kept), per_block), w.tiling.threads());
+  Point root = w.begin(ceil_div(w.vectors(w.tiling.kept), per_block), w.tiling.threads());
   std::vector<Point> points;
   for (int slot = 0; slot < w.tiling.unroll; ++slot) {
     points.push_back(root.nested(cat("_", slot)));
@@ -57,7 +78,7 @@ void write_transpose(EntryWriter& w) {
   std::vector<int> others = w.tiling.kept;
   std::erase_if(others,
                 [&](int axis) { return axis == w.tiling.lane_axis || axis == w.tiling.tile_axis; });
-  Point root = w.begin(w.kernel.name, w.vectors(others) * across * down, w.tiling.threads());
+  Point root = w.begin(w.vectors(others) * across * down, w.tiling.threads());
   w.body.locate(root, floor_div(w.block, across * down), others);
   const Expr column = w.body.declare(root, "column", w.text(mod(w.block, across), root), across);
   const Expr row =
@@ -113,7 +134,7 @@ void write_ordered_scatter(EntryWriter& w) {
   const int per_strip = kWarp * w.tiling.unroll;
   const Expr strips = ceil_div(w.vectors(w.tiling.kept), per_strip);
   const Expr length = w.vectors(w.tiling.serial);
-  Point root = w.begin(w.kernel.name, strips * w.tiling.splits, w.tiling.threads());
+  Point root = w.begin(strips * w.tiling.splits, w.tiling.threads());
   const Expr owner =
       mod(w.block, w.tiling.splits) * w.tiling.serial_threads + floor_div(w.thread, kWarp);
   const Op& store = *std::ranges::find_if(w.loop.ops, &Op::is_scatter);

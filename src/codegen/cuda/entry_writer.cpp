@@ -1,20 +1,24 @@
 #include "codegen/cuda/entry_writer.h"
 
+#include "support/arithmetic.h"
 #include "support/containers.h"
+#include "tiling/gpu_cost.h"
 
 namespace fw {
 
-Point EntryWriter::begin(const std::string& name, Expr blocks, int threads) {
-  const int blocks_per_unit = code.launches.empty() ? tiling.blocks_per_unit : 0;
+Point EntryWriter::begin(Expr blocks, int threads, bool is_last, bool is_main) {
+  const std::string name = entry_name(kernel.name, count(code.launches));
+  const int blocks_per_unit = is_main ? tiling.blocks_per_unit : 0;
+  // The compiler may move a load of restricted memory ahead of the wait for its writer.
+  const bool awaits_previous = tiling.starts_early || !code.launches.empty();
   std::vector<std::string> parameters;
   parameters.reserve(kernel.buffers.size() + 2 + kernel.symbols);
   for (BufferId id = 0; id < count(kernel.buffers); ++id) {
-    parameters.push_back(
-        kernel.is_by_value(id)
-            ? cat("fw::Bits<", CudaBody::tag_of(kernel.buffers[id].dtype), "> b", id)
-            : body.pointer_to(id));
+    parameters.push_back(kernel.is_by_value(id)
+                             ? cat("fw::Bits<", tag_of(kernel.buffers[id].dtype), "> b", id)
+                             : body.pointer_to(id, !tiling.starts_early));
   }
-  parameters.emplace_back("char* __restrict__ workspace");
+  parameters.emplace_back(awaits_previous ? "char* workspace" : "char* __restrict__ workspace");
   for (int id = 0; id < kernel.symbols; ++id) parameters.push_back(cat("idx s", id));
   const bool is_entry = linkage == Linkage::Entry;
   if (is_entry) {
@@ -25,7 +29,10 @@ Point EntryWriter::begin(const std::string& name, Expr blocks, int threads) {
     parameters.emplace_back("fw::u32 own_block");
   }
   out.open("    ", join(parameters, ",\n    "), ")");
-  code.launches.push_back({name, blocks, threads});
+  if (is_entry && awaits_previous) out.line("fw::await_previous_launch();");
+  if (!is_last) out.line("fw::allow_next_launch();");
+  code.launches.push_back(
+      {.entry = name, .blocks = blocks, .threads = threads, .awaits_previous = awaits_previous});
   Point root(loop, "");
   block = body.declare(root, "block", is_entry ? "fw::block_index()" : "own_block", blocks);
   thread = body.declare(root, "thread", "fw::thread_index()", threads);
@@ -46,14 +53,52 @@ Expr EntryWriter::clamped(Point& point, std::string_view name, Expr position, Ex
 void EntryWriter::place(Point& point, std::string_view name, Expr position,
                         const std::vector<int>& axes) {
   body.locate(point, clamped(point, name, position, vectors(axes)), axes);
-  if (!contains(axes, tiling.lane_axis)) return;
+  if (!contains(axes, tiling.lane_axis) || tiling.peels) return;
   const Expr extent = loop.extents[tiling.lane_axis];
   const bool is_padded = tiling.piece_vectors > 0 && extent != tiling.piece_vectors * tiling.lanes;
   if (tiling.shift == 0 && is_multiple(extent, tiling.lanes) && !is_padded) return;
+  // Only the vectors at the ends of a row can stick out.
+  const Expr start = position * tiling.lanes;
+  if (axes.size() == 1 && is_nonnegative(start - tiling.shift->range.high) &&
+      is_nonnegative(extent - start - tiling.lanes))
+    return;
   point.live = cat("live", point.suffix);
   out.line("const fw::u32 ", point.live, " = fw::live_lanes<", point.lanes, ">(",
            text(point.coordinates[point.lane_axis] - point.lane(), point), ", ",
            text(extent, point), ");");
+}
+
+Expr EntryWriter::elements(const std::vector<int>& axes) const {
+  Expr total = 1;
+  for (const int axis : axes) total *= loop.extents[axis];
+  return total;
+}
+
+void EntryWriter::place_element(Point& point, std::string_view name, Expr position,
+                                const std::vector<int>& axes) {
+  Expr rest = clamped(point, name, position, elements(axes));
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    point.coordinates[*axis] = mod(rest, loop.extents[*axis]);
+    point.is_first[*axis] = cat(text(point.coordinates[*axis], point), " == 0");
+    rest = floor_div(rest, loop.extents[*axis]);
+  }
+}
+
+void EntryWriter::place_at_end(Point& point, Expr position) {
+  const std::vector<int> lines(tiling.serial.begin(), tiling.serial.end() - 1);
+  const Expr each = peeled_elements(loop, tiling);
+  const Expr at = clamped(point, "end", position, vectors(lines) * each);
+  body.locate(point, floor_div(at, each), lines);
+  const std::string element = text(mod(at, each), point);
+  const Expr before_vectors = -substitute_axes(tiling.shift, point.coordinates);
+  point.lane_axis = tiling.lane_axis;
+  point.is_first[tiling.lane_axis] = "false";
+  point.skips_tiles = true;
+  point.coordinates[tiling.lane_axis] =
+      body.declare(point, "element",
+                   cat(element, " + (", element, " < ", text(before_vectors, point),
+                       " ? 0 : ", text(vectors({tiling.lane_axis}) * tiling.lanes, point), ")"),
+                   loop.extents[tiling.lane_axis]);
 }
 
 void EntryWriter::emit_all(std::vector<Point>& points, const std::vector<ValueId>& roots,
@@ -64,6 +109,41 @@ void EntryWriter::emit_all(std::vector<Point>& points, const std::vector<ValueId
     if (then) then(slot);
     body.flush();
   }
+}
+
+void EntryWriter::start(const std::string& name, ValueId fold, int lanes) {
+  const std::string type = body.accumulator_type(loop.ops[fold], 1);
+  if (lanes == 0) return out.line("auto ", name, " = ", type, "::start();");
+  out.line(type, " ", name, "[", lanes, "];");
+  out.line("FW_LANES(", lanes, ") ", name, "[l] = ", type, "::start();");
+}
+
+void EntryWriter::declare_scratch(const std::vector<Accumulator>& merged, int lanes, int threads,
+                                  int width) {
+  int widest = 4;
+  for (const Accumulator& a : merged) widest = std::max(widest, body.bytes_per_lane(a));
+  const int64_t bytes = int64_t{threads / std::max(width, kWarp)} * width * lanes * widest;
+  if (code.launches.back().tile_bytes >= bytes)
+    return out.line("void* scratch = fw::tile_memory();");
+  code.shared_bytes += bytes;
+  out.line("FW_SHARED fw::u64 scratch[", ceil_quotient(bytes, 8), "];");
+}
+
+void EntryWriter::bind_results(Point& point, const Accumulator& accumulator, bool is_array) {
+  const std::string state = accumulator.name + (!is_array ? "" : point.lanes > 1 ? "[l]" : "[0]");
+  for (const ValueId id : accumulator.results) {
+    point.values[id] = body.define(point, cat("v", id), loop.ops[id].dtype, point.lanes > 1,
+                                   CudaBody::result_of(loop.ops[id], state));
+  }
+  body.flush();
+}
+
+void EntryWriter::finish(Point& point, Expr folded_thread, const std::vector<int>& folded,
+                         const std::vector<ValueId>& effects) {
+  const std::string leads = folded_thread == 0 ? "" : cat(text(folded_thread, point), " == 0");
+  for (const int axis : folded) point.is_first[axis] = leads;
+  body.emit(point, effects);
+  body.flush();
 }
 
 }  // namespace fw

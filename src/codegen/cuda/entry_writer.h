@@ -15,19 +15,35 @@ struct EntryWriter {
         body(kernel, plan, out),
         linkage(linkage) {}
 
-  // Opens an entry point, and sets `block` and `thread` to its coordinates.
-  Point begin(const std::string& name, Expr blocks, int threads);
+  // Opens an entry point, and sets `block` and `thread` to its coordinates. The tiling's
+  // limit on registers holds for main ones.
+  Point begin(Expr blocks, int threads, bool is_last = true, bool is_main = true);
   // A position past the end is moved onto the last one, so that loads need no branch.
   Expr clamped(Point& point, std::string_view name, Expr position, Expr extent);
   // Puts the point on the vector number `position` of `axes`.
   void place(Point& point, std::string_view name, Expr position, const std::vector<int>& axes);
+  // The same for a point with one lane.
+  void place_element(Point& point, std::string_view name, Expr position,
+                     const std::vector<int>& axes);
+  // Puts the point on the element number `position` of those that the tiling peels off a row.
+  void place_at_end(Point& point, Expr position);
   // `then` gets each point's place among `points`, once its work is emitted.
   void emit_all(std::vector<Point>& points, const std::vector<ValueId>& roots,
                 const std::function<void(int)>& then = {});
 
+  // Declares the state of `fold`, or an array of them unless `lanes` is 0.
+  void start(const std::string& name, ValueId fold, int lanes);
+  // For merge_columns, over rows of `width` threads.
+  void declare_scratch(const std::vector<Accumulator>& merged, int lanes, int threads, int width);
+  void bind_results(Point& point, const Accumulator& accumulator, bool is_array);
+  // The first of the threads along the `folded` axes runs the effects.
+  void finish(Point& point, Expr folded_thread, const std::vector<int>& folded,
+              const std::vector<ValueId>& effects);
+
   [[nodiscard]] Expr vectors(const std::vector<int>& axes) const {
     return vector_count(loop, tiling, axes);
   }
+  [[nodiscard]] Expr elements(const std::vector<int>& axes) const;
   [[nodiscard]] std::string text(Expr e, const Point& point) const {
     return body.text_of(e, point);
   }
@@ -49,5 +65,8 @@ void write_pointwise(EntryWriter& writer);
 void write_transpose(EntryWriter& writer);
 void write_ordered_scatter(EntryWriter& writer);
 void write_reduction(EntryWriter& writer);
+void write_chained_scan(EntryWriter& writer);
+void write_keyed_sum(EntryWriter& writer);
+void write_tally(EntryWriter& writer);
 
 }  // namespace fw

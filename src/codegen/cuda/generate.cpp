@@ -25,13 +25,19 @@ double magnitude(Expr e) {
 }
 
 // The margin covers the positions past the end that the last block computes and discards.
-bool fits_32_bits(const Plan& plan) {
+bool fits_32_bits(const Kernel& kernel, const Plan& plan, const Generated& code) {
   constexpr double kLimit = 0x1p31 - 0x1p24;
   const Loop& loop = plan.loop;
-  const double parts = plan.tiling.is_mixed ? plan.tiling.splits : 0;
-  return magnitude(loop.points(loop.all_axes())) < kLimit / 2 &&
-         parts * magnitude(loop.points(plan.passes.serial)) * 64 < kLimit &&
-         std::ranges::all_of(loop.ops, [](const Op& op) { return magnitude(op.index) < kLimit; });
+  const AxisSet serial = plan.passes.serial;
+  const Expr walked = plan.tiling.kind >= Tiling::Kind::Keyed
+                          ? max(loop.points(serial), loop.points(loop.all_axes() & ~serial))
+                          : loop.points(loop.all_axes());
+  const auto fits = [&](const Op& op) {
+    return magnitude(op.index) < kLimit && (!op.is(OpKind::Load) || op.index->axes == 0 ||
+                                            magnitude(kernel.reach(op.buffer)) < kLimit);
+  };
+  return magnitude(walked) < kLimit / 2 && magnitude(code.workspace_bytes) < kLimit &&
+         std::ranges::all_of(loop.ops, fits);
 }
 
 }  // namespace
@@ -42,10 +48,12 @@ Generated generate_cuda(const Kernel& kernel, const Plan& plan, Linkage linkage)
     case Tiling::Kind::Pointwise: write_pointwise(writer); break;
     case Tiling::Kind::Transpose: write_transpose(writer); break;
     case Tiling::Kind::Scatter: write_ordered_scatter(writer); break;
-    default: write_reduction(writer);
+    case Tiling::Kind::Keyed: write_keyed_sum(writer); break;
+    case Tiling::Kind::Tally: write_tally(writer); break;
+    default: plan.tiling.is_chained ? write_chained_scan(writer) : write_reduction(writer);
   }
   writer.code.text = writer.out.text();
-  writer.code.prologue = fits_32_bits(plan) ? kNarrowIndices : kWideIndices;
+  writer.code.prologue = fits_32_bits(kernel, plan, writer.code) ? kNarrowIndices : kWideIndices;
   return std::move(writer.code);
 }
 
@@ -55,19 +63,28 @@ CudaPlatform real_cuda() {
 #define FW_CONSTANT __grid_constant__
 #define FW_UNROLL _Pragma("unroll")
 #define FW_ROLLED _Pragma("unroll 1")
+#define FW_FUNCTION extern "C" __device__
+#define FW_KEEP_WHOLE(constraint, value) asm("" : constraint(value))
 #define FW_KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 )",
           std::string(embedded_file("cuda/prelude/primitives.h"))};
 }
 
 std::string cuda_source(const Generated& code, const CudaPlatform& platform) {
+  const auto prelude_if_used = [&](std::string_view name, std::string_view file) {
+    const bool is_used = code.text.find(cat("fw::", name, "<")) != std::string::npos;
+    return is_used ? embedded_file(cat("cuda/prelude/", file)) : std::string_view();
+  };
   return cat(code.prologue, platform.macros,
              "#define FW_LANES(count) FW_UNROLL for (int l = 0; l < count; ++l)\n",
              embedded_file("prelude/types.h"), platform.primitives,
              embedded_file("cuda/prelude/arithmetic.h"), embedded_file("prelude/fp8.h"),
              embedded_file("prelude/accumulators.h"), embedded_file("cuda/prelude/memory.h"),
-             embedded_file("cuda/prelude/cooperation.h"), embedded_file("cuda/prelude/table.h"),
-             "\n", code.text);
+             embedded_file("cuda/prelude/unaligned.h"), prelude_if_used("origin_of", "staging.h"),
+             embedded_file("cuda/prelude/batches.h"), embedded_file("cuda/prelude/cooperation.h"),
+             prelude_if_used("SortPass", "sorting.h"), prelude_if_used("Tally", "tally.h"),
+             prelude_if_used("look_back", "chain.h"), prelude_if_used("Table", "table.h"), "\n",
+             code.text);
 }
 
 }  // namespace fw

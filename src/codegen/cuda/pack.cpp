@@ -9,7 +9,7 @@ namespace {
 std::string arguments_of(const Kernel& kernel) {
   std::vector<std::string> arguments;
   for (BufferId id = 0; id < count(kernel.buffers); ++id) {
-    const std::string tag = BodyEmitter::tag_of(kernel.buffers[id].dtype);
+    const std::string tag = tag_of(kernel.buffers[id].dtype);
     arguments.push_back(
         cat(kernel.is_by_value(id) ? "fw::Bits<" : "fw::pointer<", tag, ">(words[", id, "])"));
   }
@@ -32,6 +32,7 @@ void write_entry(Writer& out, const Launch& entry, int stage, const std::string&
   const bool asks = wanted == 1 || (wanted > 1 && families.size() == 1 && stage == 0);
   out.open("FW_KERNEL(", entry.threads, asks ? cat(", ", wanted) : "", ") ", entry.entry,
            "(const FW_CONSTANT fw::Table<", members, ", ", words, "> table)");
+  if (entry.awaits_previous) out.line("fw::await_previous_launch();");
   out.line("const fw::u32 member = table.member_of(fw::block_index());");
   out.line("const fw::u32 block = fw::block_index() - table.first_block[member];");
   members = words = 0;
@@ -68,10 +69,14 @@ Generated generate_pack(const std::string& name, std::span<const PackedFamily> f
     pack.text += cat("namespace ", scope, family, " {\n", code.text, "}\n");
     if (code.prologue == kWideIndices) pack.prologue = kWideIndices;
     for (int stage = 0; stage < count(code.launches); ++stage) {
-      if (stage == count(pack.launches))
-        pack.launches.push_back({stage == 0 ? name : name + "_finish", 0});
-      int& threads = pack.launches[stage].threads;
-      threads = std::max(threads, code.launches[stage].threads);
+      if (stage == count(pack.launches)) {
+        pack.launches.push_back(code.launches[stage]);
+        pack.launches.back().entry = entry_name(name, stage);
+      }
+      Launch& joint = pack.launches[stage];
+      joint.threads = std::max(joint.threads, code.launches[stage].threads);
+      joint.awaits_previous &= code.launches[stage].awaits_previous;
+      joint.tile_bytes = std::max(joint.tile_bytes, code.launches[stage].tile_bytes);
     }
   }
   Writer out;

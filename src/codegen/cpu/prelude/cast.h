@@ -1,12 +1,13 @@
 // Conversions between the IR's types. A narrow float is rounded to nearest even.
 namespace fw {
 
-// These three hold a half as bits in the low end of a u32.
 template <class V>
-FW_INLINE auto to_bf16(V x) {
+FW_INLINE V rounded_to_bf16(V x) {
   const auto bits = bitcast<u32>(x);
-  return (x != x ? bits | 0x400000u : bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
+  return V((x != x ? bits | 0x400000u : bits + 0x7fffu + (bits >> 16 & 1u)) & 0xffff0000u);
 }
+
+// These two hold a half as bits in the low end of a u32.
 template <class V>
 FW_INLINE auto to_f16_by_arithmetic(V x) {
   using Bits = vec<u32, lanes_of<V>>;
@@ -72,7 +73,7 @@ FW_INLINE vec<Register<To>, lanes_of<V>> cast(V x) {
   } else if constexpr (is<To, boolean>) {
     return ne(x, V{});
   } else if constexpr (is<To, bf16>) {
-    return bitcast<f32>(to_bf16(convert<f32>(x)) << 16);
+    return rounded_to_bf16(convert<f32>(x));
   } else if constexpr (is<To, f16>) {
     return from_f16(to_f16(convert<f32>(x)));
   } else if constexpr (is_fp8<To>) {

@@ -52,6 +52,13 @@ namespace fw {
 
 template <class V>
 FW_INLINE V fma(V a, V b, V x) {
+  // With these, the compiler can choose the form that spares a copy or a load.
+#if defined(__FMA__) && __has_builtin(__builtin_ia32_vfmaddps256)
+  if constexpr (is<V, vec<f32, 8>>) return __builtin_ia32_vfmaddps256(a, b, x);
+#endif
+#if defined(__AVX512F__) && __has_builtin(__builtin_ia32_vfmaddps512_mask)
+  if constexpr (is<V, vec<f32, 16>>) return __builtin_ia32_vfmaddps512_mask(a, b, x, -1, 4);
+#endif
   FW_INSTRUCTION(FW_X86_FMA, FW_NEON_FMA, FW_INPUT(a), FW_INPUT(b))
   return FW_PER_LANE(fma, a[l], b[l], x[l]);
 }
@@ -95,13 +102,13 @@ template <class I>
 FW_INLINE auto two_to(I exponent) {
   return bitcast<f32>((exponent + 127) << 23);
 }
-// For |r| <= ln(2) / 2.
+// For |r| <= ln(2) / 2. Pairs of terms are computed side by side, which shortens the wait.
 template <class V>
 FW_INLINE V expm1_near_zero(V r) {
-  return fma(r * r,
-             polynomial(r, 0.5f, 0.166666672f, 0.0416663513f, 0.00833327416f, 0.00139411399f,
-                        0.000199137401f),
-             r);
+  const V square = r * r;
+  const V higher = fma(square, polynomial(r, 0.00139411399f, 0.000199137401f),
+                       polynomial(r, 0.0416663513f, 0.00833327416f));
+  return fma(square, fma(square, higher, polynomial(r, 0.5f, 0.166666672f)), r);
 }
 template <class V>
 FW_INLINE V minus_multiple_of_ln2(V x, V n) {
@@ -110,16 +117,25 @@ FW_INLINE V minus_multiple_of_ln2(V x, V n) {
 // exp(r) * 2^n, in two steps so that it overflows and underflows gradually.
 template <class V>
 FW_INLINE V scaled_exp(V r, V n) {
+#ifdef __AVX512F__
+  if constexpr (sizeof(V) == 64) {
+    V x = expm1_near_zero(r) + 1.0f;
+    asm("vscalefps %1, %0, %0" : "+v"(x) : "v"(n));
+    return x;
+  }
+#endif
   const auto exponent = convert<i32>(n);
-  return (expm1_near_zero(r) + 1.0f) * two_to(exponent >> 1) * two_to(exponent - (exponent >> 1));
+  const V half = two_to(exponent >> 1);
+  return fma(expm1_near_zero(r), half, half) * two_to(exponent - (exponent >> 1));
 }
 
 // Arguments that underflow are replaced first: subnormal arithmetic is slow on many processors.
 template <class V>
 FW_INLINE V exp_f32(V x) {
-  const V inside = x < -104.0f ? V{} : x > 89.0f ? fill<V>(89) : x;
+  const auto counts = ~(x < -104.0f);
+  const V inside = V(bitcast<i32>(less_of(fill<V>(89), x)) & counts);
   const V n = round(inside * kLog2OfE);
-  return x < -104.0f ? V{} : scaled_exp(minus_multiple_of_ln2(inside, n), n);
+  return V(bitcast<i32>(scaled_exp(minus_multiple_of_ln2(inside, n), n)) & counts);
 }
 // Taylor's series, whose 14 terms suffice for |r| <= ln(2) / 2.
 template <class V>

@@ -19,10 +19,19 @@ FW_INLINE vec<Register<S>, lanes_of<Raw>> decode(Raw raw) {
   }
 }
 
+// Unrolled, the lanes go straight into a register. Through memory, its load would stall.
+template <int N, class S>
+FW_INLINE auto gather_raw(const S* address, idx step, idx count, vec<i32, N> mask) {
+  vec<Stored<S>, N> raw = {};
+  FW_UNROLL for (int l = 0; l < N; ++l) {
+    if (l < count && mask[l]) raw[l] = ((const Stored<S>*)address)[l * step];
+  }
+  return raw;
+}
+
 template <int N, class S>
 FW_INLINE vec<Register<S>, N> load(const S* address, idx count = N) {
-  using Raw = vec<Stored<S>, N>;
-  Raw raw;
+  vec<Stored<S>, N> raw;
   if (count == N) {
     __builtin_memcpy(&raw, address, sizeof raw);
 #if defined(__AVX512BW__) && defined(__AVX512VL__)
@@ -32,7 +41,7 @@ FW_INLINE vec<Register<S>, N> load(const S* address, idx count = N) {
         : "m"(*(const char(*)[sizeof raw])address), "Yk"((u64(1) << count * sizeof(S)) - 1));
 #endif
   } else {
-    raw = by_lane<Raw>(count, [&](int l) { return ((const Stored<S>*)address)[l]; });
+    raw = gather_raw<N>(address, 1, count, ~vec<i32, N>{});
   }
   return decode<S>(raw);
 }
@@ -40,18 +49,12 @@ FW_INLINE vec<Register<S>, N> load(const S* address, idx count = N) {
 template <int N, class S>
 FW_INLINE vec<Register<S>, N> load_strided(const S* address, idx step, idx count,
                                            vec<i32, N> mask = ~vec<i32, N>{}) {
-  Stored<S> lanes[N] = {};
-  for (int l = 0; l < count; ++l) {
-    if (mask[l]) lanes[l] = ((const Stored<S>*)address)[l * step];
-  }
-  vec<Stored<S>, N> raw;
-  __builtin_memcpy(&raw, lanes, sizeof raw);
-  return decode<S>(raw);
+  return decode<S>(gather_raw<N>(address, step, count, mask));
 }
 
 // A narrow float must have been rounded already.
 template <class S, class V>
-FW_INLINE void store(S* address, V x, idx count = lanes_of<V>) {
+FW_INLINE auto encode(V x) {
   vec<Stored<S>, lanes_of<V>> raw;
   if constexpr (is<S, boolean>) {
     raw = convert<u8>(-x);
@@ -64,6 +67,12 @@ FW_INLINE void store(S* address, V x, idx count = lanes_of<V>) {
   } else {
     raw = x;
   }
+  return raw;
+}
+
+template <class S, class V>
+FW_INLINE void store(S* address, V x, idx count = lanes_of<V>) {
+  const auto raw = encode<S>(x);
   if (count == lanes_of<V>) {
     __builtin_memcpy(address, &raw, sizeof raw);
 #if defined(__AVX512BW__) && defined(__AVX512VL__)
@@ -73,8 +82,28 @@ FW_INLINE void store(S* address, V x, idx count = lanes_of<V>) {
         : "v"(raw), "Yk"((u64(1) << count * sizeof(S)) - 1));
 #endif
   } else {
-    for (int l = 0; l < count; ++l) ((Stored<S>*)address)[l] = raw[l];
+    FW_UNROLL for (int l = 0; l < lanes_of<V>; ++l) {
+      if (l < count) ((Stored<S>*)address)[l] = raw[l];
+    }
   }
+}
+
+// Stores past the cache. Other threads see such stores only after end_streams().
+template <class S, class V>
+FW_INLINE void stream(S* address, V x) {
+#ifdef __AVX__
+  auto raw = encode<S>(x);
+  if (reinterpret_cast<u64>(address) % sizeof raw == 0) {
+    asm("vmovntps %1, %0" : "=m"(*reinterpret_cast<decltype(raw)*>(address)) : "v"(raw));
+    return;
+  }
+#endif
+  store(address, x);
+}
+FW_INLINE void end_streams() {
+#ifdef __AVX__
+  asm volatile("sfence" ::: "memory");
+#endif
 }
 
 template <class V>
@@ -130,6 +159,30 @@ FW_INLINE void add_first(idx count, Accumulator& state, V x, More... more) {
   state = next.zip(state, [&](auto now, auto before) {
     return select(first_lanes<lanes_of<V>>(count), now, before);
   });
+}
+
+// For states that all have had the same number of elements. settle() then gives them that count.
+template <class V>
+FW_INLINE void add_nth(Welford<V>& state, V x, Element<V> reciprocal_of_n) {
+  const V step = x - state.mean;
+  state.mean = fma(step, fill<V>(reciprocal_of_n), state.mean);
+  state.deviations = fma(step, x - state.mean, state.deviations);
+}
+template <class V>
+FW_INLINE void settle(Welford<V>& state, idx count) {
+  state.count = fill<V>(count);
+}
+
+// Gives the next of several chains its turn. In registers this costs nothing.
+template <int N, class Accumulator>
+FW_INLINE void rotate(Accumulator (&chains)[N]) {
+  const Accumulator first = chains[0];
+  FW_UNROLL for (int i = 1; i < N; ++i) chains[i - 1] = chains[i];
+  chains[N - 1] = first;
+}
+template <int N, class Accumulator>
+FW_INLINE void merge_chains(Accumulator (&chains)[N]) {
+  FW_UNROLL for (int i = 1; i < N; ++i) chains[0].merge(chains[i]);
 }
 
 template <int Distance>

@@ -68,6 +68,33 @@ FW_INLINE V pick(V a, V b) {
   return pick<Pick>(a, b, CountTo<lanes_of<V>>());
 }
 
+#ifdef __AVX512BW__
+constexpr int kWidestRegister = 64;
+#else
+constexpr int kWidestRegister = 32;
+#endif
+
+// GCC would widen each half of the vector by itself.
+template <class To, class V>
+FW_INLINE vec<To, lanes_of<V>> convert_by_one_step(V x) {
+#ifdef __AVX2__
+  using From = Element<V>;
+  vec<To, lanes_of<V>> wide;
+  if constexpr (sizeof wide == 2 * sizeof x && sizeof x >= 16 && sizeof wide <= kWidestRegister) {
+#define FW_WIDEN(Narrow, widens_to_real, instruction)                  \
+  if constexpr (is<From, Narrow> && is_real<To> == (widens_to_real)) { \
+    asm(instruction " %1, %0" : "=v"(wide) : "v"(x));                  \
+    return wide;                                                       \
+  }
+    FW_WIDEN(f32, true, "vcvtps2pd")
+    FW_WIDEN(u16, false, "vpmovzxwd")
+    FW_WIDEN(i16, false, "vpmovsxwd")
+    FW_WIDEN(i32, false, "vpmovsxdq")
+  }
+#endif
+  return __builtin_convertvector(x, vec<To, lanes_of<V>>);
+}
+
 // Widths change by one step at a time, because compilers do longer steps lane by lane.
 template <class To, class V>
 FW_INLINE vec<To, lanes_of<V>> convert(V x) {
@@ -81,7 +108,7 @@ FW_INLINE vec<To, lanes_of<V>> convert(V x) {
   } else if constexpr (2 * sizeof(To) < kFrom) {
     return convert<To>(convert<Signed<kFrom / 2>>(x));
   } else {
-    return __builtin_convertvector(x, vec<To, lanes_of<V>>);
+    return convert_by_one_step<To>(x);
   }
 }
 
@@ -114,6 +141,27 @@ FW_INLINE V select(Mask<V> condition, V yes, V no) {
   return convert<Signed<sizeof(Element<V>)>>(condition) != 0 ? yes : no;
 }
 
+// These two give `b` if either is NaN.
+#ifdef __AVX__
+#define FW_EXTREME(instruction)                                \
+  if constexpr (sizeof(V) >= 16 && is<Element<V>, f32>) {      \
+    asm(instruction " %2, %1, %0" : "=v"(a) : "v"(a), "v"(b)); \
+    return a;                                                  \
+  }
+#else
+#define FW_EXTREME(instruction)
+#endif
+template <class V>
+FW_INLINE V less_of(V a, V b) {
+  FW_EXTREME("vminps")
+  return a < b ? a : b;
+}
+template <class V>
+FW_INLINE V greater_of(V a, V b) {
+  FW_EXTREME("vmaxps")
+  return a > b ? a : b;
+}
+
 #define FW_BINARY(name, Result, body) \
   template <class V>                  \
   FW_INLINE Result name(V a, V b) {   \
@@ -129,8 +177,8 @@ FW_BINARY(eq, Mask<V>, convert<i32>(a == b))
 FW_BINARY(ne, Mask<V>, convert<i32>(a != b))
 FW_BINARY(lt, Mask<V>, convert<i32>(a < b))
 FW_BINARY(le, Mask<V>, convert<i32>(a <= b))
-FW_BINARY(min, V, a != a ? a : a < b ? a : b)
-FW_BINARY(max, V, a != a ? a : a > b ? a : b)
+FW_BINARY(min, V, a != a ? a : less_of(a, b))
+FW_BINARY(max, V, a != a ? a : greater_of(a, b))
 FW_BINARY(div, V, by_lane<V>(lanes_of<V>, [&](int l) { return integer_div(a[l], b[l]); }))
 
 template <class V>

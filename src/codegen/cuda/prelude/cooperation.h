@@ -30,27 +30,66 @@ FW_INLINE void merge_lanes(Accumulator& mine) {
   }
 }
 
-// Across the consecutive threads of a row: part of a warp, or several warps. `Site` is unique to
-// each call, which gives it shared memory of its own and so spares a second barrier. For that, the
-// rows of one block and consecutive turns of a loop take different `table`s.
-template <int Threads, int Site, int Tables = 1, class Accumulator>
-FW_INLINE void merge_row(Accumulator& mine, u32 table = 0) {
-  merge_lanes<1, (Threads < 32 ? Threads : 32)>(mine);
-  if constexpr (Threads > 32) {
-    constexpr int kWarps = Threads / 32;
-    constexpr int kSlots = kWarps > 16 ? 32 : kWarps > 8 ? 16 : kWarps > 4 ? 8 : kWarps > 2 ? 4 : 2;
-    FW_SHARED Accumulator tables[Tables][kWarps];
-    Accumulator* of_warp = tables[table];
-    const u32 warp = Tables > 1 ? thread_index() / 32 % kWarps : thread_index() / 32;
-    if (thread_index() % 32 == 0) of_warp[warp] = mine;
-    barrier();
-    const u32 slot = thread_index() % kSlots;
-    // Slots past the last warp are neutral.
-    mine = of_warp[slot < kWarps ? slot : 0].zip(
-        Accumulator::start(),
-        [&](auto stored, auto neutral) { return slot < kWarps ? stored : neutral; });
-    merge_lanes<1, kSlots>(mine);
+// The peak first, so that each total is scaled once.
+template <int First, int End, class T>
+FW_INLINE void merge_lanes(Softmax<T>& mine) {
+  if constexpr (First < End) {
+    Max<T> peak{mine.peak};
+    merge_lanes<First, End>(peak);
+    raise_peak(mine, peak.value);
+    Sum<T> total{mine.total};
+    merge_lanes<First, End>(total);
+    mine.total = total.value;
   }
+}
+
+// Gives every lane the merge of Count states, which `state_at` reads.
+template <int Count, class Accumulator, class Read>
+FW_INLINE void merge_listed(Accumulator& mine, Read state_at) {
+  constexpr int kSlots = Count > 16 ? 32 : Count > 8 ? 16 : Count > 4 ? 8 : Count > 2 ? 4 : 2;
+  const u32 slot = thread_index() % kSlots;
+  mine =
+      state_at(slot < Count ? slot : 0).zip(Accumulator::start(), [&](auto stored, auto neutral) {
+        return slot < Count ? stored : neutral;
+      });
+  merge_lanes<1, kSlots>(mine);
+}
+
+// A merge across the warps of a row has two halves, with a barrier between them.
+template <int Warps, class Accumulator>
+FW_INLINE void post_warp(Accumulator& mine, Accumulator (&of_warp)[Warps]) {
+  merge_lanes<1, 32>(mine);
+  if (thread_index() % 32 == 0) of_warp[thread_index() / 32 % Warps] = mine;
+}
+template <int Warps, class Accumulator>
+FW_INLINE void merge_warps(Accumulator& mine, const Accumulator (&of_warp)[Warps]) {
+  merge_listed<Warps>(mine, [&](u32 warp) { return of_warp[warp]; });
+}
+
+// Across the blocks of a cluster, whose threads already agree within each block.
+template <int Blocks, int Words, class... Accumulator>
+FW_INLINE void merge_cluster(Mailbox<Blocks, Words>& mailbox, u32 turn, Accumulator&... states) {
+  u32 message[Words] = {};
+  int place = 0;
+  const auto pack = [&](auto x, auto) {
+    const u64 bits = encode<decltype(x)>(x);
+    message[place++] = u32(bits);
+    if constexpr (sizeof x == 8) message[place++] = u32(bits >> 32);
+    return x;
+  };
+  (states.zip(states, pack), ...);
+  const auto* messages = mailbox.exchange(message, turn);
+  place = 0;
+  const auto merge = [&](auto& state) {
+    merge_listed<Blocks>(state, [&](u32 block) {
+      return state.zip(state, [&](auto x, auto) {
+        u64 bits = messages[block][place++];
+        if constexpr (sizeof x == 8) bits |= u64(messages[block][place++]) << 32;
+        return decode<decltype(x)>(Bits<decltype(x)>(bits));
+      });
+    });
+  };
+  (merge(states), ...);
 }
 
 // Down the columns of a block of Down rows of Across threads.
@@ -105,6 +144,18 @@ FW_INLINE void scan_row(T (&values)[N], Fold<T, Rule>& carry) {
   }
   if (lane % kWidth != 0) before = Rule::combine(before, before_mine);
   FW_UNROLL for (int i = 0; i < N; ++i) values[i] = Rule::combine(before, values[i]);
+}
+
+// The lanes whose `number`, which is below End, equals this one's.
+template <int End>
+FW_INLINE u32 lanes_alike(u32 number) {
+  u32 lanes = ~0u;
+  FW_UNROLL for (u32 bit = 0; 1u << bit < End; ++bit) {
+    // As a word of ones or zeros, a bit takes half the instructions.
+    const int own = unknown(unknown(int(number << (31 - bit))) >> 31);
+    lanes &= ~(ballot(own != 0) ^ own);
+  }
+  return lanes;
 }
 
 // Spreads scatter targets evenly over Owners warps, whatever their stride.

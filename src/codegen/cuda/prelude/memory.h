@@ -52,28 +52,41 @@ FW_INLINE void write(S* address, Register<S> x) {
   put(address, encode<S>(x));
 }
 
+template <class S>
+constexpr int per_word = sizeof(S) < 4 ? 4 / sizeof(S) : 1;
+
+template <class S, class Words>
+FW_INLINE Bits<S> bits_of_lane(const Words& words, int lane) {
+  if constexpr (sizeof(S) == 8) {
+    return words.word_at(2 * lane) | u64(words.word_at(2 * lane + 1)) << 32;
+  } else {
+    return Bits<S>(words.word_at(lane / per_word<S>) >> lane % per_word<S> * 8 * sizeof(S));
+  }
+}
+template <class S, class Words>
+FW_INLINE Register<S> lane_of(const Words& words, int lane) {
+  if constexpr (is<S, bf16>) {
+    const u32 word = words.word_at(lane / 2);
+    return f32_from_bits(lane % 2 == 0 ? word << 16 : word & 0xffff0000u);
+  } else {
+    return decode<S>(bits_of_lane<S>(words, lane));
+  }
+}
+
 // N elements as they lie in memory. They are decoded at their use, so a load waits for nothing.
 template <class S, int N>
 struct Pack {
-  static constexpr int kPerWord = sizeof(S) < 4 ? 4 / sizeof(S) : 1;
   u32 word[(N * sizeof(S) + 3) / 4];
 
-  FW_INLINE Register<S> operator[](int lane) const {
-    if constexpr (sizeof(S) == 8) {
-      return decode<S>(word[2 * lane] | u64(word[2 * lane + 1]) << 32);
-    } else if constexpr (is<S, bf16>) {
-      return f32_from_bits(lane % 2 == 0 ? word[lane / 2] << 16 : word[lane / 2] & 0xffff0000u);
-    } else {
-      return decode<S>(Bits<S>(word[lane / kPerWord] >> lane % kPerWord * 8 * sizeof(S)));
-    }
-  }
+  FW_INLINE u32 word_at(int i) const { return word[i]; }
+  FW_INLINE Register<S> operator[](int lane) const { return lane_of<S>(*this, lane); }
   // The lane must be zero so far.
   FW_INLINE void set(int lane, Bits<S> bits) {
     if constexpr (sizeof(S) == 8) {
       word[2 * lane] = u32(bits);
       word[2 * lane + 1] = u32(bits >> 32);
     } else {
-      word[lane / kPerWord] |= u32(bits) << lane % kPerWord * 8 * sizeof(S);
+      word[lane / per_word<S>] |= u32(bits) << lane % per_word<S> * 8 * sizeof(S);
     }
   }
 };
@@ -82,20 +95,22 @@ struct Pack {
 template <int N>
 FW_INLINE u32 live_lanes(idx start, idx extent) {
   const u32 below_end = (1u << most(least(extent - start, N), 0)) - 1;
-  return below_end & ~0u << most(-start, 0);
+  return below_end & ~0u << least(most(-start, 0), N);
 }
 
+// Reads each piece that has a live lane. What the other lanes hold means nothing.
 template <int N, int Width, class S>
 FW_INLINE Pack<S, N> load(const S* address, u32 live = ~0u) {
   constexpr int kWords = Width * sizeof(S) / 4;
   Pack<S, N> pack = {};
-  if (kWords == 0 || (~live & ((1u << N) - 1)) != 0) {
+  if constexpr (kWords == 0) {
     FW_UNROLL for (int lane = 0; lane < N; ++lane) {
       if (live >> lane & 1) pack.set(lane, fetch<Bits<S>>(address + lane));
     }
     return pack;
   }
   FW_UNROLL for (int piece = 0; piece < N / Width; ++piece) {
+    if ((live >> piece * Width & ((1u << Width) - 1)) == 0) continue;
     u32* into = pack.word + piece * kWords;
     if constexpr (kWords == 4) {
       const Words4 words = fetch<Words4>(address + piece * Width);
@@ -110,34 +125,49 @@ FW_INLINE Pack<S, N> load(const S* address, u32 live = ~0u) {
   return pack;
 }
 
+template <class Load>
+FW_INLINE auto load_if(bool condition, Load load) {
+  return condition ? load() : decltype(load()){};
+}
+
 // Rounds to S on the way.
-template <int N, int Width, class S>
-FW_INLINE void store(S* address, const Register<S> (&values)[N], u32 live = ~0u) {
-  constexpr int kWords = Width * sizeof(S) / 4;
-  if (kWords == 0 || (~live & ((1u << N) - 1)) != 0) {
-    FW_UNROLL for (int lane = 0; lane < N; ++lane) {
-      if (live >> lane & 1) write(address + lane, values[lane]);
-    }
-    return;
-  }
+template <class S, int N>
+FW_INLINE Pack<S, N> packed(const Register<S> (&values)[N]) {
   Pack<S, N> pack = {};
   FW_UNROLL for (int lane = 0; lane < N; lane += is_half<S> ? 2 : 1) {
     if constexpr (is_half<S>) {
-      const f32 high = values[(lane + 1) % N];
+      const f32 high = lane + 1 < N ? values[(lane + 1) % N] : 0;
       pack.word[lane / 2] =
           is<S, bf16> ? pack_bf16(values[lane], high) : pack_f16(values[lane], high);
     } else {
       pack.set(lane, encode<S>(values[lane]));
     }
   }
+  return pack;
+}
+
+template <int N, int Width, class S, class Words>
+FW_INLINE void store(S* address, const Words& words, u32 live = ~0u) {
+  Pack<S, N> pack;
+  FW_UNROLL for (u32 i = 0; i < sizeof pack / 4; ++i) {
+    // Else the compiler would make each lane of a partial vector behind a branch of its own.
+    pack.word[i] = is<Words, Pack<S, N>> ? words.word_at(i) : unknown(words.word_at(i));
+  }
+  constexpr int kWords = Width * sizeof(S) / 4;
+  if (kWords == 0 || (~live & ((1u << N) - 1)) != 0) {
+    FW_UNROLL for (int lane = 0; lane < N; ++lane) {
+      if (live >> lane & 1) put(address + lane, bits_of_lane<S>(pack, lane));
+    }
+    return;
+  }
   FW_UNROLL for (int piece = 0; piece < N / Width; ++piece) {
-    const u32* from = pack.word + piece * kWords;
+    const auto from = [&](int i) { return pack.word_at(piece * kWords + i); };
     if constexpr (kWords == 4) {
-      put(address + piece * Width, Words4{from[0], from[1], from[2], from[3]});
+      put(address + piece * Width, Words4{from(0), from(1), from(2), from(3)});
     } else if constexpr (kWords == 2) {
-      put(address + piece * Width, Words2{from[0], from[1]});
+      put(address + piece * Width, Words2{from(0), from(1)});
     } else if constexpr (kWords == 1) {
-      put(address + piece * Width, from[0]);
+      put(address + piece * Width, from(0));
     }
   }
 }

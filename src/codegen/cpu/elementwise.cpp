@@ -1,0 +1,65 @@
+// The CPU tilings that reduce nothing.
+
+#include "codegen/cpu/item_writer.h"
+
+namespace fw {
+namespace {
+
+// Opens a loop over the lines of tile number `tile` along `axis`.
+Expr open_tile_lines(ItemWriter& w, Point& point, int axis, Expr tile) {
+  const Expr first = tile * w.tiling.tile_size;
+  const Expr line = w.open_loop(
+      point, "line", w.text(first, point),
+      w.text(min(first + w.tiling.tile_size, w.loop.extents[axis]), point), w.loop.extents[axis]);
+  point.coordinates[axis] = line;
+  point.is_first[axis] = "line == 0";
+  return line - first;
+}
+
+}  // namespace
+
+void write_pointwise(ItemWriter& w) {
+  Point root = w.begin(w.kernel.name, w.steps(w.tiling.kept));
+  const Expr piece = w.locate_step(root, w.item, w.tiling.kept);
+  w.body.hoist(root, w.passes.final_effects, w.lane_axis());
+  w.finish_piece(root, piece, [&](Point& point, Expr) { w.body.fetch_ahead(point); });
+  w.end();
+}
+
+void write_transpose(ItemWriter& w) {
+  std::vector<int> others = w.without_lanes(w.tiling.kept);
+  std::erase(others, w.tiling.tile_axis);
+  const Expr across = ceil_div(w.loop.extents[w.tiling.lane_axis], w.tiling.tile_size);
+  const Expr down = ceil_div(w.loop.extents[w.tiling.tile_axis], w.tiling.tile_size);
+  Point root = w.begin(w.kernel.name, vector_count(w.loop, w.tiling, others) * across * down);
+  w.body.locate(root, floor_div(w.item, across * down), others);
+  const Expr column = w.body.declare(root, "column", w.text(mod(w.item, across), root), across);
+  const Expr row =
+      w.body.declare(root, "row", w.text(mod(floor_div(w.item, across), down), root), down);
+
+  Point reader = root;
+  const Expr read_line = open_tile_lines(w, reader, w.tiling.lane_axis, column);
+  w.walk_piece(reader, w.tiling.tile_axis, row, [&](Point& point, Expr slot) {
+    w.body.fetch_ahead(point, true);
+    w.body.emit(point, w.tiling.staged);
+    for (const ValueId id : w.tiling.staged) {
+      w.out.line("loaded", id, "[", w.text(read_line, point), "][", w.text(slot, point),
+                 "] = ", CpuBody::widened(point, point.values[id]), ";");
+    }
+  });
+  w.out.close();
+  for (const ValueId id : w.tiling.staged)
+    w.out.line("fw::transpose(loaded", id, ", tile", id, ");");
+  const Expr line = open_tile_lines(w, root, w.tiling.tile_axis, row);
+  w.finish_piece(root, column, [&](Point& point, Expr slot) {
+    w.body.fetch_ahead(point);
+    for (const ValueId id : w.tiling.staged) {
+      point.values[id] = {cat("tile", id, "[", w.text(line, point), "][", w.text(slot, point), "]"),
+                          true};
+    }
+  });
+  w.out.close();
+  w.end();
+}
+
+}  // namespace fw

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "codegen/cpu/cpu_body.h"
+
+namespace fw {
+
+// What every CPU tiling needs to write its entry points. The lane axis is cut into pieces of
+// `unroll` vectors, and a piece is the innermost loop of them all.
+struct ItemWriter {
+  // Gets a point of a piece, and the vector's place within the piece.
+  using Visit = std::function<void(Point&, Expr slot)>;
+
+  ItemWriter(const Kernel& kernel, const Plan& plan, const Target& target)
+      : kernel(kernel),
+        loop(plan.loop),
+        passes(plan.passes),
+        tiling(plan.tiling),
+        target(target),
+        body(kernel, plan, out) {}
+
+  // Opens an entry point and its loop over items.
+  Point begin(const std::string& name, Expr items);
+  void end();
+  Expr open_loop(Point& point, const std::string& name, const std::string& from,
+                 const std::string& to, Expr extent);
+  // Locates step number `step` of `axes`, and returns its piece of the lane axis.
+  Expr locate_step(Point& point, Expr step, const std::vector<int>& axes);
+  // The whole vectors of a piece of `axis`, then the partial one at the end of the axis.
+  void walk_piece(const Point& outer, int axis, Expr piece, const Visit& visit);
+  void finish_piece(Point& outer, Expr piece, const Visit& prepare);
+
+  [[nodiscard]] std::vector<int> without_lanes(std::vector<int> axes) const;
+  [[nodiscard]] Expr pieces() const;
+  [[nodiscard]] Expr steps(const std::vector<int>& axes) const;
+  [[nodiscard]] AxisSet lane_axis() const {
+    return tiling.lane_axis == kNone ? 0 : axis_bit(tiling.lane_axis);
+  }
+  [[nodiscard]] std::string text(Expr e, const Point& point) const {
+    return body.text_of(e, point);
+  }
+
+  const Kernel& kernel;
+  const Loop& loop;
+  const Passes& passes;
+  const Tiling& tiling;
+  const Target& target;
+  Writer out;
+  CpuBody body;
+  Generated code;
+  Expr item;
+};
+
+// One for each kind of tiling.
+void write_pointwise(ItemWriter& writer);
+void write_transpose(ItemWriter& writer);
+void write_reduction(ItemWriter& writer);
+
+}  // namespace fw

@@ -1,0 +1,354 @@
+// The CPU tilings of reductions and scans.
+
+#include "codegen/cpu/item_writer.h"
+#include "support/containers.h"
+#include "tiling/profile.h"
+
+namespace fw {
+namespace {
+
+class Reduction {
+ public:
+  explicit Reduction(ItemWriter& writer)
+      : w_(writer),
+        loop_(writer.loop),
+        passes_(writer.passes),
+        tiling_(writer.tiling),
+        out_(writer.out),
+        body_(writer.body) {}
+
+  void run() { tiling_.is_mixed ? rows_and_columns() : rows_or_columns(); }
+
+ private:
+  [[nodiscard]] bool is_column() const { return tiling_.kind == Tiling::Kind::Column; }
+
+  // A column has a state for each vector of its strip, a row one for each chain.
+  [[nodiscard]] bool is_in_chains(ValueId fold) const {
+    const Op& op = loop_.ops[fold];
+    return tiling_.chains > 1 && op.is(OpKind::Reduce) && op.axes == passes_.serial;
+  }
+  [[nodiscard]] int slots(ValueId fold) const {
+    if (is_in_chains(fold)) return tiling_.chains;
+    return is_column() || passes_.is_crosswise(loop_.ops[fold]) ? tiling_.unroll : 1;
+  }
+  [[nodiscard]] std::string each_slot(ValueId fold) const {
+    return cat(is_in_chains(fold) ? "FW_UNROLL " : "", "for (int slot = 0; slot < ", slots(fold),
+               "; ++slot) ");
+  }
+
+  void start(const std::string& name, ValueId fold) {
+    const std::string type = body_.accumulator_type(loop_.ops[fold], tiling_.lanes);
+    out_.line(type, " ", name, "[", slots(fold), "];");
+    out_.line(each_slot(fold), name, "[slot] = ", type, "::start();");
+  }
+
+  void bind_slot(Point& point, Expr slot, const std::vector<Accumulator>& accumulators) const {
+    for (const Accumulator& a : accumulators) {
+      for (const ValueId id : a.results) {
+        point.values[id] = {
+            CpuBody::result_of(loop_.ops[id], cat(a.name, "[", w_.text(slot, point), "]")),
+            point.lanes > 1};
+      }
+    }
+  }
+
+  // Makes the results of the passes before `pass` known at a point of a column.
+  void bind_column_results(Point& point, Expr slot, int pass) const {
+    for (int earlier = 0; earlier < pass; ++earlier)
+      bind_slot(point, slot, body_.accumulators_of(earlier));
+  }
+
+  void bind_row_results(Point& row, const std::vector<Accumulator>& accumulators) {
+    for (const Accumulator& a : accumulators) {
+      if (is_in_chains(a.first)) out_.line("fw::merge_chains(", a.name, ");");
+      out_.line("fw::merge_lanes<", tiling_.lanes, ">(", a.name, "[0]);");
+      for (const ValueId id : a.results) {
+        out_.line("const ", body_.type_of(loop_.ops[id].dtype, 1), " v", id, " = {",
+                  CpuBody::result_of(loop_.ops[id], a.name + "[0]"), "[0]};");
+        row.values[id] = {cat("v", id)};
+      }
+    }
+  }
+
+  // Walks the lane axis once for each piece reduction that `work` needs.
+  void fold_pieces(Point& line, const std::vector<ValueId>& work) {
+    for (const ValueId id : body_.missing(line, work)) {
+      const Op& fold = loop_.ops[id];
+      if (!passes_.is_piece(fold)) continue;
+      std::vector<ValueId> operands;
+      for_each_input(fold, [&](ValueId input) { operands.push_back(input); });
+      const Accumulator accumulator{cat("a", id), id, {id}};
+      body_.hoist(line, operands, w_.lane_axis());
+      start(accumulator.name, id);
+      w_.walk_piece(line, tiling_.lane_axis, 0, [&](Point& point, Expr) {
+        body_.emit(point, operands);
+        body_.accumulate(point, accumulator, accumulator.name + "[0]");
+      });
+      bind_row_results(line, {accumulator});
+    }
+  }
+
+  // Values that this pass computes and a later one takes from the scratch memory.
+  std::vector<ValueId> declare_kept_values(int pass) {
+    std::vector<ValueId> kept;
+    const auto now = needed_in_pass(loop_, passes_, pass, is_kept_);
+    for (int later = passes_.count() - 1; tiling_.resident && later > pass; --later) {
+      const auto then = needed_in_pass(loop_, passes_, later, is_kept_);
+      for (ValueId id = 0; id < loop_.size(); ++id) {
+        const Op& op = loop_.ops[id];
+        if (now[id] && then[id] && !is_kept_[id] && is_worth_keeping(op) &&
+            (op.support & w_.lane_axis()) != 0)
+          push_unique(kept, id);
+      }
+    }
+    for (const ValueId id : kept) {
+      out_.line("auto* __restrict__ kept", id, " = reinterpret_cast<",
+                body_.type_of(loop_.ops[id].dtype, tiling_.lanes), "*>(scratch + ",
+                w_.code.scratch_bytes, ");");
+      w_.code.scratch_bytes +=
+          (w_.steps(tiling_.serial) * tiling_.unroll)->range.high * w_.target.vector_bytes;
+    }
+    return kept;
+  }
+
+  // Computes once for each column what is the same in all rows, and names the arrays that hold it.
+  std::vector<ValueId> hoist_from_columns(const Point& strip, int pass, Expr piece) {
+    Point known = strip;
+    for (int earlier = 0; earlier < pass; ++earlier) {
+      for (const Accumulator& a : body_.accumulators_of(earlier)) {
+        for (const ValueId id : a.results) known.values[id] = {a.name};
+      }
+    }
+    std::vector<ValueId> hoisted;
+    for (const ValueId user : body_.missing(known, body_.work_of(pass))) {
+      if (!passes_.is_inner(loop_.ops[user])) continue;
+      for_each_input(loop_.ops[user], [&](ValueId id) {
+        const Op& op = loop_.ops[id];
+        if (!passes_.is_inner(op) && (op.support & w_.lane_axis()) != 0 && op.kind >= OpKind::Cast)
+          push_unique(hoisted, id);
+      });
+    }
+    if (hoisted.empty()) return hoisted;
+    for (const ValueId id : hoisted)
+      out_.line(body_.type_of(loop_.ops[id].dtype, tiling_.lanes), " column", id, "[",
+                tiling_.unroll, "];");
+    w_.walk_piece(strip, tiling_.lane_axis, piece, [&](Point& point, Expr slot) {
+      bind_column_results(point, slot, pass);
+      body_.emit(point, hoisted);
+      for (const ValueId id : hoisted)
+        out_.line("column", id, "[", w_.text(slot, point),
+                  "] = ", CpuBody::widened(point, point.values[id]), ";");
+    });
+    return hoisted;
+  }
+
+  // All columns have had the same number of rows, so one division serves their running means.
+  [[nodiscard]] bool shares_count(const Accumulator& accumulator) const {
+    const Combine combine = loop_.ops[accumulator.first].combine;
+    return is_column() && (combine == Combine::Mean || combine == Combine::Deviations);
+  }
+
+  void accumulate(const Point& point, const Accumulator& accumulator, const std::string& states) {
+    const std::string state = cat(states, "[", body_.carry_slot, "]");
+    if (shares_count(accumulator)) {
+      const Named& operand = point.values[loop_.ops[accumulator.first].args[0]];
+      return out_.line("fw::add_nth(", state, ", ", CpuBody::widened(point, operand), ", share",
+                       accumulator.first, ");");
+    }
+    body_.accumulate(point, accumulator, state);
+    if (is_in_chains(accumulator.first)) out_.line("fw::rotate(", states, ");");
+  }
+
+  void walk_pass(const Point& row, int pass, Expr piece, Expr part) {
+    const auto work = body_.work_of(pass);
+    const auto accumulators = body_.accumulators_of(pass);
+    const auto kept = declare_kept_values(pass);
+    const Expr total = w_.steps(tiling_.serial);
+    const int per_group = is_column() ? kRowsPerPartialSum : 1;
+    const int parts = tiling_.is_mixed ? 1 : tiling_.splits;
+    const Expr from = floor_div(total * part, parts);
+    const Expr to = floor_div(total * (part + 1), parts);
+    const bool is_grouped = total->range.high > per_group;
+    const std::string prefix = is_grouped ? "recent_" : "";
+
+    out_.open();
+    const auto hoisted =
+        is_column() ? hoist_from_columns(row, pass, piece) : std::vector<ValueId>();
+    for (ValueId id = 0; id < loop_.size(); ++id) {
+      if (loop_.ops[id].is(OpKind::Scan)) start(cat("carry", id), id);
+    }
+    out_.open("for (idx group = ", w_.text(from, row), "; group < ", w_.text(to, row),
+              "; group += ", per_group, ")");
+    out_.line("const idx group_end = fw::least(group + ", per_group, ", ", w_.text(to, row), ");");
+    for (const Accumulator& a : accumulators) {
+      if (is_grouped) start(prefix + a.name, a.first);
+    }
+    Point line = row.nested("_s");
+    const Expr step = w_.open_loop(line, "step", "group", "group_end", total);
+    const Expr own_piece = w_.locate_step(line, step, tiling_.serial);
+    fold_pieces(line, work);
+    if (!is_column()) body_.hoist(line, work, w_.lane_axis());
+    for (const Accumulator& a : accumulators) {
+      if (shares_count(a))
+        out_.line("const auto share", a.first, " = 1 / ", tag_of(loop_.ops[a.first].dtype),
+                  "(step - group + 1);");
+    }
+    w_.walk_piece(
+        line, tiling_.lane_axis, is_column() ? piece : own_piece, [&](Point& point, Expr slot) {
+          const std::string place = w_.text(step * tiling_.unroll + slot, point);
+          body_.carry_slot = is_column() ? w_.text(slot, point) : "0";
+          if (is_column()) bind_column_results(point, slot, pass);
+          for (const ValueId id : hoisted)
+            point.values[id] = {cat("column", id, "[", body_.carry_slot, "]"), point.lanes > 1};
+          for (ValueId id = 0; id < loop_.size(); ++id) {
+            if (is_kept_[id])
+              point.values[id] = {cat("kept", id, "[", place, "]"), point.lanes > 1};
+          }
+          if (is_column() || pass == tiling_.ahead_pass) body_.fetch_ahead(point);
+          body_.emit(point, work);
+          for (const ValueId id : kept)
+            out_.line("kept", id, "[", place, "] = ", CpuBody::widened(point, point.values[id]),
+                      ";");
+          for (const Accumulator& a : accumulators) accumulate(point, a, prefix + a.name);
+          for (const Accumulator& a : body_.crosswise_accumulators(pass))
+            body_.accumulate(point, a, cat(a.name, "[", place, "]"));
+        });
+    out_.close();
+    for (const Accumulator& a : accumulators) {
+      if (shares_count(a))
+        out_.line(each_slot(a.first), "fw::settle(", prefix, a.name, "[slot], group_end - group);");
+      if (is_grouped)
+        out_.line(each_slot(a.first), a.name, "[slot].merge(", prefix, a.name, "[slot]);");
+    }
+    out_.close();
+    out_.close();
+    for (const ValueId id : kept) is_kept_[id] = true;
+  }
+
+  void finish(Point& row, Expr piece) {
+    if (!is_column()) {
+      body_.emit(row, passes_.final_effects);
+    } else if (!passes_.final_effects.empty()) {
+      w_.finish_piece(row, piece, [&](Point& point, Expr slot) {
+        bind_column_results(point, slot, passes_.count());
+      });
+    }
+    w_.end();
+  }
+
+  // What a second launch merges, and the steps that each part has states for.
+  [[nodiscard]] std::vector<Accumulator> parted() const {
+    return tiling_.is_mixed ? body_.crosswise_accumulators() : body_.accumulators_of(0);
+  }
+  [[nodiscard]] const std::vector<int>& parted_axes() const {
+    return tiling_.is_mixed ? tiling_.serial : tiling_.kept;
+  }
+
+  // Where the states of one step of one part wait for it. `step` counts through all parts.
+  std::string partial(size_t which, Expr step, const Point& point) {
+    const auto accumulators = parted();
+    const int per_step = slots(accumulators[which].first);
+    const Expr states = w_.steps(parted_axes()) * tiling_.splits * per_step;
+    const auto bytes = [&](size_t i) {
+      return ceil_div(states * (body_.bytes_per_lane(accumulators[i]) * tiling_.lanes), 64) * 64;
+    };
+    Expr offset = 0;
+    for (size_t i = 0; i < which; ++i) offset += bytes(i);
+    w_.code.workspace_bytes = offset + bytes(which);
+    return cat("(reinterpret_cast<",
+               body_.accumulator_type(loop_.ops[accumulators[which].first], tiling_.lanes),
+               "*>(static_cast<char*>(arguments[", w_.kernel.buffers.size(), "]) + ",
+               w_.text(offset, point), ") + ", w_.text(step * per_step, point), ")");
+  }
+
+  void walk_passes(Point& row, Expr piece, Expr part, bool is_whole) {
+    is_kept_.assign(loop_.ops.size(), false);
+    for (int pass = 0; pass < passes_.count(); ++pass) {
+      if (!is_column()) body_.hoist(row, body_.work_of(pass), passes_.serial);
+      for (const Accumulator& a : body_.accumulators_of(pass)) start(a.name, a.first);
+      walk_pass(row, pass, piece, part);
+      if (!is_column() && is_whole) bind_row_results(row, body_.accumulators_of(pass));
+    }
+  }
+
+  void rows_or_columns() {
+    const Expr rows = w_.steps(tiling_.kept);
+    const bool is_whole = tiling_.splits == 1;
+    Point row = w_.begin(w_.kernel.name, rows * tiling_.splits);
+    const Expr piece = w_.locate_step(row, mod(w_.item, rows), tiling_.kept);
+    walk_passes(row, piece, is_whole ? 0 : floor_div(w_.item, rows), is_whole);
+    if (is_whole) return finish(row, piece);
+
+    const auto accumulators = parted();
+    for (size_t i = 0; i < accumulators.size(); ++i) {
+      out_.line(each_slot(accumulators[i].first), partial(i, w_.item, row),
+                "[slot] = ", accumulators[i].name, "[slot];");
+    }
+    w_.end();
+    Point merged(loop_, "");
+    const Expr merged_piece = merge_parts(merged);
+    if (!is_column()) bind_row_results(merged, accumulators);
+    finish(merged, merged_piece);
+  }
+
+  // An item is a part of the rows, with states of its own for all columns.
+  void rows_and_columns() {
+    const auto accumulators = parted();
+    const Expr rows = w_.steps(tiling_.kept);
+    const Expr columns = w_.steps(tiling_.serial);
+    Point row = w_.begin(w_.kernel.name, tiling_.splits);
+    for (size_t i = 0; i < accumulators.size(); ++i) {
+      const Accumulator& a = accumulators[i];
+      out_.line("auto* __restrict__ ", a.name, " = ", partial(i, w_.item * columns, row), ";");
+      out_.line("for (idx slot = 0; slot < ", w_.text(columns * tiling_.unroll, row), "; ++slot) ",
+                a.name, "[slot] = ", a.name, "->start();");
+    }
+    const Expr position =
+        w_.open_loop(row, "row", w_.text(floor_div(rows * w_.item, tiling_.splits), row),
+                     w_.text(floor_div(rows * (w_.item + 1), tiling_.splits), row), rows);
+    body_.locate(row, position, tiling_.kept);
+    walk_passes(row, 0, 0, true);
+    body_.emit(row, passes_.final_effects);
+    out_.close();
+    w_.end();
+
+    Point merged(loop_, "");
+    const Expr piece = merge_parts(merged);
+    w_.walk_piece(merged, tiling_.lane_axis, piece, [&](Point& point, Expr slot) {
+      bind_slot(point, slot, accumulators);
+      body_.emit(point, passes_.crosswise_effects);
+    });
+    w_.end();
+  }
+
+  // Opens the second launch, sets `point` to its item, and returns its piece of the lane axis.
+  Expr merge_parts(Point& point) {
+    const auto accumulators = parted();
+    const Expr total = w_.steps(parted_axes());
+    point = w_.begin(entry_name(w_.kernel.name, 1), total);
+    const Expr piece = w_.locate_step(point, w_.item, parted_axes());
+    for (const Accumulator& a : accumulators) start(a.name, a.first);
+    Point inside = point;
+    const Expr part = w_.open_loop(inside, "part", "0", cat(tiling_.splits), tiling_.splits);
+    for (size_t i = 0; i < accumulators.size(); ++i) {
+      out_.line(each_slot(accumulators[i].first), accumulators[i].name, "[slot].merge(",
+                partial(i, part * total + w_.item, inside), "[slot]);");
+    }
+    out_.close();
+    return piece;
+  }
+
+  ItemWriter& w_;
+  const Loop& loop_;
+  const Passes& passes_;
+  const Tiling& tiling_;
+  Writer& out_;
+  CpuBody& body_;
+  std::vector<bool> is_kept_;  // By value.
+};
+
+}  // namespace
+
+void write_reduction(ItemWriter& writer) { Reduction(writer).run(); }
+
+}  // namespace fw

@@ -1,0 +1,93 @@
+#include "codegen/cuda/parts.h"
+
+#include "support/arithmetic.h"
+#include "support/containers.h"
+
+namespace fw {
+namespace {
+
+constexpr int kFinishingThreads = 256;
+
+}  // namespace
+
+Parts::Parts(EntryWriter& writer)
+    : w_(writer),
+      effects_(w_.tiling.is_mixed ? w_.passes.crosswise_effects : w_.passes.final_effects),
+      axes_(w_.tiling.is_mixed ? w_.tiling.serial : w_.tiling.kept) {
+  for (Accumulator& a :
+       w_.tiling.is_mixed ? w_.body.crosswise_accumulators() : w_.body.accumulators_of(0))
+    (is_total(a) ? totals : spread).push_back(std::move(a));
+  const auto spans_axes = [&](ValueId effect) { return w_.loop.ops[effect].axes != 0; };
+  if (spread.empty() && std::ranges::none_of(effects_, spans_axes)) axes_.clear();
+  points_ = w_.elements(axes_);
+}
+
+bool Parts::is_total(const Accumulator& accumulator) const {
+  return w_.passes.is_total(w_.loop.ops[accumulator.first]);
+}
+
+std::vector<Accumulator> Parts::all() const {
+  std::vector<Accumulator> both = spread;
+  extend(both, totals);
+  return both;
+}
+
+std::string Parts::state(const Accumulator& accumulator, Expr part, const Point& point) {
+  Expr offset = 0;
+  Expr end = 0;
+  for (const Accumulator& a : all()) {
+    if (a.first == accumulator.first) offset = end;
+    const Expr states = (is_total(a) ? 1 : points_) * w_.tiling.splits;
+    end += ceil_div(states * w_.body.bytes_per_lane(a), 8) * 8;
+  }
+  w_.code.workspace_bytes = end;
+  const Expr position =
+      is_total(accumulator) ? part : part * points_ + w_.body.position_among(point, axes_);
+  return cat("(*fw::global(reinterpret_cast<",
+             w_.body.accumulator_type(w_.loop.ops[accumulator.first], 1), "*>(workspace + ",
+             w_.text(offset, point), ") + ", w_.text(position, point), "))");
+}
+
+void Parts::store(const Accumulator& accumulator, Expr part, const Point& point, Expr folded_thread,
+                  const std::string& value) {
+  std::vector<std::string> conditions = {cat(w_.text(folded_thread, point), " == 0")};
+  if (!point.valid.empty()) conditions.push_back(point.valid);
+  w_.body.for_live_lanes(point, conditions,
+                         cat(state(accumulator, part, point), " = ", value, ";"));
+  w_.body.flush();
+}
+
+// A thread for each point of the result and every few parts.
+void Parts::write_second_launch() {
+  const int parts = w_.tiling.splits;
+  const int64_t least_width =
+      std::min(power_of_two_above(points_->hint),
+               std::clamp<int64_t>(power_of_two_below(points_->hint / 128), 4, 32));
+  const int depth =
+      static_cast<int>(std::min(power_of_two_above(parts / 4), kFinishingThreads / least_width));
+  const int width = kFinishingThreads / depth;
+  Point row = w_.begin(ceil_div(points_, width), kFinishingThreads, true, false);
+  w_.place_element(row, "row", w_.block * width + mod(w_.thread, width), axes_);
+  AxisSet folded = w_.loop.all_axes();
+  for (const int axis : axes_) folded &= ~axis_bit(axis);
+  const Expr folded_thread = floor_div(w_.thread, width);
+  w_.declare_scratch(all(), 1, kFinishingThreads, width);
+  for (const Accumulator& a : all()) w_.start(a.name, a.first, 1);
+  Point inside = row;
+  w_.out.open("FW_UNROLL for (idx first = 0; first < ", parts, "; first += ", depth, ")");
+  const Expr part =
+      w_.clamped(inside, "part", inside.variable("first", parts + 1) + folded_thread, parts);
+  for (const Accumulator& a : all()) {
+    w_.out.line("const auto part_of_", a.name, " = ", state(a, part, inside), ";");
+    w_.out.line("if (", inside.valid, ") ", a.name, "[0].merge(part_of_", a.name, ");");
+  }
+  w_.out.close();
+  for (const Accumulator& a : all()) {
+    w_.out.line("fw::merge_columns<", width, ", ", depth, ">(", a.name, ", scratch);");
+    w_.bind_results(row, a, true);
+  }
+  w_.finish(row, folded_thread, axes_in(folded), effects_);
+  w_.out.close();
+}
+
+}  // namespace fw

@@ -1,0 +1,233 @@
+#include "codegen/cuda/pass_walker.h"
+
+#include "support/containers.h"
+#include "tiling/gpu_cost.h"
+#include "tiling/staging.h"
+
+namespace fw {
+namespace {
+
+constexpr int kValuesInBatch = 8;
+constexpr int64_t kMostEndsInRegisters = 4;
+
+void learn_from(const Point& row, std::vector<Point>& points, bool forget_the_rest) {
+  for (Point& point : points) {
+    for (ValueId id = 0; id < count(row.values); ++id) {
+      if (row.knows(id) || forget_the_rest) point.values[id] = row.values[id];
+    }
+  }
+}
+
+}  // namespace
+
+PassWalker::PassWalker(EntryWriter& writer, Parts& parts)
+    : w_(writer),
+      parts_(parts),
+      loop_(writer.loop),
+      passes_(writer.passes),
+      tiling_(writer.tiling),
+      out_(writer.out),
+      body_(writer.body) {}
+
+void PassWalker::open_mailboxes() {
+  if (tiling_.cluster == 1) return;
+  for (int pass = 0; pass < passes_.count(); ++pass) {
+    int bytes = 0;
+    for (const Accumulator& a : body_.accumulators_of(pass)) bytes += body_.bytes_per_lane(a);
+    if (bytes == 0) continue;
+    w_.code.shared_bytes += 16 + int64_t{2} * tiling_.cluster * bytes;
+    out_.line("FW_SHARED fw::Mailbox<", tiling_.cluster, ", ", bytes / 4, "> mailbox", pass, ";");
+    out_.line("mailbox", pass, ".open();");
+  }
+  out_.line("fw::announce_to_cluster();");
+}
+
+std::vector<Point> PassWalker::points_from(const Point& row, Expr first) {
+  std::vector<Point> points;
+  for (int slot = 0; slot < tiling_.unroll; ++slot) {
+    points.push_back(row.nested(cat("_", slot)));
+    w_.place(points.back(), "step", first + slot * down(), tiling_.serial);
+  }
+  return points;
+}
+
+std::vector<Point> PassWalker::resident_points(const Point& row, const Seat& seat) {
+  return points_from(row, seat.rank * (down() * tiling_.unroll) + seat.thread);
+}
+
+std::vector<Point> PassWalker::open_trips(Point row, const Seat& seat) {
+  const int per_trip = down() * tiling_.unroll;
+  const Expr trips = ceil_div(w_.vectors(tiling_.serial), per_trip);
+  const Expr own = trips_per_block(loop_, tiling_);
+  const Expr first = serial_parts() > 1 ? seat.part : seat.rank * own;
+  out_.open("FW_ROLLED for (idx trip = ", w_.text(first, row), "; trip < ",
+            w_.text(min(trips, (seat.rank + 1) * own), row), "; trip += ", serial_parts(), ")");
+  const Expr trip = row.variable("trip", trips);
+  return points_from(row, trip * per_trip + seat.thread);
+}
+
+void PassWalker::load_early(Point& row, bool indirect_too) {
+  if (is_column()) return;
+  std::vector<bool> must_wait(loop_.ops.size());
+  std::vector<ValueId> loads;
+  for (ValueId value = 0; value < loop_.size(); ++value) {
+    const Op& op = loop_.ops[value];
+    must_wait[value] = op.folds_axes() || passes_.is_inner(op);
+    for_each_input(op, [&](ValueId input) {
+      must_wait[value] = must_wait[value] || must_wait[input] || !indirect_too;
+    });
+    if (op.is(OpKind::Load) && op.support != 0 && !must_wait[value]) loads.push_back(value);
+  }
+  body_.emit(row, loads);
+  body_.flush();
+}
+
+bool PassWalker::takes_batches(const Accumulator& accumulator) const {
+  const Combine combine = loop_.ops[accumulator.first].combine;
+  return combine >= (is_column() ? Combine::Peak : Combine::Mean) && combine <= Combine::SumExp;
+}
+
+void PassWalker::add_batch(const Accumulator& accumulator, std::span<const Point> points) {
+  const Op& fold = loop_.ops[accumulator.first];
+  body_.flush();
+  is_column() ? out_.open("FW_LANES(", tiling_.lanes, ")") : out_.open();
+  out_.line("fw::Batch<", body_.accumulator_type(fold, 1), "> batch{", accumulator.name,
+            is_column() ? "[l]};" : "};");
+  for (const auto& [step, then] : {std::pair("see", "settle"), {"add", "end"}}) {
+    for (const Point& point : points) {
+      if (is_column()) {
+        out_.line(point.valid.empty() ? "" : cat("if (", point.valid, ") "), "batch.", step, "(",
+                  point.values[fold.args[0]].text, ");");
+      } else {
+        body_.accumulate(point, fold, "batch", step);
+      }
+    }
+    body_.flush();
+    out_.line("batch.", then, "();");
+  }
+  out_.close();
+}
+
+void PassWalker::accumulate(const std::vector<Point>& points, int slot, int pass,
+                            const Seat& seat) {
+  const int per_batch = std::max(1, kValuesInBatch / (is_column() ? 1 : points[0].lanes));
+  const int batched = slot % per_batch + 1;
+  const bool ends_batch = batched == per_batch || slot + 1 == count(points);
+  for (const Accumulator& a : body_.accumulators_of(pass)) {
+    if (!takes_batches(a)) {
+      body_.accumulate(points[slot], loop_.ops[a.first], a.name + (is_column() ? "[l]" : ""));
+    } else if (ends_batch) {
+      add_batch(a, std::span(points).subspan(slot + 1 - batched, batched));
+    }
+  }
+  for (const Accumulator& a : body_.crosswise_accumulators(pass)) {
+    if (passes_.is_total(loop_.ops[a.first])) continue;
+    body_.accumulate(points[slot], loop_.ops[a.first],
+                     tiling_.resident ? cat(a.name, "_", slot, "[l]")
+                                      : parts_.state(a, seat.part, points[slot]));
+  }
+}
+
+void PassWalker::work_on(std::vector<Point>& points, int pass, const Seat& seat) {
+  w_.emit_all(points, body_.work_of(pass), [&](int slot) { accumulate(points, slot, pass, seat); });
+}
+
+Expr PassWalker::peeled_of_row() const {
+  if (!tiling_.peels) return 0;
+  return w_.vectors({tiling_.serial.begin(), tiling_.serial.end() - 1}) *
+         peeled_elements(loop_, tiling_);
+}
+
+std::vector<Point> PassWalker::end_points(const Point& row, const Seat& seat) {
+  const int64_t slots = ceil_div(peeled_of_row(), threads_of_row())->range.high;
+  std::vector<Point> points;
+  for (int slot = 0; slot < slots && slots <= kMostEndsInRegisters; ++slot) {
+    points.push_back(row.nested(cat("_end", slot)));
+    w_.place_at_end(points.back(), thread_of_row(seat) + slot * threads_of_row());
+  }
+  return points;
+}
+
+void PassWalker::walk_ends(const Point& row, int pass, const Seat& seat, std::vector<Point>& ends) {
+  if (!ends.empty()) return work_on(ends, pass, seat);
+  if (!tiling_.peels) return;
+  out_.open("for (idx peeled = ", w_.text(thread_of_row(seat), row), "; peeled < ",
+            w_.text(peeled_of_row(), row), "; peeled += ", threads_of_row(), ")");
+  std::vector looped = {row.nested("_end")};
+  w_.place_at_end(looped[0], looped[0].variable("peeled", peeled_of_row()));
+  work_on(looped, pass, seat);
+  out_.close();
+}
+
+void PassWalker::walk_pass(const Point& row, int pass, const Seat& seat,
+                           std::vector<Point>& resident) {
+  for (const Accumulator& a : body_.crosswise_accumulators(pass)) {
+    if (passes_.is_total(loop_.ops[a.first]))
+      body_.accumulate(row, loop_.ops[a.first], a.name + "[0]");
+  }
+  body_.flush();
+  const bool keeps_values = tiling_.resident && !tiling_.reloads;
+  learn_from(row, resident, !keeps_values);
+  if (!keeps_values) out_.open();
+  for (const ValueId id : body_.scans_of(resident.empty() ? row : resident[0], pass))
+    w_.start(cat("carry", id), id, is_column() ? tiling_.lanes : 0);
+  auto looped = tiling_.resident ? std::vector<Point>() : open_trips(row, seat);
+  work_on(tiling_.resident ? resident : looped, pass, seat);
+  if (!tiling_.resident) out_.close();
+  if (!keeps_values) out_.close();
+}
+
+void PassWalker::merge_threads(const Point& row, int pass, const Seat& seat) {
+  const auto accumulators = body_.accumulators_of(pass);
+  if (down() == 1 || accumulators.empty()) return;
+  const int across = tiling_.kept_threads;
+  if (is_column() || down() <= kWarp) {
+    for (const Accumulator& a : accumulators) {
+      is_column()
+          ? out_.line("fw::merge_columns<", across, ", ", down(), ">(", a.name, ", scratch);")
+          : out_.line("fw::merge_lanes<1, ", down(), ">(", a.name, ");");
+    }
+    return;
+  }
+  // A table for each reduction and for alternate turns spares a second barrier.
+  const Expr table = mod(seat.turn, 2) * across + floor_div(w_.thread, down());
+  const auto table_of = [&](const Accumulator& a) {
+    return cat(a.name, ", of_warp", a.first, "[", w_.text(table, row), "]");
+  };
+  for (const Accumulator& a : accumulators) {
+    const int64_t tables = table->range.high + 1;
+    w_.code.shared_bytes += tables * down() / kWarp * body_.bytes_per_lane(a);
+    out_.line("FW_SHARED ", body_.accumulator_type(loop_.ops[a.first], 1), " of_warp", a.first, "[",
+              tables, "][", down() / kWarp, "];");
+    out_.line("fw::post_warp(", table_of(a), ");");
+  }
+  out_.line("fw::barrier();");
+  for (const Accumulator& a : accumulators) out_.line("fw::merge_warps(", table_of(a), ");");
+  if (tiling_.cluster == 1) return;
+  out_.line("fw::merge_cluster(mailbox", pass, ", ", w_.text(seat.turn, row), ", ",
+            join(accumulators, ", ", [](const Accumulator& a) { return a.name; }), ");");
+}
+
+void PassWalker::walk(Point& row, const Seat& seat) {
+  load_early(row, false);
+  auto resident = tiling_.resident ? resident_points(row, seat) : std::vector<Point>();
+  auto ends = end_points(row, seat);
+  for (int pass = 0; pass < passes_.count(); ++pass) {
+    const auto accumulators = body_.accumulators_of(pass);
+    body_.hoist(row, body_.work_of(pass), passes_.serial);
+    body_.flush();
+    for (const Accumulator& a : accumulators)
+      w_.start(a.name, a.first, is_column() ? tiling_.lanes : 0);
+    learn_from(row, ends, false);
+    if (!ends.empty()) body_.emit_loads(ends, body_.work_of(pass));
+    walk_pass(row, pass, seat, resident);
+    walk_ends(row, pass, seat, ends);
+    if (serial_parts() == 1) load_early(row, true);
+    merge_threads(row, pass, seat);
+    for (const Accumulator& a : accumulators) {
+      if (serial_parts() == 1) w_.bind_results(row, a, is_column());
+    }
+  }
+}
+
+}  // namespace fw

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "codegen/cuda/generate.h"
+#include "userkernel/user_kernel.h"
+
+namespace fw {
+
+// A translation unit that defines the functions, from the same preludes as our kernels.
+std::string scalar_source(const std::vector<ScalarFunction>& functions,
+                          const CudaPlatform& platform);
+
+// The PTX that NVRTC has made of it, as a module of LLVM that Triton can link. Triton's own math
+// library is another release than eager's, and flushes subnormal numbers.
+std::string as_llvm_module(const std::vector<ScalarFunction>& functions, const std::string& ptx);
+
+}  // namespace fw

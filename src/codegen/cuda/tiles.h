@@ -1,0 +1,44 @@
+#pragma once
+
+#include "codegen/cuda/entry_writer.h"
+#include "tiling/staging.h"
+
+namespace fw {
+
+// Writes the copies between buffers and a block's tiles of rows.
+class Tiles {
+ public:
+  // Where a block works: from the row `first` on, as member `rank` of its cluster. `copy` chooses
+  // between the two copies of a tile that is fetched ahead.
+  struct Place {
+    Expr first;
+    Expr rank;
+    Expr copy = 0;
+  };
+
+  explicit Tiles(EntryWriter& writer);
+
+  [[nodiscard]] bool empty() const { return tiles_.empty(); }
+  [[nodiscard]] int64_t bytes() const { return offsets_.back(); }
+
+  void fetch(const Point& root, const Place& place);
+  void prefetch(const Point& root, const Place& place);
+  // Waits for all but the `pending` latest fetches, and sends the staged accesses to the tiles.
+  void enter(const Point& root, const Place& place, int pending);
+  // Writes the stored tiles back. With `is_repeated`, the block will fetch again.
+  void leave(const Point& root, const Place& place, bool is_repeated);
+
+ private:
+  // Declares where each tile starts in its buffer and how long it is, for `visit`.
+  using Visit = std::function<void(int tile, const std::string& start, const std::string& length)>;
+  void for_each_span(const Point& root, const Place& place, std::string_view suffix,
+                     const Visit& visit);
+  [[nodiscard]] std::string address(int tile, const Place& place, const Point& point) const;
+  [[nodiscard]] std::string_view is_aligned(int tile) const;
+
+  EntryWriter& w_;
+  std::vector<RowTile> tiles_;
+  std::vector<int64_t> offsets_ = {0};
+};
+
+}  // namespace fw

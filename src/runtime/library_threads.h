@@ -1,0 +1,23 @@
+#pragma once
+
+#include "ir/program.h"
+#include "runtime/host.h"
+
+namespace fw {
+
+// True for a library call on a CPU that takes less time than waking a thread for it would.
+bool is_too_small_for_threads(const Call& call, const std::vector<Buffer>& buffers);
+
+// While it lives, MKL stays on the calling thread. Other threads and other libraries are unchanged.
+class LibraryOnOneThread {
+ public:
+  explicit LibraryOnOneThread(Launcher& launcher);
+  LibraryOnOneThread(const LibraryOnOneThread&) = delete;
+  LibraryOnOneThread& operator=(const LibraryOnOneThread&) = delete;
+  ~LibraryOnOneThread();
+
+ private:
+  std::optional<int> previous_;
+};
+
+}  // namespace fw

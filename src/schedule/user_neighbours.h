@@ -1,0 +1,19 @@
+#pragma once
+
+#include "schedule/dependencies.h"
+#include "schedule/user_fusion.h"
+
+namespace fw {
+
+struct UserCall {
+  Program& program;
+  Dependencies& graph;
+  NodeId id;
+};
+
+// Fuses what it can into one call, and writes the `kernel` that results. Returns whether it has
+// changed anything.
+bool absorb_neighbours(UserCall call, Inspection& inspection, const UserFusionSettings& settings,
+                       UserKernel& kernel, UserKernelNotes& notes);
+
+}  // namespace fw

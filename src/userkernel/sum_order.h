@@ -1,0 +1,11 @@
+#pragma once
+
+#include "userkernel/splice.h"
+
+namespace fw {
+
+// Whether Triton gives the terms of the user's sums and products to the same threads in both, so
+// that the results keep their bits.
+bool keeps_order_of_sums(const Inspection& original, const Spliced& spliced);
+
+}  // namespace fw
