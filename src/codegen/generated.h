@@ -27,6 +27,12 @@ inline std::string entry_name(const std::string& kernel, int stage) {
   return stage == 0 ? kernel : kernel + "_step" + std::to_string(stage + 1);
 }
 
+// A buffer that a CPU kernel can write past the cache.
+struct Streamed {
+  BufferId buffer;
+  Expr bytes;
+};
+
 // An entry takes the buffers, the workspace and the symbols, in that order.
 struct Generated {
   std::string text;      // The kernel's own code.
@@ -35,6 +41,7 @@ struct Generated {
   Expr workspace_bytes;
   int64_t scratch_bytes = 0;  // CPU: of memory that each thread has to itself.
   int64_t shared_bytes = 0;   // A bound on what a block declares.
+  std::vector<Streamed> streamed = {};
 };
 inline constexpr std::string_view kNarrowIndices = "using idx = int;\n";
 inline constexpr std::string_view kWideIndices = "using idx = long long;\n";

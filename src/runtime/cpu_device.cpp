@@ -1,13 +1,13 @@
-// Compiles CPU kernels, and runs them on PyTorch's OpenMP threads.
+// Compiles CPU kernels, and cuts their work into chunks.
 
-#include <atomic>
 #include <chrono>
 #include <cmath>
 #include <cstring>
 
 #include "codegen/cpu/generate.h"
 #include "runtime/binary_cache.h"
-#include "runtime/device.h"
+#include "runtime/cpu_threads.h"
+#include "runtime/pages.h"
 #include "runtime/system_compiler.h"
 
 namespace fw {
@@ -15,66 +15,37 @@ namespace {
 
 // Waking a thread takes a few microseconds.
 constexpr double kLeastNsPerThread = 8000;
-constexpr int64_t kChunksPerThread = 8;
-
-using ParallelRegion = void (*)(void (*body)(void*), void* data, unsigned threads, unsigned flags);
-
-// A second pool would compete with PyTorch's, whose threads spin between operators.
-ParallelRegion find_openmp() {
-  for (const char* file : {"libtorch_cpu.so", "libgomp.so.1", "libomp.so", "libiomp5.so"}) {
-    const auto library = SharedLibrary::if_loaded(file);
-    if (const auto region = library ? library->find<ParallelRegion>("GOMP_parallel") : nullptr)
-      return region;
-  }
-  return nullptr;
-}
+// A launch ends with its last chunk, and starting one takes a fraction of a microsecond.
+constexpr double kIdealChunkNs = 50000;
+constexpr double kFewestChunksPerThread = 8;
+constexpr double kMostChunksPerThread = 32;
 
 struct alignas(64) Line {
   std::array<uint8_t, 64> bytes;
 };
 
-// All kernels on a thread share it, so it stays in the cache. Null if memory has run out.
-void* scratch_of_thread(int64_t bytes) noexcept {
-  thread_local std::vector<Line> lines;
-  try {
-    lines.resize(std::max(lines.size(), bytes / sizeof(Line) + 1));
-  } catch (const std::bad_alloc&) {
-    return nullptr;
-  }
-  return lines.data();
-}
-
-// Some items of one member.
-struct Chunk {
-  CpuEntry entry;
-  const Arguments* member;
-  int64_t begin;
-  int64_t end;
-};
-
-struct Job {
-  std::vector<Chunk> chunks;
-  int64_t scratch_bytes;
-  std::atomic<size_t> next = 0;
-  std::atomic<const char*> failure = nullptr;
-
-  static void work(void* data) {
-    Job& job = *static_cast<Job*>(data);
-    void* scratch = scratch_of_thread(job.scratch_bytes);
-    const char* failure = scratch == nullptr ? "a CPU kernel ran out of memory" : nullptr;
-    for (size_t at = 0; scratch != nullptr && (at = job.next++) < job.chunks.size();) {
-      const auto& [entry, member, begin, end] = job.chunks[at];
-      entry(member->pointers.data(), member->symbols.data(), begin, end, scratch, &failure);
+// The system clears a page when it is first written, which leaves it in the cache. A store past the
+// cache would have to push it out first.
+unsigned choose_streams(const std::vector<Streamed>& streamed, const Arguments& arguments,
+                        std::vector<Bytes>& to_be_paged_in) {
+  unsigned streams = 0;
+  for (size_t i = 0; i < streamed.size(); ++i) {
+    const Bytes result(static_cast<char*>(arguments.pointers[streamed[i].buffer]),
+                       evaluate(streamed[i].bytes, {arguments.symbols}));
+    if (is_fresh(result)) {
+      for (const Bytes end : ends_in_small_pages(result)) to_be_paged_in.push_back(end);
+    } else {
+      streams |= 1U << i;
     }
-    if (failure != nullptr) job.failure = failure;
   }
-};
+  return streams;
+}
 
 class CpuRunnable final : public Runnable {
  public:
   void add(const Generated& generated, const SharedLibrary& library, int members, double work_ns) {
     const auto typical_items = std::max<int64_t>(1, generated.launches[0].blocks->hint);
-    Member member{{}, work_ns / static_cast<double>(typical_items)};
+    Member member{{}, work_ns / static_cast<double>(typical_items), generated.streamed};
     for (const Launch& launch : generated.launches) {
       member.stages.emplace_back(nullptr, launch.blocks);
       library.bind(member.stages.back().first, launch.entry);
@@ -88,24 +59,21 @@ class CpuRunnable final : public Runnable {
 
   void run(std::span<const Arguments> members, DeviceId /*device*/,
            Launcher& launcher) const override {
-    static const ParallelRegion in_parallel = find_openmp();
     double work_ns = 0;
     for (size_t i = 0; i < members.size(); ++i)
       work_ns += members_[i].item_ns * static_cast<double>(items_of(i, 0, members[i]));
     const bool is_long = work_ns >= 2 * kLeastNsPerThread;
-    const double available = is_long && in_parallel != nullptr ? launcher.cpu_threads() : 1;
+    const double available = is_long ? launcher.cpu_threads() : 1;
     for (int stage = 0; stage < launches; ++stage) {
       // The second launch only merges the parts of a split reduction.
       const double useful = stage > 0 ? 1 : std::clamp(work_ns / kLeastNsPerThread, 1.0, available);
-      Job job{
-          chunks_of(stage, members, useful < 2 ? HUGE_VAL : work_ns / (kChunksPerThread * useful)),
-          scratch_bytes_};
-      const auto threads = std::min(static_cast<size_t>(useful), job.chunks.size());
-      const auto work = [&] {
-        threads > 1 ? in_parallel(Job::work, &job, threads, 0) : Job::work(&job);
-      };
-      is_long ? launcher.run_unlocked(work) : work();
-      if (job.failure != nullptr) fail(job.failure.load());
+      const double chunk_ns = std::clamp(kIdealChunkNs, work_ns / useful / kMostChunksPerThread,
+                                         work_ns / useful / kFewestChunksPerThread);
+      const CpuWork work = work_of(stage, members, useful < 2 ? HUGE_VAL : chunk_ns);
+      const char* failure = nullptr;
+      const auto run_it = [&] { failure = run_on_threads(work, static_cast<size_t>(useful)); };
+      is_long ? launcher.run_unlocked(run_it) : run_it();
+      if (failure != nullptr) fail(failure);
     }
   }
 
@@ -113,6 +81,7 @@ class CpuRunnable final : public Runnable {
   struct Member {
     std::vector<std::pair<CpuEntry, Expr>> stages;  // With their numbers of items.
     double item_ns;                                 // On one thread.
+    std::vector<Streamed> streamed;
   };
 
   [[nodiscard]] int64_t items_of(size_t member, int stage, const Arguments& arguments) const {
@@ -120,19 +89,21 @@ class CpuRunnable final : public Runnable {
     return stage < count(stages) ? evaluate(stages[stage].second, {arguments.symbols}) : 0;
   }
 
-  [[nodiscard]] std::vector<Chunk> chunks_of(int stage, std::span<const Arguments> members,
-                                             double chunk_ns) const {
-    std::vector<Chunk> chunks;
+  [[nodiscard]] CpuWork work_of(int stage, std::span<const Arguments> members,
+                                double chunk_ns) const {
+    CpuWork work{{}, {}, scratch_bytes_};
     for (size_t i = 0; i < members.size(); ++i) {
       const int64_t items = items_of(i, stage, members[i]);
       const double wanted = std::min(chunk_ns / members_[i].item_ns, static_cast<double>(items));
       const auto size = std::max<int64_t>(1, static_cast<int64_t>(wanted));
+      const unsigned streams =
+          items > 0 ? choose_streams(members_[i].streamed, members[i], work.to_be_paged_in) : 0;
       for (int64_t begin = 0; begin < items; begin += size) {
-        chunks.push_back(
-            {members_[i].stages[stage].first, &members[i], begin, std::min(begin + size, items)});
+        work.chunks.push_back({members_[i].stages[stage].first, &members[i], begin,
+                               std::min(begin + size, items), streams});
       }
     }
-    return chunks;
+    return work;
   }
 
   std::vector<Member> members_;

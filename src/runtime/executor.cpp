@@ -4,9 +4,9 @@
 
 #include "runtime/building.h"
 #include "runtime/control_flow.h"
-#include "runtime/huge_pages.h"
 #include "runtime/library_threads.h"
 #include "runtime/memory_check.h"
+#include "runtime/pages.h"
 #include "support/containers.h"
 #include "support/error.h"
 
@@ -166,7 +166,7 @@ class Frame {
     Slot& slot = slots_[id];
     slot.tensor = host_.allocate(buffer.dtype, buffer.device, sizes_, strides_);
     slot.data = static_cast<char*>(host_.describe(slot.tensor.get()).data);
-    if (buffer.device == kCpu) ask_for_huge_pages(slot.data, bytes_of(id));
+    if (buffer.device == kCpu) ask_for_huge_pages(Bytes(slot.data, bytes_of(id)));
   }
 
   void gather_arguments(const Executable::RunKernel& step) {

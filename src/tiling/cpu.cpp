@@ -18,6 +18,8 @@ constexpr int64_t kFewestPointsPerSplit = 1 << 15;
 constexpr int64_t kLineBytes = 64;
 constexpr int64_t kPageBytes = 4096;
 constexpr int64_t kBytesAhead = 2048;
+constexpr int64_t kFirstLevelBytes = 32 << 10;
+constexpr int kNearSteps = 256;
 constexpr double kBytesFetchedInVain = 256;  // Past the end of each run.
 constexpr int kMostStreamedStores = 4;       // A core has few buffers to gather lines in.
 // A kernel that moves more would push its own results out of the last-level cache.
@@ -61,6 +63,36 @@ int choose_chains(const Profile& profile, int64_t vectors) {
 bool is_wide_and_direct(const Op& op, const Profile& profile, int lane_axis) {
   return op.support == profile.loop.all_axes() && op.mask == kNone && !op.in_bits &&
          !op.index->has_indirect && stride_along(op.index, lane_axis) == 1;
+}
+
+// Whether the elements of a store are free for other use until its pass writes them.
+bool has_own_memory(ValueId id, const Profile& profile) {
+  const Op& store = profile.loop.ops[id];
+  const Buffer& buffer = profile.buffers[store.buffer];
+  const auto touches_it = [&](const Op& op) { return op.is_access() && op.buffer == store.buffer; };
+  return store.combine == Combine::Assign && buffer.reuses == kNone &&
+         buffer.layout.numel() == profile.loop.points(profile.loop.all_axes()) &&
+         std::ranges::count_if(profile.loop.ops, touches_it) == 1;
+}
+
+// The result's lines then arrive while the costly pass computes, and the scratch memory is spared.
+void park_in_result(const Profile& profile, Tiling& tiling) {
+  const Loop& loop = profile.loop;
+  for (const auto& kept : values_worth_keeping(loop, profile.passes, tiling.lane_axis)) {
+    for (const ValueId value : kept) {
+      const DType dtype = loop.ops[value].dtype;
+      for (const ValueId id : profile.passes.roots.back()) {
+        const Op& op = loop.ops[id];
+        if (op.is(OpKind::Store) && is_wide_and_direct(op, profile, tiling.lane_axis) &&
+            profile.buffers[op.buffer].dtype == dtype &&
+            (dtype == DType::F32 || dtype == DType::F64) && has_own_memory(id, profile)) {
+          tiling.parked = value;
+          tiling.parking = id;
+          return;
+        }
+      }
+    }
+  }
 }
 
 // Such a store need not read its lines first, but must fill each of them at once.
@@ -111,7 +143,9 @@ void plan_fetching_ahead(const Profile& profile, Tiling& tiling, const Target& t
   } else if (tiling.kind == Kind::Column) {
     ahead_of(tiling.serial.back(), int64_t{4} * tiling.unroll * tiling.lanes);
   } else if (tiling.kind == Kind::Row && profile.passes.count() > 1 && !tiling.kept.empty()) {
-    ahead_of(tiling.kept.back(), 4 * profile.loop.points(profile.passes.serial)->hint);
+    const int64_t row_bytes = 4 * profile.loop.points(profile.passes.serial)->hint;
+    ahead_of(tiling.kept.back(), row_bytes);
+    if (row_bytes > kFirstLevelBytes) tiling.near_steps = kNearSteps;
     tiling.ahead_pass = busiest_later_pass(profile);
   } else {
     ahead_of(tiling.lane_axis, 4);
@@ -166,6 +200,7 @@ Choice cpu_choice(const Profile& profile, const Target& target) {
   }
   if (tiling.kind == Kind::Row) tiling.chains = choose_chains(profile, along);
   if (tiling.lanes > 1) {
+    if (tiling.resident) park_in_result(profile, tiling);
     tiling.streamed = stores_to_stream(profile, tiling, target);
     plan_fetching_ahead(profile, tiling, target);
   }

@@ -229,6 +229,7 @@ std::string describe(const Tiling& tiling, const Target& target) {
   }
   if (tiling.tile_size > 0) text += cat(", tiles of ", tiling.tile_size);
   if (tiling.resident) text += target.is_gpu ? ", in registers" : ", kept in the cache";
+  if (tiling.parked != kNone) text += ", parked in the result";
   if (tiling.shift != 0) text += ", shifted to align";
   if (tiling.kind == Tiling::Kind::Row && !tiling.staged.empty())
     text += cat(", ", tiling.tile_rows(), " rows staged");

@@ -71,11 +71,16 @@ struct Tiling {
   int strip_vectors = 0;    // GPU: if set, all rows finish this much of the lane axis first.
   int chains = 1;  // CPU rows: accumulators that take turns, so that none waits for itself.
   std::vector<ValueId> streamed;  // CPU: stores that bypass the cache.
+  // CPU: a resident value that waits where the store `parking` will put a result, unless that
+  // store bypasses the cache.
+  ValueId parked = kNone;
+  ValueId parking = kNone;
   // CPU: loads whose data is asked for early, so many steps along an axis and in this pass.
   std::vector<ValueId> fetched_ahead;
   int ahead_axis = kNone;
   int ahead_steps = 0;
   int ahead_pass = 0;
+  int near_steps = 0;  // If set, a row outgrows the first-level cache and is fetched into it too.
 
   bool operator==(const Tiling&) const = default;
   [[nodiscard]] int threads() const { return kept_threads * serial_threads; }

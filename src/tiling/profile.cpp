@@ -49,6 +49,26 @@ double merging_cost(const Tiling& tiling, const Target& target, bool is_piece) {
 
 bool is_worth_keeping(const Op& op) { return info(op.kind).cost >= 8; }
 
+std::vector<std::vector<ValueId>> values_worth_keeping(const Loop& loop, const Passes& passes,
+                                                       int lane_axis) {
+  std::vector<std::vector<ValueId>> kept(passes.count());
+  std::vector<bool> is_kept(loop.ops.size());
+  for (int pass = 0; pass < passes.count(); ++pass) {
+    const auto now = needed_in_pass(loop, passes, pass, is_kept);
+    for (int later = passes.count() - 1; later > pass; --later) {
+      const auto then = needed_in_pass(loop, passes, later, is_kept);
+      for (ValueId id = 0; id < loop.size(); ++id) {
+        const Op& op = loop.ops[id];
+        if (now[id] && then[id] && !is_kept[id] && is_worth_keeping(op) && lane_axis != kNone &&
+            has_axis(op.support, lane_axis))
+          push_unique(kept[pass], id);
+      }
+    }
+    for (const ValueId id : kept[pass]) is_kept[id] = true;
+  }
+  return kept;
+}
+
 int state_words(const Loop& loop, const Op& fold) {
   const auto words = [](DType type) { return size_of(type) == 8 ? 2 : 1; };
   const int value = words(loop.ops[fold.args[0]].dtype);

@@ -74,5 +74,8 @@ int state_words(const Loop& loop, const Op& fold);
 
 // Values that cost more to compute again than to keep in memory for a later pass.
 bool is_worth_keeping(const Op& op);
+// For each pass, those along the lane axis that it is the first to compute and a later one needs.
+std::vector<std::vector<ValueId>> values_worth_keeping(const Loop& loop, const Passes& passes,
+                                                       int lane_axis);
 
 }  // namespace fw

@@ -1,8 +1,12 @@
-"""What CPU kernels do only when their data is larger than the cache."""
+"""How CPU kernels use caches, pages and threads when their data is large."""
+
+import mmap
+from dataclasses import replace
 
 import pytest
 import torch
 
+import engines
 from checking import check, ints, randn
 
 ENGINES = ["cpu", "cpu-avx2", "cpu-128"]
@@ -27,6 +31,77 @@ def test_a_long_row_keeps_its_exponentials(engine):
     x = randn(3, 300_001) * 30
     x[1, 5], x[2, ::2] = torch.nan, -torch.inf
     assert_tiling(check(engine, lambda x: x.softmax(1), x), "kept in the cache")
+
+
+def untouched(sizes, strides, dtype):
+    like = torch.empty_strided(sizes, strides, dtype=dtype, device="meta")
+    pages = mmap.mmap(-1, like.untyped_storage().nbytes() or 1)
+    storage = torch.frombuffer(pages, dtype=torch.uint8).untyped_storage()
+    return torch.empty(0, dtype=dtype).set_(storage, 0, sizes, strides)
+
+
+@pytest.mark.parametrize("width", [4096, 4099])
+@pytest.mark.parametrize("allocate", [engines.poisoned, untouched])
+def test_fresh_and_used_memory_take_the_same_values(allocate, width, monkeypatch):
+    services = replace(engines.SERVICES["cpu"], allocate_cpu=allocate)
+    monkeypatch.setitem(engines.SERVICES, "cpu", services)
+    outcome = check("cpu", lambda x: (x.softmax(1), x - x.amax(1, True)), randn(1500, width))
+    assert_tiling(outcome, "parked in the result")
+
+
+def shares(x):
+    powers = x.exp()
+    return powers / powers.sum(-1, True)
+
+
+def results_that_need_the_parked_value(x):
+    powers = x.exp()
+    total = powers.sum(-1, True)
+    return total - x, powers / total, (powers * total).half()
+
+
+def several_kept_values(x):
+    a, b = x.exp(), x.tanh()
+    return (a + b) / (a.sum(-1, True) + b.abs().amax(-1, True))
+
+
+def over_two_axes(x):
+    return x.transpose(0, 1).exp() / x.transpose(0, 1).exp().sum((1, 2), True)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    "program", [shares, results_that_need_the_parked_value, several_kept_values, over_two_axes]
+)
+def test_a_costly_value_waits_in_the_result(program, dtype, dynamic):
+    outcome = check("cpu", program, randn(3, 5, 1237).to(dtype), dynamic=dynamic)
+    if not dynamic:
+        assert_tiling(outcome, "parked in the result")
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x: x.copy_(shares(x) + x),
+        lambda x: shares(x).bfloat16(),
+        lambda x: torch.cat([shares(x), x], 1),
+    ],
+    ids=["it overwrites an operand", "it is too narrow", "it has gaps"],
+)
+def test_nothing_waits_in_a_result_that_has_no_room(program):
+    outcome = check("cpu", program, randn(5, 1237))
+    assert not any("parked" in tiling for tiling in outcome.tilings), outcome.tilings
+
+
+@pytest.mark.parametrize("threads", [2, 3, 7, 40])
+def test_threads_take_every_item_once(threads):
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        check("cpu", lambda x: x.add_(1), ints(0, 9, 1021, 1031).float(), exact=True)
+    finally:
+        torch.set_num_threads(before)
 
 
 @pytest.mark.parametrize("engine", ENGINES)

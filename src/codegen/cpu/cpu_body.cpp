@@ -49,9 +49,42 @@ void CpuBody::fetch_ahead(const Point& point, bool staged_ones) {
     const Op& op = loop.ops[id];
     const Expr distance =
         stride_along(op.index, tiling.ahead_axis).value_or(0) * tiling.ahead_steps;
-    const Expr index = substitute_axes(op.index, point.coordinates) - point.lane() + distance;
-    out.line("__builtin_prefetch(b", op.buffer, " + ", text_of(index, point), ", 0, 2);");
+    const Expr here = substitute_axes(op.index, point.coordinates) - point.lane();
+    const auto fetch = [&](Expr index, int locality) {
+      out.line("__builtin_prefetch(b", op.buffer, " + ", text_of(index, point), ", 0, ", locality,
+               ");");
+    };
+    fetch(here + distance, 2);
+    if (tiling.near_steps > 0) fetch(here + tiling.near_steps, 3);
   }
+}
+
+std::string CpuBody::is_streaming(ValueId store) const {
+  const auto& streamed = plan.tiling.streamed;
+  const auto found = std::ranges::find(streamed, store);
+  return found == streamed.end() ? "false" : cat("streams >> ", found - streamed.begin(), " & 1");
+}
+
+std::string CpuBody::parking_place(const Point& point) const {
+  const Op& store = loop.ops[plan.tiling.parking];
+  const Expr first = substitute_axes(store.index, point.coordinates) - point.lane();
+  return cat("b", store.buffer, " + ", text_of(first, point));
+}
+
+void CpuBody::keep(const Point& point, ValueId id, const std::string& in_scratch) {
+  const std::string value = widened(point, point.values[id]);
+  if (id != plan.tiling.parked) return out.line(in_scratch, " = ", value, ";");
+  out.line("if (", is_streaming(plan.tiling.parking), ") ", in_scratch, " = ", value, ";");
+  out.line("else fw::store(", parking_place(point), ", ", value, count_argument(point), ");");
+}
+
+void CpuBody::fetch_kept(Point& point, ValueId id, const std::string& in_scratch) {
+  point.values[id] = {in_scratch, point.lanes > 1};
+  if (id != plan.tiling.parked) return;
+  point.values[id].text = cat("v", id, point.suffix);
+  out.line("const auto ", point.values[id].text, " = ", is_streaming(plan.tiling.parking), " ? ",
+           in_scratch, " : fw::load<", point.lanes, ">(", parking_place(point),
+           count_argument(point), ");");
 }
 
 std::string CpuBody::by_lane(const Point& point, const Instance& it,
@@ -119,13 +152,17 @@ void CpuBody::store(const Point& point, const Instance& it) {
   if (op.index->has_indirect) conditions.emplace_back("*failure == nullptr");
   std::string function = op.in_bits ? "fw::store_bits" : "fw::store";
   if (op.combine != Combine::Assign) function = cat("fw::update<", accumulator_type(op, 1), ">");
-  if (contains(plan.tiling.streamed, it.id) && point.live.empty()) function = "fw::stream";
+  std::string last = count_argument(point);
+  if (contains(plan.tiling.streamed, it.id) && point.live.empty() &&
+      it.spread == Spread::Contiguous) {
+    function = "fw::stream";
+    last = ", " + is_streaming(it.id);
+  }
   const std::string call =
       cat(conditions.empty() ? "" : cat("if (", join(conditions, " && "), ") "), function, "(b",
           op.buffer, op.in_bits ? ", " : " + ");
   if (it.spread == Spread::Contiguous) {
-    out.line(call, text_of(it.first, point), ", ", widened(point, value), count_argument(point),
-             ");");
+    out.line(call, text_of(it.first, point), ", ", widened(point, value), last, ");");
   } else {
     out.line(it.per_lane ? cat("for (int l = 0; l < ", live_count(point), "; ++l) ") : "", call,
              text_of(it.index, point), ", ", type_of(op.dtype, 1), "{", scalar_of(value), "});");

@@ -14,6 +14,9 @@ class CpuBody final : public BodyEmitter {
   [[nodiscard]] static std::string widened(const Point& point, const Named& value);
   void accumulate(const Point& point, const Accumulator& accumulator, const std::string& state);
   void fetch_ahead(const Point& point, bool staged_ones = false);
+  // For a value that outlives its pass. `in_scratch` is its place, unless it is parked.
+  void keep(const Point& point, ValueId id, const std::string& in_scratch);
+  void fetch_kept(Point& point, ValueId id, const std::string& in_scratch);
 
   // Follows the name of a scan's carry: the index of the vector within a column's strip.
   std::string carry_slot;
@@ -24,6 +27,9 @@ class CpuBody final : public BodyEmitter {
     return value.text + (value.per_lane ? "[l]" : "[0]");
   }
 
+  // A condition of the generated code.
+  [[nodiscard]] std::string is_streaming(ValueId store) const;
+  [[nodiscard]] std::string parking_place(const Point& point) const;
   [[nodiscard]] std::string value_of(const Point& point, const Instance& it) const;
   [[nodiscard]] std::string operand(const Point& point, const Instance& it, ValueId value) const;
   [[nodiscard]] std::string by_lane(const Point& point, const Instance& it,

@@ -12,6 +12,11 @@ Generated generate_cpu(const Kernel& kernel, const Plan& plan, const Target& tar
     case Tiling::Kind::Transpose: write_transpose(writer); break;
     default: write_reduction(writer);
   }
+  for (const ValueId id : plan.tiling.streamed) {
+    const BufferId buffer = plan.loop.ops[id].buffer;
+    writer.code.streamed.push_back(
+        {buffer, kernel.reach(buffer) * size_of(kernel.buffers[buffer].dtype)});
+  }
   writer.code.text = writer.out.text();
   writer.code.prologue = kWideIndices;
   return std::move(writer.code);

@@ -26,8 +26,8 @@ Expr ItemWriter::locate_step(Point& point, Expr step, const std::vector<int>& ax
 Point ItemWriter::begin(const std::string& name, Expr items) {
   code.launches.push_back({name, items});
   out.open("FW_KERNEL ", name,
-           "(void* const* arguments, const idx* symbols, idx begin, idx end, char* scratch, const "
-           "char** failure)");
+           "(void* const* arguments, const idx* symbols, idx begin, idx end, char* scratch, "
+           "unsigned streams, const char** failure)");
   for (BufferId id = 0; id < count(kernel.buffers); ++id) {
     out.line(body.pointer_to(id), " = static_cast<", tag_of(kernel.buffers[id].dtype),
              "*>(arguments[", id, "]);");

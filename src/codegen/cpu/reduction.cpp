@@ -88,19 +88,10 @@ class Reduction {
     }
   }
 
-  // Values that this pass computes and a later one takes from the scratch memory.
+  // Values that this pass computes and a later one takes from memory.
   std::vector<ValueId> declare_kept_values(int pass) {
-    std::vector<ValueId> kept;
-    const auto now = needed_in_pass(loop_, passes_, pass, is_kept_);
-    for (int later = passes_.count() - 1; tiling_.resident && later > pass; --later) {
-      const auto then = needed_in_pass(loop_, passes_, later, is_kept_);
-      for (ValueId id = 0; id < loop_.size(); ++id) {
-        const Op& op = loop_.ops[id];
-        if (now[id] && then[id] && !is_kept_[id] && is_worth_keeping(op) &&
-            (op.support & w_.lane_axis()) != 0)
-          push_unique(kept, id);
-      }
-    }
+    if (!tiling_.resident) return {};
+    auto kept = values_worth_keeping(loop_, passes_, tiling_.lane_axis)[pass];
     for (const ValueId id : kept) {
       out_.line("auto* __restrict__ kept", id, " = reinterpret_cast<",
                 body_.type_of(loop_.ops[id].dtype, tiling_.lanes), "*>(scratch + ",
@@ -201,14 +192,11 @@ class Reduction {
           for (const ValueId id : hoisted)
             point.values[id] = {cat("column", id, "[", body_.carry_slot, "]"), point.lanes > 1};
           for (ValueId id = 0; id < loop_.size(); ++id) {
-            if (is_kept_[id])
-              point.values[id] = {cat("kept", id, "[", place, "]"), point.lanes > 1};
+            if (is_kept_[id]) body_.fetch_kept(point, id, cat("kept", id, "[", place, "]"));
           }
           if (is_column() || pass == tiling_.ahead_pass) body_.fetch_ahead(point);
           body_.emit(point, work);
-          for (const ValueId id : kept)
-            out_.line("kept", id, "[", place, "] = ", CpuBody::widened(point, point.values[id]),
-                      ";");
+          for (const ValueId id : kept) body_.keep(point, id, cat("kept", id, "[", place, "]"));
           for (const Accumulator& a : accumulators) accumulate(point, a, prefix + a.name);
           for (const Accumulator& a : body_.crosswise_accumulators(pass))
             body_.accumulate(point, a, cat(a.name, "[", place, "]"));

@@ -97,6 +97,7 @@ FW_INLINE V polynomial(V x, Element<V> lowest_term, Higher... higher) {
 constexpr f32 kLog2OfE = 0x1.715476p+0f;
 constexpr f32 kLn2 = 0x1.62e43p-1f;
 constexpr f32 kLn2Rest = -0x1.05c61p-29f;
+constexpr f32 kRounder = 0x1.8p23f;  // A sum with it has no fraction, sooner than round() gives.
 
 template <class I>
 FW_INLINE auto two_to(I exponent) {
@@ -132,9 +133,23 @@ FW_INLINE V scaled_exp(V r, V n) {
 // Arguments that underflow are replaced first: subnormal arithmetic is slow on many processors.
 template <class V>
 FW_INLINE V exp_f32(V x) {
+  const auto nearest_power = [](V y) {
+    return fma(y, fill<V>(kLog2OfE), fill<V>(kRounder)) - kRounder;
+  };
+#ifdef __AVX512F__
+  if constexpr (sizeof(V) == 64) {  // Here a mask does that.
+    const V inside = less_of(fill<V>(89), x);
+    const V n = nearest_power(inside);
+    V result = expm1_near_zero(minus_multiple_of_ln2(inside, n)) + 1.0f;
+    u16 counts;
+    asm("vcmpnltps %2, %1, %0" : "=Yk"(counts) : "v"(x), "v"(fill<V>(-104)));
+    asm("vscalefps %1, %0, %0%{%2%}%{z%}" : "+v"(result) : "v"(n), "Yk"(counts));
+    return result;
+  }
+#endif
   const auto counts = ~(x < -104.0f);
   const V inside = V(bitcast<i32>(less_of(fill<V>(89), x)) & counts);
-  const V n = round(inside * kLog2OfE);
+  const V n = nearest_power(inside);
   return V(bitcast<i32>(scaled_exp(minus_multiple_of_ln2(inside, n), n)) & counts);
 }
 // Taylor's series, whose 14 terms suffice for |r| <= ln(2) / 2.

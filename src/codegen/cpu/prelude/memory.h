@@ -90,10 +90,10 @@ FW_INLINE void store(S* address, V x, idx count = lanes_of<V>) {
 
 // Stores past the cache. Other threads see such stores only after end_streams().
 template <class S, class V>
-FW_INLINE void stream(S* address, V x) {
+FW_INLINE void stream(S* address, V x, bool is_wanted) {
 #ifdef __AVX__
   auto raw = encode<S>(x);
-  if (reinterpret_cast<u64>(address) % sizeof raw == 0) {
+  if (is_wanted && reinterpret_cast<u64>(address) % sizeof raw == 0) {
     asm("vmovntps %1, %0" : "=m"(*reinterpret_cast<decltype(raw)*>(address)) : "v"(raw));
     return;
   }
