@@ -20,10 +20,6 @@ constexpr double kIdealChunkNs = 50000;
 constexpr double kFewestChunksPerThread = 8;
 constexpr double kMostChunksPerThread = 32;
 
-struct alignas(64) Line {
-  std::array<uint8_t, 64> bytes;
-};
-
 // The system clears a page when it is first written, which leaves it in the cache. A store past the
 // cache would have to push it out first.
 unsigned choose_streams(const std::vector<Streamed>& streamed, const Arguments& arguments,

@@ -7,8 +7,6 @@
 namespace fw {
 namespace {
 
-constexpr size_t kLineBytes = 64;
-
 struct OpenMp {
   void (*in_parallel)(void (*body)(void*), void* data, unsigned threads, unsigned flags) = nullptr;
   int (*thread_number)() = nullptr;
@@ -33,9 +31,6 @@ const OpenMp& openmp() {
 
 // All kernels on a thread share it, so it stays in the cache. Null if memory has run out.
 void* scratch_of_thread(int64_t bytes) noexcept {
-  struct alignas(kLineBytes) Line {
-    std::array<uint8_t, kLineBytes> bytes;
-  };
   thread_local std::vector<Line> lines;
   try {
     lines.resize(std::max(lines.size(), bytes / sizeof(Line) + 1));
@@ -77,7 +72,7 @@ class Job {
   [[nodiscard]] const char* failure() const { return failure_; }
 
  private:
-  struct alignas(kLineBytes) Share {
+  struct alignas(Line) Share {
     std::atomic<size_t> next;
     size_t end = 0;
   };

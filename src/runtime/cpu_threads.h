@@ -6,6 +6,11 @@
 
 namespace fw {
 
+// Of the cache.
+struct alignas(64) Line {
+  std::array<uint8_t, 64> bytes;
+};
+
 // Some items of one member of a launch.
 struct Chunk {
   CpuEntry entry;

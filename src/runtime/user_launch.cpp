@@ -9,7 +9,6 @@
 namespace fw {
 namespace {
 
-constexpr int kSharedBytesOfTheSystem = 1 << 10;
 constexpr double kNsToTimeOneConfig = 5e6;
 constexpr int kMostTimedLaunches = 20;
 constexpr int kTimedBatches = 3;
@@ -64,7 +63,7 @@ UserLaunch::Variant UserLaunch::compile(int config, const std::vector<int64_t>& 
       std::ranges::count(binary.parameters, Parameter::Kind::TensorMap, &Parameter::kind);
   if (maps != count(binary.tensor_maps))
     throw BuildFailed(cat("Triton does not describe the tensor descriptors of ", binary.name));
-  const int room = device_.target().shared_bytes - kSharedBytesOfTheSystem;
+  const int room = device_.target().shared_bytes - Target::kSharedBytesOfTheSystem;
   if (binary.shared_bytes > room) {
     throw BuildFailed(cat("the Triton kernel ", binary.name, " needs ", binary.shared_bytes,
                           " bytes of shared memory, and the GPU has ", room));

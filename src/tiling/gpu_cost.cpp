@@ -15,7 +15,6 @@ constexpr int kThreadsPerUnit = 2048;
 constexpr int kMostRegisters = 200;  // Of 255: the estimate is rough.
 constexpr int kForAddressesAndArithmetic = 22;
 constexpr int kForWalkingRows = 8;
-constexpr int64_t kSharedBytesOfTheSystem = 1 << 10;  // For each block.
 
 double vectors(const Profile& profile, const Tiling& tiling, const std::vector<int>& axes) {
   return static_cast<double>(std::max<int64_t>(1, vector_count(profile.loop, tiling, axes)->hint));
@@ -36,7 +35,7 @@ double fragmentation(const Profile& profile, const Tiling& tiling) {
 // While a block works on its tile it loads nothing, unless it fetches ahead.
 double idling(const Profile& profile, const Tiling& tiling, const Target& target) {
   if (tiling.is_chained) return 1.2;
-  if (tiling.kind != Kind::Row || tiling.staged.empty()) return 1;
+  if (!tiling.has_row_tiles()) return 1;
   if (tiling.is_mixed) return tiling.prefetches ? 1.4 : 1;
   constexpr std::array kByBlocks = {1.4, 1.2, 1.06, 1.0};
   return kByBlocks[std::min(resident_blocks(profile, tiling, target), count(kByBlocks)) - 1];
@@ -46,7 +45,7 @@ double idling(const Profile& profile, const Tiling& tiling, const Target& target
 
 int estimate_registers(const Profile& profile, const Tiling& tiling) {
   const bool is_column = tiling.kind == Kind::Column;
-  const bool is_staged = tiling.kind == Kind::Row && !tiling.staged.empty();
+  const bool is_staged = tiling.has_row_tiles();
   int loaded_bytes = 0;
   int accumulated = 0;
   for (const Op& op : profile.loop.ops) {
@@ -88,14 +87,15 @@ int resident_blocks(const Profile& profile, const Tiling& tiling, const Target& 
   // Each quarter of a multiprocessor has registers of its own.
   const int64_t threads = kRegistersPerUnit / 4 / (registers * kWarp) * kWarp * 4;
   const int64_t shared = staging_bytes(profile.loop, profile.passes, tiling) +
-                         kDeclaredBesideTiles + kSharedBytesOfTheSystem;
+                         kDeclaredBesideTiles + Target::kSharedBytesOfTheSystem;
   const int64_t blocks = std::min(std::min<int64_t>(threads, kThreadsPerUnit) / tiling.threads(),
                                   target.shared_bytes / shared);
   return std::max(1, static_cast<int>(blocks));
 }
 
 int64_t room_for_tiles(const Target& target, int blocks_per_unit) {
-  return target.shared_bytes / blocks_per_unit - kDeclaredBesideTiles - kSharedBytesOfTheSystem;
+  return target.shared_bytes / blocks_per_unit - kDeclaredBesideTiles -
+         Target::kSharedBytesOfTheSystem;
 }
 
 int units_for_clusters(const Target& target, int cluster) {
@@ -109,13 +109,13 @@ Estimate estimate_on_gpu(const Profile& profile, const Tiling& tiling, const Tar
   const double kept = vectors(profile, tiling, tiling.kept);
   const double serial = vectors(profile, tiling, tiling.serial);
   const bool is_pointwise = passes.serial == 0;
-  double serial_parts = tiling.is_mixed ? 1 : tiling.splits;
+  double serial_parts = tiling.serial_parts();
   if (tiling.is_chained) serial_parts = std::ceil(serial / (tiling.serial_threads * tiling.unroll));
   // A block of a mixed tiling counts once for each time that it takes new rows.
   const double blocks =
       std::ceil(kept / (tiling.tile_rows() * (is_pointwise ? tiling.unroll : 1))) * serial_parts *
       tiling.cluster;
-  const bool is_staged = tiling.kind == Kind::Row && !tiling.staged.empty();
+  const bool is_staged = tiling.has_row_tiles();
   const int registers = estimate_registers(profile, tiling);
   const double resident_threads =
       std::clamp(kRegistersPerUnit / registers, tiling.threads(), kThreadsPerUnit);

@@ -231,8 +231,7 @@ std::string describe(const Tiling& tiling, const Target& target) {
   if (tiling.resident) text += target.is_gpu ? ", in registers" : ", kept in the cache";
   if (tiling.parked != kNone) text += ", parked in the result";
   if (tiling.shift != 0) text += ", shifted to align";
-  if (tiling.kind == Tiling::Kind::Row && !tiling.staged.empty())
-    text += cat(", ", tiling.tile_rows(), " rows staged");
+  if (tiling.has_row_tiles()) text += cat(", ", tiling.tile_rows(), " rows staged");
   if (tiling.cluster > 1) text += cat(", clusters of ", tiling.cluster);
   if (tiling.strip_vectors > 0) text += cat(", strips of ", tiling.strip_vectors * tiling.lanes);
   if (tiling.tallied_columns > 0) text += cat(", strips of ", tiling.tallied_columns);

@@ -85,6 +85,9 @@ struct Tiling {
   bool operator==(const Tiling&) const = default;
   [[nodiscard]] int threads() const { return kept_threads * serial_threads; }
   [[nodiscard]] int tile_rows() const { return kept_threads * rounds; }
+  [[nodiscard]] bool has_row_tiles() const { return kind == Kind::Row && !staged.empty(); }
+  // The parts that one row or column is split into.
+  [[nodiscard]] int serial_parts() const { return is_mixed ? 1 : splits; }
 };
 
 struct Estimate {

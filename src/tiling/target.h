@@ -22,6 +22,7 @@ struct Target {
   int largest_cluster = 1;      // Blocks that can reach each other's shared memory.
 
   static constexpr int kPortableCluster = 8;
+  static constexpr int kSharedBytesOfTheSystem = 1 << 10;  // For each block.
 
   static Target gpu(int architecture, int multiprocessors, double bytes_per_ns, int64_t l2_bytes) {
     const int lanes_per_clock = architecture <= 80 ? 64 : 128;

@@ -156,7 +156,7 @@ class Reduction {
     const auto kept = declare_kept_values(pass);
     const Expr total = w_.steps(tiling_.serial);
     const int per_group = is_column() ? kRowsPerPartialSum : 1;
-    const int parts = tiling_.is_mixed ? 1 : tiling_.splits;
+    const int parts = tiling_.serial_parts();
     const Expr from = floor_div(total * part, parts);
     const Expr to = floor_div(total * (part + 1), parts);
     const bool is_grouped = total->range.high > per_group;

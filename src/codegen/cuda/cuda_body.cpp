@@ -64,7 +64,7 @@ std::string CudaBody::as_array(const Point& point, const std::string& name, DTyp
 
 void CudaBody::emit_loads(std::vector<Point>& points, const std::vector<ValueId>& roots) {
   // What waits in a tile or a cache would only hold registers, if it came early.
-  const bool is_tiled = plan.tiling.kind == Tiling::Kind::Row && !plan.tiling.staged.empty();
+  const bool is_tiled = plan.tiling.has_row_tiles();
   const auto is_at_hand = [&](ValueId value) {
     const bool is_broadcast = (loop.ops[value].support & ~plan.passes.serial) == 0 &&
                               plan.passes.serial != loop.all_axes();

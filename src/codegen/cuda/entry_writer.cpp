@@ -62,6 +62,10 @@ void EntryWriter::place(Point& point, std::string_view name, Expr position,
   if (axes.size() == 1 && is_nonnegative(start - tiling.shift->range.high) &&
       is_nonnegative(extent - start - tiling.lanes))
     return;
+  declare_live_lanes(point, extent);
+}
+
+void EntryWriter::declare_live_lanes(Point& point, Expr extent) {
   point.live = cat("live", point.suffix);
   out.line("const fw::u32 ", point.live, " = fw::live_lanes<", point.lanes, ">(",
            text(point.coordinates[point.lane_axis] - point.lane(), point), ", ",

@@ -27,6 +27,8 @@ struct EntryWriter {
                      const std::vector<int>& axes);
   // Puts the point on the element number `position` of those that the tiling peels off a row.
   void place_at_end(Point& point, Expr position);
+  // For a vector that may stick out of [0, extent).
+  void declare_live_lanes(Point& point, Expr extent);
   // `then` gets each point's place among `points`, once its work is emitted.
   void emit_all(std::vector<Point>& points, const std::vector<ValueId>& roots,
                 const std::function<void(int)>& then = {});

@@ -59,9 +59,10 @@ std::vector<Point> PassWalker::open_trips(Point row, const Seat& seat) {
   const int per_trip = down() * tiling_.unroll;
   const Expr trips = ceil_div(w_.vectors(tiling_.serial), per_trip);
   const Expr own = trips_per_block(loop_, tiling_);
-  const Expr first = serial_parts() > 1 ? seat.part : seat.rank * own;
+  const Expr first = tiling_.serial_parts() > 1 ? seat.part : seat.rank * own;
   out_.open("FW_ROLLED for (idx trip = ", w_.text(first, row), "; trip < ",
-            w_.text(min(trips, (seat.rank + 1) * own), row), "; trip += ", serial_parts(), ")");
+            w_.text(min(trips, (seat.rank + 1) * own), row), "; trip += ", tiling_.serial_parts(),
+            ")");
   const Expr trip = row.variable("trip", trips);
   return points_from(row, trip * per_trip + seat.thread);
 }
@@ -222,10 +223,10 @@ void PassWalker::walk(Point& row, const Seat& seat) {
     if (!ends.empty()) body_.emit_loads(ends, body_.work_of(pass));
     walk_pass(row, pass, seat, resident);
     walk_ends(row, pass, seat, ends);
-    if (serial_parts() == 1) load_early(row, true);
+    if (tiling_.serial_parts() == 1) load_early(row, true);
     merge_threads(row, pass, seat);
     for (const Accumulator& a : accumulators) {
-      if (serial_parts() == 1) w_.bind_results(row, a, is_column());
+      if (tiling_.serial_parts() == 1) w_.bind_results(row, a, is_column());
     }
   }
 }

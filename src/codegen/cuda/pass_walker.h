@@ -29,10 +29,11 @@ class PassWalker {
  private:
   [[nodiscard]] bool is_column() const { return tiling_.kind == Tiling::Kind::Column; }
   [[nodiscard]] int down() const { return tiling_.serial_threads; }
-  [[nodiscard]] int serial_parts() const { return tiling_.is_mixed ? 1 : tiling_.splits; }
-  [[nodiscard]] int threads_of_row() const { return down() * tiling_.cluster * serial_parts(); }
+  [[nodiscard]] int threads_of_row() const {
+    return down() * tiling_.cluster * tiling_.serial_parts();
+  }
   [[nodiscard]] Expr thread_of_row(const Seat& seat) const {
-    return (serial_parts() > 1 ? seat.part : seat.rank) * down() + seat.thread;
+    return (tiling_.serial_parts() > 1 ? seat.part : seat.rank) * down() + seat.thread;
   }
   [[nodiscard]] Expr peeled_of_row() const;
   [[nodiscard]] bool takes_batches(const Accumulator& accumulator) const;

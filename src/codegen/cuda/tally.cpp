@@ -72,10 +72,7 @@ class TallyWriter {
     point.lane_axis = tiling_.lane_axis;
     point.lanes = tiling_.lanes;
     point.coordinates[point.lane_axis] = first + point.lane();
-    if (is_nonnegative(width_ - first - point.lanes)) return;
-    point.live = cat("live", point.suffix);
-    out_.line("const fw::u32 ", point.live, " = fw::live_lanes<", point.lanes, ">(",
-              w_.text(first, point), ", ", w_.text(width_, point), ");");
+    if (!is_nonnegative(width_ - first - point.lanes)) w_.declare_live_lanes(point, width_);
   }
 
   void fetch_terms(const std::vector<Point>& keys) {
