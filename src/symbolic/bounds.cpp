@@ -103,4 +103,14 @@ bool is_nonnegative(Expr e) {
 Expr min(Expr a, Expr b) { return extremum(Kind::Min, a, b); }
 Expr max(Expr a, Expr b) { return extremum(Kind::Max, a, b); }
 
+std::optional<std::pair<Expr, Expr>> as_minimum(Expr e) {
+  for (const auto& [coefficient, atom] : e.terms()) {
+    if (atom.is_size() || !atom.is(coefficient > 0 ? Kind::Min : Kind::Max)) continue;
+    const Expr rest = e - atom * coefficient;
+    return std::pair(rest + atom->operands[0] * coefficient,
+                     rest + atom->operands[1] * coefficient);
+  }
+  return std::nullopt;
+}
+
 }  // namespace fw

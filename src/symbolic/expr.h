@@ -110,6 +110,9 @@ Expr ceil_div(Expr a, Expr b);  // For b > 0.
 Expr mod(Expr a, Expr b);
 Expr min(Expr a, Expr b);
 Expr max(Expr a, Expr b);
+// Two expressions of which `e` is the lesser, if it adds a minimum of indices or subtracts
+// a maximum.
+std::optional<std::pair<Expr, Expr>> as_minimum(Expr e);
 Expr product(std::span<const Expr> factors);
 
 // a / b, if it is a polynomial.

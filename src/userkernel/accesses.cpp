@@ -290,13 +290,21 @@ class Walker {
     return results;
   }
 
+  // A bound on a loop's length. Programs that take equal shares cut only the last one short.
+  static Expr share(Expr length) {
+    const auto both = as_minimum(length);
+    if (both && both->first.is_size()) return both->first;
+    return both && both->second.is_size() ? both->second : length;
+  }
+
   // Its operands are the start, the end, the step and what it carries.
   Facts loop(const Operation& op, const Facts& in) {
     require(in.size() >= 3 && op.regions.size() == 1 && op.regions[0].size() == 1, op);
     const auto bound = [&](int i) { return unwrapped(in[i], op.operand_types[i], assumptions_); };
     const auto [start, end, step] = std::tuple(bound(0), bound(1), bound(2));
     const int axis = kFirstLoopAxis + count(scope_.loops);
-    const auto length = start && end ? assumptions_.interval_of(*end - *start) : std::nullopt;
+    const auto length =
+        start && end ? assumptions_.interval_of(share(*end - *start)) : std::nullopt;
     const Scope outer = scope_;
     const Facts initial(in.begin() + 3, in.end());
     if (!length || !step || !step->is_size() || !assumptions_.is_nonnegative(*step - 1) ||

@@ -59,8 +59,8 @@ class Points {
 
   std::optional<Box> as_box() && {
     for (int step = 0; step < kMostRewrites && count(extents_) + kMostNewAxes <= kMaxAxes; ++step) {
-      if (!(drop_true_mask() || narrow() || reverse() || join() || unswizzle() || split() ||
-            assume_mask()))
+      if (!(drop_true_mask() || split_mask() || narrow() || reverse() || join() || unswizzle() ||
+            split() || assume_mask()))
         break;
     }
     if (parts_.size() > 1) return std::nullopt;
@@ -124,6 +124,18 @@ class Points {
   // Last, because it ties the proof to sizes like the traced ones.
   bool assume_mask() {
     return drop_mask_if([&](Expr term) { return assumptions_.is_nonnegative(term); });
+  }
+
+  // Staying below a minimum, such as the end of a program's share of the rows, is two conditions.
+  bool split_mask() {
+    for (size_t place = 1; place < parts_.size(); ++place) {
+      const auto both = as_minimum(parts_[place]);
+      if (!both) continue;
+      parts_[place] = both->first;
+      parts_.push_back(both->second);
+      return true;
+    }
+    return false;
   }
 
   // A mask on one axis alone shortens that axis.

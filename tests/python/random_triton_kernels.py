@@ -35,6 +35,14 @@ TILE_ORDERS = {
             "for j in range(tl.program_id(1), across, tl.num_programs(1)):",
         ],
     ),
+    "shares": (
+        "(3,)",
+        [
+            "share = tl.cdiv(down, 3)",
+            "for i in range(pid * share, min((pid + 1) * share, down)):",
+            "for j in range(across):",
+        ],
+    ),
     "flat": ("(down * across,)", ["t = pid"]),
     "persistent": ("(3,)", ["for t in range(pid, down * across, 3):"]),
     "spare_programs": ("(down * across + 2,)", ["if pid >= down * across: return", "t = pid"]),
