@@ -33,7 +33,13 @@ file(GLOB preludes CONFIGURE_DEPENDS src/codegen/prelude/*.h src/codegen/*/prelu
 embed_files("${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp" "${CMAKE_CURRENT_SOURCE_DIR}/src/codegen"
             ${preludes})
 
-add_library(fusewire_core STATIC ${core_sources} "${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp")
+file(GLOB_RECURSE product CONFIGURE_DEPENDS src/*.cpp src/*.h bindings/*.cpp bindings/*.h python/*.py)
+add_custom_command(OUTPUT version.cpp DEPENDS ${product} VERBATIM
+                   COMMAND "${CMAKE_COMMAND}" -DOUTPUT=version.cpp "-DROOT=${CMAKE_CURRENT_SOURCE_DIR}"
+                           -P "${CMAKE_CURRENT_SOURCE_DIR}/cmake/digest.cmake")
+
+add_library(fusewire_core STATIC ${core_sources} "${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp"
+                                 "${CMAKE_CURRENT_BINARY_DIR}/version.cpp")
 target_include_directories(fusewire_core PUBLIC src)
 # Constants are folded with this compiler's arithmetic, which must round as the kernels do.
 target_compile_options(fusewire_core PUBLIC -Wall -Wextra -ffp-contract=off)

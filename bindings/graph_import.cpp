@@ -101,12 +101,13 @@ AtenNode node_from(nb::handle given) {
 
           .is_replayed = nb::cast<bool>(given.attr("is_replayed")),
           .needs_contiguous = nb::cast<bool>(given.attr("needs_contiguous")),
+          .hazard = static_cast<Call::Hazard>(nb::cast<int>(given.attr("hazard"))),
           .written = nb::cast<decltype(AtenNode::written)>(given.attr("written"))};
 }
 
 AtenInput input_from(nb::handle given) {
   return {nb::cast<int>(given.attr("value")), nb::cast<std::vector<int>>(given.attr("order")),
-          nb::cast<bool>(given.attr("is_donated"))};
+          nb::cast<bool>(given.attr("is_donated")), nb::cast<bool>(given.attr("is_static"))};
 }
 
 }  // namespace

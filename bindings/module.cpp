@@ -13,7 +13,9 @@
 #include "report_export.h"
 #include "runtime/cuda_driver.h"
 #include "runtime/executor.h"
+#include "support/disk_cache.h"
 #include "support/error.h"
+#include "support/watch.h"
 #include "triton_bridge.h"
 
 namespace nb = nanobind;
@@ -25,7 +27,7 @@ namespace {
 struct BoundGraph {
   std::shared_ptr<Compilation> compilation;
   std::unique_ptr<Host> host;
-
+  nb::object pass_on_cache_news;
   std::vector<int> output_places;  // Among the program's outputs, which have no repeats.
 
   nb::list call(nb::list arguments) const {  // NOLINT(*-unnecessary-value-param,*-nodiscard)
@@ -35,6 +37,7 @@ struct BoundGraph {
 
     arguments.clear();
     const auto distinct = execute(compilation->executable, *host, std::move(inputs));
+    if (disk_cache::has_news()) pass_on_cache_news();
     nb::list outputs;
     for (const int place : output_places)
       outputs.append(nb::handle(static_cast<PyObject*>(distinct[place].get())));
@@ -55,13 +58,17 @@ Options make_options(const std::string& mode, const nb::dict& given) {
 
 std::shared_ptr<Compilation> compile_graph(nb::handle graph, nb::handle kernels,
                                            const Options& options, std::shared_ptr<Device> cpu,
-                                           std::shared_ptr<Device> gpu, bool keep_text) {
+                                           std::shared_ptr<Device> gpu, bool keep_text,
+                                           const std::string& digest) {
   const AtenGraph imported = import_graph(graph);
   const UserKernels user_kernels = import_user_kernels(kernels);
   const Devices devices{std::move(cpu), std::move(gpu)};
-  const nb::gil_scoped_release release;
-  return std::make_shared<Compilation>(
-      compile(imported, user_kernels, options, devices, keep_text));
+  std::shared_ptr<Compilation> made;
+  run_without_gil([&] {
+    made = std::make_shared<Compilation>(
+        compile(imported, user_kernels, options, devices, keep_text, digest));
+  });
+  return made;
 }
 
 void bind_partition(nb::module_& module) {
@@ -96,6 +103,7 @@ void bind_partition(nb::module_& module) {
 void bind_devices(nb::module_& module) {
   nb::class_<Target>(module, "Target")
       .def_ro("architecture", &Target::architecture)
+      .def("text", &Target::text)
       .def_static("cpu", &Target::cpu)
       .def_static("h100", &Target::h100)
       .def_static("a100", &Target::a100)
@@ -107,10 +115,38 @@ void bind_devices(nb::module_& module) {
       .def_static("cuda", &make_cuda_device)
       .def_static("hosted_cuda", &make_hosted_cuda_device)
       .def_static("interpreter", &make_interpreter_device);
+  module.def("add_to_hosted_capture",
+             [](const nb::callable& step) { return add_to_hosted_capture([step] { step(); }); });
+}
+
+std::string text_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+nb::bytes bytes_of(const std::string& text) { return nb::bytes(text.data(), text.size()); }
+
+void bind_cache(nb::module_& module) {
+  using namespace disk_cache;
+  module.def("configure_cache", [](bool is_on, const nb::bytes& deliveries) {
+    configure({is_on, text_of(deliveries)});
+  });
+  module.def("load_trace", [](const std::string& key) {
+    const auto stored = load(Shelf::Traces, key);
+    return stored ? nb::object(bytes_of(*stored)) : nb::none();
+  });
+  module.def("store_trace", [](const std::string& key, const nb::bytes& value) {
+    store(Shelf::Traces, key, text_of(value));
+  });
+  module.def("take_cache_news", [] {
+    const News news = take_news();
+    nb::list used;
+    for (const Parcel& parcel : news.used)
+      used.append(nb::make_tuple(parcel.name, bytes_of(parcel.contents)));
+    return nb::make_tuple(used, news.warnings);
+  });
 }
 
 void bind_compiler(nb::module_& module) {
-  nb::class_<Options>(module, "Options").def_static("parse", &make_options);
+  nb::class_<Options>(module, "Options")
+      .def_static("parse", &make_options)
+      .def("text", &Options::text);
   nb::class_<Compilation>(module, "Compilation")
       .def("report", &export_report)
       .def_ro("output_orders", &Compilation::output_orders)
@@ -126,11 +162,12 @@ void bind_compiler(nb::module_& module) {
               nb::list table, std::vector<int> output_places) {
              new (self)
                  BoundGraph{std::move(compilation), make_python_host(services, std::move(table)),
-                            std::move(output_places)};
+                            services.attr("pass_on_cache_news"), std::move(output_places)};
            })
       .def("__call__", &BoundGraph::call);
   module.def("compile", &compile_graph, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-             nb::arg().none(), nb::arg());
+             nb::arg().none(), nb::arg(), nb::arg());
+  module.def("activity", &activity);
   module.def("library_operators", &library_operators);
   module.def("lowered_operators", &lowered_operators);
 }
@@ -144,6 +181,7 @@ NB_MODULE(_core, module) {  // NOLINT(*-unnecessary-value-param)
   const nb::exception<fw::Error> error(module, "Error", PyExc_RuntimeError);
   const nb::exception<fw::InternalError> fault(module, "InternalError", PyExc_RuntimeError);
   fw::bind_devices(module);
+  fw::bind_cache(module);
   fw::bind_compiler(module);
   fw::bind_partition(module);
 }

@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "support/error.h"
+#include "support/watch.h"
 
 namespace nb = nanobind;
 
@@ -88,6 +89,9 @@ class PythonHost final : public Host {
         is_unshared_(services.attr("is_unshared")),
         exchange_device_(services.attr("exchange_device")),
         cpu_threads_(services.attr("cpu_threads")),
+        tensor_type_(services.attr("tensor_type")),
+        new_pool_(services.attr("new_pool")),
+        library_settings_(services.attr("library_settings")),
         gpu_is_simulated_(nb::cast<bool>(services.attr("gpu_is_simulated"))) {
     for (size_t i = 0; i < dtypes_.size(); ++i) {
       dtypes_[i] = services.attr("dtypes")[std::string(name_of(static_cast<DType>(i))).c_str()];
@@ -121,6 +125,11 @@ class PythonHost final : public Host {
     return to_ref(borrowed(tensor)[nb::int_(position)]);
   }
   Ref stack(std::span<Ref> tensors) override { return to_ref(stack_(from_ref(list(tensors)))); }
+
+  bool is_tensor(void* object) override {
+    return PyObject_TypeCheck(borrowed(object).ptr(),
+                              reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) != 0;
+  }
 
   TensorFacts describe(void* tensor) override {
     DlpackTensor facts{};
@@ -182,6 +191,7 @@ class PythonHost final : public Host {
 
   void* stream(DeviceId device) override {
     void* current = nullptr;
+    if (gpu_is_simulated_) return current;
     if (exchange_->current_stream(kDlpackCuda, device, &current) != 0) throw nb::python_error();
     return current;
   }
@@ -200,10 +210,20 @@ class PythonHost final : public Host {
     return nb::cast<int64_t>(borrowed(tensor).attr("untyped_storage")().attr("nbytes")());
   }
 
-  void run_unlocked(const std::function<void()>& work) override {
-    const nb::gil_scoped_release release;
-    work();
+  Ref new_pool(DeviceId device, void* stream) override {
+    return to_ref(new_pool_(device, reinterpret_cast<uintptr_t>(stream)));
   }
+
+  Outcome run_in_pool(void* pool, bool calls_libraries,
+                      const std::function<void()>& work) override {
+    const nb::object outcome =
+        borrowed(pool).attr("run")(calls_libraries, nb::cpp_function([&] { work(); }));
+    return static_cast<Outcome>(nb::cast<int>(nb::int_(outcome)));
+  }
+
+  int64_t library_settings() override { return nb::cast<int64_t>(library_settings_()); }
+
+  void run_unlocked(const std::function<void()>& work) override { run_without_gil(work); }
 
  private:
   nb::list table_;
@@ -218,6 +238,9 @@ class PythonHost final : public Host {
   nb::object is_unshared_;
   nb::object exchange_device_;
   nb::object cpu_threads_;
+  nb::object tensor_type_;
+  nb::object new_pool_;
+  nb::object library_settings_;
   bool gpu_is_simulated_;
   std::array<nb::object, static_cast<size_t>(DType::F64) + 1> dtypes_;
   const DlpackExchange* exchange_ = nullptr;
@@ -228,6 +251,15 @@ class PythonHost final : public Host {
 
 std::unique_ptr<Host> make_python_host(nb::handle services, nb::list table) {
   return std::make_unique<PythonHost>(services, std::move(table));
+}
+
+void run_without_gil(const std::function<void()>& work) {
+  const Watch watch([] {
+    const nb::gil_scoped_acquire acquire;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  });
+  const nb::gil_scoped_release release;
+  work();
 }
 
 Ref to_ref(nb::object object) {

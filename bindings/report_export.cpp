@@ -62,6 +62,20 @@ nb::dict to_dict(const Report::RefusalEntry& refusal) {
   return entry;
 }
 
+nb::dict to_dict(const Report::PartitionEntry& partition) {
+  nb::dict entry;
+  entry["launches"] = partition.launches;
+  entry["cuda_graphs"] = partition.cuda_graphs;
+  entry["explanation"] = partition.explanation;
+  return entry;
+}
+
+nb::dict to_dict(const Report::CutEntry& cut) {
+  nb::dict entry = to_dict(Report::CallEntry{cut.origin, cut.reason});
+  entry["explanation"] = cut.explanation;
+  return entry;
+}
+
 template <class Entry>
 nb::list to_list(const std::vector<Entry>& entries) {
   nb::list items;
@@ -84,6 +98,8 @@ nb::dict export_report(const Compilation& compilation) {
   graph["library_calls"] = to_list(report.library_calls);
   graph["fallbacks"] = to_list(report.fallbacks);
   graph["refusals"] = to_list(report.refusals);
+  graph["partitions"] = to_list(report.partitions);
+  graph["cuts"] = to_list(report.cuts);
   graph["peak_bytes"] = report.peak_bytes;
   graph["donated_bytes"] = report.donated_bytes;
   graph["output_bytes"] = report.output_bytes;

@@ -1,117 +1,140 @@
 """The entry point that torch.compile finds."""
 
+import contextlib
 import functools
-import logging
+import gc
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
-import torch
 from torch import fx
 
-from fusewire import _core, _partition, _report, _streams, _torch
+from fusewire import _cache, _core, _partition, _progress, _streams, _torch, _trace_cache
+from fusewire._building import Builder, is_subclass
 from fusewire._decompositions import DECOMPOSITIONS
 from fusewire._fx_import import Importer
 from fusewire._graph import Input
 from fusewire._host import Services
-
-log = logging.getLogger("fusewire")
-
-# Takes a list of inputs, which it empties, and returns one of outputs.
-Boxed: TypeAlias = Callable[[list[Any]], list[Any]]
+from fusewire._trace_cache import CompiledGraph
+from fusewire._translated import TranslatedGraph, digest_of
 
 
-def is_subclass(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and type(value) not in (torch.Tensor, torch.nn.Parameter)
-
-
-def on_plain_tensors(graph: Boxed) -> Boxed:
-    """A subclass's __torch_function__ has been traced already, and must not run a second time."""
-
-    def run(arguments: list[Any]) -> list[Any]:
-        with _torch.without_subclass_overrides():
-            arguments[:] = [a.as_subclass(torch.Tensor) if is_subclass(a) else a for a in arguments]
-        return graph(arguments)
-
-    return run
-
-
-def outside_autocast(graph: Boxed) -> Boxed:
-    """Tracing has fixed every dtype. AOTAutograd sees to this only if the forward was autocast."""
-
-    def run(arguments: list[Any]) -> list[Any]:
-        with _torch.without_autocast():
-            return graph(arguments)
-
-    return run
+@contextlib.contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """Tracing makes so many objects that the collector would walk the whole heap several times."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class GraphCompiler:
     """Compiles the graphs that AOTAutograd makes of one graph of Dynamo's."""
 
     def __init__(self, options: _core.Options, services: Services) -> None:
-        self._options = options
-        self._services = services
+        self._builder = Builder(options, services)
         self._visible_outputs: int | None = None
         self._has_subclasses = False
-        # The forward may save a tensor in a layout of its choice, which the backward must know.
+        self._is_kept = False
+        # How the backward gets its inputs. The forward may save a tensor in a layout of its choice.
         self._saved: dict[str, Input] = {}
 
     def trace(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         self._has_subclasses = any(map(is_subclass, example_inputs))
+        self._is_kept = self._builder.services.keeps_traces and _trace_cache.can_cache(
+            module, example_inputs
+        )
+        forward: Any = functools.partial(self.compile, "forward")
         compile_all = _torch.aot_autograd(
             inference_compiler=functools.partial(self.compile, "inference"),
-            fw_compiler=functools.partial(self.compile, "forward"),
+            fw_compiler=_torch.caching(CompiledGraph, forward) if self._is_kept else forward,
             bw_compiler=functools.partial(self.compile, "backward"),
             partition_fn=self.partition,
             decompositions=DECOMPOSITIONS,
             keep_inference_input_mutations=True,
         )
-        with _torch.backward_outside_autocast():
+        with (
+            _progress.shown(),
+            without_garbage_collection(),
+            _cache.in_use(),
+            _torch.backward_outside_autocast(),
+            _trace_cache.serving(module, self._builder)
+            if self._is_kept
+            else contextlib.nullcontext(),
+        ):
             return compile_all(module, example_inputs)
 
     def partition(
         self, joint: fx.GraphModule, inputs: Any, **options: Any
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
         self._visible_outputs = options["num_fwd_outputs"]
-        return _partition.partition(joint, inputs, options, self._options, self._services)
+        builder = self._builder
+        return _partition.partition(joint, inputs, options, builder.options, builder.services)
 
-    def compile(self, kind: str, module: fx.GraphModule, _inputs: Any) -> Callable[..., Any]:
+    def _translate(
+        self, kind: str, module: fx.GraphModule, inputs: Mapping[str, Input]
+    ) -> TranslatedGraph:
         start = time.perf_counter()
-        importer = Importer(module, self._services)
+        importer = Importer(module, self._builder.services)
         # Autograd itself orders a backward's stream against those of its forward.
         importer.streams = _streams.other_streams(module) if kind != "backward" else []
-        importer.run(
-            self._saved if kind == "backward" else {},
-            self._visible_outputs if kind == "forward" else None,
+        importer.run(inputs, self._visible_outputs if kind == "forward" else None)
+        return TranslatedGraph(
+            kind,
+            importer.graph,
+            digest_of(importer.graph),
+            importer.table,
+            importer.output_places,
+            self._has_subclasses,
+            any(map(_torch.is_sym_node, module.graph.find_nodes(op="placeholder"))),
+            time.perf_counter() - start,
         )
-        cpu, gpu = importer.devices()
-        import_seconds = time.perf_counter() - start
 
-        is_logged = log.isEnabledFor(logging.DEBUG)
-        compilation = _core.compile(
-            importer.graph, importer.user_kernels(), self._options, cpu, gpu, is_logged
-        )
-        if kind == "forward":
-            outputs: Any = module.graph.output_node().args[0]
-            orders, donated = compilation.output_orders, compilation.donated_outputs
-            for output, place in zip(outputs, importer.output_places, strict=True):
-                if orders[place] or donated[place]:
-                    self._saved[output.name] = Input(order=orders[place], is_donated=donated[place])
-        for stage, text in compilation.stages():
-            if text:
-                log.debug("%s graph after '%s':\n%s", kind, stage, text)
-        _report.record(kind, compilation, import_seconds)
-
-        run: Any = _core.BoundGraph(
-            compilation, self._services, importer.table, importer.output_places
-        )
-        if self._has_subclasses:
-            run = on_plain_tensors(run)
+    def compile(self, kind: str, module: fx.GraphModule, _inputs: Any) -> Callable[..., Any]:
         if kind == "backward":
-            run = outside_autocast(run)
-        run._boxed_call = True
-        return run
+            translated = self._translate(kind, module, self._saved)
+            # To keep a trace AOTAutograd asks for the backward at once, which may never run.
+            if self._is_kept and not translated.is_symbolic:
+                return CompiledGraph(translated, self._builder.build_when_called(translated))
+            return CompiledGraph(translated, self._builder.build(translated)[0])
+
+        names = [node.name for node in module.graph.find_nodes(op="placeholder")]
+        inputs = {
+            names[place]: Input(is_static=True) for place in _torch.places_of_parameters(names)
+        }
+        translated = self._translate(kind, module, inputs)
+        run, compilation = self._builder.build(translated)
+        if kind == "forward":
+            _torch.forget_donated_buffers()
+            self._saved = inputs | saved_forms(module, translated, compilation, inputs)
+        return CompiledGraph(translated, run)
+
+
+def saved_forms(
+    forward: fx.GraphModule,
+    translated: TranslatedGraph,
+    compilation: _core.Compilation,
+    parameters: Mapping[str, Input],
+) -> dict[str, Input]:
+    """By the names that the forward's outputs have in the backward."""
+
+    def is_parameter(node: fx.Node) -> bool:
+        while getattr(node.target, "is_view", False):
+            node = node.all_input_nodes[0]
+        return node.name in parameters
+
+    outputs: Any = forward.graph.output_node().args[0]
+    orders, donated = compilation.output_orders, compilation.donated_outputs
+    return {
+        node.name: Input(
+            order=orders[place], is_donated=donated[place], is_static=is_parameter(node)
+        )
+        for node, place in zip(outputs, translated.output_places, strict=True)
+        if isinstance(node, fx.Node)
+    }
 
 
 def compile_with(
@@ -133,4 +156,5 @@ def fusewire(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    return compile_with(Services(), module, example_inputs, mode=mode, options=options)
+    services = Services(keeps_traces=True)
+    return compile_with(services, module, example_inputs, mode=mode, options=options)

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusewire import _core, _higher_order, _host, _streams, _torch
-from fusewire._graph import CPU, NO_VALUE, Argument, Effect, Graph, Input, Node, UserKernel
+from fusewire import _higher_order, _host, _streams, _torch
+from fusewire._graph import NO_VALUE, Argument, Effect, Graph, Input, Node
 from fusewire._operation import SIZE_CHECKS, Operation
 from fusewire._source_lines import source_line
 from fusewire._values import Translated, Values, leaves, sizes_in, value_ids
@@ -55,19 +55,6 @@ class Importer:
         outputs = list(leaves(self._walk(self._module)))
         self._meet_streams(output)
         self._add_outputs(outputs, visible_outputs)
-
-    def devices(self) -> tuple[_core.Device, _core.Device | None]:
-        """The CPU, and the GPU if the graph uses one."""
-        graphs = [self.graph]
-        for graph in graphs:
-            graphs.extend(graph.bodies)
-        gpus = [value.device for graph in graphs for value in graph.values if value.device != CPU]
-        cpu = self.services.cpu_device(torch.get_num_threads())
-        return cpu, self.services.gpu_device(gpus[0]) if gpus else None
-
-    def user_kernels(self) -> dict[int, UserKernel]:
-        """By their places in the table, those of the bodies too."""
-        return {i: item for i, item in enumerate(self.table) if isinstance(item, UserKernel)}
 
     def attribute(self, given: Any) -> Any:
         return self._attributes.get(given) if isinstance(given, fx.Node) else given
@@ -127,7 +114,7 @@ class Importer:
         self._attributes[node] = attribute
         if isinstance(attribute, torch.Tensor):
             self.graph.constants.append(self.values.in_table(attribute))
-            self._add_input(node, node.meta.get("val", attribute), Input())
+            self._add_input(node, node.meta.get("val", attribute), Input(is_static=True))
         else:
             self.values.meanings[node] = self.values.argument(attribute)
 
@@ -203,6 +190,7 @@ class Importer:
             results=results,
             checks_sizes=operation.target in SIZE_CHECKS,
             needs_contiguous=operation.needs_contiguous,
+            hazard=int(operation.hazard),
         )
         self.append(node._replace(**operation.settings))
         return meaning

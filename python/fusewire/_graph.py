@@ -20,6 +20,12 @@ class Effect(IntEnum):
     MUTATES = 2
 
 
+class Hazard(IntEnum):
+    NONE = 0
+    TAGGED_UNSAFE = 1
+    RANDOM = 2
+
+
 class Value(NamedTuple):
     """An integer if `size` is set, else a tensor or, by default, some other object."""
 
@@ -36,6 +42,7 @@ class Input(NamedTuple):
     value: int = NO_VALUE
     order: Sequence[int] = ()
     is_donated: bool = False
+    is_static: bool = False
 
 
 class Node(NamedTuple):
@@ -55,6 +62,7 @@ class Node(NamedTuple):
     checks_sizes: bool = False
     is_replayed: bool = False
     needs_contiguous: bool = False
+    hazard: int = 0
     written: Sequence[tuple[int, int]] | None = None
 
 

@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
-from fusewire import _core, _torch
+from fusewire import _cache, _core, _torch
 from fusewire._graph import CPU
+from fusewire._graph_pool import GraphPool
 
 DTYPES = {
     "bool": torch.bool,
@@ -152,6 +153,11 @@ class Services:
     dtypes: dict[str, torch.dtype] = field(default_factory=DTYPES.copy)
     dlpack_exchange: Any = _torch.dlpack_exchange
     triton_compiler: Callable[..., Any] | None = None
+    tensor_type: type = torch.Tensor
+    new_pool: Callable[[int, int], Any] = GraphPool
+    library_settings: Callable[[], int] = _torch.library_settings
+    pass_on_cache_news: Callable[[], None] = _cache.pass_on_news
+    keeps_traces: bool = False
 
     def host_functions(self) -> list[Any]:
         """In the order of HostFunction in src/lower/aten_graph.h."""

@@ -8,7 +8,8 @@ import torch
 from torch import fx
 
 from fusewire import _saving, _torch
-from fusewire._graph import Effect
+from fusewire._graph import Effect, Hazard
+from fusewire._translated import Callee
 from fusewire._values import Translated
 
 aten = torch.ops.aten
@@ -76,17 +77,32 @@ class Operation:
         return Effect.ORDERED if is_ordered else Effect.NONE
 
     @property
+    def hazard(self) -> Hazard:
+        if not isinstance(self.target, _torch.OpOverload):
+            return Hazard.NONE
+        tags = self.target.tags
+        if torch.Tag.cudagraph_unsafe in tags:
+            return Hazard.TAGGED_UNSAFE
+        # Attention has the tag whether or not it drops anything, and its backward never.
+        if "attention" in self.name:
+            parameters = _torch.schema_of(self.target).arguments
+            for parameter, given in zip(parameters, self.flattened()[1], strict=True):
+                if parameter.name == "dropout_p":
+                    return Hazard.NONE if given == 0 else Hazard.RANDOM
+        return Hazard.RANDOM if torch.Tag.nondeterministic_seeded in tags else Hazard.NONE
+
+    @property
     def needs_contiguous(self) -> bool:
         return torch.Tag.needs_contiguous_strides in getattr(self.target, "tags", ())
 
-    def flattened(self) -> tuple[Callable[..., Any], list[Any], list[str]]:
+    def flattened(self) -> tuple[Any, list[Any], list[str]]:
         """The callee, all arguments in the schema's order, and the names that the last need."""
         if not isinstance(self.target, _torch.OpOverload):
             return self._without_containers()
         parameters = _torch.schema_of(self.target).arguments
         rest = [self.kwargs.get(p.name, p.default_value) for p in parameters[len(self.args) :]]
         keywords = [p.name for p in parameters if p.kwarg_only]
-        return _torch.fastest_callable(self.target), [*self.args, *rest], keywords
+        return Callee(self.target), [*self.args, *rest], keywords
 
     def _without_containers(self) -> tuple[Callable[..., Any], list[Any], list[str]]:
         """A target with no schema may take values in any container, so it gets them one by one."""

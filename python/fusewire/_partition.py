@@ -11,6 +11,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 from fusewire import _core, _host, _saving, _torch, _user_kernels
 from fusewire._fx_import import Importer
 from fusewire._graph import JointGraph, Phase
+from fusewire._translated import devices_for
 from fusewire._values import value_ids
 
 SAVED_BY_USER = (CheckpointPolicy.MUST_SAVE, CheckpointPolicy.PREFER_SAVE)
@@ -49,7 +50,7 @@ class Cut:
         joint = JointGraph(
             importer.graph, phases, values(tangents), values(gradients), values(wanted), budget
         )
-        choice = _core.partition(joint, self._options, *importer.devices())
+        choice = _core.partition(joint, self._options, *devices_for(importer.graph, self._services))
 
         late = {makers[place] for place in choice.recomputed}.union(backward)
         late.update(node for node in importer.nodes_of if is_left_to_backward(node, forward, late))

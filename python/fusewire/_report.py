@@ -116,5 +116,15 @@ def _describe(index: int, graph: dict[str, Any]) -> Iterator[str]:
         f"{refusal['explanation']}"
         for refusal in graph["refusals"]
     )
+    yield from _tallied(
+        f"  partition of {part['launches']} launch{'es' * (part['launches'] != 1)} in "
+        f"{_counted(part['cuda_graphs'], 'CUDA graph')}: {part['explanation']}"
+        for part in graph["partitions"]
+    )
+    yield from _tallied(
+        _plain(f"  cut at {cut['operator']}: {cut['explanation']}")
+        + (f"; {_plain(cut['source'])}" if cut["source"] else "")
+        for cut in graph["cuts"]
+    )
     yield f"  planned peak of memory: {_bytes(graph['peak_bytes'])}"
     yield "  seconds: " + ", ".join(f"{stage} {s:.3f}" for stage, s in graph["seconds"].items())

@@ -2,7 +2,11 @@
 
 import contextlib
 import functools
+import os
+import pickle
 import sys
+import threading
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from unittest import mock
@@ -14,16 +18,22 @@ from torch._dynamo.backends.common import aot_autograd as aot_autograd
 from torch._dynamo.graph_bytecode_inputs import get_external_object_by_index
 from torch._functorch import config as aot_config
 from torch._functorch import partitioners
+from torch._functorch._aot_autograd import autograd_cache
 from torch._functorch._aot_autograd.descriptors import SavedForBackwardsAOTOutput
 from torch._functorch._aot_autograd.functional_utils import gen_alias_from_base
-from torch._guards import detect_fake_mode
+from torch._functorch.aot_autograd import SerializableAOTDispatchCompiler
+from torch._guards import TracingContext, detect_fake_mode
 from torch._higher_order_ops import auto_functionalize, triton_kernel_wrap
+from torch._inductor import codecache
+from torch._inductor.output_code import OutputCode as OutputCode
 from torch._ops import HigherOrderOperator as HigherOrderOperator
 from torch._ops import OpOverload as OpOverload
+from torch._ops import OpOverloadPacket
 from torch._prims_common import (
     compute_elementwise_output_logical_to_physical_perm,
     suggest_memory_format,
 )
+from torch.compiler._cache import CacheArtifactManager
 from torch.fx import GraphModule, Node, Proxy
 from torch.fx.experimental.proxy_tensor import is_sym_node as is_sym_node
 from torch.fx.experimental.symbolic_shapes import statically_known_true as statically_known_true
@@ -46,6 +56,9 @@ with_eagers_own_kernels = no_python_dispatcher
 memory_format_of = suggest_memory_format
 must_recompute = partitioners.must_recompute
 stream_by_index = get_external_object_by_index
+caching = SerializableAOTDispatchCompiler
+BypassCache = autograd_cache.BypassAOTAutogradCache
+order_of_attention_backends = torch._C._get_sdp_priority_order
 
 SIZE_OPERATIONS: dict[type, str] = {
     sympy.Add: "+",
@@ -225,3 +238,174 @@ def describe_more_saved_tensors(output: Node, place: int, count: int) -> None:
         first = len(descriptions)
         more = [SavedForBackwardsAOTOutput(first + i) for i in range(count)]
         output.meta["desc"] = [*descriptions[:place], *more, *descriptions[place:]]
+
+
+def places_of_parameters(inputs: Sequence[Any]) -> list[int]:
+    """Among the inputs of the forward that is being compiled. Buffers count too."""
+    facts = getattr(TracingContext.try_get(), "fw_metadata", None)
+    return [place for place in getattr(facts, "static_input_indices", ()) if place < len(inputs)]
+
+
+def forget_donated_buffers() -> None:
+    """We check each as we take it. Unless told so, AOTAutograd refuses retain_graph=True."""
+    facts = getattr(TracingContext.try_get(), "fw_metadata", None)
+    if donated := getattr(facts, "bw_donated_idxs", None):
+        donated.clear()
+
+
+def namespace_of(target: Any) -> str | None:
+    """None unless it is an operator."""
+    if isinstance(target, OpOverloadPacket):
+        return str(target).partition(".")[0]
+    return target.namespace if isinstance(target, OpOverload | HigherOrderOperator) else None
+
+
+def is_cacheable(module: GraphModule) -> bool:
+    try:
+        autograd_cache.check_cacheable(module)
+    except Exception:  # As in PyTorch, whatever goes wrong means no.
+        return False
+    return autograd_cache.should_use_local_autograd_cache()
+
+
+def facts_about_symbols() -> list[Any]:
+    """What a compiled graph may rely on, and the magnitudes that steer its costs."""
+    shapes = getattr(getattr(TracingContext.try_get(), "fake_mode", None), "shape_env", None)
+    if shapes is None:
+        return []
+    magnitudes = {
+        s: int(abs(n)).bit_length() for s, n in shapes.backed_var_to_val.items() if n.is_Integer
+    }
+    tables = shapes.var_to_range, shapes.replacements, magnitudes
+    return [[guard.expr for guard in shapes.guards], *(sorted(map(str, t.items())) for t in tables)]
+
+
+@contextlib.contextmanager
+def key_without_inductors_parts() -> Iterator[None]:
+    """They take about a second: hashing Triton and PyTorch, and importing code generators."""
+    parts: list[tuple[Any, str, Any]] = [
+        (codecache, "init_backend_registration", None),
+        (codecache.CacheBase, "get_system", {}),
+        (codecache.FxGraphCachePickler, "debug_lines", []),
+    ]
+    # A build from source may be edited in place.
+    if "git" not in torch.__version__:
+        parts.append(
+            (codecache, "torch_key", f"{torch.__version__} {torch.version.git_version}".encode())
+        )
+    with contextlib.ExitStack() as undo:
+        for owner, name, result in parts:
+            if hasattr(owner, name):
+                undo.enter_context(mock.patch.object(owner, name, lambda *_, result=result: result))
+        yield
+
+
+@contextlib.contextmanager
+def autograd_cache_in(
+    read: Callable[[str], list[bytes]], write: Callable[[str, bytes], None], tag: str
+) -> Iterator[None]:
+    """AOTAutograd's own folder is neither private, checked nor capped."""
+
+    def candidates(_local: bool, _remote: Any, key: str) -> Iterator[tuple[Any, bytes, bool]]:
+        return ((pickle.loads(entry), entry, True) for entry in read(key))
+
+    cache = autograd_cache.AOTAutogradCache
+    settings: Any = torch.compiler.config
+    with (
+        settings.patch(cache_key_tag=settings.cache_key_tag + tag),
+        aot_config.patch(bundled_autograd_cache=True, force_non_lazy_backward_lowering=True),
+        mock.patch.object(cache, "iterate_over_candidates", candidates),
+        mock.patch.object(cache, "_write_to_local_cache", write),
+        key_without_inductors_parts(),
+    ):
+        yield
+
+
+def record_artifact(name: str, contents: bytes) -> None:
+    """As one of AOTAutograd's, which PyTorch can load before Fusewire has been imported."""
+    CacheArtifactManager.record_artifact("aot_autograd", name, contents)
+
+
+def folder_of_loaded_artifacts() -> bytes:
+    try:
+        return os.fsencode(autograd_cache.AOTAutogradCache._get_tmp_dir())
+    except OSError:
+        return b""
+
+
+def allocator_has_pools() -> bool:
+    is_enabled = getattr(torch._C, "_cuda_cudaCachingAllocator_is_enabled", lambda: True)
+    is_bypassed = os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") != "0"
+    return torch.cuda.get_allocator_backend() == "native" and is_enabled() and not is_bypassed
+
+
+def new_pool(device: int) -> tuple[int, int]:
+    """It lasts until release_pool."""
+    pool = torch.cuda.graph_pool_handle()
+    torch._C._cuda_beginAllocateCurrentThreadToPool(device, pool)
+    torch._C._cuda_endAllocateToPool(device, pool)
+    return pool
+
+
+def release_pool(device: int, pool: tuple[int, int]) -> None:
+    torch._C._cuda_releasePool(device, pool)
+
+
+@contextlib.contextmanager
+def allocating_in(device: int, pool: tuple[int, int]) -> Iterator[None]:
+    torch._C._cuda_beginAllocateCurrentThreadToPool(device, pool)
+    try:
+        yield
+    finally:
+        torch._C._cuda_endAllocateToPool(device, pool)
+        release_pool(device, pool)
+
+
+_capturing = threading.Lock()
+
+
+@contextlib.contextmanager
+def device_synchronization_held_back() -> Iterator[bool]:
+    """CUDA fails a thread that waits for the whole device while another captures, so such threads
+    first wait for us. It gives False if that is too late, or if another capture is under way."""
+    ours = threading.get_ident()
+
+    def held_back(synchronize: Callable[..., None]) -> Callable[..., None]:
+        def run(*given: Any) -> None:
+            if threading.get_ident() != ours:
+                _capturing.acquire()
+                _capturing.release()
+            synchronize(*given)
+
+        return run
+
+    if not _capturing.acquire(blocking=False):
+        yield False
+        return
+    with contextlib.ExitStack() as undo:
+        undo.callback(_capturing.release)
+        for name in ("_cuda_synchronize", "_accelerator_synchronizeDevice"):
+            undo.enter_context(
+                mock.patch.object(torch._C, name, held_back(getattr(torch._C, name)))
+            )
+        tops = sys._current_frames().values()
+        waiting = (torch.cuda.synchronize.__code__, torch.accelerator.synchronize.__code__)
+        yield not any(f.f_code in waiting for top in tops for f, _ in traceback.walk_stack(top))
+
+
+def library_settings() -> int:
+    """Negative under a dispatch mode, which wants to see each call."""
+    if torch._C._len_torch_dispatch_stack():
+        return -1
+    settings = (
+        torch._C._get_cudnn_enabled(),
+        torch._C._get_cudnn_benchmark(),
+        torch._C._get_cudnn_deterministic(),
+        torch._C._get_deterministic_algorithms(),
+        torch._C._get_fp32_precision_getter("cuda", "conv"),
+        torch._C._get_fp32_precision_getter("cuda", "matmul"),
+        torch._C._get_cublas_allow_bf16_reduced_precision_reduction(),
+        torch._C._get_cublas_allow_fp16_reduced_precision_reduction(),
+        torch._C._get_cublas_allow_fp16_accumulation(),
+    )
+    return hash(settings) & (2**62 - 1)

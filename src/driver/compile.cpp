@@ -3,10 +3,12 @@
 #include <chrono>
 #include <mutex>
 
+#include "driver/program_cache.h"
 #include "ir/printer.h"
 #include "ir/verifier.h"
 #include "lower/lower.h"
 #include "runtime/building.h"
+#include "runtime/replayer.h"
 #include "runtime/tuning.h"
 #include "schedule/arrange.h"
 #include "schedule/checks.h"
@@ -16,6 +18,7 @@
 #include "support/containers.h"
 #include "support/error.h"
 #include "support/files.h"
+#include "support/watch.h"
 
 namespace fw {
 namespace {
@@ -27,6 +30,8 @@ class Trace {
 
   template <class Pass>
   auto stage(const std::string& name, const Program* input, Pass pass) {
+    Watch::poll();
+    set_activity(cat("stage ", name));
     const auto start = std::chrono::steady_clock::now();
     try {
       auto result = pass();
@@ -96,6 +101,7 @@ struct Job {
   const Options& options;
   const Devices& devices;
   bool keep_text;
+  std::string digest;  // Empty if its program is not to be kept.
 };
 
 Compilation run_stages(const Job& job, std::optional<Refusal> veto);
@@ -115,7 +121,7 @@ std::function<const Executable&(Launcher&)> fallback_for(const Job& job) {
     launcher.run_unlocked([&] {
       std::call_once(kept->once, [&] {
         kept->executable =
-            run_stages({kept->graph, kept->user_kernels, kept->options, kept->devices, false},
+            run_stages({kept->graph, kept->user_kernels, kept->options, kept->devices, false, ""},
                        Refusal{Refusal::Reason::Disabled})
                 .executable;
       });
@@ -124,48 +130,86 @@ std::function<const Executable&(Launcher&)> fallback_for(const Job& job) {
   };
 }
 
+// Empty if the cache is not to be used. It cannot hold what is spliced into users' kernels.
+std::string key_of(const Job& job) {
+  if (job.digest.empty() || job.keep_text || !job.user_kernels.empty()) return "";
+  const auto is_on_cpu = [](const AtenValue& value) {
+    return is_native(value.dtype) && value.device == kCpu;
+  };
+  const Targets targets = job.devices.targets();
+  const bool uses_cpu = !job.devices.gpu || std::ranges::any_of(job.graph.values, is_on_cpu);
+  return join(std::array{job.digest, job.options.text(), targets.gpu.text(),
+                         uses_cpu ? targets.cpu.text() : ""},
+              "\n");
+}
+
+Scheduled schedule(const Job& job, const LoweringSettings& settings, std::optional<Refusal> veto,
+                   Trace& trace, UserFusion& user) {
+  const Options& options = job.options;
+  const Targets targets = job.devices.targets();
+  const Program loops = trace.stage("lower", nullptr, [&] {
+    return remove_dead_code(keep_index_checks(lower_to_loops(job.graph, settings).program));
+  });
+  const FusionSettings fusion = fusion_settings(options, job.devices, job.graph.deterministic);
+  Program fused = trace.stage("fuse", &loops, [&] {
+    return options.fusion ? remove_dead_code(fuse(loops, fusion)) : loops;
+  });
+  // After the loops have found each other, so that a kernel takes in whole chains.
+  if (!job.user_kernels.empty()) {
+    fused = trace.stage("splice", &fused, [&] {
+      user = fuse_user_kernels(fused, job.user_kernels, {targets, veto});
+      return remove_dead_code(std::move(user.program));
+    });
+    trace.stages.back().seconds -= user.analysis_seconds;
+    trace.stages.push_back({"inspect", user.analysis_seconds, ""});
+  }
+  // Buffers are plain values until here, so fusion never has to think about mutation.
+  const Program placed = trace.stage("place", &fused, [&] { return place_updates(fused); });
+  Program arranged = trace.stage("arrange", &placed, [&] {
+    return arrange(placed, targets, options.fusion, options.capture);
+  });
+  return {std::move(arranged), output_orders(job.graph, loops)};
+}
+
+Scheduled recall_or_schedule(const Job& job, const LoweringSettings& settings,
+                             std::optional<Refusal> veto, Trace& trace, UserFusion& user) {
+  const std::string key = key_of(job);
+  if (key.empty()) return schedule(job, settings, veto, trace, user);
+  if (auto known = trace.stage("cache", nullptr, [&] { return recall_program(key); })) {
+    for (const char* spared : {"lower", "fuse", "place", "arrange"})
+      trace.stages.push_back({spared, 0, ""});
+    return std::move(*known);
+  }
+  Scheduled made = schedule(job, settings, veto, trace, user);
+  trace.stage("cache", &made.program, [&] { return remember_program(key, made); });
+  return made;
+}
+
 Compilation run_stages(const Job& job, std::optional<Refusal> veto) {
   const AtenGraph& graph = job.graph;
   const Options& options = job.options;
-  const Devices& devices = job.devices;
   Trace trace(job.keep_text);
   std::vector<Executable> bodies;
   std::map<int, UserKernelNotes> notes;
   LoweringSettings settings{.draws_as_eager = options.eager_random};
   for (const AtenGraph& body : graph.bodies) {
-    Compilation compiled = compile(body, job.user_kernels, options, devices, job.keep_text);
+    Compilation compiled = compile(body, job.user_kernels, options, job.devices, job.keep_text,
+                                   job.digest.empty() ? "" : cat(job.digest, " ", bodies.size()));
     settings.body_has_effect.push_back(
         std::ranges::any_of(compiled.executable.program.nodes, &Node::has_effect));
     bodies.push_back(std::move(compiled.executable));
     extend(trace.stages, compiled.stages);
     notes.merge(compiled.user_kernels);
   }
-  const Program loops = trace.stage("lower", nullptr, [&] {
-    return remove_dead_code(keep_index_checks(lower_to_loops(graph, settings).program));
-  });
-  const FusionSettings fusion = fusion_settings(options, devices, graph.deterministic);
-  Program fused = trace.stage("fuse", &loops, [&] {
-    return options.fusion ? remove_dead_code(fuse(loops, fusion)) : loops;
-  });
-  // After the loops have found each other, so that a kernel takes in whole chains.
   UserFusion user;
-  if (!job.user_kernels.empty()) {
-    fused = trace.stage("splice", &fused, [&] {
-      user = fuse_user_kernels(fused, job.user_kernels, {devices.targets(), veto});
-      return remove_dead_code(std::move(user.program));
-    });
-    trace.stages.back().seconds -= user.analysis_seconds;
-    trace.stages.push_back({"inspect", user.analysis_seconds, ""});
-    notes.merge(user.notes);
-  }
-  // Buffers are plain values until here, so fusion never has to think about mutation.
-  const Program placed = trace.stage("place", &fused, [&] { return place_updates(fused); });
-  const Program arranged = trace.stage(
-      "arrange", &placed, [&] { return arrange(placed, devices.targets(), options.fusion); });
-  Executable executable = trace.stage("compile", &arranged, [&] {
-    Executable assembled = assemble(arranged, devices, planner_for(options, graph.deterministic),
+  Scheduled scheduled = recall_or_schedule(job, settings, veto, trace, user);
+  notes.merge(user.notes);
+  const Program& program = scheduled.program;
+  Executable executable = trace.stage("compile", &program, [&] {
+    Executable assembled = assemble(program, job.devices, planner_for(options, graph.deterministic),
                                     user.kernels, user.assumptions);
-    if (options.check_memory) assembled.plan_to_check = plan_memory(arranged);
+    if (options.check_memory) assembled.plan_to_check = plan_memory(program);
+    assembled.replayer = Replayer::make(assembled, options.capture);
     build_for_traced_sizes(assembled);
     return assembled;
   });
@@ -173,8 +217,8 @@ Compilation run_stages(const Job& job, std::optional<Refusal> veto) {
   if (!executable.assumptions.empty()) executable.fallback = fallback_for(job);
   return {std::move(executable),
           std::move(trace.stages),
-          output_orders(graph, loops),
-          donated_outputs(arranged, graph.visible_outputs),
+          std::move(scheduled.output_orders),
+          donated_outputs(program, graph.visible_outputs),
           options,
           std::move(notes)};
 }
@@ -182,8 +226,8 @@ Compilation run_stages(const Job& job, std::optional<Refusal> veto) {
 }  // namespace
 
 Compilation compile(const AtenGraph& graph, const UserKernels& user_kernels, const Options& options,
-                    const Devices& devices, bool keep_text) {
-  const Job job{graph, user_kernels, options, devices, keep_text};
+                    const Devices& devices, bool keep_text, const std::string& digest) {
+  const Job job{graph, user_kernels, options, devices, keep_text, digest};
   if (!options.fusion) return run_stages(job, Refusal{Refusal::Reason::Disabled});
   try {
     return run_stages(job, std::nullopt);

@@ -25,8 +25,8 @@ struct Compilation {
 };
 
 // A fault of ours throws InternalError, naming the operator, its source line and a file that
-// holds the IR that the failing stage was given.
+// holds the IR that the failing stage was given. `digest` stands for the graph in the disk cache.
 Compilation compile(const AtenGraph& graph, const UserKernels& user_kernels, const Options& options,
-                    const Devices& devices, bool keep_text);
+                    const Devices& devices, bool keep_text, const std::string& digest);
 
 }  // namespace fw

@@ -10,10 +10,11 @@ namespace {
 
 struct Flag {
   std::string_view name;
-  bool Options::*member;
+  bool Options::*member;  // Null for the one that sets `capture`.
 };
 
 constexpr auto kFlags = std::to_array<Flag>({{"check_memory", &Options::check_memory},
+                                             {"cuda_graphs", nullptr},
                                              {"eager_random", &Options::eager_random},
                                              {"fusion", &Options::fusion},
                                              {"mixed_reductions", &Options::mixed_reductions}});
@@ -31,13 +32,27 @@ void Options::set(const std::string& name, const Value& value) {
   if (const auto* other = std::get_if<std::string>(&value)) {
     fail("the option ", quote(name), " takes True or False, not ", *other);
   }
-  this->*flag->member = std::get<bool>(value);
+  if (flag->member != nullptr) {
+    this->*flag->member = std::get<bool>(value);
+  } else {
+    capture = std::get<bool>(value) ? Capture::Always : Capture::Never;
+  }
 }
 
 void Options::set_mode(const std::string& mode) {
   if (!contains(kModes, mode))
     fail("Fusewire has no mode ", quote(mode), ". The modes are: ", join(kModes, ", "));
   autotune = mode.starts_with("max-autotune");
+  if (mode == "reduce-overhead") capture = Capture::Always;
+  if (mode.ends_with("no-cudagraphs")) capture = Capture::Never;
+}
+
+std::string Options::text() const {
+  const auto setting = [&](const Flag& flag) {
+    return cat(flag.name, "=",
+               flag.member != nullptr ? this->*flag.member : static_cast<int>(capture));
+  };
+  return cat(join(kFlags, " ", setting), " autotune=", autotune);
 }
 
 }  // namespace fw

@@ -3,6 +3,8 @@
 #include <string>
 #include <variant>
 
+#include "schedule/cuts.h"
+
 namespace fw {
 
 // What a user may pass as torch.compile(options={...}).
@@ -17,6 +19,8 @@ struct Options {
   bool check_memory = false;
   // Set by the mode: close calls are timed on the device.
   bool autotune = false;
+  // Set by the mode, or by the option cuda_graphs.
+  Capture capture = Capture::IfLaunchBound;
 
   // A bool, or the text of a value of another type.
   using Value = std::variant<bool, std::string>;
@@ -24,6 +28,8 @@ struct Options {
   void set(const std::string& name, const Value& value);
   // Throws Error unless it is one of torch.compile's modes.
   void set_mode(const std::string& mode);
+  // Differs between any two that differ.
+  [[nodiscard]] std::string text() const;
 };
 
 }  // namespace fw

@@ -2,6 +2,7 @@
 
 #include "ir/printer.h"
 #include "runtime/building.h"
+#include "runtime/segments.h"
 #include "schedule/fusion.h"
 #include "support/containers.h"
 
@@ -76,6 +77,50 @@ Report::KernelEntry kernel_entry(const Executable& executable, const Executable:
   return entry;
 }
 
+Report::PartitionEntry partition_entry(const Executable& executable, Stretch stretch,
+                                       Capture capture) {
+  const Program& program = executable.program;
+  const auto launches_in = [&](Stretch part) {
+    return static_cast<int>(std::count_if(
+        program.nodes.begin() + part.first, program.nodes.begin() + part.end, [](const Node& node) {
+          return node.call() != nullptr ? node.call()->role != Call::Role::Service
+                                        : !node.is_packed;
+        }));
+  };
+  const int launches = launches_in(stretch);
+  if (capture == Capture::Never || executable.plan_to_check)
+    return {launches, 0, "CUDA graphs are off"};
+  const auto segments = SegmentPlanner(executable, capture).plan(executable, stretch, traced_size);
+  int captured = 0;
+  for (const Segment& segment : segments) captured += launches_in(segment.nodes);
+  const bool is_wanted =
+      capture == Capture::Always ||
+      times_of(program, stretch, executable.devices.gpu->target()).is_launch_bound();
+  const char* explanation =
+      !is_wanted ? "the GPU takes longer than the host needs to launch"
+      : captured == launches
+          ? (segments.size() > 1 ? "it is divided to keep its pool of memory small"
+                                 : "it is replayed whole")
+      : captured > 0 ? "its largest tensors stay outside, to keep its pool of memory small"
+                     : "a replay would save too few launches for what it has to copy";
+  return {launches, count(segments), explanation};
+}
+
+void add_partitions(Report& report, const Executable& executable, Capture capture) {
+  if (!executable.devices.gpu) return;
+  const Program& program = executable.program;
+  const std::vector<Cut> cuts = find_cuts(program, capture);
+  for (const Stretch stretch : stretches_between(program, cuts))
+    report.partitions.push_back(partition_entry(executable, stretch, capture));
+  for (int place = 0; place < count(cuts); ++place) {
+    const Node& node = program.nodes[place];
+    if (cuts[place] == Cut::None || node.is_packed) continue;
+    Origin origin = node.origins.empty() ? Origin() : program.origins[node.origins[0]];
+    report.cuts.push_back(
+        {std::move(origin), std::string(name_of(cuts[place])), std::string(describe(cuts[place]))});
+  }
+}
+
 void add_to(Report& report, const Executable& executable, const Compilation& compilation) {
   const Program& program = executable.program;
   report.operators += count(program.origins) - 1;  // The last stands for the outputs.
@@ -118,6 +163,7 @@ void add_to(Report& report, const Executable& executable, const Compilation& com
     report.refusals.push_back({kernel_of_node[first], kernel_of_node[second],
                                std::string(name_of(refusal.reason)), describe(refusal)});
   }
+  add_partitions(report, executable, compilation.options.capture);
   for (const Executable& body : executable.bodies) add_to(report, body, compilation);
 }
 

@@ -33,6 +33,17 @@ struct Report {
     std::string reason;
     std::string explanation;
   };
+  // A stretch of GPU work with no cut in it.
+  struct PartitionEntry {
+    int launches;     // Of kernels and calls.
+    int cuda_graphs;  // At the traced sizes.
+    std::string explanation;
+  };
+  struct CutEntry {
+    Origin origin;
+    std::string reason;
+    std::string explanation;
+  };
 
   int operators = 0;
   // As planned for the traced sizes, without the workspaces of kernels and libraries.
@@ -43,6 +54,8 @@ struct Report {
   std::vector<CallEntry> library_calls;
   std::vector<CallEntry> fallbacks;
   std::vector<RefusalEntry> refusals;
+  std::vector<PartitionEntry> partitions;
+  std::vector<CutEntry> cuts;
 };
 
 Report make_report(const Compilation& compilation);

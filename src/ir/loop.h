@@ -34,6 +34,7 @@ struct Loop {
   [[nodiscard]] std::vector<ValueId> effects() const;
   // Marks the values that `roots` need, the roots among them.
   [[nodiscard]] std::vector<bool> needed_by(const std::vector<ValueId>& roots) const;
+  bool operator==(const Loop&) const = default;
 };
 
 std::vector<int> axes_in(AxisSet set);

@@ -197,6 +197,7 @@ class Parser {
     if (in_.accept("reuses")) parsed.reuses = in_.name("b");
     if (in_.accept("in")) parsed.part_of = in_.name("b");
     parsed.is_donated = in_.accept("donated");
+    parsed.keeps_address = in_.accept("fixed");
     if (id >= count(program_.buffers)) program_.buffers.resize(id + 1);
     program_.buffers[id] = std::move(parsed);
   }
@@ -239,6 +240,8 @@ class Parser {
     while (in_.accept("updates")) parsed.updated.push_back(known_buffer());
     if (in_.accept("as")) parsed.builtin = named("a builtin", builtin_named);
     while (const auto body = in_.accept_name("body")) parsed.bodies.push_back(*body);
+    if (in_.accept("unsafe")) parsed.hazard = Call::Hazard::TaggedUnsafe;
+    if (in_.accept("random")) parsed.hazard = Call::Hazard::Random;
     if (in_.accept("because")) parsed.reason = in_.text();
     return parsed;
   }

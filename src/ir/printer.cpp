@@ -96,6 +96,7 @@ class Printer {
     if (buffer.reuses != kNone) out += cat(" reuses b", buffer.reuses);
     if (buffer.part_of != kNone) out += cat(" in b", buffer.part_of);
     if (buffer.is_donated) out += " donated";
+    if (buffer.keeps_address) out += " fixed";
     return out + "\n";
   }
 
@@ -125,6 +126,7 @@ class Printer {
   [[nodiscard]] std::string call_text(const Call& call) const {
     constexpr std::array kRoles = {"library", "fallback", "service", "user"};
     constexpr std::array kEffects = {"", " ordered", " mutates"};
+    constexpr std::array kHazards = {"", " unsafe", " random"};
     std::string out = cat(kRoles[static_cast<size_t>(call.role)], " ", call.callee, " ",
                           quote(call.name), " ", arguments_text(call.arguments));
     if (!call.keywords.empty()) out += cat(" keywords ", join(call.keywords, " ", quote));
@@ -132,6 +134,7 @@ class Printer {
     for (const BufferId id : call.updated) out += cat(" updates b", id);
     if (call.builtin != Call::Builtin::None) out += cat(" as ", name_of(call.builtin));
     for (const int body : call.bodies) out += cat(" body", body);
+    out += kHazards[static_cast<size_t>(call.hazard)];
     if (!call.reason.empty()) out += cat(" because ", quote(call.reason));
     return out + "\n";
   }

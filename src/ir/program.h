@@ -48,6 +48,10 @@ struct Buffer {
   bool aligned = true;
   // An input that, as a rule, nothing else holds: its memory is free after its last use.
   bool is_donated = false;
+  // An input that is never copied for a CUDA graph: a parameter, or one read beyond its elements.
+  bool keeps_address = false;
+
+  bool operator==(const Buffer&) const = default;
 };
 
 // A tensor: a strided window on a buffer.
@@ -79,6 +83,7 @@ struct Argument {
     return {.kind = Kind::List, .items = std::move(items)};
   }
   [[nodiscard]] bool is(Kind other) const { return kind == other; }
+  bool operator==(const Argument&) const = default;
 };
 
 // Calls `visit` with each argument that is not a list, in order.
@@ -106,6 +111,8 @@ struct Call {
     Ordered,  // Keeps its order among ordered calls and is never removed.
     Mutates,  // Also runs after every earlier node.
   };
+  // What the operator says of itself that keeps it out of CUDA graphs.
+  enum class Hazard : uint8_t { None, TaggedUnsafe, Random };
 
   // What the executor does itself, in place of calling the host. Arguments in brackets are lists.
   enum class Builtin : uint8_t {
@@ -133,6 +140,9 @@ struct Call {
   std::vector<BufferId> updated = {};
   Builtin builtin = Builtin::None;
   std::vector<int> bodies = {};  // Places among the programs that are compiled with this one.
+  Hazard hazard = Hazard::None;
+
+  bool operator==(const Call&) const = default;
 };
 
 std::string_view name_of(Call::Builtin builtin);
@@ -142,6 +152,8 @@ std::optional<Call::Builtin> builtin_named(std::string_view name);
 struct Origin {
   std::string op;
   std::string source;  // "file:line: code", or empty.
+
+  bool operator==(const Origin&) const = default;
 };
 
 // Order that no data carries: a node that waits for a token runs after all that signal it.
@@ -159,12 +171,15 @@ struct Node {
   [[nodiscard]] const Call* call() const { return std::get_if<Call>(&work); }
   [[nodiscard]] std::vector<BufferId> writes() const;
   [[nodiscard]] bool has_effect() const;
+  bool operator==(const Node&) const = default;
 };
 
 // When the program returns, the memory of `input` holds `value`. Their layouts are the same.
 struct Commit {
   BufferId input;
   BufferId value;
+
+  bool operator==(const Commit&) const = default;
 };
 
 struct Program {

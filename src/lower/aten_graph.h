@@ -50,6 +50,7 @@ struct AtenNode {
 
   bool is_replayed = false;  // The backward draws its random numbers again, from the same state.
   bool needs_contiguous = false;
+  Call::Hazard hazard = Call::Hazard::None;
   // Set for a user's kernel. For each result: the place of the argument that it is the new value
   // of, and which of them share memory in eager. Those that only share it come last, with no
   // result.
@@ -61,6 +62,7 @@ struct AtenInput {
   // If not empty, the tensor arrives dense in this order of dimensions, not as it was traced.
   std::vector<int> order;
   bool is_donated = false;  // As in a Buffer.
+  bool is_static = false;   // As a rule it has the same address in every call.
 };
 
 struct AtenGraph {

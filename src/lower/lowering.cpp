@@ -15,7 +15,10 @@ Lowering::Lowering(const AtenGraph& graph, bool draws_as_eager, std::set<int> ma
   facts_.bounds.resize(graph.values.size());
   for_each_value(graph.outputs, [&](int value) { materialized_.insert(traced(value).storage); });
   program_.constants = graph.constants;
+  std::set<int> read_beyond;
   for (const AtenNode& node : graph.nodes) {
+    if (node.origin.op.find("as_strided") != std::string::npos)
+      for_each_value(node.arguments, [&](int value) { read_beyond.insert(traced(value).storage); });
     if (!node.origin.op.starts_with("aten.as_strided.")) continue;
     restrided_.emplace(traced(node.results.at(0)).storage, node.results[0]);
   }
@@ -30,6 +33,9 @@ Lowering::Lowering(const AtenGraph& graph, bool draws_as_eager, std::set<int> ma
     program_.inputs.push_back(receive(input.value, layout, Writer::Caller));
     facts_.views[input.value] = tensors_[input.value];
     if (input.is_donated && is_native(value.dtype)) program_.buffers.back().is_donated = true;
+    if (is_native(value.dtype))
+      program_.buffers.back().keeps_address =
+          input.is_static || read_beyond.contains(value.storage);
   }
   known_symbols_ = symbols_bound_by(program_.inputs);
   const std::vector visible(graph.outputs.begin(), graph.outputs.begin() + graph.visible_outputs);
@@ -304,7 +310,8 @@ void Lowering::add_call(const AtenNode& node, Call::Role role, std::string reaso
             .reason = std::move(reason),
             .keywords = node.keywords,
             .builtin = node.builtin,
-            .bodies = node.bodies};
+            .bodies = node.bodies,
+            .hazard = node.hazard};
   start_mutations(node, call);
   for (const AtenArgument& argument : node.arguments) call.arguments.push_back(resolve(argument));
   for_each_leaf(call.arguments, [&](Argument& leaf) {
@@ -343,7 +350,8 @@ Tensor Lowering::fresh_seed(DeviceId device, bool drawn_here) {
               .role = Call::Role::Service,
               .effect = Call::Effect::Ordered,
               .arguments = {Argument::of(Expr(0)), Argument::of(Expr(device))},
-              .results = {Argument::of(allocate(DType::I64, device, Layout::contiguous({0})))}});
+              .results = {Argument::of(allocate(DType::I64, device, Layout::contiguous({0})))},
+              .hazard = Call::Hazard::Random});
   }
   Call& call = std::get<Call>(program_.nodes[position].work);
   const BufferId seeds = call.results[0].view.buffer;

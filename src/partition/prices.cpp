@@ -5,6 +5,7 @@
 
 #include "lower/lower.h"
 #include "support/containers.h"
+#include "tiling/library_cost.h"
 #include "tiling/plan.h"
 
 namespace fw {
@@ -17,33 +18,10 @@ using Freedom = NodePrice::Freedom;
 constexpr double kNsForEachSavedTensor = 300;
 // Part of a fused operator's arithmetic hides behind the traffic of its kernel.
 constexpr double kExposedShareOfOps = 0.5;
-// Matrix units do this many operations for each of the plain ones.
-constexpr double kMatrixSpeedup = 16;
 constexpr int64_t kFewestElementsToCompress = 1024;
-
-double elements_of(const Layout& layout) {
-  double elements = 1;
-  for (int dim = 0; dim < layout.rank(); ++dim) {
-    if (layout.strides[dim] != 0) elements *= static_cast<double>(layout.sizes[dim]->hint);
-  }
-  return elements;
-}
 
 double bytes_of(const Layout& layout, DType dtype) {
   return elements_of(layout) * (is_native(dtype) ? size_of(dtype) : 8);
-}
-
-// A product of matrices with a, b and c elements takes 2 * sqrt(a * b * c) operations. A
-// convolution takes at least that.
-double operations_of(const std::string& name, std::vector<Layout> tensors) {
-  const auto size = [](Expr e) { return static_cast<double>(e->hint); };
-  if (tensors.size() < 3 || tensors[1].rank() < 2) return 0;
-  if (name.find("attention") != std::string::npos)
-    return 4 * elements_of(tensors[0]) * size(tensors[1].sizes.end()[-2]);
-  const double batch = name.find("bmm") != std::string::npos ? size(tensors[1].sizes[0]) : 1;
-  std::ranges::sort(tensors, std::greater<>(), elements_of);
-  return 2 * std::sqrt(elements_of(tensors[0]) * elements_of(tensors[1]) * elements_of(tensors[2]) /
-                       std::max(batch, 1.0));
 }
 
 bool reduces(const Loop& loop) {
@@ -351,9 +329,9 @@ class Pricer {
       });
     }
     const Target& target = targets_.of(device);
-    const double rate = target.ops_per_ns * (target.is_gpu ? kMatrixSpeedup : 2);
-    const double ops = call.role == Call::Role::Library ? operations_of(call.name, tensors) : 0;
-    return target.launch_ns + std::max(bytes / target.bytes_per_ns, ops / rate);
+    const double work =
+        call.role == Call::Role::Library ? arithmetic_ns(call.name, tensors, target) : 0;
+    return target.launch_ns + std::max(bytes / target.bytes_per_ns, work);
   }
 
   void find_needs(int node, NodePrice& price) const {

@@ -8,6 +8,7 @@
 #include "support/containers.h"
 #include "support/error.h"
 #include "support/parallel.h"
+#include "support/watch.h"
 
 namespace fw {
 namespace {
@@ -55,7 +56,12 @@ class Builder {
             std::span(requests).subspan(first, std::min(size, count(requests) - first)));
       }
     }
-    run_in_parallel(count(batches), threads, [&](int batch) { build(batches[batch]); });
+    std::atomic<size_t> done = 0;
+    run_in_parallel(count(batches), threads, [&](int batch) {
+      set_activity(cat("building kernels, ", done.load(), " of ", seen_.size(), " done"));
+      build(batches[batch]);
+      done += batches[batch].size();
+    });
   }
 
  private:

@@ -146,9 +146,7 @@ class CpuDevice final : public Device {
       for (const Blueprint& family : recipe.families)
         codes.push_back(generate_cpu(family.kernel, family.plan, target()));
     }
-    const auto libraries = libraries_.find(codes, [&](const Generated& code) {
-      return std::make_shared<SharedLibrary>(compile_and_load(cpu_source(code), flags()));
-    });
+    const auto libraries = libraries_.find(codes, toolchain());
     Runnables built;
     size_t next = 0;
     for (const Recipe& recipe : batch) {
@@ -164,6 +162,18 @@ class CpuDevice final : public Device {
   }
 
  private:
+  [[nodiscard]] BinaryCache<SharedLibrary>::Toolchain toolchain() const {
+    const auto identity = [this] {
+      const std::string compiler = compiler_identity();
+      return compiler.empty() ? "" : cat(compiler, " ", join(flags(), " "), "\n");
+    };
+    return {identity,
+            [this](const Generated& code) { return compile_library(cpu_source(code), flags()); },
+            [](const std::string& bytes) {
+              return std::make_shared<SharedLibrary>(load_library(bytes));
+            }};
+  }
+
   [[nodiscard]] std::vector<std::string> flags() const {
     std::vector<std::string> chosen = {"-O2",
                                        "-ffp-contract=off",

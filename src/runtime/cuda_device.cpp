@@ -1,10 +1,12 @@
 // Compiles GPU kernels with NVRTC, and launches them on PyTorch's current stream.
 
 #include <map>
+#include <sstream>
 
 #include "codegen/cuda/scalar_functions.h"
 #include "runtime/cuda_bench.h"
 #include "runtime/cuda_driver.h"
+#include "runtime/cuda_graphs.h"
 #include "runtime/gpu_device.h"
 #include "runtime/nvrtc.h"
 
@@ -24,7 +26,7 @@ class CudaModule final : public GpuModule {
     driver.make_current(launch.device);
     driver.launch(function(launch.device, launch.entry), launch.entry,
                   {launch.blocks, launch.further_blocks[0], launch.further_blocks[1]},
-                  launch.launcher.stream(launch.device), launch.parameters,
+                  launch.launcher.stream(launch.device), launch.parameters.data(),
                   launch.may_overlap && can_overlap_);
   }
 
@@ -95,27 +97,53 @@ class CudaDevice final : public GpuDevice {
   }
 
   bool finish_earlier_work(DeviceId device, Launcher& launcher) override {
-    const CudaDriver& driver = CudaDriver::get();
-    driver.make_current(device);
+    if (is_capturing(device, launcher)) return false;
     void* stream = launcher.stream(device);
-    int capture_status = 0;
-    driver.call("cuStreamIsCapturing", stream, &capture_status);
-    if (capture_status == 0)
-      launcher.run_unlocked([&] { driver.call("cuStreamSynchronize", stream); });
-    return capture_status == 0;
+    launcher.run_unlocked([&] { CudaDriver::get().call("cuStreamSynchronize", stream); });
+    return true;
+  }
+
+  bool is_capturing(DeviceId device, Launcher& launcher) override {
+    return is_being_captured(device, launcher.stream(device));
+  }
+
+  std::unique_ptr<GpuGraph> capture(DeviceId device, void* stream,
+                                    const std::function<void()>& work) override {
+    return capture_cuda_graph(device, stream, work);
   }
 
   std::unique_ptr<Bench> bench_for_user_kernels(DeviceId device) override { return bench(device); }
 
  private:
-  std::string compile_library(const std::vector<ScalarFunction>& functions) override {
-    return as_llvm_module(functions, nvrtc_.compile_to_ptx(scalar_source(functions, real_cuda()),
-                                                           target().architecture));
+  void* new_stream(DeviceId device) override { return new_capture_stream(device); }
+
+  [[nodiscard]] std::string identity() const {
+    return cat(nvrtc_.identity(), " sm_", target().architecture, "\n");
   }
 
-  std::shared_ptr<GpuModule> compile(const Generated& code) override {
-    return std::make_shared<CudaModule>(nvrtc_.compile(cuda_source(code), target().architecture),
-                                        target().architecture);
+  std::string compile_library(const std::vector<ScalarFunction>& functions) override {
+    const std::string source = scalar_source(functions, real_cuda());
+    const std::string key = cat("PTX ", identity(), source);
+    if (auto stored = disk_cache::load(disk_cache::Shelf::Kernels, key)) return *stored;
+    std::string library =
+        as_llvm_module(functions, nvrtc_.compile_to_ptx(source, target().architecture));
+    disk_cache::store(disk_cache::Shelf::Kernels, key, library);
+    return library;
+  }
+
+  // What is compiled has a line with the assembler's report, and then the cubin.
+  BinaryCache<GpuModule>::Toolchain toolchain() override {
+    const auto compile = [this](const Generated& code) {
+      const Cubin cubin = nvrtc_.compile(cuda_source(code), target().architecture);
+      return cat(cubin.registers, " ", cubin.spilled_bytes, "\n", cubin.image);
+    };
+    const auto load = [this](const std::string& compiled) {
+      const size_t end = compiled.find('\n');
+      Cubin cubin{compiled.substr(end + 1)};
+      std::istringstream(compiled.substr(0, end)) >> cubin.registers >> cubin.spilled_bytes;
+      return std::make_shared<CudaModule>(std::move(cubin), target().architecture);
+    };
+    return {[this] { return identity(); }, compile, load};
   }
 
   Nvrtc nvrtc_;

@@ -68,6 +68,8 @@ CudaDriver::CudaDriver() : library_(open_driver()) {
   library_.bind(load_module_, "cuModuleLoadData");
   library_.bind(find_function_, "cuModuleGetFunction");
   library_.bind(launch_, "cuLaunchKernelEx");
+  library_.bind(launch_graph_, "cuGraphLaunch");
+  library_.bind(capture_status_, "cuStreamIsCapturing");
   call("cuDriverGetVersion", &version_);
   check(try_call("cuInit", 0U), "starting the NVIDIA driver (check that nvidia-smi works)");
 }
@@ -142,6 +144,16 @@ void CudaDriver::launch(void* function, const Launch& entry, std::array<int64_t,
       attributes.data(),
       used};
   check(launch_(&configuration, function, parameters, nullptr), "launching a kernel");
+}
+
+void CudaDriver::launch_graph(void* graph, void* stream) const {
+  check(launch_graph_(graph, stream), "launching a graph");
+}
+
+bool CudaDriver::is_capturing(void* stream) const {
+  int status = 0;
+  check(capture_status_(stream, &status), "asking about a stream");
+  return status != 0;
 }
 
 }  // namespace fw

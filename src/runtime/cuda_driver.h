@@ -19,11 +19,13 @@ class CudaDriver {
   [[nodiscard]] Target describe(DeviceId device) const;
   // A thread that has only allocated from PyTorch's cache may have no context yet.
   void make_current(DeviceId device) const;
-  // These three work in the current context.
+  // These work in the current context.
   [[nodiscard]] void* load(const std::string& cubin) const;
   [[nodiscard]] void* function(void* module, const Launch& entry) const;
   void launch(void* function, const Launch& entry, std::array<int64_t, 3> blocks, void* stream,
               void** parameters, bool may_overlap) const;
+  void launch_graph(void* graph, void* stream) const;
+  [[nodiscard]] bool is_capturing(void* stream) const;
 
   // For calls that are too rare to bind ahead. The arguments must have the parameters' own types.
   template <class... Parameter>
@@ -50,6 +52,8 @@ class CudaDriver {
   int (*load_module_)(void**, const void*) = nullptr;
   int (*find_function_)(void**, void*, const char*) = nullptr;
   int (*launch_)(const void* configuration, void*, void**, void**) = nullptr;
+  int (*launch_graph_)(void*, void*) = nullptr;
+  int (*capture_status_)(void*, int*) = nullptr;
   int version_ = 0;
   mutable std::mutex mutex_;
   mutable std::vector<void*> contexts_;  // By device.

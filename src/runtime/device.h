@@ -78,6 +78,8 @@ std::shared_ptr<Device> make_cuda_device(const Target& target,
 // `library` is the shared library that they call into.
 std::shared_ptr<Device> make_hosted_cuda_device(const Target& target, std::string macros,
                                                 std::string primitives, std::string library);
+// Makes `step` a node of the graph that this thread is capturing on that device, if there is one.
+bool add_to_hosted_capture(std::function<void()> step);
 // Runs the reference interpreter. The target only steers fusion.
 std::shared_ptr<Device> make_interpreter_device(const Target& target);
 

@@ -74,6 +74,7 @@ class Assembler {
     const auto dying = last_uses(program_);
     for (int position = 0; position < count(program_.nodes);) {
       const auto pack = program_.pack_at(position);
+      result_.first_instructions.resize(position + pack.size(), count(result_.instructions));
       const Call* call = pack[0].call();
       if (call != nullptr && call->role == Call::Role::User) {
         add_user_launch(position, *call);
@@ -90,6 +91,7 @@ class Assembler {
         for (const BufferId id : dying[position]) emit(Executable::Free{id});
       }
     }
+    result_.first_instructions.push_back(count(result_.instructions));
   }
 
  private:

@@ -6,6 +6,8 @@
 
 namespace fw {
 
+class Replayer;
+
 // A scheduled program as a flat list of instructions.
 struct Executable {
   // Takes one input, or one result of a call.
@@ -58,7 +60,10 @@ struct Executable {
   std::vector<Instruction> instructions;
   std::vector<std::shared_ptr<LaunchVariants>> kernels;  // Distinct in structure.
   int symbols = 0;
-  std::vector<Executable> bodies = {};  // Of its control flow.
+  // By node, for those that start a launch, and then the number of instructions.
+  std::vector<int> first_instructions = {};
+  std::shared_ptr<Replayer> replayer = {};  // Null if it uses no CUDA graph.
+  std::vector<Executable> bodies = {};      // Of its control flow.
   std::optional<MemoryPlan> plan_to_check = {};
   // Sizes of the inputs. If one of them is negative, `fallback` gives what is to run instead.
   std::vector<Expr> assumptions = {};

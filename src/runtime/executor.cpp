@@ -7,6 +7,7 @@
 #include "runtime/library_threads.h"
 #include "runtime/memory_check.h"
 #include "runtime/pages.h"
+#include "runtime/replayer.h"
 #include "support/containers.h"
 #include "support/error.h"
 
@@ -15,18 +16,16 @@ namespace {
 
 using Kind = Argument::Kind;
 
-class Frame {
+class Execution final : public Frame {
  public:
-  Frame(const Executable& executable, Host& host)
-      : executable_(executable),
-        program_(executable.program),
-        host_(host),
-        slots_(program_.buffers.size()),
-        symbols_(executable.symbols) {
+  Execution(const Executable& executable, Host& host)
+      : executable_(executable), program_(executable.program), host_(host) {
+    slots.resize(program_.buffers.size());
+    symbols.resize(executable.symbols);
     if (executable.plan_to_check) check_.emplace(program_, *executable.plan_to_check, host);
   }
-  Frame(const Frame&) = delete;
-  Frame& operator=(const Frame&) = delete;
+  Execution(const Execution&) = delete;
+  Execution& operator=(const Execution&) = delete;
 
   std::vector<Ref> run(std::vector<Ref> inputs) {
     for (const int place : program_.constants) inputs.push_back(host_.object(place));
@@ -40,13 +39,45 @@ class Frame {
       return execute(executable_.fallback(host_), host_, std::move(inputs));
     }
     receive(executable_.inputs, std::move(inputs), "the caller");
-    for (const auto& instruction : executable_.instructions) std::visit(*this, instruction);
+    executable_.replayer ? executable_.replayer->run(executable_, *this, host_)
+                         : run_steps(0, count(executable_.instructions));
     if (check_) check_->ends();
     std::vector<Ref> outputs;
     outputs.reserve(program_.outputs.size());
 
     for (const Argument& output : program_.outputs) outputs.push_back(output_for(output));
     return outputs;
+  }
+
+  void run_steps(int first, int end) override {
+    for (latest_step = first; latest_step < end; ++latest_step)
+      std::visit(*this, executable_.instructions[latest_step]);
+  }
+
+  void allocate(BufferId id) override {
+    Slot& slot = slots[id];
+    if (slot.tensor) return;
+    const Buffer& buffer = program_.buffers[id];
+    enter(buffer.device);
+    evaluate_layout(buffer.layout);
+    slot.tensor = host_.allocate(buffer.dtype, buffer.device, sizes_, strides_);
+    slot.data = static_cast<char*>(host_.describe(slot.tensor.get()).data);
+    if (buffer.device == kCpu) ask_for_huge_pages(Bytes(slot.data, bytes_of(id)));
+  }
+
+  void enter(DeviceId device) override {
+    if (device == kCpu || device == device_) return;
+    const DeviceId previous = host_.exchange_device(device);
+    if (device_ == kCpu) callers_device_ = previous;
+    device_ = device;
+  }
+
+  [[nodiscard]] std::unique_ptr<Frame> twin() const override {
+    auto made = std::make_unique<Execution>(executable_, host_);
+    made->symbols = symbols;
+    made->device_ = device_;
+    made->may_claim_ = false;
+    return made;
   }
 
   void restore_device() {
@@ -56,33 +87,34 @@ class Frame {
   void operator()(const Executable::Allocate& step) {
     allocate(step.buffer);
     if (check_)
-      check_->allocated(step.buffer, slots_[step.buffer].tensor.get(), bytes_of(step.buffer));
+      check_->allocated(step.buffer, slots[step.buffer].tensor.get(), bytes_of(step.buffer));
   }
 
   void operator()(const Executable::Reuse& step) {
     const Buffer& buffer = program_.buffers[step.buffer];
-    const Slot& old = slots_[step.old];
+    const Slot& old = slots[step.old];
     const Buffer& model = program_.buffers[step.old];
     // An input's own object may carry a history for autograd.
     const bool is_same = model.layout == buffer.layout && !model.is_donated;
-    slots_[step.buffer].tensor =
+    slots[step.buffer].tensor =
         is_same ? host_.share(old.tensor.get()) : view_of({buffer.layout, step.old, 0});
-    slots_[step.buffer].data = old.data;
+    slots[step.buffer].data = old.data;
     if (check_) check_->holds(step.buffer);
   }
 
   void operator()(const Executable::Claim& step) {
-    void* old = slots_[step.old].tensor.get();
+    void* old = slots[step.old].tensor.get();
     const int64_t bytes = value_of(step.reach) * size_of(program_.buffers[step.buffer].dtype);
-    if (host_.is_sole_owner(old) && host_.storage_bytes(old) == bytes)
+    if (may_claim_ && !slots[step.buffer].tensor && host_.is_sole_owner(old) &&
+        host_.storage_bytes(old) == bytes)
       return (*this)(Executable::Reuse{step.buffer, step.old});
     allocate(step.buffer);
     if (check_) check_->holds(step.buffer);
   }
 
   void operator()(const Executable::Free& step) {
-    if (check_) check_->frees(step.buffer, slots_[step.buffer].tensor.get());
-    slots_[step.buffer].tensor.reset();
+    if (check_) check_->frees(step.buffer, slots[step.buffer].tensor.get());
+    slots[step.buffer].tensor.reset();
   }
 
   void operator()(const Executable::RunKernel& step) {
@@ -94,7 +126,7 @@ class Frame {
     kernel.write_key(members_, key_);
     const LaunchVariants::Variant* variant = kernel.find(key_);
     if (variant == nullptr) {
-      host_.run_unlocked([&] { build_for_launch(executable_, step, key_, symbols_); });
+      host_.run_unlocked([&] { build_for_launch(executable_, step, key_, symbols); });
       variant = kernel.find(key_);
     }
     variant->launch(members_, device, host_);
@@ -126,21 +158,14 @@ class Frame {
     }
     for (const BufferId id : call.updated) {
       if (program_.buffers[id].updates != kNone)
-        given.updated.emplace_back(slots_[id].data, bytes_of(id));
+        given.updated.emplace_back(slots[id].data, bytes_of(id));
     }
     step.launch->launch(given, host_);
   }
 
  private:
-  struct Slot {
-    Ref tensor = no_ref();
-    char* data = nullptr;
-
-    bool is_returned = false;
-  };
-
   [[nodiscard]] int64_t value_of(Expr e) const {
-    return e.is(Expr::Kind::Constant) ? e->number : evaluate(e, {symbols_});
+    return e.is(Expr::Kind::Constant) ? e->number : evaluate(e, {symbols});
   }
 
   void evaluate_all(const std::vector<Expr>& expressions, std::vector<int64_t>& values) const {
@@ -159,32 +184,22 @@ class Frame {
     return value_of(buffer.layout.reach()) * size_of(buffer.dtype);
   }
 
-  void allocate(BufferId id) {
-    const Buffer& buffer = program_.buffers[id];
-    enter(buffer.device);
-    evaluate_layout(buffer.layout);
-    Slot& slot = slots_[id];
-    slot.tensor = host_.allocate(buffer.dtype, buffer.device, sizes_, strides_);
-    slot.data = static_cast<char*>(host_.describe(slot.tensor.get()).data);
-    if (buffer.device == kCpu) ask_for_huge_pages(Bytes(slot.data, bytes_of(id)));
-  }
-
   void gather_arguments(const Executable::RunKernel& step) {
     pointers_.clear();
     sizes_.clear();
-    for (const auto& [buffers, symbols] : step.members) {
+    for (const auto& [buffers, sizes] : step.members) {
       for (const auto& [id, offset] : buffers)
-        pointers_.push_back(slots_[id].data +
+        pointers_.push_back(slots[id].data +
                             value_of(offset) * size_of(program_.buffers[id].dtype));
       pointers_.push_back(nullptr);
-      for (const Expr symbol : symbols) sizes_.push_back(value_of(symbol));
+      for (const Expr size : sizes) sizes_.push_back(value_of(size));
     }
     members_.clear();
     Arguments rest{pointers_, sizes_};
-    for (const auto& [buffers, symbols] : step.members) {
+    for (const auto& [buffers, sizes] : step.members) {
       members_.push_back(
-          {rest.pointers.first(buffers.size() + 1), rest.symbols.first(symbols.size())});
-      rest = {rest.pointers.subspan(buffers.size() + 1), rest.symbols.subspan(symbols.size())};
+          {rest.pointers.first(buffers.size() + 1), rest.symbols.first(sizes.size())});
+      rest = {rest.pointers.subspan(buffers.size() + 1), rest.symbols.subspan(sizes.size())};
     }
   }
 
@@ -195,7 +210,7 @@ class Frame {
       const int64_t value = value_of(argument.number);
       return {value, static_cast<double>(value)};
     }
-    const Slot& slot = slots_[argument.view.buffer];
+    const Slot& slot = slots[argument.view.buffer];
     const DType type = program_.buffers[argument.view.buffer].dtype;
     if (type != DType::Object)
       return {reinterpret_cast<int64_t>(slot.data) + value_of(argument.view.offset) * size_of(type),
@@ -204,16 +219,9 @@ class Frame {
     return {real != 0 ? 1 : 0, real};
   }
 
-  void enter(DeviceId device) {
-    if (device == kCpu || device == device_) return;
-    const DeviceId previous = host_.exchange_device(device);
-    if (device_ == kCpu) callers_device_ = previous;
-    device_ = device;
-  }
-
   Ref view_of(const View& view) {
     evaluate_layout(view);
-    return host_.view(slots_[view.buffer].tensor.get(), sizes_, strides_, value_of(view.offset));
+    return host_.view(slots[view.buffer].tensor.get(), sizes_, strides_, value_of(view.offset));
   }
 
   Ref object_for(const Argument& argument) {
@@ -233,14 +241,14 @@ class Frame {
     const View& view = argument.view;
     const bool is_whole = view.offset == 0 &&
                           static_cast<const Layout&>(view) == program_.buffers[view.buffer].layout;
-    return is_whole ? host_.share(slots_[view.buffer].tensor.get()) : view_of(view);
+    return is_whole ? host_.share(slots[view.buffer].tensor.get()) : view_of(view);
   }
 
   // Autograd marks its outputs by identity, so two outputs must not be one object.
   Ref output_for(const Argument& output) {
     Ref object = object_for(output);
     const bool is_taken =
-        output.is(Kind::Tensor) && std::exchange(slots_[output.view.buffer].is_returned, true);
+        output.is(Kind::Tensor) && std::exchange(slots[output.view.buffer].is_returned, true);
     if (!is_taken || !is_native(program_.buffers[output.view.buffer].dtype)) return object;
     const TensorFacts facts = host_.describe(object.get());
     return host_.view(object.get(), facts.sizes, facts.strides, 0);
@@ -272,7 +280,7 @@ class Frame {
   void bind_symbols(const Executable::Receive& step, void* object) {
     const View& view = step.expected.view;
     if (!step.expected.is(Kind::Tensor)) {
-      symbols_[step.expected.number->number] = host_.to_integer(object);
+      symbols[step.expected.number->number] = host_.to_integer(object);
       return;
     }
     std::vector<int64_t> numbers;  // Sizes, then strides.
@@ -289,7 +297,7 @@ class Frame {
         fail("a tensor has another rank than it had in tracing");
       const Expr symbol =
           place < view.rank() ? view.sizes[place] : view.strides[place - view.rank()];
-      symbols_[symbol->number] = numbers[place];
+      symbols[symbol->number] = numbers[place];
     }
   }
 
@@ -306,7 +314,7 @@ class Frame {
   // Tracing may guess an operator's strides or type wrongly, and a hook may hand back a tensor with
   // others.
   void check_layout(BufferId id, std::string_view source) {
-    Slot& slot = slots_[id];
+    Slot& slot = slots[id];
     const Buffer& buffer = program_.buffers[id];
     const TensorFacts facts = host_.describe(slot.tensor.get());
     const bool is_as_expected = has_expected_layout(facts, buffer);
@@ -337,7 +345,7 @@ class Frame {
                std::string_view source) {
     for (size_t i = 0; i < steps.size(); ++i) {
       if (!steps[i].expected.is(Kind::Tensor)) continue;
-      slots_[steps[i].expected.view.buffer].tensor = std::move(objects[i]);
+      slots[steps[i].expected.view.buffer].tensor = std::move(objects[i]);
       if (check_) check_->holds(steps[i].expected.view.buffer);
       if (steps[i].is_addressed) check_layout(steps[i].expected.view.buffer, source);
     }
@@ -346,8 +354,7 @@ class Frame {
   const Executable& executable_;
   const Program& program_;
   Host& host_;
-  std::vector<Slot> slots_;  // By buffer.
-  std::vector<int64_t> symbols_;
+  bool may_claim_ = true;
   DeviceId device_ = kCpu;  // The CUDA device that we made current, if any.
   DeviceId callers_device_ = kCpu;
   std::vector<int64_t> sizes_;
@@ -361,7 +368,7 @@ class Frame {
 }  // namespace
 
 std::vector<Ref> execute(const Executable& executable, Host& host, std::vector<Ref> inputs) {
-  Frame frame(executable, host);
+  Execution frame(executable, host);
   try {
     auto outputs = frame.run(std::move(inputs));
     frame.restore_device();

@@ -4,6 +4,7 @@
 
 #include "codegen/cuda/generate.h"
 #include "codegen/cuda/pack.h"
+#include "runtime/gpu_copier.h"
 #include "support/arithmetic.h"
 #include "support/error.h"
 #include "tiling/gpu_cost.h"
@@ -73,8 +74,15 @@ class GpuRunnable final : public Runnable {
         const int64_t blocks = is_pack_ ? deal_blocks(group, stage, members, table)
                                         : evaluate(entry.blocks, {members[0].symbols});
         if (checked_blocks(blocks, entry) == 0) continue;
-        group.module->launch({entry, blocks, parameters.data(), device, launcher, bounds,
-                              entry.awaits_previous && (stage == 0 || follows)});
+        group.module->launch({entry,
+                              blocks,
+                              parameters,
+                              device,
+                              launcher,
+                              bounds,
+                              entry.awaits_previous && (stage == 0 || follows),
+                              {1, 1},
+                              std::max<size_t>(1, table.size()) * sizeof(uint64_t)});
         follows = true;
       }
     }
@@ -199,6 +207,24 @@ std::string GpuDevice::library_of(std::vector<ScalarFunction> functions) {
   return library;
 }
 
+GpuDevice::Lane& GpuDevice::lane(DeviceId device, void* stream) {
+  const std::lock_guard lock(replaying_);
+  if (!copier_)
+    copier_ =
+        std::make_shared<GpuCopier>(modules_.find(std::array{GpuCopier::code()}, toolchain())[0]);
+  Lane& found = lanes_[{device, stream}];
+  if (found.capture_stream == nullptr) found.capture_stream = new_stream(device);
+  return found;
+}
+
+void GpuDevice::replay(const GpuGraph& graph, std::span<const GpuCopy> before,
+                       std::span<const GpuCopy> after, DeviceId device, Launcher& launcher) {
+  const std::lock_guard lock(replaying_);
+  copier_->copy(before, device, launcher);
+  graph.launch(launcher.stream(device));
+  copier_->copy(after, device, launcher);
+}
+
 Runnables GpuDevice::build(std::span<const Recipe> batch) {
   std::vector<std::unique_ptr<GpuRunnable>> drafts;
   std::vector<Generated> codes;
@@ -206,7 +232,7 @@ Runnables GpuDevice::build(std::span<const Recipe> batch) {
     drafts.push_back(std::make_unique<GpuRunnable>(recipe));
     for (const Group& group : drafts.back()->groups) codes.push_back(group.code);
   }
-  const auto modules = modules_.find(codes, [&](const Generated& code) { return compile(code); });
+  const auto modules = modules_.find(codes, toolchain());
   auto module = modules.begin();
   Runnables built;
   for (auto& draft : drafts) {

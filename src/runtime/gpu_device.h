@@ -2,6 +2,7 @@
 
 #include "runtime/binary_cache.h"
 #include "runtime/device.h"
+#include "support/turn.h"
 #include "userkernel/user_kernel.h"
 
 // What a GPU and its stand-in for tests share: all but compiling and launching.
@@ -10,13 +11,14 @@ namespace fw {
 struct GpuLaunch {
   const Launch& entry;
   int64_t blocks;
-  void** parameters;  // The address of each, as cuLaunchKernel takes them.
+  std::span<void*> parameters;  // The address of each, as cuLaunchKernel takes them.
   DeviceId device;
   Launcher& launcher;
   // If the module checks them: a start and an end for each range that the kernel may touch.
   std::span<char* const> bounds;
-  bool may_overlap;                                // With the end of the launch before it.
-  std::array<int64_t, 2> further_blocks = {1, 1};  // Along y and z.
+  bool may_overlap;                                 // With the end of the launch before it.
+  std::array<int64_t, 2> further_blocks = {1, 1};   // Along y and z.
+  size_t first_parameter_bytes = sizeof(uint64_t);  // A stand-in copies one word of each other.
 };
 
 // A CUtensorMap.
@@ -34,6 +36,19 @@ class GpuModule {
   int spilled_bytes = 0;
 };
 
+class GpuGraph {
+ public:
+  virtual ~GpuGraph() = default;
+  virtual void launch(void* stream) const = 0;
+};
+
+struct GpuCopy {
+  void* to;
+  void* from;
+  int64_t bytes;
+};
+class GpuCopier;
+
 class GpuDevice : public Device {
  public:
   using Device::Device;
@@ -50,14 +65,33 @@ class GpuDevice : public Device {
   virtual bool finish_earlier_work(DeviceId device, Launcher& launcher) = 0;
   virtual std::unique_ptr<Bench> bench_for_user_kernels(DeviceId device) = 0;
 
+  // The graphs that replay on one stream never run at one time, so they share a pool.
+  struct Lane {
+    void* capture_stream = nullptr;
+    std::weak_ptr<Ref> pool;
+    std::atomic<bool> is_taken = false;
+  };
+  Lane& lane(DeviceId device, void* stream);
+  virtual bool is_capturing(DeviceId device, Launcher& launcher) = 0;
+  // What `work` launches on `stream` goes into the graph, and does not run.
+  virtual std::unique_ptr<GpuGraph> capture(DeviceId device, void* stream,
+                                            const std::function<void()>& work) = 0;
+  // No other replay comes between the copies and the graph.
+  void replay(const GpuGraph& graph, std::span<const GpuCopy> before,
+              std::span<const GpuCopy> after, DeviceId device, Launcher& launcher);
+
  protected:
+  virtual void* new_stream(DeviceId device) = 0;
   virtual std::string compile_library(const std::vector<ScalarFunction>& functions) = 0;
-  virtual std::shared_ptr<GpuModule> compile(const Generated& code) = 0;
+  virtual BinaryCache<GpuModule>::Toolchain toolchain() = 0;
 
  private:
   BinaryCache<GpuModule> modules_;
   std::mutex mutex_;
   std::map<std::vector<ScalarFunction>, std::string> libraries_;
+  std::mutex replaying_;  // It guards what follows.
+  std::map<std::pair<DeviceId, void*>, Lane> lanes_;
+  std::shared_ptr<GpuCopier> copier_;
 };
 
 }  // namespace fw

@@ -51,6 +51,7 @@ class Host : public Launcher {
   virtual int64_t length(void* tensor) = 0;
   virtual Ref select(void* tensor, int64_t position) = 0;
   virtual Ref stack(std::span<Ref> tensors) = 0;
+  virtual bool is_tensor(void* object) = 0;
   virtual TensorFacts describe(void* tensor) = 0;
   // Tests stand CPU tensors in for a GPU's.
   [[nodiscard]] virtual bool is_on(const TensorFacts& tensor, DeviceId device) const = 0;
@@ -79,6 +80,17 @@ class Host : public Launcher {
   virtual bool is_sole_owner(void* tensor) = 0;
   // The bytes that the tensor keeps alive.
   virtual int64_t storage_bytes(void* tensor) = 0;
+
+  // Memory that only CUDA graphs use, which are captured on `stream`.
+  virtual Ref new_pool(DeviceId device, void* stream) = 0;
+  enum class Outcome : uint8_t { Done, Failed, NotNow };
+  // Runs `work` on the pool's stream, with all allocations in the pool. Throws only for Ctrl-C and
+  // for a fault of ours.
+  virtual Outcome run_in_pool(void* pool, bool calls_libraries,
+                              const std::function<void()>& work) = 0;
+  // Differs whenever library calls might launch something else. Negative if they must really be
+  // made.
+  virtual int64_t library_settings() = 0;
 };
 
 }  // namespace fw

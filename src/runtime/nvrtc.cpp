@@ -1,6 +1,7 @@
 #include "runtime/nvrtc.h"
 
 #include <charconv>
+#include <filesystem>
 
 #include "runtime/shared_library.h"
 #include "support/containers.h"
@@ -49,6 +50,10 @@ Nvrtc::Nvrtc(const std::vector<std::string>& files) {
   std::pair<int, int> release;
   version(&release.first, &release.second);
   has_cache_ = release >= std::pair(12, 9);
+  // Its version does not count patches.
+  std::error_code ignored;
+  identity_ = cat("NVRTC ", release.first, ".", release.second, " of ",
+                  std::filesystem::file_size(files.back(), ignored), " bytes");
 }
 
 Cubin Nvrtc::compile(const std::string& source, int architecture) const {
@@ -56,8 +61,9 @@ Cubin Nvrtc::compile(const std::string& source, int architecture) const {
 }
 
 std::string Nvrtc::compile_to_ptx(const std::string& source, int architecture) const {
-  const std::string ptx = build(source, architecture, true).image;
-  return ptx.substr(0, ptx.find('\0'));
+  std::string ptx = build(source, architecture, true).image;
+  std::erase(ptx, '\0');
+  return ptx;
 }
 
 Cubin Nvrtc::build(const std::string& source, int architecture, bool is_ptx) const {

@@ -17,6 +17,8 @@ class Nvrtc {
   // Loads the files in order; the last is NVRTC itself.
   explicit Nvrtc(const std::vector<std::string>& files);
 
+  // Tells its releases apart.
+  [[nodiscard]] const std::string& identity() const { return identity_; }
   [[nodiscard]] Cubin compile(const std::string& source, int architecture) const;
   // For functions that no kernel in `source` calls.
   [[nodiscard]] std::string compile_to_ptx(const std::string& source, int architecture) const;
@@ -38,6 +40,7 @@ class Nvrtc {
   TextQuery cubin_ = nullptr;
   SizeQuery ptx_size_ = nullptr;
   TextQuery ptx_ = nullptr;
+  std::string identity_;
   bool has_cache_ = false;
 };
 

@@ -1,16 +1,14 @@
 #include "runtime/system_compiler.h"
 
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <atomic>
+#include <filesystem>
+#include <fstream>
 #include <sstream>
-#include <system_error>
 
+#include "runtime/child_process.h"
 #include "support/containers.h"
 #include "support/files.h"
+#include "support/hash.h"
 
 namespace fw {
 namespace {
@@ -29,27 +27,23 @@ std::vector<std::vector<std::string>> candidate_commands() {
   return {{"g++"}, {"clang++"}, {"c++"}};
 }
 
-// The exit status, or nothing if there is no such program.
-std::optional<int> run_program(std::vector<std::string> command, const std::string& log) {
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (std::string& word : command) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log.c_str(),
-                                   O_WRONLY | O_CREAT | O_TRUNC, 0600);
-  posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-  pid_t child = 0;
-  const int error =
-      posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error == ENOENT || error == EACCES || error == ENOTDIR) return std::nullopt;
-  if (error != 0) fail("cannot start ", command[0], ": ", std::generic_category().message(error));
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+// By its size and its first bytes, which are the same on every machine that has this build.
+std::string identity_of_program(const std::string& file) {
+  constexpr size_t kBytesToRead = 2 << 20;
+  std::string start(kBytesToRead, '\0');
+  std::ifstream stream(file, std::ios::binary);
+  stream.read(start.data(), kBytesToRead);
+  start.resize(stream.gcount());
+  std::error_code ignored;
+  return cat(std::filesystem::file_size(file, ignored), " ", digest_of(start));
+}
+
+std::string features_of_processor() {
+  std::ifstream facts("/proc/cpuinfo");
+  for (std::string line; std::getline(facts, line);) {
+    if (line.starts_with("flags") || line.starts_with("Features")) return digest_of(line);
   }
-  return status;
+  return "";
 }
 
 std::optional<int> compile(std::vector<std::string> command, const std::vector<std::string>& flags,
@@ -64,22 +58,39 @@ std::optional<int> compile(std::vector<std::string> command, const std::vector<s
 
 }  // namespace
 
-SharedLibrary compile_and_load(const std::string& source, const std::vector<std::string>& flags) {
+std::string compiler_identity() {
+  static const std::string processor = features_of_processor();
+  for (const auto& command : candidate_commands()) {
+    if (processor.empty() || !find_program(command[0])) continue;
+    return cat(processor, " ", join(command, " ", [](const std::string& word) {
+                 const auto program = find_program(word);
+                 return program ? identity_of_program(*program) : word;
+               }));
+  }
+  return "";
+}
+
+SharedLibrary load_library(const std::string& bytes) {
   const TemporaryFolder folder;
   // A folder's name can come again, and the loader would then return what it loaded before.
   static std::atomic<int64_t> libraries = 0;
-  const std::string output = folder / cat("kernel", libraries++, ".so");
+  const std::string file = folder / cat("kernel", libraries++, ".so");
+  write_file(file, bytes);
+  std::string reason;
+  if (auto library = SharedLibrary::open(file, reason)) return *library;
+  fail("cannot load a compiled kernel: ", reason,
+       ". If the folder forbids running programs, set TMPDIR to another.");
+}
+
+std::string compile_library(const std::string& source, const std::vector<std::string>& flags) {
+  const TemporaryFolder folder;
+  const std::string output = folder / "kernel.so";
   const auto commands = candidate_commands();
   for (const auto& command : commands) {
     const auto status = compile(command, flags, source, folder, output);
     if (!status) continue;
-    std::string reason;
-    if (*status == 0) {
-      if (auto library = SharedLibrary::open(output, reason)) return *library;
-      fail("cannot load a compiled kernel: ", reason,
-           ". If the folder forbids running programs, set TMPDIR to another.");
-    }
-    reason = read_file(folder / "log").substr(0, 4000);
+    if (*status == 0) return read_file(output);
+    const std::string reason = read_file(folder / "log").substr(0, 4000);
     const std::string probe =
         "typedef float V __attribute__((vector_size(16)));\n"
         "V f(V x) { return __builtin_shufflevector(x, x, 1, 0, 3, 2); }\n";

@@ -3,8 +3,7 @@
 #include <optional>
 #include <string>
 
-// Measured times, in memory and under FUSEWIRE_CACHE_DIR. Any thread may call these. A file that
-// cannot be read or written is no error: it only costs another measurement.
+// Measured times, in memory and in the disk cache. Any thread may call these.
 namespace fw {
 
 std::optional<double> recall_time(const std::string& what);

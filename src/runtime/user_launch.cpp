@@ -131,14 +131,8 @@ void UserLaunch::run(const Variants& variants, int config, const UserArguments& 
     scratch = host.allocate(DType::U8, id_, std::array{bytes}, std::array{int64_t{1}});
     words[binary.parameters.size()] = reinterpret_cast<int64_t>(host.describe(scratch.get()).data);
   }
-  module->launch({entry,
-                  grid[0] * binary.cluster,
-                  addresses.data(),
-                  id_,
-                  launcher,
-                  {},
-                  false,
-                  {grid[1], grid[2]}});
+  module->launch(
+      {entry, grid[0] * binary.cluster, addresses, id_, launcher, {}, false, {grid[1], grid[2]}});
 }
 
 std::optional<int> UserLaunch::time_configs(const Variants& variants,

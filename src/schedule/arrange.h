@@ -1,12 +1,13 @@
 #pragma once
 
 #include "ir/program.h"
-#include "tiling/target.h"
+#include "schedule/cuts.h"
 
 namespace fw {
 
 // What follows fusion and the placing of updates: order, reuse of buffers and, if it `packs`,
 // shared launches.
-Program arrange(Program program, const Targets& targets, bool packs = true);
+Program arrange(Program program, const Targets& targets, bool packs = true,
+                Capture capture = Capture::Never);
 
 }  // namespace fw

@@ -7,6 +7,7 @@
 #include "schedule/move_queue.h"
 #include "support/containers.h"
 #include "support/error.h"
+#include "support/watch.h"
 
 namespace fw {
 namespace {
@@ -134,6 +135,7 @@ class Fuser {
   // At the start each loop speaks for the later ones alone, so that nothing is proposed twice.
   void propose_around(NodeId id, bool is_start = false) {
     if (!is_loop(id)) return;
+    Watch::poll();
     changed_at_[id] = is_start ? 0 : tickets_;
     for (const BufferId buffer : graph_.writes(id)) propose_inlining(buffer);
     for (const BufferId buffer : graph_.reads(id)) {
@@ -161,6 +163,7 @@ class Fuser {
 
   void drain() {
     while (queue_.best_saving()) {
+      Watch::poll();
       const Candidate top = queue_.pop();
       const bool is_inlining = top.move.second == kNone;
       const Move move = is_inlining ? top.move : in_order(top.move);

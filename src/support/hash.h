@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 namespace fw {
@@ -18,5 +19,8 @@ constexpr uint64_t hash_text(std::string_view text) {
   for (const char letter : text) state = mix(state, static_cast<unsigned char>(letter));
   return state;
 }
+
+// 32 hexadecimal digits. They expose damage, but are no defence against forgery.
+std::string digest_of(std::string_view bytes);
 
 }  // namespace fw

@@ -3,17 +3,22 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <future>
 #include <thread>
 #include <vector>
+
+#include "support/watch.h"
 
 namespace fw {
 
 void run_in_parallel(int jobs, int max_threads, const std::function<void(int)>& job) {
   std::vector<std::exception_ptr> failures(jobs);
   std::atomic<int> next = 0;
-  const auto work = [&] {
+  const auto work = [&, watch = Watch::current()] {
+    Watch::current() = watch;
     for (int i = next++; i < jobs; i = next++) {
       try {
+        Watch::poll();
         job(i);
       } catch (...) {
         failures[i] = std::current_exception();
@@ -22,11 +27,14 @@ void run_in_parallel(int jobs, int max_threads, const std::function<void(int)>& 
     }
   };
   const int cores = static_cast<int>(std::thread::hardware_concurrency());
-  {
-    std::vector<std::jthread> helpers;
-    for (int i = 1; i < std::min({jobs, max_threads, cores}); ++i) helpers.emplace_back(work);
-    work();
+  std::vector<std::future<void>> helpers;  // Each is waited for, whatever is thrown.
+  for (int i = 1; i < std::min({jobs, max_threads, cores}); ++i)
+    helpers.push_back(std::async(std::launch::async, work));
+  work();
+  for (const auto& helper : helpers) {
+    while (helper.wait_for(Watch::kInterval) != std::future_status::ready) Watch::poll();
   }
+  Watch::poll();
   for (const auto& failure : failures) {
     if (failure) std::rethrow_exception(failure);
   }

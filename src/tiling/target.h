@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "ir/loop.h"
+#include "support/text.h"
 
 namespace fw {
 
@@ -23,6 +24,14 @@ struct Target {
 
   static constexpr int kPortableCluster = 8;
   static constexpr int kSharedBytesOfTheSystem = 1 << 10;  // For each block.
+
+  // Differs between any two that differ.
+  [[nodiscard]] std::string text() const {
+    const auto rates = {bytes_per_ns, ops_per_ns, launch_ns, latency_ns};
+    return cat(is_gpu, " ", architecture, " ", units, " ", vector_bytes, " ",
+               join(rates, " ", shortest_decimal), " ", cache_bytes, " ", parameter_bytes, " ",
+               shared_bytes, " ", largest_cluster);
+  }
 
   static Target gpu(int architecture, int multiprocessors, double bytes_per_ns, int64_t l2_bytes) {
     const int lanes_per_clock = architecture <= 80 ? 64 : 128;

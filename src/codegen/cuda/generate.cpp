@@ -83,8 +83,8 @@ std::string cuda_source(const Generated& code, const CudaPlatform& platform) {
              embedded_file("cuda/prelude/unaligned.h"), prelude_if_used("origin_of", "staging.h"),
              embedded_file("cuda/prelude/batches.h"), embedded_file("cuda/prelude/cooperation.h"),
              prelude_if_used("SortPass", "sorting.h"), prelude_if_used("Tally", "tally.h"),
-             prelude_if_used("look_back", "chain.h"), prelude_if_used("Table", "table.h"), "\n",
-             code.text);
+             prelude_if_used("look_back", "chain.h"), prelude_if_used("Table", "table.h"),
+             prelude_if_used("copy_ranges", "copy.h"), "\n", code.text);
 }
 
 }  // namespace fw

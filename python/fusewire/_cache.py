@@ -1,0 +1,26 @@
+"""Ties the compiler's disk cache to PyTorch's settings and to its cache artifacts."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+
+import torch
+
+from fusewire import _core, _torch
+
+
+def pass_on_news() -> None:
+    """Lets torch.compiler.save_cache_artifacts carry every entry that has been used."""
+    used, objections = _core.take_cache_news()
+    for name, contents in used:
+        _torch.record_artifact(name, contents)
+    for objection in objections:
+        warnings.warn(objection, RuntimeWarning, stacklevel=1)
+
+
+@contextlib.contextmanager
+def in_use() -> Iterator[None]:
+    is_on = not torch.compiler.config.force_disable_caches
+    _core.configure_cache(is_on, _torch.folder_of_loaded_artifacts())
+    yield
+    pass_on_news()

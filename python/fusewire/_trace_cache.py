@@ -1,0 +1,142 @@
+"""Spares a later process AOTAutograd's tracing, by keeping what it made in our disk cache.
+
+PyTorch makes the key, and checks an entry's guards. Its key omits the backend, and in some releases
+other things that change a trace, so all of those go into its tag.
+"""
+
+import contextlib
+import hashlib
+import pickle
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import fx
+
+from fusewire import _core, _torch
+from fusewire._building import Boxed, Builder, is_subclass
+from fusewire._source_lines import source_line
+from fusewire._translated import TranslatedGraph, is_portable
+from fusewire._values import leaves
+
+OWN_NAMESPACES = ("aten", "prims")
+MOST_ENTRIES_OF_A_KEY = 8
+
+
+@dataclass(frozen=True)
+class Request:
+    """The graph of Dynamo's that is being compiled."""
+
+    builder: Builder
+    sources: list[str]
+
+
+_requests: list[Request] = []
+
+
+class CompiledGraph(_torch.OutputCode):
+    """What AOTAutograd calls, and keeps in an entry."""
+
+    def __init__(self, translated: TranslatedGraph, run: Boxed) -> None:
+        super().__init__()
+        self._boxed_call = True
+        self._translated = translated
+        self._run = run
+        self._sources = _requests[-1].sources if _requests else []
+
+    def __call__(self, inputs: Any) -> list[Any]:
+        return self._run(inputs)
+
+    def prepare_for_serialization(self) -> None:
+        if not all(map(is_portable, self._translated.table)):
+            raise _torch.BypassCache("the graph holds an object that only this process has")
+        del self._run
+
+    def post_compile(self, *_given: Any) -> None:  # type: ignore[override]
+        request = _requests[-1]
+        moved = self._translated.moved(dict(zip(self._sources, request.sources, strict=True)))
+        translated = replace(moved, import_seconds=0.0)
+        if translated.kind == "backward" and not translated.is_symbolic:
+            self._run = request.builder.build_when_called(translated)
+        else:
+            self._run = request.builder.build(translated)[0]
+
+
+def modules_in(module: fx.GraphModule) -> list[fx.GraphModule]:
+    return [inner for inner in module.modules() if isinstance(inner, fx.GraphModule)]
+
+
+def has_unseen_code(node: fx.Node) -> bool:
+    """True if tracing it runs code or reads data that the key does not cover."""
+    if node.op == "get_attr":
+        return isinstance(node.meta.get("example_value"), torch.Tensor)
+    namespace = _torch.namespace_of(node.target)
+    if namespace == "higher_order":
+        return "triton" in str(node.target)
+    return node.op == "call_module" or namespace not in (None, *OWN_NAMESPACES)
+
+
+def can_cache(module: fx.GraphModule, inputs: Sequence[Any]) -> bool:
+    return not any(map(is_subclass, leaves(inputs))) and all(
+        _torch.is_cacheable(inner) and not any(map(has_unseen_code, inner.graph.nodes))
+        for inner in modules_in(module)
+    )
+
+
+def settings_of_tracing() -> list[Any]:
+    cuda = torch.backends.cuda
+    return [
+        [(torch.is_autocast_enabled(d), torch.get_autocast_dtype(d)) for d in ("cpu", "cuda")],
+        torch.get_default_dtype(),
+        torch.is_inference_mode_enabled(),
+        (cuda.flash_sdp_enabled(), cuda.mem_efficient_sdp_enabled(), cuda.math_sdp_enabled()),
+        (cuda.cudnn_sdp_enabled(), cuda.fp16_bf16_reduction_math_sdp_allowed()),
+        _torch.order_of_attention_backends(),
+        (torch.backends.cudnn.enabled, torch.backends.mkldnn.enabled),
+    ]
+
+
+def targets_of(nodes: list[fx.Node], builder: Builder) -> list[str]:
+    values = (value for node in nodes for value in leaves(node.meta.get("example_value")))
+    devices = {value.device for value in values if isinstance(value, torch.Tensor)}
+    services = builder.services
+    found = [services.gpu_device(device.index) for device in devices if device.type == "cuda"]
+    if torch.device("cpu") in devices:
+        found.append(services.cpu_device(torch.get_num_threads()))
+    return sorted(device.target.text() for device in found)
+
+
+def stored_entries(key: str) -> list[bytes]:
+    """They differ in their guards. The newest comes first."""
+    stored = _core.load_trace(key)
+    return [] if stored is None else pickle.loads(stored)
+
+
+def add_entry(key: str, entry: bytes) -> None:
+    _core.store_trace(key, pickle.dumps([entry, *stored_entries(key)][:MOST_ENTRIES_OF_A_KEY]))
+
+
+@contextlib.contextmanager
+def serving(module: fx.GraphModule, builder: Builder) -> Iterator[None]:
+    nodes = [node for inner in modules_in(module) for node in inner.graph.nodes]
+    # The key leaves out where the lines are, so that an entry survives a move of the code.
+    places: dict[str, int] = {}
+    lines = [source_line(node.meta.get("stack_trace") or "") for node in nodes]
+    facts = [
+        [places.setdefault(line, len(places)) for line in lines],
+        [node.meta.get("custom") for node in nodes],
+        builder.options.text(),
+        sys.version_info[:2],
+        targets_of(nodes, builder),
+        settings_of_tracing(),
+        _torch.facts_about_symbols(),
+    ]
+    tag = "fusewire " + hashlib.sha256(repr(facts).encode()).hexdigest()
+    _requests.append(Request(builder, list(places)))
+    try:
+        with _torch.autograd_cache_in(stored_entries, add_entry, tag):
+            yield
+    finally:
+        _requests.pop()

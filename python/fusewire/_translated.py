@@ -1,0 +1,94 @@
+"""A graph after import: all that the compiler and the executor need, with no FX in it."""
+
+import hashlib
+import types
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from fusewire import _core, _torch
+from fusewire._graph import CPU, Graph, UserKernel
+from fusewire._host import Services
+
+PLAIN_CONSTANTS = (torch.dtype, torch.device, torch.layout, torch.memory_format, int, complex)
+STABLE_PACKAGES = ("fusewire", "torch", "_operator", "math", "builtins")
+
+
+@dataclass(frozen=True)
+class Callee:
+    """An operator in the table. It is pickled by name."""
+
+    operator: _torch.OpOverload
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return callee_named, (str(self.operator),)
+
+
+def callee_named(name: str) -> Callee:
+    namespace, packet, overload = name.split(".")
+    return Callee(getattr(getattr(getattr(torch.ops, namespace), packet), overload))
+
+
+def is_portable(item: Any) -> bool:
+    """True if another process can rebuild it from its pickle."""
+    if isinstance(item, types.FunctionType | types.BuiltinFunctionType | type):
+        package = (item.__module__ or "").partition(".")[0]
+        return package in STABLE_PACKAGES and "<" not in item.__qualname__
+    return (
+        item is None or type(item) is torch.Tensor or isinstance(item, (Callee, *PLAIN_CONSTANTS))
+    )
+
+
+def with_bodies(graph: Graph) -> list[Graph]:
+    graphs = [graph]
+    for each in graphs:
+        graphs.extend(each.bodies)
+    return graphs
+
+
+def devices_for(graph: Graph, services: Services) -> tuple[_core.Device, _core.Device | None]:
+    """The CPU, and the GPU if the graph uses one."""
+    gpus = (v.device for each in with_bodies(graph) for v in each.values if v.device != CPU)
+    gpu = next(gpus, None)
+    cpu = services.cpu_device(torch.get_num_threads())
+    return cpu, None if gpu is None else services.gpu_device(gpu)
+
+
+def digest_of(graph: Graph) -> str:
+    return hashlib.sha256(repr(graph).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class TranslatedGraph:
+    kind: str
+    graph: Graph
+    digest: str
+    table: list[Any]
+    output_places: list[int]
+    takes_subclasses: bool
+    is_symbolic: bool
+    import_seconds: float
+
+    def user_kernels(self) -> dict[int, UserKernel]:
+        """By their places in the table, those of the bodies too."""
+        return {i: item for i, item in enumerate(self.table) if isinstance(item, UserKernel)}
+
+    def callable_table(self) -> list[Any]:
+        return [
+            _torch.fastest_callable(item.operator) if isinstance(item, Callee) else item
+            for item in self.table
+        ]
+
+    def moved(self, sources: Mapping[str, str]) -> "TranslatedGraph":
+        """The same work, from other lines of source."""
+
+        def move(graph: Graph) -> Graph:
+            nodes = [n._replace(source=sources.get(n.source, n.source)) for n in graph.nodes]
+            return replace(graph, nodes=nodes, bodies=list(map(move, graph.bodies)))
+
+        if all(old == new for old, new in sources.items()):
+            return self
+        graph = move(self.graph)
+        return replace(self, graph=graph, digest=digest_of(graph))

@@ -1,0 +1,161 @@
+#include "runtime/replayer.h"
+
+#include <thread>
+#include <utility>
+
+#include "support/containers.h"
+
+namespace fw {
+namespace {
+
+constexpr int64_t kPlansPerStretch = 64;
+// The driver keeps some kilobytes for each node, and more for a graph.
+constexpr int64_t kMostRecordedNodes = 16384;
+constexpr int64_t kLeastNodesOfARecording = 32;
+constexpr int64_t kRunsUntilStale = 8192;
+constexpr int64_t kAlignment = 16;
+
+GpuDevice& gpu_of(const Executable& executable) {
+  return static_cast<GpuDevice&>(*executable.devices.gpu);
+}
+
+}  // namespace
+
+std::shared_ptr<Replayer> Replayer::make(const Executable& executable, Capture capture) {
+  // A replay would skip the checks of memory.
+  if (capture == Capture::Never || executable.plan_to_check ||
+      dynamic_cast<GpuDevice*>(executable.devices.gpu.get()) == nullptr)
+    return nullptr;
+  auto made =
+      std::make_shared<Replayer>(executable, capture, find_cuts(executable.program, capture));
+  // With no data, a stretch is as launch-bound as it can be.
+  const SizeOf least = [&](Expr size) { return size.constant().value_or(0); };
+  std::erase_if(made->stretches_, [&](Stretch stretch) {
+    return made->planner_.plan(executable, stretch, least).empty();
+  });
+  return made->stretches_.empty() ? nullptr : made;
+}
+
+Replayer::Replayer(const Executable& executable, Capture capture, std::vector<Cut> cuts)
+    : planner_(executable, capture),
+      cuts_(std::move(cuts)),
+      stretches_(stretches_between(executable.program, cuts_)),
+      plans_(kPlansPerStretch * count(stretches_), kRunsUntilStale),
+      recordings_(kMostRecordedNodes, kRunsUntilStale) {}
+
+void Replayer::run(const Executable& executable, Frame& frame, Host& host) {
+  const Turn turn(is_taken_);
+  if (!turn) return frame.run_steps(0, count(executable.instructions));
+  ++runs_;
+  if (std::exchange(are_cuts_new_, false)) {
+    stretches_ = stretches_between(executable.program, cuts_);
+    plans_ = Recent<Plan>(kPlansPerStretch * count(stretches_), kRunsUntilStale);
+  }
+  run_stretches(executable, frame, host);
+}
+
+void Replayer::run_stretches(const Executable& executable, Frame& frame, Host& host) {
+  int done = 0;
+  const auto run_up_to = [&](int step) { frame.run_steps(std::exchange(done, step), step); };
+  std::optional<int64_t> settings;
+  for (const Stretch stretch : stretches_) {
+    run_up_to(executable.first_instructions[stretch.first]);
+    Plan* plan = plan_for(executable, stretch, frame);
+    if (plan == nullptr || plan->empty()) continue;
+    frame.enter(stretch.device);
+    if (gpu_of(executable).is_capturing(stretch.device, host)) continue;
+    for (Planned& planned : *plan) {
+      const Segment& segment = planned.segment;
+      if (segment.has_calls && !settings) settings = host.library_settings();
+      const int64_t relevant = segment.has_calls ? settings.value_or(0) : 0;
+      if (planned.has_failed || relevant < 0) continue;
+      run_up_to(segment.first);
+      for (const BufferId id : segment.allocated_first) frame.allocate(id);
+      if (!inspect(planned, frame, relevant, host)) continue;
+      if (const Recording* recording = recording_for(executable, planned, frame, host)) {
+        recording->replay(segment, found_, frame, gpu_of(executable), host);
+        done = segment.end;
+      }
+    }
+  }
+  run_up_to(count(executable.instructions));
+}
+
+Replayer::Plan* Replayer::plan_for(const Executable& executable, Stretch stretch,
+                                   const Frame& frame) {
+  key_.assign(frame.symbols.begin(), frame.symbols.end());
+  key_.push_back(stretch.first);
+  if (Plan* known = plans_.find(key_, runs_)) return known;
+  const bool comes_again = frame.symbols.empty() || sightings_.repeats(HashOfNumbers()(key_));
+  if (!comes_again || !plans_.make_room(1, runs_)) return nullptr;
+  const SizeOf value_of = [&](Expr size) { return evaluate(size, {frame.symbols}); };
+  Plan plan;
+  for (Segment& segment : planner_.plan(executable, stretch, value_of))
+    plan.push_back({std::move(segment)});
+  return plans_.add(key_, std::move(plan), 1, runs_);
+}
+
+bool Replayer::inspect(Planned& planned, const Frame& frame, int64_t settings, Host& host) {
+  Segment& segment = planned.segment;
+  const DeviceId device = segment.nodes.device;
+  key_.assign(frame.symbols.begin(), frame.symbols.end());
+  key_.insert(key_.end(), {segment.first, segment.end, settings,
+                           reinterpret_cast<intptr_t>(host.stream(device))});
+  found_.assign(segment.outside.size(), {});
+  planned.last_addresses.resize(segment.outside.size());
+  for (size_t i = 0; i < found_.size(); ++i) {
+    Segment::Outside& outside = segment.outside[i];
+    void* object = frame.slots[outside.buffer].tensor.get();
+    const bool is_tensor = outside.is_addressed || host.is_tensor(object);
+    const TensorFacts facts = is_tensor ? host.describe(object) : TensorFacts();
+    if (!is_tensor || !host.is_on(facts, device) || !is_native(facts.dtype)) {
+      if (!outside.may_be_absent) return false;
+      key_.push_back(0);
+      continue;
+    }
+    const void* last = std::exchange(planned.last_addresses[i], facts.data);
+    outside.has_moved |= outside.may_be_staged && last != nullptr && last != facts.data;
+    found_[i] = {facts, outside.has_moved && facts.data != nullptr && !contains(facts.sizes, 0)};
+    const auto address = reinterpret_cast<intptr_t>(facts.data);
+    key_.push_back(found_[i].is_staged ? -1 - address % kAlignment : address);
+    if (outside.is_addressed) continue;
+    key_.insert(key_.end(), {static_cast<int64_t>(facts.dtype), std::ssize(facts.sizes)});
+    key_.insert(key_.end(), facts.sizes.begin(), facts.sizes.end());
+    key_.insert(key_.end(), facts.strides.begin(), facts.strides.end());
+  }
+  return true;
+}
+
+const Recording* Replayer::recording_for(const Executable& executable, Planned& planned,
+                                         const Frame& frame, Host& host) {
+  if (const auto* known = recordings_.find(key_, runs_)) return known->get();
+  // Libraries choose and keep their plans at a first call, some of them for each thread.
+  const uint64_t thread = std::hash<std::thread::id>()(std::this_thread::get_id());
+  const Stretch nodes = planned.segment.nodes;
+  const int64_t weight = std::max<int64_t>(kLeastNodesOfARecording, nodes.end - nodes.first);
+  if (!sightings_.repeats(mix(HashOfNumbers()(key_), thread)) ||
+      !recordings_.make_room(weight, runs_))
+    return nullptr;
+  auto attempt = Recording::capture(planned.segment, found_, frame, gpu_of(executable), host);
+  if (attempt.recording)
+    return recordings_.add(key_, std::move(attempt.recording), weight, runs_)->get();
+  planned.has_failed = !attempt.may_work_later;
+  if (attempt.failed_step != kNone) refuse_calls_like(executable, attempt.failed_step);
+  return nullptr;
+}
+
+// Some operators wait for the GPU, which only trying shows. Later plans go around them.
+void Replayer::refuse_calls_like(const Executable& executable, int step) {
+  const auto* run = std::get_if<Executable::RunCall>(&executable.instructions[step]);
+  if (run == nullptr) return;
+  const std::vector<Node>& nodes = executable.program.nodes;
+  const Call& culprit = *nodes[run->node].call();
+  if (culprit.role != Call::Role::Fallback) return;
+  for (size_t place = 0; place < nodes.size(); ++place) {
+    if (nodes[place].call() != nullptr && nodes[place].call()->name == culprit.name)
+      cuts_[place] = Cut::HiddenState;
+  }
+  are_cuts_new_ = true;
+}
+
+}  // namespace fw

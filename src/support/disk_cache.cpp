@@ -1,0 +1,225 @@
+#include "support/disk_cache.h"
+
+#include <array>
+#include <atomic>
+#include <charconv>
+#include <ctime>
+#include <map>
+#include <mutex>
+#include <set>
+
+#include "support/containers.h"
+#include "support/error.h"
+#include "support/hash.h"
+#include "support/private_folder.h"
+#include "support/version.h"
+
+namespace fw::disk_cache {
+namespace {
+
+constexpr auto kShelves = std::to_array<const char*>({"kernels", "programs", "traces", "times"});
+constexpr int64_t kDefaultMiB = 1024;
+// Listing every file takes a while, so a process does it once for each such share that it writes.
+constexpr int64_t kSharesOfLimit = 16;
+constexpr int64_t kLeastBytesOfAFile = 4096;
+constexpr double kSecondsUntilADraftIsAbandoned = 3600;
+constexpr size_t kDigestLength = 32;
+constexpr std::string_view kParcelPrefix = "fusewire-";
+
+struct State {
+  std::mutex mutex;
+  Settings settings;
+  int64_t limit = kDefaultMiB << 20;
+  std::map<std::string, int64_t> unlisted_bytes;  // By folder.
+  std::set<std::string> objections;
+  News news;
+  std::atomic<bool> has_news = false;
+};
+
+State& state() {
+  static State all;
+  return all;
+}
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): none is set here.
+  return value != nullptr ? value : "";
+}
+
+// Empty if the user has no home.
+std::string root_path() {
+  for (const auto& [name, below] : {std::pair("FUSEWIRE_CACHE_DIR", ""),
+                                    {"XDG_CACHE_HOME", "/fusewire"},
+                                    {"HOME", "/.cache/fusewire"}}) {
+    if (const std::string folder = variable(name); !folder.empty()) return folder + below;
+  }
+  return "";
+}
+
+int64_t limit_in_bytes() {
+  const std::string given = variable("FUSEWIRE_CACHE_MIB");
+  if (given.empty()) return kDefaultMiB << 20;
+  uint32_t mebibytes = 0;
+  const auto [end, error] = std::from_chars(given.data(), given.data() + given.size(), mebibytes);
+  if (error != std::errc() || end != given.data() + given.size())
+    fail("FUSEWIRE_CACHE_MIB takes a whole number of MiB, not ", quote(given));
+  return int64_t{mebibytes} << 20;
+}
+
+std::optional<PrivateFolder> open_below(const std::string& root, const std::string& name,
+                                        PrivateFolder::Access access) {
+  if (root.empty()) return std::nullopt;
+  std::string objection;
+  const auto top = PrivateFolder::open(root, access, objection);
+  auto folder = top ? top->enter(name, objection) : std::nullopt;
+  if (!objection.empty() && state().objections.insert(objection).second) {
+    state().news.warnings.push_back(
+        cat("Fusewire refuses to use the cache folder ", objection,
+            ". A cache holds code that gets run, so make the folder yours alone (chmod go-w), or "
+            "set FUSEWIRE_CACHE_DIR to another."));
+    state().has_news = true;
+  }
+  return folder;
+}
+
+// A file holds a checksum of the rest, a heading with the whole key, and the value.
+class Entry {
+ public:
+  Entry(Shelf shelf, const std::string& key)
+      : shelf_(kShelves[static_cast<size_t>(shelf)]),
+        heading_(cat(source_digest(), " ", shelf_, " ", key.size(), "\n", key)),
+        name_(digest_of(heading_)) {}
+
+  [[nodiscard]] std::string sealed(const std::string& value) const {
+    const std::string rest = heading_ + value;
+    return digest_of(rest) + rest;
+  }
+  [[nodiscard]] std::string value_in(const std::string& file) const {
+    return file.substr(kDigestLength + heading_.size());
+  }
+
+  [[nodiscard]] std::optional<std::string> read() const {
+    const auto folder = open_below(root_path(), shelf_, {});
+    return folder ? if_intact(folder->read(name_)) : std::nullopt;
+  }
+
+  // PyTorch makes these folders as the umask says, and itself runs what it finds beside them.
+  [[nodiscard]] std::optional<std::string> read_delivered() const {
+    const auto folder =
+        open_below(state().settings.deliveries, parcel_name(), {.trusts_group = true});
+    if (!folder) return std::nullopt;
+    for (const PrivateFolder::File& file : folder->files()) {
+      if (auto contents = if_intact(folder->read(file.name))) return contents;
+    }
+    return std::nullopt;
+  }
+
+  void write(const std::string& file) const {
+    if (const auto folder = open_below(root_path(), shelf_, {.creates = true}))
+      folder->write(name_, file);
+  }
+
+  void announce(std::string file) const {
+    state().news.used.push_back({parcel_name(), std::move(file)});
+    state().has_news = true;
+  }
+
+ private:
+  [[nodiscard]] std::string parcel_name() const { return cat(kParcelPrefix, name_); }
+
+  [[nodiscard]] std::optional<std::string> if_intact(std::optional<std::string> file) const {
+    if (!file || file->size() < kDigestLength) return std::nullopt;
+    const auto rest = std::string_view(*file).substr(kDigestLength);
+    return rest.starts_with(heading_) && file->starts_with(digest_of(rest)) ? file : std::nullopt;
+  }
+
+  std::string shelf_;
+  std::string heading_;
+  std::string name_;
+};
+
+bool is_ours(const std::string& name) {
+  return name.size() >= kDigestLength &&
+         name.find_first_not_of("0123456789abcdef") >= kDigestLength;
+}
+
+// Removes what has gone unused for longest.
+void shrink_to(int64_t bytes) {
+  std::vector<PrivateFolder> folders;
+  std::vector<std::pair<size_t, PrivateFolder::File>> files;
+  const auto now = static_cast<double>(std::time(nullptr));
+  for (const char* shelf : kShelves) {
+    auto folder = open_below(root_path(), shelf, {});
+    if (!folder) continue;
+    for (PrivateFolder::File& file : folder->files()) {
+      if (!is_ours(file.name)) continue;
+      if (file.name.size() > kDigestLength && now - file.used_at > kSecondsUntilADraftIsAbandoned) {
+        folder->remove(file.name);
+      } else {
+        files.emplace_back(folders.size(), std::move(file));
+      }
+    }
+    folders.push_back(std::move(*folder));
+  }
+  std::ranges::sort(files, std::greater<>(), [](const auto& file) { return file.second.used_at; });
+  for (const auto& [folder, file] : files) {
+    bytes -= file.bytes;
+    if (bytes < 0) folders[folder].remove(file.name);
+  }
+}
+
+void keep(const Entry& entry, const std::string& file) {
+  const int64_t share = state().limit / kSharesOfLimit;
+  const int64_t bytes = std::ssize(file) + kLeastBytesOfAFile;
+  if (bytes > state().limit - share) return;
+  int64_t& unlisted = state().unlisted_bytes.try_emplace(root_path(), share).first->second;
+  unlisted += bytes;
+  if (unlisted > share) {
+    shrink_to(state().limit - share - bytes);
+    unlisted = 0;
+  }
+  entry.write(file);
+}
+
+bool is_on() { return state().settings.is_on && state().limit > 0; }
+
+}  // namespace
+
+std::optional<std::string> load(Shelf shelf, const std::string& key) {
+  const Entry entry(shelf, key);
+  const std::lock_guard lock(state().mutex);
+  if (!is_on()) return std::nullopt;
+  auto file = entry.read();
+  if (!file) {
+    file = entry.read_delivered();
+    if (!file) return std::nullopt;
+    keep(entry, *file);
+  }
+  entry.announce(*file);
+  return entry.value_in(*file);
+}
+
+void store(Shelf shelf, const std::string& key, const std::string& value) {
+  const Entry entry(shelf, key);
+  std::string file = entry.sealed(value);
+  const std::lock_guard lock(state().mutex);
+  if (!is_on()) return;
+  keep(entry, file);
+  entry.announce(std::move(file));
+}
+
+void configure(Settings settings) {
+  const std::lock_guard lock(state().mutex);
+  state().settings = std::move(settings);
+  state().limit = limit_in_bytes();
+}
+
+bool has_news() { return state().has_news; }
+
+News take_news() {
+  const std::lock_guard lock(state().mutex);
+  state().has_news = false;
+  return std::exchange(state().news, {});
+}
+
+}  // namespace fw::disk_cache

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <exception>
+#include <string>
+
+namespace fw {
+
+// While it lives, the host can stop long work on this thread and on the threads that help it.
+class Watch {
+ public:
+  // `check` throws if the work is to stop. Only this thread calls it, a few times a second.
+  explicit Watch(void (*check)());
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+  ~Watch();
+
+  // Of this thread. It may be null.
+  static Watch*& current();
+  // Throws what `check` has thrown. It is cheap enough for any loop of the compiler.
+  static void poll();
+
+  static constexpr std::chrono::milliseconds kInterval{50};
+
+ private:
+  void (*check_)();
+  Watch* outer_;
+  const void* owner_;
+  std::chrono::steady_clock::time_point next_check_ = {};
+  std::exception_ptr reason_;
+  std::atomic<bool> is_stopped_ = false;
+};
+
+// What the compiler has last been busy with, for a display of progress. Any thread may call these.
+void set_activity(std::string words);
+std::string activity();
+
+}  // namespace fw

@@ -1,0 +1,42 @@
+#include "tiling/library_cost.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace fw {
+namespace {
+
+// Matrix units do this many operations for each of the plain ones.
+constexpr double kMatrixSpeedup = 16;
+
+// A product of matrices with a, b and c elements takes 2 * sqrt(a * b * c) operations. A
+// convolution takes at least that.
+double operations_of(const std::string& name, std::vector<Layout> tensors, const SizeOf& value_of) {
+  const auto size = [&](Expr e) { return static_cast<double>(value_of(e)); };
+  const auto elements = [&](const Layout& layout) { return elements_of(layout, value_of); };
+  if (tensors.size() < 3 || tensors[1].rank() < 2) return 0;
+  if (name.find("attention") != std::string::npos)
+    return 4 * elements(tensors[0]) * size(tensors[1].sizes.end()[-2]);
+  const double batch = name.find("bmm") != std::string::npos ? size(tensors[1].sizes[0]) : 1;
+  std::ranges::sort(tensors, std::greater<>(), elements);
+  return 2 * std::sqrt(elements(tensors[0]) * elements(tensors[1]) * elements(tensors[2]) /
+                       std::max(batch, 1.0));
+}
+
+}  // namespace
+
+double elements_of(const Layout& layout, const SizeOf& value_of) {
+  double elements = 1;
+  for (int dim = 0; dim < layout.rank(); ++dim) {
+    if (layout.strides[dim] != 0) elements *= static_cast<double>(value_of(layout.sizes[dim]));
+  }
+  return elements;
+}
+
+double arithmetic_ns(const std::string& name, std::vector<Layout> tensors, const Target& target,
+                     const SizeOf& value_of) {
+  const double rate = target.ops_per_ns * (target.is_gpu ? kMatrixSpeedup : 2);
+  return operations_of(name, std::move(tensors), value_of) / rate;
+}
+
+}  // namespace fw
