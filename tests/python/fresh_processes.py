@@ -11,7 +11,8 @@ import torch
 
 import fusewire
 
-CONTEXT = multiprocessing.get_context("forkserver")
+# With a GPU those imports start CUDA, which does not survive a fork.
+CONTEXT = multiprocessing.get_context("spawn" if torch.cuda.is_available() else "forkserver")
 CONTEXT.set_forkserver_preload(["torch._inductor.pattern_matcher", "fusewire._backend", "pytest"])
 
 
