@@ -90,6 +90,7 @@ class PythonHost final : public Host {
         exchange_device_(services.attr("exchange_device")),
         cpu_threads_(services.attr("cpu_threads")),
         tensor_type_(services.attr("tensor_type")),
+        expect_capture_(services.attr("expect_capture")),
         new_pool_(services.attr("new_pool")),
         library_settings_(services.attr("library_settings")),
         gpu_is_simulated_(nb::cast<bool>(services.attr("gpu_is_simulated"))) {
@@ -210,6 +211,8 @@ class PythonHost final : public Host {
     return nb::cast<int64_t>(borrowed(tensor).attr("untyped_storage")().attr("nbytes")());
   }
 
+  void expect_capture(DeviceId device) override { expect_capture_(device); }
+
   Ref new_pool(DeviceId device, void* stream) override {
     return to_ref(new_pool_(device, reinterpret_cast<uintptr_t>(stream)));
   }
@@ -239,6 +242,7 @@ class PythonHost final : public Host {
   nb::object exchange_device_;
   nb::object cpu_threads_;
   nb::object tensor_type_;
+  nb::object expect_capture_;
   nb::object new_pool_;
   nb::object library_settings_;
   bool gpu_is_simulated_;

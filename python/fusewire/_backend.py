@@ -39,6 +39,7 @@ class GraphCompiler:
         self._visible_outputs: int | None = None
         self._has_subclasses = False
         self._is_kept = False
+        self._partition_seconds = 0.0
         # How the backward gets its inputs. The forward may save a tensor in a layout of its choice.
         self._saved: dict[str, Input] = {}
 
@@ -71,8 +72,10 @@ class GraphCompiler:
         self, joint: fx.GraphModule, inputs: Any, **options: Any
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
         self._visible_outputs = options["num_fwd_outputs"]
-        builder = self._builder
-        return _partition.partition(joint, inputs, options, builder.options, builder.services)
+        cut = _partition.Cut(options["num_fwd_outputs"], self._builder.options, self._builder.services)
+        graphs = _partition.partition(joint, inputs, options, cut)
+        self._partition_seconds = cut.seconds
+        return graphs
 
     def _translate(
         self, kind: str, module: fx.GraphModule, inputs: Mapping[str, Input]
@@ -82,6 +85,7 @@ class GraphCompiler:
         # Autograd itself orders a backward's stream against those of its forward.
         importer.streams = _streams.other_streams(module) if kind != "backward" else []
         importer.run(inputs, self._visible_outputs if kind == "forward" else None)
+        earlier = {"partition": self._partition_seconds} if kind == "forward" else {}
         return TranslatedGraph(
             kind,
             importer.graph,
@@ -90,7 +94,7 @@ class GraphCompiler:
             importer.output_places,
             self._has_subclasses,
             any(map(_torch.is_sym_node, module.graph.find_nodes(op="placeholder"))),
-            time.perf_counter() - start,
+            earlier | {"import": time.perf_counter() - start},
         )
 
     def compile(self, kind: str, module: fx.GraphModule, _inputs: Any) -> Callable[..., Any]:

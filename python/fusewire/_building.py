@@ -61,7 +61,7 @@ class Builder:
         for stage, text in compilation.stages():
             if text:
                 log.debug("%s graph after '%s':\n%s", translated.kind, stage, text)
-        _report.record(translated.kind, compilation, translated.import_seconds)
+        _report.record(translated.kind, compilation, translated.seconds)
 
         run: Boxed = _core.BoundGraph(
             compilation, self.services, translated.callable_table(), translated.output_places

@@ -55,9 +55,21 @@ class GraphPool:
         self._stream.wait_stream(callers)
         pool = lasting_pool(self._device)
         with torch.cuda.stream(self._stream), _torch.allocating_in(self._device, pool):
-            square = torch.zeros(16, 16, dtype=torch.float32, device=self._stream.device)
-            torch.addmm(square[0], square, square).mm(square)
+            use_both_blas_libraries(self._device)
         callers.wait_stream(self._stream)
+
+
+def use_both_blas_libraries(device: int) -> None:
+    """A product with a bias goes to cuBLASLt, and one without to cuBLAS."""
+    square = torch.zeros(16, 16, dtype=torch.float32, device=torch.device("cuda", device))
+    torch.addmm(square[0], square, square).mm(square)
+
+
+@functools.cache
+def expect_capture(device: int) -> None:
+    """Loading those kernels takes a while, which a first call can afford and a later one not."""
+    with _torch.outside_tracing():
+        use_both_blas_libraries(device)
 
 
 @functools.cache

@@ -11,7 +11,7 @@ import torch
 
 from fusewire import _cache, _core, _torch
 from fusewire._graph import CPU
-from fusewire._graph_pool import GraphPool
+from fusewire._graph_pool import GraphPool, expect_capture
 
 DTYPES = {
     "bool": torch.bool,
@@ -155,6 +155,7 @@ class Services:
     triton_compiler: Callable[..., Any] | None = None
     tensor_type: type = torch.Tensor
     new_pool: Callable[[int, int], Any] = GraphPool
+    expect_capture: Callable[[int], None] = expect_capture
     library_settings: Callable[[], int] = _torch.library_settings
     pass_on_cache_news: Callable[[], None] = _cache.pass_on_news
     keeps_traces: bool = False

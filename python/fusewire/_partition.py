@@ -1,6 +1,7 @@
 """Splits a training graph into forward and backward, at the cut that the compiler chooses."""
 
 import operator
+import time
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -26,6 +27,7 @@ class Cut:
         self._services = services
         self.compressed: dict[str, _core.Saved] = {}
         self.temporaries: list[tuple[str, _core.Temporary]] = []
+        self.seconds = 0.0
 
     def choose(
         self,
@@ -35,6 +37,7 @@ class Cut:
         budget: float,
     ) -> list[fx.Node]:
         """The nodes to save. Those in `backward` depend on a gradient."""
+        start = time.perf_counter()
         importer = Importer(module, self._services)
         importer.run({}, self._outputs)
         results: Any = module.graph.output_node().args[0]
@@ -60,6 +63,7 @@ class Cut:
         for node in saved:
             self.compressed.update((node.name, forms[v]) for v in values([node]) if v in forms)
         self.temporaries = [(makers[kept.node].name, kept) for kept in choice.temporaries]
+        self.seconds = time.perf_counter() - start
         return saved
 
 
@@ -100,12 +104,10 @@ def partition(
     joint: fx.GraphModule,
     inputs: Any,
     given: Mapping[str, Any],
-    options: _core.Options,
-    services: _host.Services,
+    cut: Cut,
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
     """`given` is what AOTAutograd passes by name."""
     _user_kernels.note_storages(joint.graph)
-    cut = Cut(given["num_fwd_outputs"], options, services)
     forward, backward = _torch.split_joint_graph(joint, inputs, cut.choose, given)
     if cut.compressed or cut.temporaries:
         saved = _saving.SavedTensors(forward, backward, given["num_fwd_outputs"])

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from fusewire import _core
@@ -43,11 +43,11 @@ def explain() -> Iterator[Report]:
         _open_reports.remove(report)
 
 
-def record(kind: str, compilation: _core.Compilation, import_seconds: float) -> None:
+def record(kind: str, compilation: _core.Compilation, seconds: Mapping[str, float]) -> None:
     if not _open_reports:
         return
     graph: dict[str, Any] = {"kind": kind, **compilation.report()}
-    graph["seconds"] = {"import": import_seconds, **graph["seconds"]}
+    graph["seconds"] = {**seconds, **graph["seconds"]}
     for report in tuple(_open_reports):
         report._graphs.append(graph)
 

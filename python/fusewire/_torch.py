@@ -306,16 +306,27 @@ def autograd_cache_in(
 ) -> Iterator[None]:
     """AOTAutograd's own folder is neither private, checked nor capped."""
 
-    def candidates(_local: bool, _remote: Any, key: str) -> Iterator[tuple[Any, bytes, bool]]:
-        return ((pickle.loads(entry), entry, True) for entry in read(key))
-
     cache = autograd_cache.AOTAutogradCache
+    save_entry = cache.save
+
+    # Pickling copies a constant off its GPU and back, which tracing must not see.
+    def candidates(_local: bool, _remote: Any, key: str) -> Iterator[tuple[Any, bytes, bool]]:
+        for pickled in read(key):
+            with outside_tracing():
+                entry = pickle.loads(pickled)
+            yield entry, pickled, True
+
+    def save(*given: Any, **named: Any) -> None:
+        with outside_tracing():
+            save_entry(*given, **named)
+
     settings: Any = torch.compiler.config
     with (
         settings.patch(cache_key_tag=settings.cache_key_tag + tag),
         aot_config.patch(bundled_autograd_cache=True, force_non_lazy_backward_lowering=True),
         mock.patch.object(cache, "iterate_over_candidates", candidates),
         mock.patch.object(cache, "_write_to_local_cache", write),
+        mock.patch.object(cache, "save", save),
         key_without_inductors_parts(),
     ):
         yield

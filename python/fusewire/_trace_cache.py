@@ -52,18 +52,12 @@ class CompiledGraph(_torch.OutputCode):
     def prepare_for_serialization(self) -> None:
         if not all(map(is_portable, self._translated.table)):
             raise _torch.BypassCache("the graph holds an object that only this process has")
-        # Tracing would take the copies that pickling makes of a constant for the graph's own.
-        with _torch.outside_tracing():
-            self._pickled = pickle.dumps(self._translated)
-        del self._run, self._translated
+        del self._run
 
     def post_compile(self, *_given: Any) -> None:  # type: ignore[override]
         request = _requests[-1]
-        with _torch.outside_tracing():
-            stored: TranslatedGraph = pickle.loads(self._pickled)
-        del self._pickled
-        moved = stored.moved(dict(zip(self._sources, request.sources, strict=True)))
-        translated = replace(moved, import_seconds=0.0)
+        moved = self._translated.moved(dict(zip(self._sources, request.sources, strict=True)))
+        translated = replace(moved, seconds=dict.fromkeys(moved.seconds, 0.0))
         if translated.kind == "backward" and not translated.is_symbolic:
             self._run = request.builder.build_when_called(translated)
         else:

@@ -69,7 +69,7 @@ class TranslatedGraph:
     output_places: list[int]
     takes_subclasses: bool
     is_symbolic: bool
-    import_seconds: float
+    seconds: Mapping[str, float]  # Of the stages so far.
 
     def user_kernels(self) -> dict[int, UserKernel]:
         """By their places in the table, those of the bodies too."""

@@ -209,20 +209,26 @@ std::string GpuDevice::library_of(std::vector<ScalarFunction> functions) {
 
 GpuDevice::Lane& GpuDevice::lane(DeviceId device, void* stream) {
   const std::lock_guard lock(replaying_);
-  if (!copier_)
-    copier_ =
-        std::make_shared<GpuCopier>(modules_.find(std::array{GpuCopier::code()}, toolchain())[0]);
   Lane& found = lanes_[{device, stream}];
   if (found.capture_stream == nullptr) found.capture_stream = new_stream(device);
   return found;
 }
 
+const GpuCopier& GpuDevice::copier() {
+  std::call_once(has_copier_, [&] {
+    const Generated code = GpuCopier::code();
+    copier_ = std::make_shared<GpuCopier>(modules_.find({&code, 1}, toolchain())[0]);
+  });
+  return *copier_;
+}
+
 void GpuDevice::replay(const GpuGraph& graph, std::span<const GpuCopy> before,
                        std::span<const GpuCopy> after, DeviceId device, Launcher& launcher) {
+  const GpuCopier& copies = copier();
   const std::lock_guard lock(replaying_);
-  copier_->copy(before, device, launcher);
+  copies.copy(before, device, launcher);
   graph.launch(launcher.stream(device));
-  copier_->copy(after, device, launcher);
+  copies.copy(after, device, launcher);
 }
 
 Runnables GpuDevice::build(std::span<const Recipe> batch) {

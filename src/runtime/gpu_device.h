@@ -76,6 +76,8 @@ class GpuDevice : public Device {
   // What `work` launches on `stream` goes into the graph, and does not run.
   virtual std::unique_ptr<GpuGraph> capture(DeviceId device, void* stream,
                                             const std::function<void()>& work) = 0;
+  // It is built at its first use.
+  const GpuCopier& copier();
   // No other replay comes between the copies and the graph.
   void replay(const GpuGraph& graph, std::span<const GpuCopy> before,
               std::span<const GpuCopy> after, DeviceId device, Launcher& launcher);
@@ -89,9 +91,10 @@ class GpuDevice : public Device {
   BinaryCache<GpuModule> modules_;
   std::mutex mutex_;
   std::map<std::vector<ScalarFunction>, std::string> libraries_;
-  std::mutex replaying_;  // It guards what follows.
-  std::map<std::pair<DeviceId, void*>, Lane> lanes_;
+  std::once_flag has_copier_;
   std::shared_ptr<GpuCopier> copier_;
+  std::mutex replaying_;  // It also guards the lanes.
+  std::map<std::pair<DeviceId, void*>, Lane> lanes_;
 };
 
 }  // namespace fw

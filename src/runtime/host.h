@@ -81,6 +81,8 @@ class Host : public Launcher {
   // The bytes that the tensor keeps alive.
   virtual int64_t storage_bytes(void* tensor) = 0;
 
+  // Does now what would slow a first capture of library calls.
+  virtual void expect_capture(DeviceId device) = 0;
   // Memory that only CUDA graphs use, which are captured on `stream`.
   virtual Ref new_pool(DeviceId device, void* stream) = 0;
   enum class Outcome : uint8_t { Done, Failed, NotNow };

@@ -64,6 +64,7 @@ void Replayer::run_stretches(const Executable& executable, Frame& frame, Host& h
     if (plan == nullptr || plan->empty()) continue;
     frame.enter(stretch.device);
     if (gpu_of(executable).is_capturing(stretch.device, host)) continue;
+    if (!std::exchange(has_prepared_, true)) prepare(executable, *plan, host);
     for (Planned& planned : *plan) {
       const Segment& segment = planned.segment;
       if (segment.has_calls && !settings) settings = host.library_settings();
@@ -79,6 +80,13 @@ void Replayer::run_stretches(const Executable& executable, Frame& frame, Host& h
     }
   }
   run_up_to(count(executable.instructions));
+}
+
+// What captures need once is done in an early call, which the user expects to be slow.
+void Replayer::prepare(const Executable& executable, const Plan& plan, Host& host) {
+  host.run_unlocked([&] { gpu_of(executable).copier(); });
+  if (std::ranges::any_of(plan, [](const Planned& planned) { return planned.segment.has_calls; }))
+    host.expect_capture(plan[0].segment.nodes.device);
 }
 
 Replayer::Plan* Replayer::plan_for(const Executable& executable, Stretch stretch,

@@ -24,6 +24,7 @@ class Replayer {
   using Plan = std::vector<Planned>;
 
   void run_stretches(const Executable& executable, Frame& frame, Host& host);
+  static void prepare(const Executable& executable, const Plan& plan, Host& host);
   Plan* plan_for(const Executable& executable, Stretch stretch, const Frame& frame);
   // Fills found_ and key_. False if a tensor is not what a graph can take.
   bool inspect(Planned& planned, const Frame& frame, int64_t settings, Host& host);
@@ -32,10 +33,11 @@ class Replayer {
   void refuse_calls_like(const Executable& executable, int step);
 
   SegmentPlanner planner_;
+  std::atomic<bool> is_taken_ = false;  // The rest belongs to the thread that has set this.
   std::vector<Cut> cuts_;
   std::vector<Stretch> stretches_;
   bool are_cuts_new_ = false;
-  std::atomic<bool> is_taken_ = false;  // The rest belongs to the thread that has set this.
+  bool has_prepared_ = false;
   int64_t runs_ = 0;
   Sightings sightings_;
   Recent<Plan> plans_;

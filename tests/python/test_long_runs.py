@@ -1,5 +1,6 @@
 """Memory stays level over very many calls on changing shapes."""
 
+import gc
 import random
 import resource
 
@@ -19,6 +20,7 @@ def small_model(x, w):
 
 
 def memory_in_use(device):
+    gc.collect()
     with open("/proc/self/statm") as pages:
         host = int(pages.read().split()[1]) * resource.getpagesize()
     if device == "cpu":
