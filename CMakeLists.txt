@@ -24,6 +24,7 @@ find_package(Threads REQUIRED)
 include(cmake/embed.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX "_main.cpp$")
 if(NOT FUSEWIRE_BINDINGS)
   # The C++ tests start from text IR and run no kernel, so they need only the middle of the compiler.
   list(FILTER core_sources EXCLUDE REGEX
@@ -58,7 +59,9 @@ if(FUSEWIRE_BINDINGS)
   file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
   nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN fusewire ${binding_sources})
   target_link_libraries(_core PRIVATE fusewire_core)
-  install(TARGETS _core LIBRARY DESTINATION fusewire)
+  add_executable(nvrtc-worker src/runtime/nvrtc_worker_main.cpp)
+  target_link_libraries(nvrtc-worker PRIVATE fusewire_core)
+  install(TARGETS _core nvrtc-worker DESTINATION fusewire)
 endif()
 
 if(FUSEWIRE_TESTS)

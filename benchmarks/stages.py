@@ -1,6 +1,6 @@
 """Where Fusewire's own time goes in a first call. Each workload has a new process and no cache.
 
-    python stages.py suites/models.py --limit 2
+python stages.py suites/models.py --limit 2
 """
 
 import argparse

@@ -59,15 +59,17 @@ Options make_options(const std::string& mode, const nb::dict& given) {
 std::shared_ptr<Compilation> compile_graph(nb::handle graph, nb::handle kernels,
                                            const Options& options, std::shared_ptr<Device> cpu,
                                            std::shared_ptr<Device> gpu, bool keep_text,
-                                           const std::string& digest) {
+                                           const std::string& digest, nb::handle check) {
   const AtenGraph imported = import_graph(graph);
   const UserKernels user_kernels = import_user_kernels(kernels);
   const Devices devices{std::move(cpu), std::move(gpu)};
   std::shared_ptr<Compilation> made;
-  run_without_gil([&] {
-    made = std::make_shared<Compilation>(
-        compile(imported, user_kernels, options, devices, keep_text, digest));
-  });
+  run_without_gil(
+      [&] {
+        made = std::make_shared<Compilation>(
+            compile(imported, user_kernels, options, devices, keep_text, digest));
+      },
+      check);
   return made;
 }
 
@@ -146,6 +148,7 @@ void bind_cache(nb::module_& module) {
 void bind_compiler(nb::module_& module) {
   nb::class_<Options>(module, "Options")
       .def_static("parse", &make_options)
+      .def_ro("autotune", &Options::autotune)
       .def("text", &Options::text);
   nb::class_<Compilation>(module, "Compilation")
       .def("report", &export_report)
@@ -166,7 +169,7 @@ void bind_compiler(nb::module_& module) {
            })
       .def("__call__", &BoundGraph::call);
   module.def("compile", &compile_graph, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-             nb::arg().none(), nb::arg(), nb::arg());
+             nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
   module.def("activity", &activity);
   module.def("library_operators", &library_operators);
   module.def("lowered_operators", &lowered_operators);

@@ -257,10 +257,11 @@ std::unique_ptr<Host> make_python_host(nb::handle services, nb::list table) {
   return std::make_unique<PythonHost>(services, std::move(table));
 }
 
-void run_without_gil(const std::function<void()>& work) {
-  const Watch watch([] {
+void run_without_gil(const std::function<void()>& work, nb::handle check) {
+  const Watch watch([check] {
     const nb::gil_scoped_acquire acquire;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    if (check.is_valid()) check();
   });
   const nb::gil_scoped_release release;
   work();

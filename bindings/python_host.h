@@ -10,8 +10,8 @@ namespace fw {
 // lists the callees and constants of one graph. Every method needs the GIL.
 std::unique_ptr<Host> make_python_host(nanobind::handle services, nanobind::list table);
 
-// Ctrl-C stops `work` wherever that polls its Watch.
-void run_without_gil(const std::function<void()>& work);
+// Ctrl-C stops `work` wherever that polls its Watch. So does an exception from `check`.
+void run_without_gil(const std::function<void()>& work, nanobind::handle check = {});
 
 Ref to_ref(nanobind::object object);
 nanobind::object from_ref(Ref ref);

@@ -72,7 +72,9 @@ class GraphCompiler:
         self, joint: fx.GraphModule, inputs: Any, **options: Any
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
         self._visible_outputs = options["num_fwd_outputs"]
-        cut = _partition.Cut(options["num_fwd_outputs"], self._builder.options, self._builder.services)
+        cut = _partition.Cut(
+            options["num_fwd_outputs"], self._builder.options, self._builder.services
+        )
         graphs = _partition.partition(joint, inputs, options, cut)
         self._partition_seconds = cut.seconds
         return graphs

@@ -1,6 +1,10 @@
 """Hands a translated graph to the compiler, and makes of the result what AOTAutograd calls."""
 
+import contextlib
+import functools
 import logging
+import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -12,6 +16,8 @@ from fusewire._host import Services
 from fusewire._translated import TranslatedGraph, devices_for
 
 log = logging.getLogger("fusewire")
+
+FEWEST_NODES_TO_BUILD_AHEAD = 200
 
 # Takes a list of inputs, which it empties, and returns one of outputs.
 Boxed: TypeAlias = Callable[[list[Any]], list[Any]]
@@ -42,26 +48,50 @@ def outside_autocast(graph: Boxed) -> Boxed:
     return run
 
 
+def stop_at_exit() -> None:
+    if not threading.main_thread().is_alive():
+        raise RuntimeError("the program is ending")
+
+
+def fill_caches(compile_graph: Callable[[], Any]) -> None:
+    with contextlib.suppress(RuntimeError):  # It comes again if the graph is ever needed.
+        compile_graph()
+
+
 @dataclass(frozen=True)
 class Builder:
     options: _core.Options
     services: Services
 
-    def build(self, translated: TranslatedGraph) -> tuple[Boxed, _core.Compilation]:
-        is_logged = log.isEnabledFor(logging.DEBUG)
+    def _compile(
+        self, translated: TranslatedGraph, check: Callable[[], None] = lambda: None
+    ) -> Callable[[], _core.Compilation]:
+        """What it returns may be called on any thread. An exception from `check` stops that."""
+        return functools.partial(
+            _core.compile,
+            translated.graph,
+            translated.user_kernels(),
+            self.options,
+            *devices_for(translated.graph, self.services),
+            log.isEnabledFor(logging.DEBUG),
+            translated.digest,
+            check,
+        )
+
+    def build(
+        self, translated: TranslatedGraph, head_start: threading.Thread | None = None
+    ) -> tuple[Boxed, _core.Compilation]:
+        seconds = dict(translated.seconds)
         with _progress.shown(translated.kind), _cache.in_use():
-            compilation = _core.compile(
-                translated.graph,
-                translated.user_kernels(),
-                self.options,
-                *devices_for(translated.graph, self.services),
-                is_logged,
-                translated.digest,
-            )
+            if head_start is not None:
+                start = time.perf_counter()
+                head_start.join()
+                seconds["wait"] = time.perf_counter() - start
+            compilation = self._compile(translated)()
         for stage, text in compilation.stages():
             if text:
                 log.debug("%s graph after '%s':\n%s", translated.kind, stage, text)
-        _report.record(translated.kind, compilation, translated.seconds)
+        _report.record(translated.kind, compilation, seconds)
 
         run: Boxed = _core.BoundGraph(
             compilation, self.services, translated.callable_table(), translated.output_places
@@ -72,10 +102,18 @@ class Builder:
 
     def build_when_called(self, translated: TranslatedGraph) -> Boxed:
         built: list[Boxed] = []
+        head_start = None
+        # Other work would disturb the timing of kernels.
+        if len(translated.graph.nodes) >= FEWEST_NODES_TO_BUILD_AHEAD and not self.options.autotune:
+            compile_ahead = self._compile(translated, stop_at_exit)
+            head_start = threading.Thread(
+                target=fill_caches, args=(compile_ahead,), name="fusewire", daemon=False
+            )
+            head_start.start()
 
         def run(arguments: list[Any]) -> list[Any]:
             if not built:
-                built.append(self.build(translated)[0])
+                built.append(self.build(translated, head_start)[0])
             return built[0](arguments)
 
         return run

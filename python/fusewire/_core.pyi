@@ -33,6 +33,7 @@ class Device:
     def interpreter(target: Target, /) -> Device: ...
 
 class Options:
+    autotune: bool
     @staticmethod
     def parse(mode: str, options: dict[str, Any], /) -> Options: ...
     def text(self) -> str: ...
@@ -81,6 +82,7 @@ def compile(
     gpu: Device | None,
     keep_text: bool,
     digest: str,
+    check: Callable[[], None],
     /,
 ) -> Compilation: ...
 def partition(

@@ -207,7 +207,8 @@ def split_joint_graph(
     """PyTorch's own splitting, which knows each release's conventions, at the cut of `choose`."""
 
     def choose_saved(_graph: Any, nodes: Any, memory_budget: float) -> list[Node]:
-        return choose(joint, nodes.required_fw_nodes, nodes.tangents_closure, memory_budget)
+        forward = dict.fromkeys(nodes.required_fw_nodes)  # In order, and quick to search.
+        return choose(joint, forward, nodes.tangents_closure, memory_budget)
 
     with mock.patch.object(partitioners, "choose_saved_values_set", choose_saved):
         return partitioners.min_cut_rematerialization_partition(joint, inputs, **given)

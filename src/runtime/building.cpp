@@ -15,7 +15,7 @@ namespace {
 
 using RunKernel = Executable::RunKernel;
 
-constexpr int kMostThreads = 8;
+constexpr int kMostThreads = 16;
 constexpr int kFewestInABatch = 4;
 
 template <class ValueOf>

@@ -1,7 +1,6 @@
 // Compiles GPU kernels with NVRTC, and launches them on PyTorch's current stream.
 
 #include <map>
-#include <sstream>
 
 #include "codegen/cuda/scalar_functions.h"
 #include "runtime/cuda_bench.h"
@@ -131,17 +130,12 @@ class CudaDevice final : public GpuDevice {
     return library;
   }
 
-  // What is compiled has a line with the assembler's report, and then the cubin.
   BinaryCache<GpuModule>::Toolchain toolchain() override {
     const auto compile = [this](const Generated& code) {
-      const Cubin cubin = nvrtc_.compile(cuda_source(code), target().architecture);
-      return cat(cubin.registers, " ", cubin.spilled_bytes, "\n", cubin.image);
+      return nvrtc_.compile(cuda_source(code), target().architecture).packed();
     };
     const auto load = [this](const std::string& compiled) {
-      const size_t end = compiled.find('\n');
-      Cubin cubin{compiled.substr(end + 1)};
-      std::istringstream(compiled.substr(0, end)) >> cubin.registers >> cubin.spilled_bytes;
-      return std::make_shared<CudaModule>(std::move(cubin), target().architecture);
+      return std::make_shared<CudaModule>(Cubin::unpacked(compiled), target().architecture);
     };
     return {[this] { return identity(); }, compile, load};
   }

@@ -1,14 +1,19 @@
 #include "runtime/nvrtc.h"
 
+#include <atomic>
 #include <charconv>
 #include <filesystem>
+#include <sstream>
 
+#include "runtime/child_process.h"
 #include "runtime/shared_library.h"
 #include "support/containers.h"
+#include "support/files.h"
 
 namespace fw {
 namespace {
 
+constexpr int kMostThreadsInNvrtc = 3;
 constexpr int kInvalidOption = 5;
 constexpr int kCompilationFailed = 6;
 constexpr std::string_view kAdvice =
@@ -30,7 +35,16 @@ int largest_before(std::string_view log, std::string_view label) {
 
 }  // namespace
 
-Nvrtc::Nvrtc(const std::vector<std::string>& files) {
+std::string Cubin::packed() const { return cat(registers, " ", spilled_bytes, "\n", image); }
+
+Cubin Cubin::unpacked(const std::string& packed) {
+  const size_t end = packed.find('\n');
+  Cubin cubin{packed.substr(end + 1)};
+  std::istringstream(packed.substr(0, end)) >> cubin.registers >> cubin.spilled_bytes;
+  return cubin;
+}
+
+Nvrtc::Nvrtc(const std::vector<std::string>& files) : files_(files) {
   std::string reason = "no file was named";
   std::optional<SharedLibrary> library;
   for (const std::string& file : files) library = SharedLibrary::open(file, reason);
@@ -50,6 +64,7 @@ Nvrtc::Nvrtc(const std::vector<std::string>& files) {
   std::pair<int, int> release;
   version(&release.first, &release.second);
   has_cache_ = release >= std::pair(12, 9);
+  can_leave_out_builtins_ = release.first >= 13;
   // Its version does not count patches.
   std::error_code ignored;
   identity_ = cat("NVRTC ", release.first, ".", release.second, " of ",
@@ -57,6 +72,30 @@ Nvrtc::Nvrtc(const std::vector<std::string>& files) {
 }
 
 Cubin Nvrtc::compile(const std::string& source, int architecture) const {
+  static std::atomic<int> inside = 0;
+  const auto leave = [](std::atomic<int>* threads) { --*threads; };
+  std::unique_ptr<std::atomic<int>, decltype(leave)> place(&inside, leave);
+  if (++inside > kMostThreadsInNvrtc) {
+    place.reset();
+    if (auto cubin = compile_apart(source, architecture)) return std::move(*cubin);
+  }
+  return compile_here(source, architecture);
+}
+
+std::optional<Cubin> Nvrtc::compile_apart(const std::string& source, int architecture) const try {
+  const TemporaryFolder folder;
+  write_file(folder / "kernel.cu", source);
+  std::vector command = {SharedLibrary::own_folder() + "/nvrtc-worker", folder / "kernel.cu",
+                         folder / "cubin", cat(architecture)};
+  extend(command, files_);
+  if (run_program(command, folder / "log") != 0) return std::nullopt;
+  const std::string packed = read_file(folder / "cubin");
+  return packed.empty() ? std::nullopt : std::optional(Cubin::unpacked(packed));
+} catch (const Error&) {
+  return std::nullopt;  // It only saves time, so it may lack a folder or a process.
+}
+
+Cubin Nvrtc::compile_here(const std::string& source, int architecture) const {
   return build(source, architecture, false);
 }
 
@@ -80,6 +119,7 @@ Cubin Nvrtc::build(const std::string& source, int architecture, bool is_ptx) con
                          "--disable-warnings"};
   // An answer from NVRTC's own cache has no report of registers.
   if (has_cache_) options.push_back("--no-cache");
+  if (can_leave_out_builtins_) options.push_back("--minimal");
   const int status = compile_(program, count(options), options.data());
   const auto fetch = [&](SizeQuery size_of, TextQuery text_of) {
     size_t size = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,10 @@ struct Cubin {
   // From the assembler's report.
   int registers = 0;
   int spilled_bytes = 0;
+
+  // A line with the report, and then the image.
+  [[nodiscard]] std::string packed() const;
+  static Cubin unpacked(const std::string& packed);
 };
 
 class Nvrtc {
@@ -19,7 +24,10 @@ class Nvrtc {
 
   // Tells its releases apart.
   [[nodiscard]] const std::string& identity() const { return identity_; }
+  // Any thread may call these. NVRTC's front end serves one thread at a time, so beyond a few the
+  // first has a process do the work.
   [[nodiscard]] Cubin compile(const std::string& source, int architecture) const;
+  [[nodiscard]] Cubin compile_here(const std::string& source, int architecture) const;
   // For functions that no kernel in `source` calls.
   [[nodiscard]] std::string compile_to_ptx(const std::string& source, int architecture) const;
 
@@ -28,6 +36,8 @@ class Nvrtc {
   using SizeQuery = int (*)(Handle, size_t*);
   using TextQuery = int (*)(Handle, char*);
 
+  [[nodiscard]] std::optional<Cubin> compile_apart(const std::string& source,
+                                                   int architecture) const;
   [[nodiscard]] Cubin build(const std::string& source, int architecture, bool is_ptx) const;
 
   int (*create_)(Handle*, const char*, const char*, int, const char* const*,
@@ -40,8 +50,10 @@ class Nvrtc {
   TextQuery cubin_ = nullptr;
   SizeQuery ptx_size_ = nullptr;
   TextQuery ptx_ = nullptr;
+  std::vector<std::string> files_;
   std::string identity_;
   bool has_cache_ = false;
+  bool can_leave_out_builtins_ = false;
 };
 
 }  // namespace fw

@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <filesystem>
+
 namespace fw {
 
 std::optional<SharedLibrary> SharedLibrary::open(const std::string& file, std::string& reason) {
@@ -14,6 +16,13 @@ std::optional<SharedLibrary> SharedLibrary::open(const std::string& file, std::s
 std::optional<SharedLibrary> SharedLibrary::if_loaded(const std::string& file) {
   void* handle = dlopen(file.c_str(), RTLD_LAZY | RTLD_NOLOAD);
   return handle != nullptr ? std::optional(SharedLibrary(handle, file)) : std::nullopt;
+}
+
+std::string SharedLibrary::own_folder() {
+  Dl_info facts{};
+  if (dladdr(reinterpret_cast<void*>(&own_folder), &facts) == 0)
+    fail("cannot find Fusewire's folder");
+  return std::filesystem::path(facts.dli_fname).parent_path();
 }
 
 void* SharedLibrary::address_of(const std::string& name) const {

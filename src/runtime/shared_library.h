@@ -13,6 +13,8 @@ class SharedLibrary {
   // On failure, `reason` gets the loader's message.
   static std::optional<SharedLibrary> open(const std::string& file, std::string& reason);
   static std::optional<SharedLibrary> if_loaded(const std::string& file);
+  // Of the file that holds this code.
+  static std::string own_folder();
 
   template <class Function>
   [[nodiscard]] Function find(const std::string& name) const {

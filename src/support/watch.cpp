@@ -18,8 +18,8 @@ Activity& latest() {
 
 }  // namespace
 
-Watch::Watch(void (*check)())
-    : check_(check), outer_(std::exchange(current(), this)), owner_(&current()) {}
+Watch::Watch(std::function<void()> check)
+    : check_(std::move(check)), outer_(std::exchange(current(), this)), owner_(&current()) {}
 
 Watch::~Watch() { current() = outer_; }
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <exception>
+#include <functional>
 #include <string>
 
 namespace fw {
@@ -11,7 +12,7 @@ namespace fw {
 class Watch {
  public:
   // `check` throws if the work is to stop. Only this thread calls it, a few times a second.
-  explicit Watch(void (*check)());
+  explicit Watch(std::function<void()> check);
   Watch(const Watch&) = delete;
   Watch& operator=(const Watch&) = delete;
   ~Watch();
@@ -24,7 +25,7 @@ class Watch {
   static constexpr std::chrono::milliseconds kInterval{50};
 
  private:
-  void (*check_)();
+  std::function<void()> check_;
   Watch* outer_;
   const void* owner_;
   std::chrono::steady_clock::time_point next_check_ = {};

@@ -23,7 +23,9 @@ from fusewire import _cache, _core
 
 
 def block(x, w):
-    return F.layer_norm((x @ w).relu() + x * torch.tensor([0.5] * 16, device=x.device), (16,)).cumsum(0)
+    return F.layer_norm(
+        (x @ w).relu() + x * torch.tensor([0.5] * 16, device=x.device), (16,)
+    ).cumsum(0)
 
 
 def train(device="cpu", options=None):

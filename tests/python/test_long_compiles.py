@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import fresh_processes
+import fusewire
 from fresh_processes import first_call
 from fusewire import _progress
 
@@ -87,3 +88,53 @@ def test_ctrl_c_stops_the_compiler_and_leaves_nothing_behind(tmp_path, kernels):
     )
     assert start.ran_compiler
     assert not list(tmp_path.glob("scratch/fusewire*"))
+
+
+def forward_of_a_large_graph():
+    """Only its backward has kernels."""
+
+    def fn(x):
+        for _ in range(60):
+            x = x @ x.t() @ x
+        return x
+
+    x = torch.eye(4, requires_grad=True)
+    return torch.compile(fn, backend="fusewire")(x), x
+
+
+def backward_after_a_pause():
+    y, x = forward_of_a_large_graph()
+    for thread in threading.enumerate():
+        if thread.name == "fusewire":
+            thread.join()
+    before = fresh_processes.child_page_faults()
+    with fusewire.explain() as report:
+        torch.autograd.grad(y, x, torch.zeros(4, 4))
+    return report.to_dict()["graphs"], fresh_processes.child_page_faults() - before
+
+
+def test_a_large_backward_is_built_while_the_program_goes_on(tmp_path):
+    (graph,), work_of_compilers = fresh_processes.run(
+        backward_after_a_pause, FUSEWIRE_CACHE_DIR=tmp_path
+    )
+    assert graph["kernels"]
+    assert "wait" in graph["seconds"]
+    assert work_of_compilers == 0
+
+
+def leave_while_building(pid_file):
+    forward_of_a_large_graph()
+    while not pid_file.exists():
+        time.sleep(0.01)
+
+
+def test_a_program_that_ends_does_not_wait_for_its_backward(tmp_path):
+    environment = {"CXX": slow_compiler(tmp_path, 200), "FUSEWIRE_CACHE_DIR": tmp_path / "cache"}
+    process = fresh_processes.CONTEXT.Process(
+        target=fresh_processes.call_in,
+        args=(environment, leave_while_building, [tmp_path / "c++.pid"]),
+    )
+    process.start()
+    process.join(100)
+    assert process.exitcode == 0
+    assert not is_running((tmp_path / "c++.pid").read_text().strip())

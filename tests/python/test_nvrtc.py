@@ -1,8 +1,15 @@
-"""Code that a release of NVRTC has trouble with."""
+"""How NVRTC is run, and code that a release of it has trouble with."""
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import torch
+
+import engines
+import fresh_processes
+from fusewire import _core, _host
 
 PACKS = """
 import torch, engines
@@ -30,3 +37,21 @@ def test_packs_compile_in_finite_time():
     assert all(f"x {32 * warps} threads" in statistics for warps in (3, 5, 6, 7))
     assert statistics.startswith("pack of 4")
     assert gather.startswith("pack of")
+
+
+def test_many_kernels_at_once_are_built_by_further_processes(monkeypatch):
+    monkeypatch.setenv("FUSEWIRE_CACHE_MIB", "0")
+    compile_graph, requests = _core.compile, []
+    monkeypatch.setattr(
+        _core, "compile", lambda *given: requests.append(given) or compile_graph(*given)
+    )
+    widths = range(1001, 1009)
+    in_turn = [
+        engines.plan(lambda x: x.softmax(0), (torch.empty(n, 8),), dynamic=False)[0] for n in widths
+    ]
+    unused = _core.Device.cuda(_core.Target.h100(), _host.nvrtc_files())
+    before = fresh_processes.child_page_faults()
+    with ThreadPoolExecutor(len(requests)) as threads:
+        at_once = threads.map(lambda given: compile_graph(*given[:4], unused, *given[5:]), requests)
+    assert [made.report()["kernels"] for made in at_once] == [graph["kernels"] for graph in in_turn]
+    assert fresh_processes.child_page_faults() > before
