@@ -34,7 +34,7 @@ _open_reports: list[Report] = []
 
 @contextlib.contextmanager
 def explain() -> Iterator[Report]:
-    """Records the graphs compiled inside it. A backward is compiled when it first runs."""
+    """Records the graphs compiled inside it. A backward is recorded when it first runs."""
     report = Report()
     _open_reports.append(report)
     try:

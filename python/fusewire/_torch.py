@@ -21,7 +21,7 @@ from torch._functorch import partitioners
 from torch._functorch._aot_autograd import autograd_cache
 from torch._functorch._aot_autograd.descriptors import SavedForBackwardsAOTOutput
 from torch._functorch._aot_autograd.functional_utils import gen_alias_from_base
-from torch._functorch.aot_autograd import SerializableAOTDispatchCompiler
+from torch._functorch._aot_autograd.schemas import SerializableAOTDispatchCompiler
 from torch._guards import TracingContext, detect_fake_mode
 from torch._higher_order_ops import auto_functionalize, triton_kernel_wrap
 from torch._inductor import codecache

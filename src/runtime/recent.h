@@ -28,7 +28,7 @@ class Sightings {
   }
 
  private:
-  std::array<uint64_t, 256> latest_ = {};
+  std::array<uint64_t, 1024> latest_ = {};
   size_t next_ = 0;
 };
 

@@ -144,7 +144,7 @@ def test_a_change_of_the_libraries_settings_is_followed(graphs, monkeypatch):
 def test_freed_workspaces_and_caches_do_no_harm(graphs):
     x, w = graphs.randn(8, 4096), graphs.randn(4096, 4096) / 64
     compiled = graphs.compile(lambda x, w: torch.addmm(x[0], x, w) @ w @ w, mode="reduce-overhead")
-    want = [compiled(x, w) for _ in range(3)][0]
+    want, *_ = (compiled(x, w) for _ in range(3))
     torch._C._cuda_clearCublasWorkspaces()
     torch.cuda.empty_cache()
     others = [torch.zeros(32 << 20, dtype=torch.uint8, device="cuda") for _ in range(4)]
@@ -190,3 +190,21 @@ def test_running_out_of_memory(graphs, mode):
         torch.cuda.set_per_process_memory_fraction(1.0)
     for _ in range(4):
         same_bits(compiled(large, w).cpu(), want[1])
+
+
+def test_a_model_whose_gradients_would_fill_the_pool(graphs):
+    layers = [
+        torch.nn.TransformerEncoderLayer(768, 12, 3072, 0.0, batch_first=True) for _ in range(4)
+    ]
+    model = torch.nn.Sequential(*layers).to("cuda", torch.bfloat16)
+    batches = graphs.randn(6, 1, 64, 768).bfloat16()
+
+    def trained(options):
+        compiled = graphs.compile(lambda x: model(x).float().sin().sum(), options=options)
+        return [torch.autograd.grad(compiled(x), list(model.parameters())) for x in batches]
+
+    assert_close(trained({}), trained(OFF))
+    assert graphs.captures > 3
+    assert graphs.failures == 0
+    pools = [s for s in torch.cuda.memory_snapshot() if s["segment_pool_id"] != (0, 0)]
+    assert sum(s["total_size"] for s in pools if s["allocated_size"] == 0) <= 64 << 20
