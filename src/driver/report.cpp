@@ -109,7 +109,7 @@ Report::PartitionEntry partition_entry(const Executable& executable, Stretch str
 void add_partitions(Report& report, const Executable& executable, Capture capture) {
   if (!executable.devices.gpu) return;
   const Program& program = executable.program;
-  const std::vector<Cut> cuts = find_cuts(program, capture);
+  const std::vector<Cut> cuts = cuts_of(executable, capture);
   for (const Stretch stretch : stretches_between(program, cuts))
     report.partitions.push_back(partition_entry(executable, stretch, capture));
   for (int place = 0; place < count(cuts); ++place) {

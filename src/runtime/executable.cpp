@@ -42,6 +42,9 @@ std::vector<Expr> evaluated_symbols(const Executable& executable,
       collect_symbols({leaf}, symbols);
   };
   for_each_leaf(program.outputs, collect);
+  for (const Argument& input : program.inputs) {
+    if (input.is(Argument::Kind::Size) && input.number.is(Expr::Kind::Symbol)) collect(input);
+  }
   for (const Node& node : program.nodes) {
     if (node.call() != nullptr && node.call()->role != Call::Role::User) {
       for_each_leaf(node.call()->arguments, collect);
@@ -108,7 +111,10 @@ class Assembler {
       extend(numbers, argument.view.strides);
       for (int place = 0; place < count(numbers); ++place) {
         if (!numbers[place].is(Expr::Kind::Symbol)) continue;
-        if (std::erase(unbound_, numbers[place]) > 0) step.binds.push_back(place);
+        if (std::erase(unbound_, numbers[place]) > 0) {
+          step.binds.push_back(place);
+          result_.bound_symbols.push_back(numbers[place]);
+        }
         result_.symbols = std::max(result_.symbols, static_cast<int>(numbers[place]->number) + 1);
       }
       steps.push_back(std::move(step));

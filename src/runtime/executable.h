@@ -60,6 +60,7 @@ struct Executable {
   std::vector<Instruction> instructions;
   std::vector<std::shared_ptr<LaunchVariants>> kernels;  // Distinct in structure.
   int symbols = 0;
+  std::vector<Expr> bound_symbols = {};  // The others are 0 in a run.
   // By node, for those that start a launch, and then the number of instructions.
   std::vector<int> first_instructions = {};
   std::shared_ptr<Replayer> replayer = {};  // Null if it uses no CUDA graph.

@@ -26,8 +26,7 @@ std::shared_ptr<Replayer> Replayer::make(const Executable& executable, Capture c
   if (capture == Capture::Never || executable.plan_to_check ||
       dynamic_cast<GpuDevice*>(executable.devices.gpu.get()) == nullptr)
     return nullptr;
-  auto made =
-      std::make_shared<Replayer>(executable, capture, find_cuts(executable.program, capture));
+  auto made = std::make_shared<Replayer>(executable, capture, cuts_of(executable, capture));
   // With no data, a stretch is as launch-bound as it can be.
   const SizeOf least = [&](Expr size) { return size.constant().value_or(0); };
   std::erase_if(made->stretches_, [&](Stretch stretch) {

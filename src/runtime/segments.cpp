@@ -43,6 +43,19 @@ void for_each_definition(const Executable::Instruction& instruction, const Progr
 
 }  // namespace
 
+std::vector<Cut> cuts_of(const Executable& executable, Capture capture) {
+  const Program& program = executable.program;
+  std::vector<Cut> cuts = find_cuts(program, capture);
+  const auto is_bound = [&](Expr symbol) { return contains(executable.bound_symbols, symbol); };
+  for (size_t place = 0; place < cuts.size(); ++place) {
+    const Node& node = program.nodes[place];
+    if (cuts[place] == Cut::None && node.call() != nullptr &&
+        !std::ranges::all_of(program.symbols(node), is_bound))
+      cuts[place] = Cut::DataDependent;
+  }
+  return cuts;
+}
+
 // Adds one launch after another to a segment.
 class SegmentBuilder {
  public:

@@ -35,6 +35,9 @@ struct Segment {
   bool has_calls = false;
 };
 
+// By node. Beyond find_cuts, a call is one if a run does not learn the sizes of its tensors.
+std::vector<Cut> cuts_of(const Executable& executable, Capture capture);
+
 // Divides stretches into the segments that are worth capturing at given sizes.
 class SegmentPlanner {
  public:

@@ -19,7 +19,7 @@ constexpr auto kWordings = std::to_array<Wording>({
     {"none", ""},
     {"cpu", "it runs on the CPU, or takes a value from there"},
     {"device_copy", "it copies between devices"},
-    {"data_dependent", "it gives a size or a number that depends on data"},
+    {"data_dependent", "it has a size or gives a number that depends on data"},
     {"control_flow", "it is control flow, whose bodies have CUDA graphs of their own"},
     {"unsafe", "it is tagged cudagraph_unsafe"},
     {"custom_operator", "it is a custom operator, whose host code a replay would skip"},
@@ -55,11 +55,12 @@ DeviceId device_of(const Program& program, const Node& node) {
 Cut cut_for_buffers(const Program& program, const Node& node) {
   const DeviceId device = device_of(program, node);
   if (device == kCpu) return Cut::Cpu;
+  const auto is_object = [&](BufferId id) { return program.buffers[id].dtype == DType::Object; };
+  if (std::ranges::any_of(program.reads(node), is_object)) return Cut::Cpu;
   if (passes_unused_seeds(node)) return Cut::None;
   for (const BufferId id : touched_by(program, node)) {
     const Buffer& buffer = program.buffers[id];
-    const bool is_number = buffer.layout.rank() == 0 && !contains(node.writes(), id);
-    if (buffer.dtype == DType::Object) return is_number ? Cut::Cpu : Cut::DataDependent;
+    if (is_object(id)) return Cut::DataDependent;
     if (buffer.device != device)
       return node.loop() != nullptr && buffer.device == kCpu ? Cut::Cpu : Cut::DeviceCopy;
     if (!is_native(buffer.dtype)) return Cut::Foreign;

@@ -174,6 +174,18 @@ def test_changing_sizes_stop_being_captured(graphs):
     assert graphs.captures == 64
 
 
+def test_sizes_that_only_libraries_see_decide_too(graphs):
+    def fn(x, w):
+        return x @ w @ w @ w @ w
+
+    compiled, w = graphs.compile(fn, dynamic=True), graphs.randn(WIDTH, WIDTH)
+    for rows, captures in ((1 << 20, 0), (8, 1)):
+        x = graphs.randn(rows, WIDTH)
+        for _ in range(4):
+            same_bits(compiled(x, w), fn(x, w))
+        assert graphs.captures == captures
+
+
 def test_an_operator_that_fails_under_capture_becomes_a_cut(graphs):
     def fn(x, w):
         return chain(chain(x, w) * torch.histc(chain(x * 2, w), WIDTH), w)
