@@ -7,9 +7,6 @@
 namespace fw {
 namespace {
 
-constexpr unsigned kNonBlocking = 1;
-constexpr int kRelaxedCapture = 2;
-
 class CudaBench final : public Bench {
  public:
   explicit CudaBench(DeviceId device) {

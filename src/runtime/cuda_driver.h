@@ -10,6 +10,10 @@
 
 namespace fw {
 
+inline constexpr unsigned kNonBlocking = 1;  // Of a stream.
+// In the other modes, what any thread allocates or queries during a capture would fail.
+inline constexpr int kRelaxedCapture = 2;
+
 // The few calls we make into libcuda, which is loaded at the first use.
 class CudaDriver {
  public:

@@ -5,10 +5,6 @@
 namespace fw {
 namespace {
 
-constexpr unsigned kNonBlocking = 1;
-// In the other modes, what any thread allocates or queries meanwhile would fail.
-constexpr int kRelaxedCapture = 2;
-
 // From CUgraphNodeType, CUmemorytype and CUpointer_attribute.
 constexpr int kKernelNode = 0;
 constexpr int kCopyNode = 1;

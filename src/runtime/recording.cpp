@@ -8,7 +8,6 @@
 namespace fw {
 namespace {
 
-constexpr int64_t kAlignment = 16;
 // PyTorch's allocator gives each larger request a segment of just its size.
 constexpr int64_t kLargestSharedSegment = 10 << 20;
 
@@ -45,7 +44,7 @@ void Recording::stage(const Segment& segment, std::span<const Found> outside, co
     // The copy is no better aligned, so the same kernels run and give the same bits.
     Shape& shape = staged_[i] = shape_of(outside[i].tensor);
     const int width = size_of(shape.dtype);
-    const int64_t offset = reinterpret_cast<intptr_t>(shape.data) % kAlignment / width;
+    const int64_t offset = reinterpret_cast<intptr_t>(shape.data) % Found::kKeptAlignment / width;
     const Ref whole =
         allocate_flat(shape.dtype, segment.nodes.device, offset + shape.bytes / width, host);
     Ref copy = host.view(whole.get(), shape.sizes, shape.strides, offset);

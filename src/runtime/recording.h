@@ -10,6 +10,9 @@ namespace fw {
 struct Found {
   TensorFacts tensor;  // Its data is null if it is empty or absent.
   bool is_staged = false;
+
+  // A copy has the address of its original, modulo this.
+  static constexpr int64_t kKeptAlignment = 16;
 };
 
 // A segment as a CUDA graph, for one set of sizes and one stream.

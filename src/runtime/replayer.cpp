@@ -13,7 +13,6 @@ constexpr int64_t kPlansPerStretch = 64;
 constexpr int64_t kMostRecordedNodes = 16384;
 constexpr int64_t kLeastNodesOfARecording = 32;
 constexpr int64_t kRunsUntilStale = 8192;
-constexpr int64_t kAlignment = 16;
 
 GpuDevice& gpu_of(const Executable& executable) {
   return static_cast<GpuDevice&>(*executable.devices.gpu);
@@ -124,7 +123,7 @@ bool Replayer::inspect(Planned& planned, const Frame& frame, int64_t settings, H
     outside.has_moved |= outside.may_be_staged && last != nullptr && last != facts.data;
     found_[i] = {facts, outside.has_moved && facts.data != nullptr && !contains(facts.sizes, 0)};
     const auto address = reinterpret_cast<intptr_t>(facts.data);
-    key_.push_back(found_[i].is_staged ? -1 - address % kAlignment : address);
+    key_.push_back(found_[i].is_staged ? -1 - address % Found::kKeptAlignment : address);
     if (outside.is_addressed) continue;
     key_.insert(key_.end(), {static_cast<int64_t>(facts.dtype), std::ssize(facts.sizes)});
     key_.insert(key_.end(), facts.sizes.begin(), facts.sizes.end());

@@ -17,28 +17,23 @@ constexpr int64_t kLargestCopiedResult = kSmallPoolBytes;
 // A replay takes three launches, and has to repay its capture.
 constexpr double kLeastHostNsToCapture = 36000;
 
-template <class... Handlers>
-struct Overloaded : Handlers... {
-  using Handlers::operator()...;
-};
-
 // Calls `define` with each buffer that gets its memory, and the one whose memory that is, if any.
 template <class Define>
 void for_each_definition(const Executable::Instruction& instruction, const Program& program,
                          Define define) {
-  const auto of_call = [&](const Executable::RunCall& step) {
-    const Call& call = *program.nodes[step.node].call();
-    for (const BufferId id : buffers_in(call.results)) {
-      define(id, call.builtin == Call::Builtin::Join ? call.arguments[0].items[0].view.buffer
-                                                     : program.buffers[id].aliases);
-    }
-  };
+  if (const auto* step = std::get_if<Executable::Allocate>(&instruction))
+    define(step->buffer, kNone);
   // A capture cannot know if a donated input will be free, so there a claim allocates.
-  std::visit(Overloaded{[&](const Executable::Allocate& step) { define(step.buffer, kNone); },
-                        [&](const Executable::Claim& step) { define(step.buffer, kNone); },
-                        [&](const Executable::Reuse& step) { define(step.buffer, step.old); },
-                        of_call, [](const auto&) {}},
-             instruction);
+  if (const auto* step = std::get_if<Executable::Claim>(&instruction)) define(step->buffer, kNone);
+  if (const auto* step = std::get_if<Executable::Reuse>(&instruction))
+    define(step->buffer, step->old);
+  const auto* step = std::get_if<Executable::RunCall>(&instruction);
+  if (step == nullptr) return;
+  const Call& call = *program.nodes[step->node].call();
+  for (const BufferId id : buffers_in(call.results)) {
+    define(id, call.builtin == Call::Builtin::Join ? call.arguments[0].items[0].view.buffer
+                                                   : program.buffers[id].aliases);
+  }
 }
 
 }  // namespace

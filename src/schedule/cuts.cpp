@@ -1,6 +1,7 @@
 #include "schedule/cuts.h"
 
 #include <array>
+#include <map>
 
 #include "support/containers.h"
 
