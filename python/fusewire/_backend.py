@@ -10,7 +10,7 @@ from typing import Any
 from torch import fx
 
 from fusewire import _cache, _core, _partition, _progress, _streams, _torch, _trace_cache
-from fusewire._building import Builder, is_subclass
+from fusewire._building import Builder, is_subclass, unboxed
 from fusewire._decompositions import DECOMPOSITIONS
 from fusewire._fx_import import Importer
 from fusewire._graph import Input
@@ -37,6 +37,7 @@ class GraphCompiler:
     def __init__(self, options: _core.Options, services: Services) -> None:
         self._builder = Builder(options, services)
         self._visible_outputs: int | None = None
+        self._plain_inputs: int | None = None
         self._has_subclasses = False
         self._is_kept = False
         self._partition_seconds = 0.0
@@ -44,6 +45,7 @@ class GraphCompiler:
         self._saved: dict[str, Input] = {}
 
     def trace(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        self._plain_inputs = len(example_inputs) if _torch.is_plain_call(example_inputs) else None
         self._has_subclasses = any(map(is_subclass, example_inputs))
         self._is_kept = self._builder.services.keeps_traces and _trace_cache.can_cache(
             module, example_inputs
@@ -64,9 +66,11 @@ class GraphCompiler:
             _torch.backward_outside_autocast(),
             _trace_cache.serving(module, self._builder)
             if self._is_kept
-            else contextlib.nullcontext(),
+            else contextlib.nullcontext() as request,
         ):
-            return compile_all(module, example_inputs)
+            wrapped = compile_all(module, example_inputs)
+        # The wrappers take a third of the host's time for a small graph.
+        return unboxed(request.whole_call) if request and request.whole_call else wrapped
 
     def partition(
         self, joint: fx.GraphModule, inputs: Any, **options: Any
@@ -96,6 +100,9 @@ class GraphCompiler:
             importer.output_places,
             self._has_subclasses,
             any(map(_torch.is_sym_node, module.graph.find_nodes(op="placeholder"))),
+            kind == "inference"
+            and self._is_kept
+            and _torch.wrappers_have_no_work(self._plain_inputs),
             earlier | {"import": time.perf_counter() - start},
         )
 

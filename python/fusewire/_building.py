@@ -48,6 +48,13 @@ def outside_autocast(graph: Boxed) -> Boxed:
     return run
 
 
+def unboxed(graph: Boxed) -> Callable[..., list[Any]]:
+    def run(*arguments: Any) -> list[Any]:
+        return graph([*arguments])
+
+    return torch.compiler.disable(run)
+
+
 def stop_at_exit() -> None:
     if not threading.main_thread().is_alive():
         raise RuntimeError("the program is ending")

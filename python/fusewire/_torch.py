@@ -247,6 +247,26 @@ def places_of_parameters(inputs: Sequence[Any]) -> list[int]:
     return [place for place in getattr(facts, "static_input_indices", ()) if place < len(inputs)]
 
 
+def is_plain_call(inputs: Sequence[Any]) -> bool:
+    """True if AOTAutograd would have neither a mode to turn off nor an input to unpack."""
+    records = torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs)
+    is_flat = all(isinstance(x, torch.Tensor | torch.SymInt | int) for x in inputs)
+    return is_flat and not records and not torch._C._is_any_autocast_enabled()
+
+
+def wrappers_have_no_work(inputs: int | None) -> bool:
+    """For the inference graph that is being compiled, in a plain call with so many inputs."""
+    facts = getattr(TracingContext.try_get(), "fw_metadata", None)
+    return (
+        facts is not None
+        and len(facts.input_info) == inputs
+        and not any(x.mutates_data or x.mutates_metadata for x in facts.input_info)
+        and all(out.output_type.name == "non_alias" for out in facts.output_info)
+        and not (facts.dynamic_outputs or facts.tokens or facts.is_rng_op_functionalized)
+        and facts.grad_enabled_mutation is None
+    )
+
+
 def forget_donated_buffers() -> None:
     """We check each as we take it. Unless told so, AOTAutograd refuses retain_graph=True."""
     facts = getattr(TracingContext.try_get(), "fw_metadata", None)

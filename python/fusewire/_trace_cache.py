@@ -25,12 +25,13 @@ OWN_NAMESPACES = ("aten", "prims")
 MOST_ENTRIES_OF_A_KEY = 8
 
 
-@dataclass(frozen=True)
+@dataclass
 class Request:
     """The graph of Dynamo's that is being compiled."""
 
     builder: Builder
     sources: list[str]
+    whole_call: Boxed | None = None  # Set once it is known that this is all that has to run.
 
 
 _requests: list[Request] = []
@@ -45,6 +46,8 @@ class CompiledGraph(_torch.OutputCode):
         self._translated = translated
         self._run = run
         self._sources = _requests[-1].sources if _requests else []
+        if translated.is_whole_call:
+            _requests[-1].whole_call = run
 
     def __call__(self, inputs: Any) -> list[Any]:
         return self._run(inputs)
@@ -62,6 +65,8 @@ class CompiledGraph(_torch.OutputCode):
             self._run = request.builder.build_when_called(translated)
         else:
             self._run = request.builder.build(translated)[0]
+        if translated.is_whole_call:
+            request.whole_call = self._run
 
 
 def modules_in(module: fx.GraphModule) -> list[fx.GraphModule]:
@@ -119,7 +124,7 @@ def add_entry(key: str, entry: bytes) -> None:
 
 
 @contextlib.contextmanager
-def serving(module: fx.GraphModule, builder: Builder) -> Iterator[None]:
+def serving(module: fx.GraphModule, builder: Builder) -> Iterator[Request]:
     nodes = [node for inner in modules_in(module) for node in inner.graph.nodes]
     # The key leaves out where the lines are, so that an entry survives a move of the code.
     places: dict[str, int] = {}
@@ -137,6 +142,6 @@ def serving(module: fx.GraphModule, builder: Builder) -> Iterator[None]:
     _requests.append(Request(builder, list(places)))
     try:
         with _torch.autograd_cache_in(stored_entries, add_entry, tag):
-            yield
+            yield _requests[-1]
     finally:
         _requests.pop()

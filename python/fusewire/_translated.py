@@ -69,6 +69,7 @@ class TranslatedGraph:
     output_places: list[int]
     takes_subclasses: bool
     is_symbolic: bool
+    is_whole_call: bool  # Nothing of AOTAutograd's has to run around it.
     seconds: Mapping[str, float]  # Of the stages so far.
 
     def user_kernels(self) -> dict[int, UserKernel]:

@@ -16,6 +16,9 @@ namespace {
 
 using Kind = Argument::Kind;
 
+// Asking who else holds a tensor takes longer than an allocation does.
+constexpr int64_t kFewestBytesToClaim = 1024;
+
 class Execution final : public Frame {
  public:
   Execution(const Executable& executable, Host& host)
@@ -105,8 +108,8 @@ class Execution final : public Frame {
   void operator()(const Executable::Claim& step) {
     void* old = slots[step.old].tensor.get();
     const int64_t bytes = value_of(step.reach) * size_of(program_.buffers[step.buffer].dtype);
-    if (may_claim_ && !slots[step.buffer].tensor && host_.is_sole_owner(old) &&
-        host_.storage_bytes(old) == bytes)
+    if (may_claim_ && bytes >= kFewestBytesToClaim && !slots[step.buffer].tensor &&
+        host_.is_sole_owner(old) && host_.storage_bytes(old) == bytes)
       return (*this)(Executable::Reuse{step.buffer, step.old});
     allocate(step.buffer);
     if (check_) check_->holds(step.buffer);
