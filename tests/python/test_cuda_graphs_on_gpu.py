@@ -126,7 +126,7 @@ def test_attention_and_convolution_in_training(graphs, backend):
     assert graphs.failures == 0
 
 
-def test_a_change_of_the_libraries_settings_is_followed(graphs, monkeypatch):
+def test_a_change_of_the_libraries_settings_is_followed(graphs):
     def fn(x, kernel):
         for _ in range(4):
             x = F.conv2d(x, kernel, padding=1).tanh()
@@ -135,9 +135,9 @@ def test_a_change_of_the_libraries_settings_is_followed(graphs, monkeypatch):
     x, kernel = graphs.randn(2, 64, 16, 16), graphs.randn(64, 64, 3, 3) / 24
     compiled, plain = graphs.compile(fn), graphs.compile(lambda *args: fn(*args), options=OFF)
     for allows_tf32 in (True, False):
-        monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", allows_tf32)
-        for _ in range(3):
-            same_bits(compiled(x, kernel), plain(x, kernel))
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=allows_tf32):
+            for _ in range(3):
+                same_bits(compiled(x, kernel), plain(x, kernel))
     assert graphs.captures == 2
 
 
