@@ -109,9 +109,8 @@ class GraphCompiler:
     def compile(self, kind: str, module: fx.GraphModule, _inputs: Any) -> Callable[..., Any]:
         if kind == "backward":
             translated = self._translate(kind, module, self._saved)
-            # To keep a trace AOTAutograd asks for the backward at once, which may never run.
-            if self._is_kept and not translated.is_symbolic:
-                return CompiledGraph(translated, self._builder.build_when_called(translated))
+            if self._is_kept:
+                return CompiledGraph(translated, self._builder.build_for_kept_trace(translated))
             return CompiledGraph(translated, self._builder.build(translated)[0])
 
         names = [node.name for node in module.graph.find_nodes(op="placeholder")]

@@ -107,7 +107,13 @@ class Builder:
             run = on_plain_tensors(run)
         return outside_autocast(run) if translated.kind == "backward" else run, compilation
 
-    def build_when_called(self, translated: TranslatedGraph) -> Boxed:
+    def build_for_kept_trace(self, translated: TranslatedGraph) -> Boxed:
+        """To keep a trace AOTAutograd asks for the backward at once, which may never run."""
+        if translated.kind == "backward" and not translated.is_symbolic:
+            return self._build_when_called(translated)
+        return self.build(translated)[0]
+
+    def _build_when_called(self, translated: TranslatedGraph) -> Boxed:
         built: list[Boxed] = []
         head_start = None
         # Other work would disturb the timing of kernels.

@@ -241,9 +241,14 @@ def describe_more_saved_tensors(output: Node, place: int, count: int) -> None:
         output.meta["desc"] = [*descriptions[:place], *more, *descriptions[place:]]
 
 
+def facts_of_forward() -> Any:
+    """What AOTAutograd knows of the forward that is being compiled, or None."""
+    return getattr(TracingContext.try_get(), "fw_metadata", None)
+
+
 def places_of_parameters(inputs: Sequence[Any]) -> list[int]:
     """Among the inputs of the forward that is being compiled. Buffers count too."""
-    facts = getattr(TracingContext.try_get(), "fw_metadata", None)
+    facts = facts_of_forward()
     return [place for place in getattr(facts, "static_input_indices", ()) if place < len(inputs)]
 
 
@@ -256,7 +261,7 @@ def is_plain_call(inputs: Sequence[Any]) -> bool:
 
 def wrappers_have_no_work(inputs: int | None) -> bool:
     """For the inference graph that is being compiled, in a plain call with so many inputs."""
-    facts = getattr(TracingContext.try_get(), "fw_metadata", None)
+    facts = facts_of_forward()
     return (
         facts is not None
         and len(facts.input_info) == inputs
@@ -269,7 +274,7 @@ def wrappers_have_no_work(inputs: int | None) -> bool:
 
 def forget_donated_buffers() -> None:
     """We check each as we take it. Unless told so, AOTAutograd refuses retain_graph=True."""
-    facts = getattr(TracingContext.try_get(), "fw_metadata", None)
+    facts = facts_of_forward()
     if donated := getattr(facts, "bw_donated_idxs", None):
         donated.clear()
 

@@ -44,9 +44,12 @@ class CompiledGraph(_torch.OutputCode):
         super().__init__()
         self._boxed_call = True
         self._translated = translated
-        self._run = run
         self._sources = _requests[-1].sources if _requests else []
-        if translated.is_whole_call:
+        self._bind(run)
+
+    def _bind(self, run: Boxed) -> None:
+        self._run = run
+        if self._translated.is_whole_call:
             _requests[-1].whole_call = run
 
     def __call__(self, inputs: Any) -> list[Any]:
@@ -61,12 +64,7 @@ class CompiledGraph(_torch.OutputCode):
         request = _requests[-1]
         moved = self._translated.moved(dict(zip(self._sources, request.sources, strict=True)))
         translated = replace(moved, seconds=dict.fromkeys(moved.seconds, 0.0))
-        if translated.kind == "backward" and not translated.is_symbolic:
-            self._run = request.builder.build_when_called(translated)
-        else:
-            self._run = request.builder.build(translated)[0]
-        if translated.is_whole_call:
-            request.whole_call = self._run
+        self._bind(request.builder.build_for_kept_trace(translated))
 
 
 def modules_in(module: fx.GraphModule) -> list[fx.GraphModule]:
