@@ -16,16 +16,13 @@ constexpr std::string_view kEndOfOrders = "program\n";
 
 // The text leaves out the buffers that nothing uses.
 bool is_same(const Program& parsed, const Program& program) {
-  std::vector<BufferId> used = buffers_in(program.inputs);
-  extend(used, program.unwritten_empties());
-  for (const Node& node : program.nodes) extend(used, node.writes());
   const auto is_kept = [&](BufferId id) {
     return id < count(parsed.buffers) && parsed.buffers[id] == program.buffers[id];
   };
   const auto rest = [](const Program& p) {
     return std::tie(p.inputs, p.nodes, p.commits, p.outputs, p.origins, p.constants);
   };
-  return std::ranges::all_of(used, is_kept) && rest(parsed) == rest(program);
+  return std::ranges::all_of(program.buffers_in_use(), is_kept) && rest(parsed) == rest(program);
 }
 
 }  // namespace

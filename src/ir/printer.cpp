@@ -57,16 +57,12 @@ class Printer {
  private:
   [[nodiscard]] std::string declarations() const {
     std::vector<Expr> symbols;
-    std::vector<BufferId> used = buffers_in(program_.inputs);
-    extend(used, program_.unwritten_empties());
     collect_symbols(program_.inputs, symbols);
     collect_symbols(program_.outputs, symbols);
     for (const Node& node : program_.nodes) {
       for (const Expr symbol : program_.symbols(node)) push_unique(symbols, symbol);
-      extend(used, node.writes());
     }
     std::ranges::sort(symbols, precedes);
-    sort_unique(used);
 
     std::string out;
     for (const Expr symbol : symbols) {
@@ -79,7 +75,7 @@ class Printer {
     for (const Origin& origin : program_.origins) {
       out += cat("origin ", quote(origin.op), " ", quote(origin.source), "\n");
     }
-    for (const BufferId id : used) out += buffer_text(id);
+    for (const BufferId id : program_.buffers_in_use()) out += buffer_text(id);
     return out;
   }
 

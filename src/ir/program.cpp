@@ -146,6 +146,14 @@ std::vector<BufferId> Program::unwritten_empties() const {
   return used;
 }
 
+std::vector<BufferId> Program::buffers_in_use() const {
+  std::vector<BufferId> used = buffers_in(inputs);
+  extend(used, unwritten_empties());
+  for (const Node& node : nodes) extend(used, node.writes());
+  sort_unique(used);
+  return used;
+}
+
 std::span<const Node> Program::pack_at(int first) const {
   int end = first + 1;
   while (end < count(nodes) && nodes[end].is_packed) ++end;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <variant>
 #include <vector>
@@ -7,6 +8,8 @@
 #include "ir/loop.h"
 
 namespace fw {
+
+inline int64_t traced_size(Expr size) { return size->hint; }
 
 struct Layout {
   std::vector<Expr> sizes;
@@ -51,6 +54,12 @@ struct Buffer {
   // An input that is never copied for a CUDA graph: a parameter, or one read beyond its elements.
   bool keeps_address = false;
 
+  // From its first element to its last, with `value_of` giving the sizes.
+  template <class SizeOf>
+  [[nodiscard]] int64_t bytes(const SizeOf& value_of) const {
+    if (!is_native(dtype) || value_of(layout.numel()) <= 0) return 0;
+    return std::max<int64_t>(0, value_of(layout.reach())) * size_of(dtype);
+  }
   bool operator==(const Buffer&) const = default;
 };
 
@@ -202,6 +211,8 @@ struct Program {
   [[nodiscard]] std::vector<Expr> symbols(const Node& node) const;
   // Buffers that are used but have no writer, because they have no elements.
   [[nodiscard]] std::vector<BufferId> unwritten_empties() const;
+  // Sorted: inputs, what nodes write, and those empty ones. The rest are left over from rewrites.
+  [[nodiscard]] std::vector<BufferId> buffers_in_use() const;
   // The nodes that share a launch with the one at `first`, which starts a pack or stands alone.
   [[nodiscard]] std::span<const Node> pack_at(int first) const;
   // Which buffers the caller sees: outputs and committed values.

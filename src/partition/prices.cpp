@@ -20,10 +20,6 @@ constexpr double kNsForEachSavedTensor = 300;
 constexpr double kExposedShareOfOps = 0.5;
 constexpr int64_t kFewestElementsToCompress = 1024;
 
-double bytes_of(const Layout& layout, DType dtype) {
-  return elements_of(layout) * (is_native(dtype) ? size_of(dtype) : 8);
-}
-
 bool reduces(const Loop& loop) {
   return std::ranges::any_of(loop.ops,
                              [](const Op& op) { return op.folds_axes() || op.is_scatter(); });
@@ -104,7 +100,7 @@ class Pricer {
     return targets_.of(graph_.values[value].device);
   }
   [[nodiscard]] double bytes_of_value(int value) const {
-    return bytes_of(graph_.values[value].layout, graph_.values[value].dtype);
+    return traffic_of(graph_.values[value].layout, graph_.values[value].dtype);
   }
   [[nodiscard]] bool is_tensor(int value) const {
     return value != kNone && graph_.values[value].dtype != DType::Object;
@@ -293,7 +289,7 @@ class Pricer {
       const auto temporary = as_temporary(node, loop, id);
       if (!temporary) return false;
       kept.push_back(*temporary);
-      bytes += bytes_of(lowered_.program.buffers[id].layout, temporary->dtype);
+      bytes += traffic_of(lowered_.program.buffers[id].layout, temporary->dtype);
     }
     extend(price.temporaries, kept);
     price.temporary_bytes += bytes;
@@ -316,22 +312,14 @@ class Pricer {
   }
 
   [[nodiscard]] double time_of(const Call& call) const {
+    const std::vector<Buffer>& buffers = lowered_.program.buffers;
     DeviceId device = kCpu;
-    double bytes = 0;
-    std::vector<Layout> tensors;
     for (const auto* arguments : {&call.arguments, &call.results}) {
-      for_each_leaf(*arguments, [&](const Argument& leaf) {
-        if (!leaf.is(Argument::Kind::Tensor)) return;
-        const Buffer& buffer = lowered_.program.buffers[leaf.view.buffer];
-        device = std::max(device, buffer.device);
-        bytes += bytes_of(leaf.view, buffer.dtype);
-        tensors.push_back(leaf.view);
-      });
+      for (const BufferId id : buffers_in(*arguments))
+        device = std::max(device, buffers[id].device);
     }
     const Target& target = targets_.of(device);
-    const double work =
-        call.role == Call::Role::Library ? arithmetic_ns(call.name, tensors, target) : 0;
-    return target.launch_ns + std::max(bytes / target.bytes_per_ns, work);
+    return target.launch_ns + call_ns(call, buffers, target);
   }
 
   void find_needs(int node, NodePrice& price) const {

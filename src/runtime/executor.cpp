@@ -182,9 +182,7 @@ class Execution final : public Frame {
   }
 
   [[nodiscard]] int64_t bytes_of(BufferId id) const {
-    const Buffer& buffer = program_.buffers[id];
-    if (value_of(buffer.layout.numel()) == 0) return 0;
-    return value_of(buffer.layout.reach()) * size_of(buffer.dtype);
+    return program_.buffers[id].bytes([this](Expr size) { return value_of(size); });
   }
 
   void gather_arguments(const Executable::RunKernel& step) {

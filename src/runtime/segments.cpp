@@ -105,9 +105,7 @@ class SegmentBuilder {
 
  private:
   [[nodiscard]] int64_t bytes_of(BufferId id) const {
-    const Buffer& buffer = program_.buffers[id];
-    if (!is_native(buffer.dtype) || value_of_(buffer.layout.numel()) == 0) return 0;
-    return value_of_(buffer.layout.reach()) * size_of(buffer.dtype);
+    return program_.buffers[id].bytes(value_of_);
   }
   [[nodiscard]] bool is_outside(BufferId id) const {
     return lives_[id].defined_at < segment_.first;

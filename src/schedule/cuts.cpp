@@ -86,31 +86,18 @@ Cut cut_for_call(const Program& program, const Node& node, Capture capture, bool
 
 double gpu_ns_of(const Program& program, const Node& node, const Target& target,
                  const SizeOf& value_of) {
+  const Loop* loop = node.loop();
+  if (loop == nullptr) return call_ns(*node.call(), program.buffers, target, value_of);
+  std::map<BufferId, double> by_buffer;
+  for (const Op& op : loop->ops) {
+    if (!op.is_access()) continue;
+    const auto points = static_cast<double>(value_of(loop->points(op.support | op.index->axes)));
+    const double elements = elements_of(program.buffers[op.buffer].layout, value_of);
+    by_buffer[op.buffer] = std::min(points, elements) * size_of(op.dtype);
+  }
   double bytes = 0;
-  if (const Loop* loop = node.loop()) {
-    std::map<BufferId, double> by_buffer;
-    for (const Op& op : loop->ops) {
-      if (!op.is_access()) continue;
-      const auto points = static_cast<double>(value_of(loop->points(op.support | op.index->axes)));
-      const double elements = elements_of(program.buffers[op.buffer].layout, value_of);
-      by_buffer[op.buffer] = std::min(points, elements) * size_of(op.dtype);
-    }
-    for (const auto& [id, its_bytes] : by_buffer) bytes += its_bytes;
-    return bytes / target.bytes_per_ns;
-  }
-  const Call& call = *node.call();
-  std::vector<Layout> tensors;
-  for (const auto* arguments : {&call.arguments, &call.results}) {
-    for_each_leaf(*arguments, [&](const Argument& leaf) {
-      if (!leaf.is(Argument::Kind::Tensor) || !is_native(program.buffers[leaf.view.buffer].dtype))
-        return;
-      bytes += elements_of(leaf.view, value_of) * size_of(program.buffers[leaf.view.buffer].dtype);
-      tensors.push_back(leaf.view);
-    });
-  }
-  const bool is_library = call.role == Call::Role::Library;
-  return std::max(bytes / target.bytes_per_ns,
-                  is_library ? arithmetic_ns(call.name, tensors, target, value_of) : 0);
+  for (const auto& [id, its_bytes] : by_buffer) bytes += its_bytes;
+  return bytes / target.bytes_per_ns;
 }
 
 }  // namespace

@@ -6,15 +6,6 @@
 
 namespace fw {
 
-namespace {
-
-int64_t bytes_of(const Buffer& buffer) {
-  if (!is_native(buffer.dtype) || buffer.layout.numel()->hint <= 0) return 0;
-  return std::max<int64_t>(0, buffer.layout.reach()->hint) * size_of(buffer.dtype);
-}
-
-}  // namespace
-
 Storages::Storages(const Program& program)
     : roots_(program.buffers.size()),
       bytes_(program.buffers.size()),
@@ -31,12 +22,12 @@ Storages::Storages(const Program& program)
            {committed_to[id], buffer.updates, buffer.reuses, buffer.aliases, buffer.part_of}) {
         if (other != kNone) roots_[id] = roots_[other];
       }
-      if (roots_[id] == id) bytes_[id] = bytes_of(buffer);
+      if (roots_[id] == id) bytes_[id] = buffer.bytes(traced_size);
     }
   }
   for (const BufferId id : buffers_in(program.inputs)) {
     is_input_[id] = true;
-    if (program.buffers[id].is_donated) bytes_[id] = bytes_of(program.buffers[id]);
+    if (program.buffers[id].is_donated) bytes_[id] = program.buffers[id].bytes(traced_size);
   }
   for (const BufferId id : buffers_in(program.outputs)) escapes_[roots_[id]] = true;
 }

@@ -8,6 +8,8 @@ namespace {
 
 // Matrix units do this many operations for each of the plain ones.
 constexpr double kMatrixSpeedup = 16;
+// A guess, for the types that only PyTorch handles.
+constexpr int kBytesOfForeignElement = 8;
 
 // A product of matrices with a, b and c elements takes 2 * sqrt(a * b * c) operations. A
 // convolution takes at least that.
@@ -33,10 +35,26 @@ double elements_of(const Layout& layout, const SizeOf& value_of) {
   return elements;
 }
 
-double arithmetic_ns(const std::string& name, std::vector<Layout> tensors, const Target& target,
-                     const SizeOf& value_of) {
+double traffic_of(const Layout& layout, DType dtype, const SizeOf& value_of) {
+  return elements_of(layout, value_of) *
+         (is_native(dtype) ? size_of(dtype) : kBytesOfForeignElement);
+}
+
+double call_ns(const Call& call, const std::vector<Buffer>& buffers, const Target& target,
+               const SizeOf& value_of) {
+  double bytes = 0;
+  std::vector<Layout> tensors;
+  for (const auto* arguments : {&call.arguments, &call.results}) {
+    for_each_leaf(*arguments, [&](const Argument& leaf) {
+      if (!leaf.is(Argument::Kind::Tensor)) return;
+      bytes += traffic_of(leaf.view, buffers[leaf.view.buffer].dtype, value_of);
+      tensors.push_back(leaf.view);
+    });
+  }
+  const double traffic_ns = bytes / target.bytes_per_ns;
+  if (call.role != Call::Role::Library) return traffic_ns;
   const double rate = target.ops_per_ns * (target.is_gpu ? kMatrixSpeedup : 2);
-  return operations_of(name, std::move(tensors), value_of) / rate;
+  return std::max(traffic_ns, operations_of(call.name, std::move(tensors), value_of) / rate);
 }
 
 }  // namespace fw

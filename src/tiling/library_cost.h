@@ -8,13 +8,13 @@
 namespace fw {
 
 using SizeOf = std::function<int64_t(Expr)>;
-inline int64_t traced_size(Expr size) { return size->hint; }
 
 // Along a stride of 0 they count once.
 double elements_of(const Layout& layout, const SizeOf& value_of = traced_size);
+double traffic_of(const Layout& layout, DType dtype, const SizeOf& value_of = traced_size);
 
-// A rough time for the arithmetic of a library call that takes and gives these tensors.
-double arithmetic_ns(const std::string& name, std::vector<Layout> tensors, const Target& target,
-                     const SizeOf& value_of = traced_size);
+// A rough time for a call, launch apart: that of its traffic, or of a library's arithmetic.
+double call_ns(const Call& call, const std::vector<Buffer>& buffers, const Target& target,
+               const SizeOf& value_of = traced_size);
 
 }  // namespace fw
