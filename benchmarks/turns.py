@@ -1,0 +1,54 @@
+"""Times two backends in one process, taking turns, so that a machine's drift hits both alike.
+
+python turns.py suites/calls.py --backends inductor,fusewire
+"""
+
+import argparse
+import runpy
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+from measure import Step, compiled, make_step
+from workload import Target, Workload
+
+CALLS_A_TURN = 200
+
+
+def microseconds(step: Step, device: str) -> float:
+    start = time.perf_counter()
+    for _ in range(CALLS_A_TURN):
+        step()
+    if device == "cuda":
+        torch.cuda.synchronize()
+    return 1e6 * (time.perf_counter() - start) / CALLS_A_TURN
+
+
+def compare(build: Callable[[Target], Workload], args: argparse.Namespace) -> str:
+    with torch.device(args.device):
+        work = build(Target(args.device))
+    steps = [make_step(work, compiled(work, name)) for name in args.backends.split(",")]
+    for step in steps:
+        microseconds(step, args.device)
+    rounds = [[microseconds(step, args.device) for step in steps] for _ in range(args.rounds)]
+    peer, ours = map(statistics.median, zip(*rounds, strict=True))
+    ratios = [first / second for first, second in rounds]
+    won = sum(ratio > 1 for ratio in ratios)
+    return f"{peer:7.1f} µs {ours:7.1f} µs  ratio {statistics.median(ratios):.2f}  won {won}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suite", help="a module that lists WORKLOADS")
+    parser.add_argument("--backends", default="inductor,fusewire", help="the peer, then ours")
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--rounds", type=int, default=200)
+    args = parser.parse_args()
+    for build in runpy.run_path(args.suite)["WORKLOADS"]:
+        print(f"{build.__name__:26} {compare(build, args)} of {args.rounds}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
