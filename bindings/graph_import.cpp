@@ -106,8 +106,10 @@ AtenNode node_from(nb::handle given) {
 }
 
 AtenInput input_from(nb::handle given) {
-  return {nb::cast<int>(given.attr("value")), nb::cast<std::vector<int>>(given.attr("order")),
-          nb::cast<bool>(given.attr("is_donated")), nb::cast<bool>(given.attr("is_static"))};
+  return {nb::cast<int>(given.attr("value")),
+          {nb::cast<std::vector<int>>(given.attr("order")), nb::cast<int>(given.attr("padding"))},
+          nb::cast<bool>(given.attr("is_donated")),
+          nb::cast<bool>(given.attr("is_static"))};
 }
 
 }  // namespace

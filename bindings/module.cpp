@@ -45,8 +45,9 @@ struct BoundGraph {
   }
 };
 
-Options make_options(const std::string& mode, const nb::dict& given) {
+Options make_options(const std::string& mode, const nb::dict& given, bool allows_tf32) {
   Options options;
+  options.allows_tf32 = allows_tf32;
   options.set_mode(mode);
   for (const auto [name, value] : given) {
     options.set(nb::str(name).c_str(), nb::isinstance<nb::bool_>(value)
@@ -107,6 +108,7 @@ void bind_devices(nb::module_& module) {
       .def_ro("architecture", &Target::architecture)
       .def("text", &Target::text)
       .def_static("cpu", &Target::cpu)
+      .def_static("gpu", &Target::gpu)
       .def_static("h100", &Target::h100)
       .def_static("a100", &Target::a100)
       .def_static("rtx4090", &Target::rtx4090)
@@ -147,12 +149,16 @@ void bind_cache(nb::module_& module) {
 
 void bind_compiler(nb::module_& module) {
   nb::class_<Options>(module, "Options")
-      .def_static("parse", &make_options)
+      .def_static("parse", &make_options, nb::arg("mode"), nb::arg("options"),
+                  nb::arg("allows_tf32") = false)
       .def_ro("autotune", &Options::autotune)
       .def("text", &Options::text);
+  nb::class_<Arrangement>(module, "Arrangement")
+      .def_ro("order", &Arrangement::order)
+      .def_ro("padding", &Arrangement::padding);
   nb::class_<Compilation>(module, "Compilation")
       .def("report", &export_report)
-      .def_ro("output_orders", &Compilation::output_orders)
+      .def_ro("output_arrangements", &Compilation::output_arrangements)
       .def_ro("donated_outputs", &Compilation::donated_outputs)
       .def("stages", [](const Compilation& compilation) {
         std::vector<std::pair<std::string, std::string>> texts;

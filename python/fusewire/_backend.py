@@ -139,10 +139,13 @@ def saved_forms(
         return node.name in parameters
 
     outputs: Any = forward.graph.output_node().args[0]
-    orders, donated = compilation.output_orders, compilation.donated_outputs
+    arrangements, donated = compilation.output_arrangements, compilation.donated_outputs
     return {
         node.name: Input(
-            order=orders[place], is_donated=donated[place], is_static=is_parameter(node)
+            order=arrangements[place].order,
+            padding=arrangements[place].padding,
+            is_donated=donated[place],
+            is_static=is_parameter(node),
         )
         for node, place in zip(outputs, translated.output_places, strict=True)
         if isinstance(node, fx.Node)
@@ -157,8 +160,8 @@ def compile_with(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    compiler = GraphCompiler(_core.Options.parse(mode or "default", dict(options or {})), services)
-    return compiler.trace(module, example_inputs)
+    parsed = _core.Options.parse(mode or "default", dict(options or {}), _torch.allows_tf32())
+    return GraphCompiler(parsed, services).trace(module, example_inputs)
 
 
 def fusewire(

@@ -41,6 +41,7 @@ class Value(NamedTuple):
 class Input(NamedTuple):
     value: int = NO_VALUE
     order: Sequence[int] = ()
+    padding: int = 0
     is_donated: bool = False
     is_static: bool = False
 

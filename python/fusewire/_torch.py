@@ -430,6 +430,11 @@ def device_synchronization_held_back() -> Iterator[bool]:
         yield not any(f.f_code in waiting for top in tops for f, _ in traceback.walk_stack(top))
 
 
+def allows_tf32() -> bool:
+    """For matrix products. Dynamo compiles anew when it changes."""
+    return bool(torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32")
+
+
 def library_settings() -> int:
     """Negative under a dispatch mode, which wants to see each call."""
     if torch._C._len_torch_dispatch_stack():

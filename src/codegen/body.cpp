@@ -55,6 +55,12 @@ Expr Point::variable(std::string name, Expr extent) {
   return Expr::axis(count(variables) - 1, extent);
 }
 
+Expr Point::at_first_lane(Expr index) {
+  return substitute(index, [](Expr variable) {
+    return variable.is(Kind::Axis) && variable->number == 0 ? Expr(0) : variable;
+  });
+}
+
 std::vector<ValueId> BodyEmitter::missing(const Point& point,
                                           const std::vector<ValueId>& roots) const {
   std::vector<bool> needed(loop.ops.size());
@@ -105,10 +111,7 @@ BodyEmitter::Instance BodyEmitter::instantiate(const Point& point, ValueId id) c
       spread != Spread::Uniform || (point.lanes > 1 && has_axis(op.axes, point.lane_axis));
   for_each_input(op, [&](ValueId input) { per_lane |= point.values[input].per_lane; });
   per_lane |= op.is(OpKind::Scan) && point.lanes > 1;
-  const Expr first = substitute(index, [](Expr variable) {
-    return variable.is(Kind::Axis) && variable->number == 0 ? Expr(0) : variable;
-  });
-  return {id, op, cat("v", id, point.suffix), index, first, spread, per_lane};
+  return {id, op, cat("v", id, point.suffix), index, Point::at_first_lane(index), spread, per_lane};
 }
 
 std::vector<ValueId> BodyEmitter::work_of(int pass) const {

@@ -28,6 +28,7 @@ struct Point {
   // An index expression for a variable of the generated code that lies in [0, extent).
   Expr variable(std::string name, Expr extent);
   [[nodiscard]] Expr lane() const { return Expr::axis(0, lanes); }
+  [[nodiscard]] static Expr at_first_lane(Expr index);
   [[nodiscard]] bool knows(ValueId value) const { return !values[value].text.empty(); }
 
   std::string suffix;                  // Makes names unique.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/kernel.h"
+#include "ir/tensor_map.h"
 #include "tiling/plan.h"
 
 namespace fw {
@@ -33,7 +34,14 @@ struct Streamed {
   Expr bytes;
 };
 
-// An entry takes the buffers, the workspace and the symbols, in that order.
+// A buffer as a GPU's copy engine sees it.
+struct MappedTensor {
+  BufferId buffer;
+  TensorMapFormat format;
+  Layout layout;
+};
+
+// An entry takes the tensor maps if there are any, the buffers, the workspace and the symbols.
 struct Generated {
   std::string text;      // The kernel's own code.
   std::string prologue;  // What goes before the preludes.
@@ -42,6 +50,7 @@ struct Generated {
   int64_t scratch_bytes = 0;  // CPU: of memory that each thread has to itself.
   int64_t shared_bytes = 0;   // A bound on what a block declares.
   std::vector<Streamed> streamed = {};
+  std::vector<MappedTensor> tensor_maps = {};
 };
 inline constexpr std::string_view kNarrowIndices = "using idx = int;\n";
 inline constexpr std::string_view kWideIndices = "using idx = long long;\n";

@@ -15,6 +15,7 @@
 #include "schedule/dead_code.h"
 #include "schedule/fusion.h"
 #include "schedule/in_place.h"
+#include "schedule/products.h"
 #include "support/containers.h"
 #include "support/error.h"
 #include "support/files.h"
@@ -143,8 +144,8 @@ std::string key_of(const Job& job) {
               "\n");
 }
 
-Scheduled schedule(const Job& job, const LoweringSettings& settings, std::optional<Refusal> veto,
-                   Trace& trace, UserFusion& user) {
+Program schedule(const Job& job, const LoweringSettings& settings, std::optional<Refusal> veto,
+                 Trace& trace, UserFusion& user) {
   const Options& options = job.options;
   const Targets targets = job.devices.targets();
   const Program loops = trace.stage("lower", nullptr, [&] {
@@ -163,25 +164,28 @@ Scheduled schedule(const Job& job, const LoweringSettings& settings, std::option
     trace.stages.back().seconds -= user.analysis_seconds;
     trace.stages.push_back({"inspect", user.analysis_seconds, ""});
   }
+  fused = trace.stage("products", &fused, [&] {
+    const ProductSettings products{options.generate_products, options.allows_tf32, options.fusion,
+                                   job.graph.visible_outputs};
+    return schedule_products(fused, fusion, products);
+  });
   // Buffers are plain values until here, so fusion never has to think about mutation.
   const Program placed = trace.stage("place", &fused, [&] { return place_updates(fused); });
-  Program arranged = trace.stage("arrange", &placed, [&] {
-    return arrange(placed, targets, options.fusion, options.capture);
-  });
-  return {std::move(arranged), output_orders(job.graph, loops)};
+  return trace.stage("arrange", &placed,
+                     [&] { return arrange(placed, targets, options.fusion, options.capture); });
 }
 
-Scheduled recall_or_schedule(const Job& job, const LoweringSettings& settings,
-                             std::optional<Refusal> veto, Trace& trace, UserFusion& user) {
+Program recall_or_schedule(const Job& job, const LoweringSettings& settings,
+                           std::optional<Refusal> veto, Trace& trace, UserFusion& user) {
   const std::string key = key_of(job);
   if (key.empty()) return schedule(job, settings, veto, trace, user);
   if (auto known = trace.stage("cache", nullptr, [&] { return recall_program(key); })) {
-    for (const char* spared : {"lower", "fuse", "place", "arrange"})
+    for (const char* spared : {"lower", "fuse", "products", "place", "arrange"})
       trace.stages.push_back({spared, 0, ""});
     return std::move(*known);
   }
-  Scheduled made = schedule(job, settings, veto, trace, user);
-  trace.stage("cache", &made.program, [&] { return remember_program(key, made); });
+  Program made = schedule(job, settings, veto, trace, user);
+  trace.stage("cache", &made, [&] { return remember_program(key, made); });
   return made;
 }
 
@@ -202,9 +206,8 @@ Compilation run_stages(const Job& job, std::optional<Refusal> veto) {
     notes.merge(compiled.user_kernels);
   }
   UserFusion user;
-  Scheduled scheduled = recall_or_schedule(job, settings, veto, trace, user);
+  const Program program = recall_or_schedule(job, settings, veto, trace, user);
   notes.merge(user.notes);
-  const Program& program = scheduled.program;
   Executable executable = trace.stage("compile", &program, [&] {
     Executable assembled = assemble(program, job.devices, planner_for(options, graph.deterministic),
                                     user.kernels, user.assumptions);
@@ -217,7 +220,7 @@ Compilation run_stages(const Job& job, std::optional<Refusal> veto) {
   if (!executable.assumptions.empty()) executable.fallback = fallback_for(job);
   return {std::move(executable),
           std::move(trace.stages),
-          std::move(scheduled.output_orders),
+          output_arrangements(graph, program),
           donated_outputs(program, graph.visible_outputs),
           options,
           std::move(notes)};

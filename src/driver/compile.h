@@ -16,8 +16,8 @@ struct Stage {
 struct Compilation {
   Executable executable;
   std::vector<Stage> stages;  // Those of the bodies of control flow come first.
-  // For each output, what a graph that takes it must give as its AtenInput::order.
-  std::vector<std::vector<int>> output_orders;
+  // For each output, what a graph that takes it must give as its AtenInput::arrangement.
+  std::vector<Arrangement> output_arrangements;
   // For each output, whether its memory is its own, so that a graph that takes it may reuse that.
   std::vector<bool> donated_outputs;
   Options options;

@@ -10,14 +10,23 @@ namespace {
 
 struct Flag {
   std::string_view name;
-  bool Options::*member;  // Null for the one that sets `capture`.
+  void (*set)(Options&, bool);
 };
 
-constexpr auto kFlags = std::to_array<Flag>({{"check_memory", &Options::check_memory},
-                                             {"cuda_graphs", nullptr},
-                                             {"eager_random", &Options::eager_random},
-                                             {"fusion", &Options::fusion},
-                                             {"mixed_reductions", &Options::mixed_reductions}});
+template <auto Member>
+void assign(Options& options, bool value) {
+  options.*Member = value;
+}
+
+constexpr auto kFlags = std::to_array<Flag>({
+    {"check_memory", assign<&Options::check_memory>},
+    {"cuda_graphs",
+     [](Options& options, bool on) { options.capture = on ? Capture::Always : Capture::Never; }},
+    {"eager_random", assign<&Options::eager_random>},
+    {"fusion", assign<&Options::fusion>},
+    {"generate_products", assign<&Options::generate_products>},
+    {"mixed_reductions", assign<&Options::mixed_reductions>},
+});
 constexpr auto kModes = std::to_array<std::string_view>(
     {"default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"});
 
@@ -32,11 +41,7 @@ void Options::set(const std::string& name, const Value& value) {
   if (const auto* other = std::get_if<std::string>(&value)) {
     fail("the option ", quote(name), " takes True or False, not ", *other);
   }
-  if (flag->member != nullptr) {
-    this->*flag->member = std::get<bool>(value);
-  } else {
-    capture = std::get<bool>(value) ? Capture::Always : Capture::Never;
-  }
+  flag->set(*this, std::get<bool>(value));
 }
 
 void Options::set_mode(const std::string& mode) {
@@ -48,11 +53,10 @@ void Options::set_mode(const std::string& mode) {
 }
 
 std::string Options::text() const {
-  const auto setting = [&](const Flag& flag) {
-    return cat(flag.name, "=",
-               flag.member != nullptr ? this->*flag.member : static_cast<int>(capture));
-  };
-  return cat(join(kFlags, " ", setting), " autotune=", autotune);
+  return cat("fusion=", fusion, " eager_random=", eager_random, " mixed=", mixed_reductions,
+             " check_memory=", check_memory, " products=", generate_products.has_value(),
+             generate_products.value_or(false), " tf32=", allows_tf32, " autotune=", autotune,
+             " capture=", static_cast<int>(capture));
 }
 
 }  // namespace fw

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <variant>
 
@@ -17,6 +18,10 @@ struct Options {
   bool mixed_reductions = true;
   // On, each allocation and free is compared with the plan as the program runs.
   bool check_memory = false;
+  // On, each matrix product that can be generated is. Off, none is. Unset, the estimates decide.
+  std::optional<bool> generate_products;
+  // PyTorch's setting when the function was traced.
+  bool allows_tf32 = false;
   // Set by the mode: close calls are timed on the device.
   bool autotune = false;
   // Set by the mode, or by the option cuda_graphs.

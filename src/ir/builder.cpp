@@ -32,7 +32,7 @@ AxisSet support_of(const Op& op, const Loop& loop) {
   if (op.is_effect()) return op.axes;
   AxisSet support = op.index->axes;
   for_each_input(op, [&](ValueId input) { support |= loop.ops[input].support; });
-  return op.is(OpKind::Reduce) ? support & ~op.axes : support | op.axes;
+  return op.removes_axes() ? support & ~op.axes : support | op.axes;
 }
 
 Op with_inputs(Op op, const std::vector<ValueId>& values) {

@@ -25,7 +25,9 @@ AxisSet axes_of_extent(const Loop& loop, Expr extent) {
 
 // What a reduction or scan over a single element gives.
 ValueId fold_of_one(LoopBuilder& builder, const Op& op) {
-  const ValueId x = op.args[0];
+  ValueId x = op.args[0];
+  if (op.is(OpKind::Dot))
+    x = builder.apply(OpKind::Mul, builder.cast(x, op.dtype), builder.cast(op.args[1], op.dtype));
   switch (op.combine) {
     case Combine::ArgMax:
     case Combine::ArgMin: return op.args[1];

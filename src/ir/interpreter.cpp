@@ -101,6 +101,12 @@ class Interpreter {
     return combine_all(op.combine, loop_.ops[op.args[0]].dtype, values, positions);
   }
 
+  Scalar dot(const Op& op) {
+    double total = 0;
+    for_each_point(op.axes, [&] { total += at(op.args[0]).real() * at(op.args[1]).real(); });
+    return convert(Scalar::of_real(total), DType::F64, op.dtype);
+  }
+
   Scalar compute(const Op& op) {
     if (!is_active(op)) return {};
     switch (op.kind) {
@@ -109,6 +115,7 @@ class Interpreter {
       case OpKind::Test: return Scalar::of_integer(index_of(op) >= 0 ? 1 : 0);
       case OpKind::Load: return load(op);
       case OpKind::Reduce: return reduce(op);
+      case OpKind::Dot: return dot(op);
       case OpKind::CheckIndex: {
         const int64_t position = at(op.args[0]).integer();
         if (position >= 0 && position < index_of(op)) return at(op.args[0]);

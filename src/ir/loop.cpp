@@ -19,6 +19,12 @@ Expr Loop::points(AxisSet set) const {
   return total;
 }
 
+AxisSet Loop::dot_axes() const {
+  AxisSet summed = 0;
+  for (const Op& op : ops) summed |= op.is(OpKind::Dot) ? op.axes : 0;
+  return summed;
+}
+
 std::vector<BufferId> Loop::buffers_of(OpKind access) const {
   std::vector<BufferId> buffers;
   for (const Op& op : ops) {

@@ -29,6 +29,8 @@ struct Loop {
   // The number of points that `set` spans.
   [[nodiscard]] Expr points(AxisSet set) const;
 
+  // Those that its dots sum over. It is a matrix product unless there are none.
+  [[nodiscard]] AxisSet dot_axes() const;
   // Sorted and without repeats.
   [[nodiscard]] std::vector<BufferId> buffers_of(OpKind access) const;
   [[nodiscard]] std::vector<ValueId> effects() const;

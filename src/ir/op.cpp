@@ -22,6 +22,7 @@ constexpr auto kOps = std::to_array<OpInfo>({
     {"random", 1, Special, 10},
     {"reduce", 1, Special, 1},
     {"scan", 1, Special, 4},
+    {"dot", 2, Special, 0},
     {"cast", 1, Special, 1},
     {"bitcast", 1, Special, 0},
     {"select", 3, Special, 1},

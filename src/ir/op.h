@@ -13,7 +13,8 @@ using BufferId = int;  // Position of a buffer in its program or kernel.
 inline constexpr int kNone = -1;
 
 // Arithmetic takes operands of one type and is never done in a narrow float: those are only loaded,
-// stored, cast and selected, so every rounding is a visible Cast. Integers wrap. No op traps.
+// stored, cast, selected and given to a Dot, so every rounding is a visible Cast. Integers wrap. No
+// op traps.
 enum class OpKind : uint8_t {
   Constant,  // `literal`.
   Index,     // The value of `index`.
@@ -26,6 +27,7 @@ enum class OpKind : uint8_t {
   Random,      // `literal` (16 or 24) random bits: element `index` of the stream seeded by args[0].
   Reduce,      // Combines args[0] over `axes`. For ArgMax and ArgMin, args[1] is the position.
   Scan,        // Inclusive prefix of args[0] along the one axis in `axes`.
+  Dot,         // The sum of args[0] * args[1] over `axes`, in f32. f32 factors may be cut to TF32.
   Cast,
   Bitcast,
   Select,  // args[0] ? args[1] : args[2].
@@ -137,7 +139,8 @@ struct Op {
   [[nodiscard]] bool is_access() const { return is(OpKind::Load) || is(OpKind::Store); }
   [[nodiscard]] bool is_effect() const { return is(OpKind::Store) || is(OpKind::Assert); }
   [[nodiscard]] bool may_raise() const { return message != nullptr && !message->empty(); }
-  [[nodiscard]] bool folds_axes() const { return is(OpKind::Reduce) || is(OpKind::Scan); }
+  [[nodiscard]] bool removes_axes() const { return is(OpKind::Reduce) || is(OpKind::Dot); }
+  [[nodiscard]] bool folds_axes() const { return removes_axes() || is(OpKind::Scan); }
   // A store that may hit one element more than once.
   [[nodiscard]] bool is_scatter() const {
     return is(OpKind::Store) && (index->has_indirect || combine != Combine::Assign || ordered);

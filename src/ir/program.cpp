@@ -36,12 +36,12 @@ Layout Layout::contiguous(std::vector<Expr> sizes) {
   return dense(std::move(sizes), order);
 }
 
-Layout Layout::dense(std::vector<Expr> sizes, const std::vector<int>& order) {
+Layout Layout::dense(std::vector<Expr> sizes, const std::vector<int>& order, int padding) {
   std::vector<Expr> strides(sizes.size());
   Expr stride = 1;
   for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
     strides[*dim] = stride;
-    stride *= sizes[*dim];
+    stride *= sizes[*dim] + (dim == order.rbegin() ? padding : 0);
   }
   return {std::move(sizes), std::move(strides)};
 }
@@ -76,6 +76,14 @@ std::vector<int> Layout::order() const {
   std::stable_sort(order.begin(), order.end(),
                    [&](int a, int b) { return strides[a]->hint > strides[b]->hint; });
   return order;
+}
+
+int Layout::padding() const {
+  auto dims = order();
+  std::erase_if(dims, [&](int dim) { return sizes[dim] == 1; });
+  if (dims.size() < 2) return 0;
+  const int64_t gap = (strides[dims.end()[-2]] - sizes[dims.back()]).constant().value_or(0);
+  return static_cast<int>(std::clamp<int64_t>(gap, 0, INT32_MAX));
 }
 
 bool Layout::addresses_like(const Layout& other) const {

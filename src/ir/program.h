@@ -16,8 +16,9 @@ struct Layout {
   std::vector<Expr> strides;
 
   static Layout contiguous(std::vector<Expr> sizes);
-  // Dense, with `order` listing the dimensions from outermost to innermost.
-  static Layout dense(std::vector<Expr> sizes, const std::vector<int>& order);
+  // Dense, with `order` listing the dimensions from outermost to innermost, but for `padding`
+  // unused elements after each innermost row.
+  static Layout dense(std::vector<Expr> sizes, const std::vector<int>& order, int padding = 0);
 
   [[nodiscard]] int rank() const { return static_cast<int>(sizes.size()); }
   [[nodiscard]] Expr numel() const { return product(sizes); }
@@ -28,9 +29,14 @@ struct Layout {
   [[nodiscard]] bool is_injective() const;
   // Dimensions from the largest stride to the smallest.
   [[nodiscard]] std::vector<int> order() const;
+  // With order(), what dense() was given to make it.
+  [[nodiscard]] int padding() const;
   // Equal but for the strides of dimensions that hold one element.
   [[nodiscard]] bool addresses_like(const Layout& other) const;
   [[nodiscard]] bool is_dense() const { return addresses_like(dense(sizes, order())); }
+  [[nodiscard]] bool is_dense_or_padded() const {
+    return addresses_like(dense(sizes, order(), padding()));
+  }
   bool operator==(const Layout&) const = default;
 };
 
@@ -178,6 +184,7 @@ struct Node {
 
   [[nodiscard]] const Loop* loop() const { return std::get_if<Loop>(&work); }
   [[nodiscard]] const Call* call() const { return std::get_if<Call>(&work); }
+  [[nodiscard]] bool has_dot() const { return loop() != nullptr && loop()->dot_axes() != 0; }
   [[nodiscard]] std::vector<BufferId> writes() const;
   [[nodiscard]] bool has_effect() const;
   bool operator==(const Node&) const = default;

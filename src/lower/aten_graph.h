@@ -57,10 +57,15 @@ struct AtenNode {
   std::optional<std::vector<std::pair<int, int>>> written;
 };
 
+// The arguments of Layout::dense. With no order, a tensor lies as it was traced.
+struct Arrangement {
+  std::vector<int> order;
+  int padding = 0;
+};
+
 struct AtenInput {
   int value = kNone;
-  // If not empty, the tensor arrives dense in this order of dimensions, not as it was traced.
-  std::vector<int> order;
+  Arrangement arrangement;
   bool is_donated = false;  // As in a Buffer.
   bool is_static = false;   // As a rule it has the same address in every call.
 };

@@ -123,16 +123,16 @@ std::vector<std::string> lowered_operators() {
   return names;
 }
 
-std::vector<std::vector<int>> output_orders(const AtenGraph& graph, const Program& lowered) {
-  std::vector<std::vector<int>> orders(graph.outputs.size());
-  for (size_t i = 0; i < orders.size(); ++i) {
-    const Argument& output = lowered.outputs[i];
-    if (output.is(Argument::Kind::Tensor) &&
-        !output.view.addresses_like(graph.values[graph.outputs[i].value].layout)) {
-      orders[i] = output.view.order();
-    }
+std::vector<Arrangement> output_arrangements(const AtenGraph& graph, const Program& program) {
+  std::vector<Arrangement> arrangements(graph.outputs.size());
+  for (size_t i = 0; i < arrangements.size(); ++i) {
+    const View& view = program.outputs[i].view;
+    if (!program.outputs[i].is(Argument::Kind::Tensor) ||
+        view.addresses_like(graph.values[graph.outputs[i].value].layout))
+      continue;
+    arrangements[i] = {view.order(), view.padding()};
   }
-  return orders;
+  return arrangements;
 }
 
 Lowered lower_to_loops(const AtenGraph& graph, const LoweringSettings& settings) {

@@ -20,8 +20,8 @@ struct Lowered {
 // Turns each operator into loops, views or a call. Nothing is fused yet.
 Lowered lower_to_loops(const AtenGraph& graph, const LoweringSettings& settings);
 
-// For each output that is not laid out as traced, its dimensions from outermost to innermost.
-std::vector<std::vector<int>> output_orders(const AtenGraph& graph, const Program& lowered);
+// How each output of a program that stems from the graph lies.
+std::vector<Arrangement> output_arrangements(const AtenGraph& graph, const Program& program);
 
 // The operators that become loops or views, by names such as "aten.add" or "aten.max.dim".
 std::vector<std::string> lowered_operators();

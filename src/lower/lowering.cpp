@@ -28,8 +28,9 @@ Lowering::Lowering(const AtenGraph& graph, bool draws_as_eager, std::set<int> ma
       continue;
     }
     const AtenValue& value = traced(input.value);
+    const auto& [order, padding] = input.arrangement;
     const Layout layout =
-        input.order.empty() ? value.layout : Layout::dense(value.layout.sizes, input.order);
+        order.empty() ? value.layout : Layout::dense(value.layout.sizes, order, padding);
     program_.inputs.push_back(receive(input.value, layout, Writer::Caller));
     facts_.views[input.value] = tensors_[input.value];
     if (input.is_donated && is_native(value.dtype)) program_.buffers.back().is_donated = true;

@@ -14,13 +14,11 @@ struct Exponentials {
   Tensor total;
 };
 
-Exponentials sum_exponentials(const Site& site, const ReducedShape& shape, DType type,
-                              bool finite_peak) {
+Exponentials sum_exponentials(const Site& site, const ReducedShape& shape, DType type) {
   const Tensor input = site.tensor(0);
   const Tensor peak = row_values(site, shape, type, [&](const Row& row) {
-    const Value largest = row.fold(
-        Combine::Max, [&](const Position& at) { return row.body.load(input, at).to(type); });
-    return finite_peak ? select(equal(abs(largest), HUGE_VAL), 0, largest) : largest;
+    return row.fold(Combine::Max,
+                    [&](const Position& at) { return row.body.load(input, at).to(type); });
   });
   return {peak, row_values(site, shape, type, [&](const Row& row) {
             return row.sum([&](const Position& at) {
@@ -36,8 +34,7 @@ Rule softmax(Form form) {
     const Tensor input = site.tensor(0);
     const DType type = math_type(site.result().dtype);
     decline_unless(is_float(input.dtype) && promote(input.dtype, type) == type, "it narrows first");
-    const auto rows =
-        sum_exponentials(site, ReducedShape::of_argument(site, input, 1), type, false);
+    const auto rows = sum_exponentials(site, ReducedShape::of_argument(site, input, 1), type);
     site.compute([&](Body& body, const Position& at) {
       const Value peak = body.load(rows.peak, at);
       const Value total = body.load(rows.total, at);
@@ -72,9 +69,10 @@ Rule softmax_backward(Form form) {
 
 void logsumexp(const Site& site) {
   const auto shape = ReducedShape::of_argument(site, site.tensor(0), 1);
-  const auto rows = sum_exponentials(site, shape, math_type(site.result().dtype), true);
+  const auto rows = sum_exponentials(site, shape, math_type(site.result().dtype));
   site.fill(shape.spread(site.output()), [&](Body& body, const Position& at) {
-    return log(body.load(rows.total, at)) + body.load(rows.peak, at);
+    const Value peak = body.load(rows.peak, at);
+    return select(is_infinite(peak), peak, log(body.load(rows.total, at)) + peak);
   });
 }
 

@@ -42,7 +42,8 @@ int64_t checked_blocks(int64_t blocks, const Launch& entry) {
 
 class GpuRunnable final : public Runnable {
  public:
-  explicit GpuRunnable(const Recipe& recipe) : is_pack_(is_pack(recipe)) {
+  GpuRunnable(const Recipe& recipe, GpuDevice& device)
+      : device_(device), is_pack_(is_pack(recipe)) {
     int members = 0;
     for (const auto& [kernel, plan, size] : recipe.families) {
       families_.push_back({kernel,
@@ -68,6 +69,10 @@ class GpuRunnable final : public Runnable {
       const auto bounds = group.module->checks_bounds ? bounds_of(members) : std::vector<char*>();
       std::vector<uint64_t> table = is_pack_ ? table_for(group, members) : std::vector<uint64_t>();
       auto parameters = is_pack_ ? std::vector<void*>{table.data()} : parameters_for(members[0]);
+      std::vector<TensorMap> maps = tensor_maps_for(group, members[0], device);
+      if (!maps.empty()) parameters.insert(parameters.begin(), maps.data());
+      const size_t first_bytes =
+          std::max({sizeof(uint64_t), std::span(table).size_bytes(), std::span(maps).size_bytes()});
       bool follows = false;
       for (int stage = 0; stage < count(group.code.launches); ++stage) {
         const Launch& entry = group.code.launches[stage];
@@ -82,7 +87,7 @@ class GpuRunnable final : public Runnable {
                               bounds,
                               entry.awaits_previous && (stage == 0 || follows),
                               {1, 1},
-                              std::max<size_t>(1, table.size()) * sizeof(uint64_t)});
+                              first_bytes});
         follows = true;
       }
     }
@@ -133,6 +138,21 @@ class GpuRunnable final : public Runnable {
     return parameters;
   }
 
+  [[nodiscard]] std::vector<TensorMap> tensor_maps_for(const Group& group, const Arguments& member,
+                                                       DeviceId device) const {
+    std::vector<TensorMap> maps;
+    std::vector<int64_t> numbers;
+    for (const auto& [buffer, format, layout] : group.code.tensor_maps) {
+      numbers.clear();
+      for (const auto* list : {&layout.sizes, &layout.strides}) {
+        for (const Expr number : *list) numbers.push_back(evaluate(number, {member.symbols}));
+      }
+      maps.push_back(device_.tensor_map(
+          device, format, reinterpret_cast<int64_t>(member.pointers[buffer]), numbers));
+    }
+    return maps;
+  }
+
   [[nodiscard]] std::vector<uint64_t> table_for(const Group& group,
                                                 std::span<const Arguments> members) const {
     int size = 0;
@@ -179,6 +199,7 @@ class GpuRunnable final : public Runnable {
     return bounds;
   }
 
+  GpuDevice& device_;
   bool is_pack_;
   std::vector<Family> families_;
 };
@@ -235,7 +256,7 @@ Runnables GpuDevice::build(std::span<const Recipe> batch) {
   std::vector<std::unique_ptr<GpuRunnable>> drafts;
   std::vector<Generated> codes;
   for (const Recipe& recipe : batch) {
-    drafts.push_back(std::make_unique<GpuRunnable>(recipe));
+    drafts.push_back(std::make_unique<GpuRunnable>(recipe, *this));
     for (const Group& group : drafts.back()->groups) codes.push_back(group.code);
   }
   const auto modules = modules_.find(codes, toolchain());

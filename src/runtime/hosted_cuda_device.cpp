@@ -98,9 +98,15 @@ class HostedCudaDevice final : public GpuDevice {
   std::shared_ptr<GpuModule> load(std::string image) override {
     return std::make_shared<HostedUserModule>(image);
   }
-  TensorMap tensor_map(DeviceId /*device*/, const TensorMapFormat& /*format*/, int64_t address,
-                       std::span<const int64_t> /*layout*/) override {
-    return {{address}};
+  // It lists the address, the bytes of an element, the sizes, the strides and the box.
+  TensorMap tensor_map(DeviceId /*device*/, const TensorMapFormat& format, int64_t address,
+                       std::span<const int64_t> layout) override {
+    std::vector<int64_t> words = {address, format.element_bytes};
+    words.insert(words.end(), layout.begin(), layout.end());
+    words.insert(words.end(), format.box.begin(), format.box.end());
+    TensorMap map;
+    std::copy_n(words.begin(), std::min(words.size(), map.words.size()), map.words.begin());
+    return map;
   }
   bool finish_earlier_work(DeviceId /*device*/, Launcher& /*launcher*/) override { return true; }
   std::unique_ptr<Bench> bench_for_user_kernels(DeviceId /*device*/) override {

@@ -14,6 +14,7 @@ namespace fw {
 namespace {
 
 constexpr int kMostThreadsInNvrtc = 3;
+constexpr int kWithWarpGroups = 90;  // They are a feature of this architecture alone.
 constexpr int kInvalidOption = 5;
 constexpr int kCompilationFailed = 6;
 constexpr std::string_view kAdvice =
@@ -109,7 +110,8 @@ Cubin Nvrtc::build(const std::string& source, int architecture, bool is_ptx) con
   Handle program = nullptr;
   if (create_(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr) != 0)
     fail("NVRTC is out of memory");
-  const std::string target = cat("--gpu-architecture=", is_ptx ? "compute_" : "sm_", architecture);
+  const std::string target = cat("--gpu-architecture=", is_ptx ? "compute_" : "sm_", architecture,
+                                 architecture == kWithWarpGroups && !is_ptx ? "a" : "");
   // Without --fmad=false a product and a sum from two operators would round once, not twice.
   std::vector options = {target.c_str(),
                          "--std=c++17",

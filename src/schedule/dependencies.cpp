@@ -163,7 +163,7 @@ std::vector<int> Dependencies::deadlines() const {
   std::ranges::sort(last_first, std::greater<>(), [&](NodeId id) { return rank(id); });
   std::vector<int> due(entries_.size(), size());
   for (const NodeId id : last_first) {
-    if (node(id).call() != nullptr) due[id] = entries_[id].position;
+    if (node(id).call() != nullptr || node(id).has_dot()) due[id] = entries_[id].position;
     for (const NodeId next : successors(id)) due[id] = std::min(due[id], due[next]);
   }
   return due;

@@ -42,6 +42,15 @@ class Fuser {
     }
   }
 
+  void attend_only_to(const std::map<BufferId, double>& library_ns) {
+    is_open_.assign(graph_.size(), false);
+    for (const auto& [result, ns] : library_ns) {
+      const NodeId id = graph_.writer(result);
+      is_open_[id] = true;
+      times_[id] = std::min(times_[id], ns);
+    }
+  }
+
   std::vector<Node> run() && {
     for (NodeId id = 0; id < graph_.size(); ++id) propose_around(id, true);
     drain();
@@ -125,7 +134,8 @@ class Fuser {
   void propose_inlining(BufferId buffer) {
     const NodeId producer = graph_.writer(buffer);
     const auto readers = static_cast<double>(graph_.readers(buffer).size());
-    if (!is_loop(producer) || readers == 0) return;
+    const auto is_open = [&](NodeId id) -> bool { return is_open_[id]; };
+    if (!is_loop(producer) || std::ranges::none_of(graph_.readers(buffer), is_open)) return;
     const double bytes = bytes_of(buffer);
     const double inputs = std::min(bytes_of(graph_.reads(producer)), 4 * bytes);
     // On a tie inlining goes first: it leaves the consumers free to choose their own loops.
@@ -143,7 +153,8 @@ class Fuser {
         propose_inlining(buffer);
     }
     for (const auto& [other, bytes] : partners(id)) {
-      if (!is_start || other > id) propose(std::minmax(id, other), id, bytes);
+      if ((!is_start || other > id) && (is_open_[id] || is_open_[other]))
+        propose(std::minmax(id, other), id, bytes);
     }
   }
 
@@ -200,6 +211,7 @@ class Fuser {
     graph_.merge(pair.first, pair.second, joint(std::move(change.loop), pair.first, pair.second),
                  accept.runs_late ? pair.second : pair.first);
     times_[pair.first] = change.ns;
+    is_open_[pair.first] = true;
     drop_unread(std::move(were_read));
     propose_around(pair.first);
   }
@@ -248,6 +260,7 @@ class Fuser {
   std::vector<double> bytes_;  // By buffer.
   Judge judge_;
   MoveQueue queue_{[this](const Candidate& candidate) { return is_current(candidate); }};
+  std::vector<bool> is_open_ = std::vector<bool>(graph_.size(), true);  // A move needs one that is.
   std::vector<uint64_t> changed_at_ = std::vector<uint64_t>(graph_.size());  // Tickets, by node.
   std::vector<uint64_t> last_inlining_ = std::vector<uint64_t>(program_.buffers.size());
   uint64_t tickets_ = 0;
@@ -257,6 +270,14 @@ class Fuser {
 
 Program fuse(Program program, const FusionSettings& settings) {
   program.nodes = Fuser(program, settings).run();
+  return program;
+}
+
+Program fuse_products(Program program, const FusionSettings& settings,
+                      const std::map<BufferId, double>& library_ns) {
+  Fuser fuser(program, settings);
+  fuser.attend_only_to(library_ns);
+  program.nodes = std::move(fuser).run();
   return program;
 }
 

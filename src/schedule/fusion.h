@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "schedule/settings.h"
 #include "schedule/verdict.h"
 
@@ -7,6 +9,11 @@ namespace fw {
 
 // Inlines and merges loops, the largest estimated saving first, until nothing more pays.
 Program fuse(Program program, const FusionSettings& settings);
+
+// The same, but only where it involves a matrix product. `library_ns` names each by its result,
+// with the time that it would take as a call.
+Program fuse_products(Program program, const FusionSettings& settings,
+                      const std::map<BufferId, double>& library_ns);
 
 // Two loops that share a buffer, by their places in the program, and why they are not one.
 struct RefusedPair {

@@ -177,6 +177,7 @@ bool can_overwrite(const Loop& loop, BufferId old, BufferId next) {
   if (may_throw(loop)) return false;
   // Effects may then run in different launches.
   const bool may_be_mixed = folded_sets(loop).size() > 1;
+  const AxisSet summed = loop.dot_axes();
   std::vector<bool> uses_old(loop.ops.size());
   const Op* store = plain_store(loop, next);
   for (ValueId value = 0; value < loop.size(); ++value) {
@@ -189,7 +190,7 @@ bool can_overwrite(const Loop& loop, BufferId old, BufferId next) {
     }
     for_each_input(op,
                    [&](ValueId input) { uses_old[value] = uses_old[value] || uses_old[input]; });
-    if (!uses_old[value] || store->axes == loop.all_axes()) continue;
+    if (!uses_old[value] || (store->axes | summed) == loop.all_axes()) continue;
     // Many threads load this element and one stores it, so only that one may use what it loaded.
     const bool is_beside_store = &op == store || (op.axes == store->axes && !may_be_mixed);
     if (op.folds_axes() || op.may_raise() || (op.is_effect() && !is_beside_store)) return false;

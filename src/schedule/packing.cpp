@@ -67,7 +67,7 @@ class Packer {
     std::vector<int> family_of;
     for (const Node& node : program.nodes) {
       family_of.push_back(kNone);
-      if (node.loop() == nullptr) continue;
+      if (node.loop() == nullptr || node.has_dot()) continue;
       const Invocation exact = extract_kernel(program, node);
       const Kernel kernel = for_any_length(exact).value_or(exact).kernel;
       const auto [entry, is_new] = by_structure.emplace(kernel.structure(), count(families_));
@@ -175,7 +175,7 @@ class Packer {
 
   const Targets& targets_;
   std::vector<Family> families_;
-  std::vector<int> family_of_;  // By node; kNone for a call.
+  std::vector<int> family_of_;  // By node; kNone for a call or a product.
   MemoryPlan plan_;
   Dependencies graph_;
   RangeMax in_use_;

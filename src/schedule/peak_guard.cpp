@@ -18,7 +18,7 @@ PeakGuard::PeakGuard(const Dependencies& graph, const Storages& storages, int bu
     : graph_(graph), storages_(storages), spans_(buffers), in_use_(0) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     stretches_.push_back(calls_);
-    calls_ += is_landmark(graph.node(id)) ? 1 : 0;
+    calls_ += is_landmark(graph.node(id)) || graph.node(id).has_dot() ? 1 : 0;
   }
   in_use_ = RangeMax(calls_);
   for (BufferId id = 0; id < buffers; ++id) {

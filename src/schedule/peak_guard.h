@@ -8,7 +8,8 @@ namespace fw {
 
 // Follows the memory in use while loops fuse. It looks at the calls alone: they stay where they
 // are, and a temporary that fusion will remove is rarely alive at one. The calls cut the program
-// into stretches, and a fusion matters only if it moves work from one into another.
+// into stretches, and a fusion matters only if it moves work from one into another. A generated
+// matrix product counts as a loop that a call follows.
 class PeakGuard {
  public:
   PeakGuard(const Dependencies& graph, const Storages& storages, int buffers);

@@ -57,7 +57,7 @@ struct Readiness {
 std::vector<AxisSet> folded_sets(const Loop& loop) {
   std::vector<AxisSet> sets;
   for (const Op& op : loop.ops) {
-    if (op.folds_axes()) push_unique(sets, op.axes);
+    if (op.folds_axes() && !op.is(OpKind::Dot)) push_unique(sets, op.axes);
   }
   return sets;
 }

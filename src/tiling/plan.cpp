@@ -5,6 +5,7 @@
 #include "support/containers.h"
 #include "support/text.h"
 #include "tiling/gpu_cost.h"
+#include "tiling/product_tiling.h"
 #include "tiling/rewrites.h"
 
 namespace fw {
@@ -146,6 +147,7 @@ class Search {
 }  // namespace
 
 bool has_tiling(const Loop& loop) {
+  if (loop.dot_axes() != 0) return has_product_tiling(loop);
   return std::ranges::any_of(serial_choices(loop), [&](AxisSet serial) {
     return form_with(loop, serial, {}).has_value();
   });
@@ -153,6 +155,10 @@ bool has_tiling(const Loop& loop) {
 
 std::optional<Plan> plan_kernel(const Loop& loop, const std::vector<Buffer>& buffers,
                                 const Target& target) {
+  if (loop.dot_axes() != 0) {
+    auto plans = product_plans(loop, buffers, target, 1);
+    return plans.empty() ? std::nullopt : std::optional(std::move(plans[0]));
+  }
   Search search(loop, buffers, target, false);
   if (search.forms.empty()) return std::nullopt;
   Form& form = search.best();
@@ -163,6 +169,7 @@ std::optional<Plan> plan_kernel(const Loop& loop, const std::vector<Buffer>& buf
 std::vector<Plan> close_plans(const Loop& loop, const std::vector<Buffer>& buffers,
                               const Target& target, bool same_bits) {
   constexpr int kMostPlans = 8;
+  if (loop.dot_axes() != 0) return product_plans(loop, buffers, target, same_bits ? 1 : kMostPlans);
   auto first = plan_kernel(loop, buffers, target);
   if (!first) return {};
   std::vector<Plan> plans = {std::move(*first)};
@@ -218,6 +225,7 @@ Expr peeled_elements(const Loop& loop, const Tiling& tiling) {
 }
 
 std::string describe(const Tiling& tiling, const Target& target) {
+  if (tiling.kind == Tiling::Kind::Product) return describe_product(tiling);
   constexpr std::array kNames = {"pointwise", "transpose", "row",  "column",
                                  "scatter",   "keyed sum", "tally"};
   std::string text =

@@ -21,6 +21,26 @@ struct SortPlan {
   bool operator==(const SortPlan&) const = default;
 };
 
+// How the tiles of a matrix product map onto blocks and warps.
+struct ProductTiling {
+  // Hopper: a block stays for many tiles, the copy engine feeds it, and warps of their own finish
+  // each result while the next is being summed.
+  bool is_pipelined = false;
+  bool is_transposed = false;  // The second factor of each dot is the left one.
+  int rows = 0;                // Of one dot's tile.
+  int columns = 0;
+  int depth = 0;  // Of one step.
+  int stages = 0;
+  int warps_down = 1;  // Of those that multiply.
+  int warps_across = 1;
+  int band = 1;              // So many rows of tiles are walked column by column.
+  int most_blocks = 0;       // Of a pipeline.
+  bool rounds_tile = false;  // Results reach the epilogue as halves.
+
+  bool operator==(const ProductTiling&) const = default;
+  [[nodiscard]] int warps() const { return warps_down * warps_across; }
+};
+
 // How a loop's points map onto threads and vectors.
 struct Tiling {
   enum class Kind : uint8_t {
@@ -31,6 +51,7 @@ struct Tiling {
     Scatter,    // On a GPU, each warp owns some targets and applies their updates in order.
     Keyed,      // On a GPU, a Column that visits only the terms of a keyed sum that count.
     Tally,      // The same for few rows, whose sums a block keeps in shared memory.
+    Product,    // On a GPU's matrix units. The threads and lanes are those of the epilogue.
   };
 
   Kind kind = Kind::Pointwise;
@@ -65,6 +86,7 @@ struct Tiling {
   bool is_chained = false;    // GPU: each block scans one tile, and passes its total on.
   bool starts_early = false;  // GPU: it is short, so its launch overlaps the end of the one before.
   SortPlan sort;
+  ProductTiling product;
   int tallied_columns = 0;  // Tally: of one block. They are the first lanes of a vector, if any.
   int copies = 1;           // Tally: the sums that each row has.
   int run_length = 0;       // Keyed: so many terms of a row are added up ahead.

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <map>
 
 #include "support/containers.h"
 
@@ -19,16 +20,6 @@ double buffer_bytes(const Buffer& buffer) {
       bytes *= static_cast<double>(buffer.layout.sizes[dim]->hint);
   }
   return bytes;
-}
-
-double cost_of(const Op& op, const Loop& loop, const Target& target) {
-  double cost = info(op.kind).cost;
-  if (op.is(OpKind::Reduce) && op.combine >= Combine::ArgMax)
-    cost = op.combine >= Combine::Peak && !target.is_gpu ? 8 : 4;
-  if (op.index->has_division) cost += 4;
-  const DType type = op.args[0] != kNone && !op.is_effect() ? loop.ops[op.args[0]].dtype : op.dtype;
-  if (size_of(type) == 8) cost *= !target.is_gpu && op.kind > OpKind::Rsqrt ? 10 : 2;
-  return cost;
 }
 
 // Bits are stored plainly only where a vector fills whole bytes.
@@ -212,6 +203,25 @@ int Profile::column_words(bool with_totals) const {
   return words;
 }
 
+double Profile::cost_of(const Op& op, const Target& target) const {
+  double cost = info(op.kind).cost;
+  if (op.is(OpKind::Reduce) && op.combine >= Combine::ArgMax)
+    cost = op.combine >= Combine::Peak && !target.is_gpu ? 8 : 4;
+  if (op.index->has_division) cost += 4;
+  const DType type = op.args[0] != kNone && !op.is_effect() ? loop.ops[op.args[0]].dtype : op.dtype;
+  if (size_of(type) == 8) cost *= !target.is_gpu && op.kind > OpKind::Rsqrt ? 10 : 2;
+  return cost;
+}
+
+double Profile::least_traffic() const {
+  std::map<BufferId, double> fetched;
+  for (const Access& access : accesses)
+    fetched[loop.ops[access.value].buffer] += access.footprint * spacing(access);
+  double total = 0;
+  for (const auto& [id, bytes] : fetched) total += std::min(bytes, buffer_bytes(buffers[id]));
+  return total;
+}
+
 int Profile::streams() const {
   const double whole = points(loop.all_axes());
   return static_cast<int>(std::ranges::count_if(accesses, [&](const Access& access) {
@@ -234,8 +244,8 @@ Profile::Work Profile::count_ops(const Tiling& tiling, const Target& target,
       runs /=
           target.is_gpu ? tiling.lanes : tiling.lanes * tiling.unroll / (target.vector_bytes / 4.0);
     }
-    if (varies == 0) total.scalar_ops += runs * cost_of(op, loop, target);
-    total.ops += runs * (cost_of(op, loop, target) + (needs_atomics(op, tiling, loop) ? 40 : 0));
+    if (varies == 0) total.scalar_ops += runs * cost_of(op, target);
+    total.ops += runs * (cost_of(op, target) + (needs_atomics(op, tiling, loop) ? 40 : 0));
     if (passes.is_piece(op)) total.ops += points(op.support) * merging_cost(tiling, target, true);
     if ((tiling.is_mixed || (target.is_gpu && tiling.kind == Tiling::Kind::Row)) &&
         op.is(OpKind::Reduce) && op.axes == passes.serial)

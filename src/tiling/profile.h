@@ -31,6 +31,11 @@ class Profile {
   // Registers for each element that outlive a pass, if every value is computed once.
   [[nodiscard]] int live_words(int lane_axis) const;
 
+  // Rough instructions for one point.
+  [[nodiscard]] double cost_of(const Op& op, const Target& target) const;
+  // To and from main memory, if each element travels once.
+  [[nodiscard]] double least_traffic() const;
+
   // How many large loads a thread issues for one vector.
   [[nodiscard]] int streams() const;
   // The state that a column carries from row to row.

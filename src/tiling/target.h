@@ -25,6 +25,17 @@ struct Target {
   static constexpr int kPortableCluster = 8;
   static constexpr int kSharedBytesOfTheSystem = 1 << 10;  // For each block.
 
+  [[nodiscard]] bool has_matrix_units() const { return is_gpu && architecture >= 80; }
+  [[nodiscard]] bool has_warp_groups() const { return is_gpu && architecture == 90; }
+  // Of halves, with sums in f32, at the clock that the device holds under such load.
+  [[nodiscard]] double matrix_ops_per_ns() const {
+    const int per_clock = architecture == 80        ? 2048
+                          : architecture == 90      ? 4096
+                          : architecture / 10 == 10 ? 8192
+                                                    : 1024;
+    return 1.48 * per_clock * units;
+  }
+
   // Differs between any two that differ.
   [[nodiscard]] std::string text() const {
     const auto rates = {bytes_per_ns, ops_per_ns, launch_ns, latency_ns};

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "ir/program.h"
+#include "ir/tensor_map.h"
 #include "support/error.h"
 
 // A user's Triton kernel at one place in a graph. All "places" are among its call's arguments.
@@ -22,14 +23,6 @@ struct Parameter {
   DType dtype = DType::I32;  // Of a Number.
   // Whether the code may rely on it being a special multiple, where it is one.
   bool is_specialized = true;
-};
-
-// What cuTensorMapEncodeTiled needs beside the tensor.
-struct TensorMapFormat {
-  int element_type = 0;
-  int element_bytes = 0;
-  int swizzle = 0;
-  std::vector<uint32_t> box;
 };
 
 // A kernel as Triton has compiled it.

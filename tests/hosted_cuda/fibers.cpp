@@ -30,6 +30,7 @@ constexpr int kPoison = 0xff;
 struct Copy {
   void* to;
   const void* from;
+  size_t bytes;  // The rest of the granule becomes zero.
   int group;
 };
 
@@ -220,6 +221,9 @@ const void* hosted_exchange_in_cluster(const void* message, unsigned long size) 
   return messages.data();
 }
 
+void hosted_note_progress() { launch.has_progressed = true; }
+void hosted_yield() { yield(); }
+
 void hosted_fail(const char* message) {
   launch.fault = message;
   yield();
@@ -238,11 +242,11 @@ void hosted_check_access(const void* address, unsigned long size, unsigned long 
 
 char* hosted_tile_memory() { return block().tiles.data(); }
 
-void hosted_start_copy(void* to, const void* from) {
+void hosted_start_copy(void* to, const void* from, unsigned bytes) {
   hosted_check_access(to, kGranule, kGranule);
-  hosted_check_access(from, kGranule, kGranule);
+  hosted_check_access(from, bytes, kGranule);
   std::memset(to, kPoison, kGranule);
-  fiber().copies.push_back({to, from, fiber().groups});
+  fiber().copies.push_back({to, from, bytes, fiber().groups});
 }
 
 void hosted_end_group_of_copies() { ++fiber().groups; }
@@ -250,7 +254,8 @@ void hosted_end_group_of_copies() { ++fiber().groups; }
 void hosted_await_copies(int pending) {
   std::erase_if(fiber().copies, [&](const Copy& copy) {
     if (copy.group >= fiber().groups - pending) return false;
-    std::memcpy(copy.to, copy.from, kGranule);
+    std::memset(copy.to, 0, kGranule);
+    std::memcpy(copy.to, copy.from, copy.bytes);
     return true;
   });
 }

@@ -10,7 +10,7 @@ void hosted_join_turn(unsigned warp, bool waits);
 const unsigned* hosted_exchange(unsigned word);
 void hosted_check_access(const void* address, unsigned long size, unsigned long alignment);
 char* hosted_tile_memory();
-void hosted_start_copy(void* to, const void* from);
+void hosted_start_copy(void* to, const void* from, unsigned bytes);
 void hosted_end_group_of_copies();
 void hosted_await_copies(int pending);
 const void* hosted_exchange_in_cluster(const void* message, unsigned long size);
@@ -68,7 +68,7 @@ struct alignas(8) Words2 {
 };
 
 inline char* tile_memory() { return hosted_tile_memory(); }
-inline void start_copy(void* to, const void* from) { hosted_start_copy(to, from); }
+inline void start_copy(void* to, const void* from) { hosted_start_copy(to, from, 16); }
 inline void end_group_of_copies() { hosted_end_group_of_copies(); }
 template <int Pending>
 void await_copies() {

@@ -21,17 +21,22 @@ CHECKED = {"check_memory": True}
 def fibers():
     folder = tempfile.TemporaryDirectory()
     library = f"{folder.name}/fibers.so"
-    source = HOSTED_CUDA / "fibers.cpp"
+    sources = sorted(HOSTED_CUDA.glob("*.cpp"))
     subprocess.run(
-        ["g++", "-std=c++20", "-O2", "-shared", "-fPIC", source, "-o", library], check=True
+        ["g++", "-std=c++20", "-O2", "-shared", "-fPIC", *sources, "-o", library], check=True
     )
     return folder, library
 
 
 @functools.cache
-def hosted_cuda_device():
-    macros, primitives = ((HOSTED_CUDA / name).read_text() for name in ("macros.h", "primitives.h"))
-    return _core.Device.hosted_cuda(_core.Target.h100(), macros, primitives, fibers()[1])
+def hosted_cuda_device(small_architecture=None):
+    """An H100, or a GPU with two multiprocessors, on which small tensors get large tiles."""
+    names = ("macros.h", "primitives.h", "matrix_primitives.h")
+    macros, *primitives = ((HOSTED_CUDA / name).read_text() for name in names)
+    target = _core.Target.h100()
+    if small_architecture:
+        target = _core.Target.gpu(small_architecture, 2, 100, 1 << 20)
+    return _core.Device.hosted_cuda(target, macros, "".join(primitives), fibers()[1])
 
 
 def poisoned(sizes, strides, dtype):
@@ -62,6 +67,8 @@ SERVICES = {"cpu": _host.Services(allocate_cpu=poisoned), "cuda": _host.Services
 SERVICES["cpu-avx2"] = with_vectors_of(32)
 SERVICES["cpu-128"] = with_vectors_of(16)
 SERVICES["hosted-cuda"] = on_simulated_gpu(hosted_cuda_device)
+SERVICES["hosted-sm80"] = on_simulated_gpu(lambda: hosted_cuda_device(80))
+SERVICES["hosted-sm90"] = on_simulated_gpu(lambda: hosted_cuda_device(90))
 SERVICES["interpreter"] = replace(
     SERVICES["cpu"], cpu_device=lambda threads: _core.Device.interpreter(_core.Target.cpu(2, 64))
 )
@@ -84,7 +91,9 @@ def compiling_for(target, run=lambda graph: graph.forward):
     services = on_simulated_gpu(lambda: nvrtc_device(target))
 
     def backend(module, inputs, options=None):
-        compiler = _backend.GraphCompiler(_core.Options.parse("default", options or {}), services)
+        compiler = _backend.GraphCompiler(
+            _core.Options.parse("default", options or {}, _torch.allows_tf32()), services
+        )
         compile_graph = compiler.compile
 
         def compile_only(kind, graph, graph_inputs):

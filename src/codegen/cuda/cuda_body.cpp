@@ -217,25 +217,34 @@ Named CudaBody::load(const Point& point, const Instance& it) {
   return {.text = it.name + "[l]", .per_lane = true, .is_words = !op.in_bits};
 }
 
+ValueId CudaBody::before_rounding(const Point& point, ValueId value) const {
+  const Op& op = loop.ops[value];
+  const bool rounds = is_narrow_float(op.dtype) && op.is(OpKind::Cast) &&
+                      loop.ops[op.args[0]].dtype == DType::F32 && point.knows(op.args[0]);
+  return rounds ? op.args[0] : value;
+}
+
+std::string CudaBody::lanes_of(const Point& point, const std::string& name, ValueId value) {
+  const Named& named = point.values[value];
+  return named.is_array ? named.text.substr(0, named.text.find('['))
+                        : as_array(point, name, loop.ops[value].dtype, named.text);
+}
+
+std::string CudaBody::words_of(const Point& point, const std::string& name, ValueId value) {
+  const Named& named = point.values[value];
+  if (named.is_words) return named.text.substr(0, named.text.find('['));
+  return cat("fw::packed<", tag_of(loop.ops[value].dtype), ">(",
+             lanes_of(point, name, before_rounding(point, value)), ")");
+}
+
 Named CudaBody::store(const Point& point, const Instance& it) {
   const Op& op = it.op;
-  // The store rounds anyway, two halves in one instruction, so it takes them from before the cast.
-  ValueId source = op.args[0];
-  const Op& producer = loop.ops[source];
-  if (is_narrow_float(op.dtype) && producer.is(OpKind::Cast) &&
-      loop.ops[producer.args[0]].dtype == DType::F32 && point.knows(producer.args[0])) {
-    source = producer.args[0];
-  }
-  const Named& value = point.values[source];
+  const Named& value = point.values[before_rounding(point, op.args[0])];
   auto conditions = conditions_of(point, op);
   if (is_vector(point, it)) {
     if (op.mask != kNone) conditions.push_back(point.values[op.mask].text);
-    const std::string whole = value.text.substr(0, value.text.find('['));
-    // A copy keeps its words as they are.
-    const bool is_copy = value.is_words && source == op.args[0] && !op.in_bits;
-    std::string array =
-        is_copy || value.is_array ? whole : as_array(point, it.name, op.dtype, value.text);
-    if (!is_copy && !op.in_bits) array = cat("fw::packed<", tag_of(op.dtype), ">(", array, ")");
+    const std::string array =
+        op.in_bits ? lanes_of(point, it.name, op.args[0]) : words_of(point, it.name, op.args[0]);
     const std::string call =
         op.in_bits ? cat("fw::store_bits(b", op.buffer, ", ", text_of(it.first, point))
                    : cat("fw::store<", point.lanes, ", ", aligned_width(it, it.first, point.lanes),

@@ -26,6 +26,10 @@ class CudaBody final : public BodyEmitter {
   Named define(const Point& point, const std::string& name, DType dtype, bool per_lane,
                const std::string& value);
   void flush();
+  // Whatever rounds `value` anyway, two halves in one instruction, may take this one instead.
+  [[nodiscard]] ValueId before_rounding(const Point& point, ValueId value) const;
+  // An expression for the value's lanes as they lie in memory, valid after flush().
+  std::string words_of(const Point& point, const std::string& name, ValueId value);
 
   std::vector<int> tile_of;  // By access: the tile of rows that serves it, if any.
 
@@ -41,6 +45,8 @@ class CudaBody final : public BodyEmitter {
   // The name of an array that holds the value for each lane.
   std::string as_array(const Point& point, const std::string& name, DType dtype,
                        const std::string& value);
+  // The same for a value of the loop, which may have one already.
+  std::string lanes_of(const Point& point, const std::string& name, ValueId value);
   // Where the instance's lane exists and is not masked off.
   [[nodiscard]] static std::vector<std::string> guards(const Point& point, const Instance& it);
   // Whether one access serves all lanes.

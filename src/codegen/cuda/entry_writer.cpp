@@ -12,7 +12,10 @@ Point EntryWriter::begin(Expr blocks, int threads, bool is_last, bool is_main) {
   // The compiler may move a load of restricted memory ahead of the wait for its writer.
   const bool awaits_previous = tiling.starts_early || !code.launches.empty();
   std::vector<std::string> parameters;
-  parameters.reserve(kernel.buffers.size() + 2 + kernel.symbols);
+  parameters.reserve(kernel.buffers.size() + 3 + kernel.symbols);
+  if (!code.tensor_maps.empty())
+    parameters.push_back(
+        cat("const FW_CONSTANT fw::TensorMaps<", code.tensor_maps.size(), "> maps"));
   for (BufferId id = 0; id < count(kernel.buffers); ++id) {
     parameters.push_back(kernel.is_by_value(id)
                              ? cat("fw::Bits<", tag_of(kernel.buffers[id].dtype), "> b", id)
@@ -62,14 +65,13 @@ void EntryWriter::place(Point& point, std::string_view name, Expr position,
   if (axes.size() == 1 && is_nonnegative(start - tiling.shift->range.high) &&
       is_nonnegative(extent - start - tiling.lanes))
     return;
-  declare_live_lanes(point, extent);
+  declare_live_lanes(point, point.coordinates[point.lane_axis] - point.lane(), extent);
 }
 
-void EntryWriter::declare_live_lanes(Point& point, Expr extent) {
+void EntryWriter::declare_live_lanes(Point& point, Expr first, Expr extent) {
   point.live = cat("live", point.suffix);
   out.line("const fw::u32 ", point.live, " = fw::live_lanes<", point.lanes, ">(",
-           text(point.coordinates[point.lane_axis] - point.lane(), point), ", ",
-           text(extent, point), ");");
+           text(first, point), ", ", text(extent, point), ");");
 }
 
 Expr EntryWriter::elements(const std::vector<int>& axes) const {
@@ -120,6 +122,35 @@ void EntryWriter::start(const std::string& name, ValueId fold, int lanes) {
   if (lanes == 0) return out.line("auto ", name, " = ", type, "::start();");
   out.line(type, " ", name, "[", lanes, "];");
   out.line("FW_LANES(", lanes, ") ", name, "[l] = ", type, "::start();");
+}
+
+void EntryWriter::accumulate(std::span<const Point> points, int slot, const Op& fold,
+                             const std::string& state, bool is_for_each_lane) {
+  constexpr int kValuesInBatch = 8;
+  const std::string own = state + (is_for_each_lane ? "[l]" : "");
+  if (fold.combine < (is_for_each_lane ? Combine::Peak : Combine::Mean) ||
+      fold.combine > Combine::SumExp)
+    return body.accumulate(points[slot], fold, own);
+  const int per_batch = std::max(1, kValuesInBatch / (is_for_each_lane ? 1 : points[0].lanes));
+  const int batched = slot % per_batch + 1;
+  if (batched < per_batch && slot + 1 < count(points)) return;
+
+  body.flush();
+  is_for_each_lane ? out.open("FW_LANES(", tiling.lanes, ")") : out.open();
+  out.line("fw::Batch<", body.accumulator_type(fold, 1), "> batch{", own, "};");
+  for (const auto& [step, then] : {std::pair("see", "settle"), {"add", "end"}}) {
+    for (const Point& point : points.subspan(slot + 1 - batched, batched)) {
+      if (is_for_each_lane) {
+        out.line(point.valid.empty() ? "" : cat("if (", point.valid, ") "), "batch.", step, "(",
+                 point.values[fold.args[0]].text, ");");
+      } else {
+        body.accumulate(point, fold, "batch", step);
+      }
+    }
+    body.flush();
+    out.line("batch.", then, "();");
+  }
+  out.close();
 }
 
 void EntryWriter::declare_scratch(const std::vector<Accumulator>& merged, int lanes, int threads,

@@ -27,14 +27,18 @@ struct EntryWriter {
                      const std::vector<int>& axes);
   // Puts the point on the element number `position` of those that the tiling peels off a row.
   void place_at_end(Point& point, Expr position);
-  // For a vector that may stick out of [0, extent).
-  void declare_live_lanes(Point& point, Expr extent);
+  // For a vector that starts at `first`, and may stick out of [0, extent).
+  void declare_live_lanes(Point& point, Expr first, Expr extent);
   // `then` gets each point's place among `points`, once its work is emitted.
   void emit_all(std::vector<Point>& points, const std::vector<ValueId>& roots,
                 const std::function<void(int)>& then = {});
 
   // Declares the state of `fold`, or an array of them unless `lanes` is 0.
   void start(const std::string& name, ValueId fold, int lanes);
+  // Adds the operand at points[slot] to `state`, which may have one for each lane. Where it pays,
+  // that waits until a few slots can be added together.
+  void accumulate(std::span<const Point> points, int slot, const Op& fold, const std::string& state,
+                  bool is_for_each_lane);
   // For merge_columns, over rows of `width` threads.
   void declare_scratch(const std::vector<Accumulator>& merged, int lanes, int threads, int width);
   void bind_results(Point& point, const Accumulator& accumulator, bool is_array);
@@ -70,5 +74,7 @@ void write_reduction(EntryWriter& writer);
 void write_chained_scan(EntryWriter& writer);
 void write_keyed_sum(EntryWriter& writer);
 void write_tally(EntryWriter& writer);
+void write_product_by_warps(EntryWriter& writer);
+void write_pipelined_product(EntryWriter& writer);
 
 }  // namespace fw

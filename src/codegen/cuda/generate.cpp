@@ -28,7 +28,7 @@ double magnitude(Expr e) {
 bool fits_32_bits(const Kernel& kernel, const Plan& plan, const Generated& code) {
   constexpr double kLimit = 0x1p31 - 0x1p24;
   const Loop& loop = plan.loop;
-  const AxisSet serial = plan.passes.serial;
+  const AxisSet serial = loop.dot_axes() != 0 ? loop.dot_axes() : plan.passes.serial;
   const Expr walked = plan.tiling.kind >= Tiling::Kind::Keyed
                           ? max(loop.points(serial), loop.points(loop.all_axes() & ~serial))
                           : loop.points(loop.all_axes());
@@ -50,6 +50,10 @@ Generated generate_cuda(const Kernel& kernel, const Plan& plan, Linkage linkage)
     case Tiling::Kind::Scatter: write_ordered_scatter(writer); break;
     case Tiling::Kind::Keyed: write_keyed_sum(writer); break;
     case Tiling::Kind::Tally: write_tally(writer); break;
+    case Tiling::Kind::Product:
+      plan.tiling.product.is_pipelined ? write_pipelined_product(writer)
+                                       : write_product_by_warps(writer);
+      break;
     default: plan.tiling.is_chained ? write_chained_scan(writer) : write_reduction(writer);
   }
   writer.code.text = writer.out.text();
@@ -67,7 +71,8 @@ CudaPlatform real_cuda() {
 #define FW_KEEP_WHOLE(constraint, value) asm("" : constraint(value))
 #define FW_KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 )",
-          std::string(embedded_file("cuda/prelude/primitives.h"))};
+          std::string(embedded_file("cuda/prelude/primitives.h")),
+          std::string(embedded_file("cuda/prelude/matrix_primitives.h"))};
 }
 
 std::string cuda_source(const Generated& code, const CudaPlatform& platform) {
@@ -75,16 +80,20 @@ std::string cuda_source(const Generated& code, const CudaPlatform& platform) {
     const bool is_used = code.text.find(cat("fw::", name, "<")) != std::string::npos;
     return is_used ? embedded_file(cat("cuda/prelude/", file)) : std::string_view();
   };
-  return cat(code.prologue, platform.macros,
-             "#define FW_LANES(count) FW_UNROLL for (int l = 0; l < count; ++l)\n",
-             embedded_file("prelude/types.h"), platform.primitives,
-             embedded_file("cuda/prelude/arithmetic.h"), embedded_file("prelude/fp8.h"),
-             embedded_file("prelude/accumulators.h"), embedded_file("cuda/prelude/memory.h"),
-             embedded_file("cuda/prelude/unaligned.h"), prelude_if_used("origin_of", "staging.h"),
-             embedded_file("cuda/prelude/batches.h"), embedded_file("cuda/prelude/cooperation.h"),
-             prelude_if_used("SortPass", "sorting.h"), prelude_if_used("Tally", "tally.h"),
-             prelude_if_used("look_back", "chain.h"), prelude_if_used("Table", "table.h"),
-             prelude_if_used("copy_ranges", "copy.h"), "\n", code.text);
+  const bool multiplies = code.text.find("fw::multiply_") != std::string::npos;
+  return cat(
+      code.prologue, platform.macros,
+      "#define FW_LANES(count) FW_UNROLL for (int l = 0; l < count; ++l)\n",
+      embedded_file("prelude/types.h"), platform.primitives,
+      embedded_file("cuda/prelude/arithmetic.h"), embedded_file("prelude/fp8.h"),
+      embedded_file("prelude/accumulators.h"), embedded_file("cuda/prelude/memory.h"),
+      embedded_file("cuda/prelude/unaligned.h"), prelude_if_used("origin_of", "staging.h"),
+      embedded_file("cuda/prelude/batches.h"), embedded_file("cuda/prelude/cooperation.h"),
+      prelude_if_used("SortPass", "sorting.h"), prelude_if_used("Tally", "tally.h"),
+      prelude_if_used("look_back", "chain.h"), prelude_if_used("Table", "table.h"),
+      prelude_if_used("copy_ranges", "copy.h"),
+      multiplies ? cat(platform.matrix_primitives, embedded_file("cuda/prelude/matrices.h")) : "",
+      "\n", code.text);
 }
 
 }  // namespace fw

@@ -7,13 +7,15 @@ namespace fw {
 namespace {
 
 constexpr int kFinishingThreads = 256;
+constexpr int64_t kMostUnrolledTrips = 256;
 
 }  // namespace
 
-Parts::Parts(EntryWriter& writer)
+Parts::Parts(EntryWriter& writer, Expr parts)
     : w_(writer),
       effects_(w_.tiling.is_mixed ? w_.passes.crosswise_effects : w_.passes.final_effects),
-      axes_(w_.tiling.is_mixed ? w_.tiling.serial : w_.tiling.kept) {
+      axes_(w_.tiling.is_mixed ? w_.tiling.serial : w_.tiling.kept),
+      parts_(parts) {
   for (Accumulator& a :
        w_.tiling.is_mixed ? w_.body.crosswise_accumulators() : w_.body.accumulators_of(0))
     (is_total(a) ? totals : spread).push_back(std::move(a));
@@ -37,7 +39,7 @@ std::string Parts::state(const Accumulator& accumulator, Expr part, const Point&
   Expr end = 0;
   for (const Accumulator& a : all()) {
     if (a.first == accumulator.first) offset = end;
-    const Expr states = (is_total(a) ? 1 : points_) * w_.tiling.splits;
+    const Expr states = (is_total(a) ? 1 : points_) * parts_;
     end += ceil_div(states * w_.body.bytes_per_lane(a), 8) * 8;
   }
   w_.code.workspace_bytes = end;
@@ -59,7 +61,7 @@ void Parts::store(const Accumulator& accumulator, Expr part, const Point& point,
 
 // A thread for each point of the result and every few parts.
 void Parts::write_second_launch() {
-  const int parts = w_.tiling.splits;
+  const int64_t parts = parts_->hint;
   const int64_t least_width =
       std::min(power_of_two_above(points_->hint),
                std::clamp<int64_t>(power_of_two_below(points_->hint / 128), 4, 32));
@@ -74,9 +76,11 @@ void Parts::write_second_launch() {
   w_.declare_scratch(all(), 1, kFinishingThreads, width);
   for (const Accumulator& a : all()) w_.start(a.name, a.first, 1);
   Point inside = row;
-  w_.out.open("FW_UNROLL for (idx first = 0; first < ", parts, "; first += ", depth, ")");
+  const bool is_short = parts_.constant() && parts <= kMostUnrolledTrips * depth;
+  w_.out.open(is_short ? "FW_UNROLL " : "", "for (idx first = 0; first < ", w_.text(parts_, row),
+              "; first += ", depth, ")");
   const Expr part =
-      w_.clamped(inside, "part", inside.variable("first", parts + 1) + folded_thread, parts);
+      w_.clamped(inside, "part", inside.variable("first", parts_ + 1) + folded_thread, parts_);
   for (const Accumulator& a : all()) {
     w_.out.line("const auto part_of_", a.name, " = ", state(a, part, inside), ";");
     w_.out.line("if (", inside.valid, ") ", a.name, "[0].merge(part_of_", a.name, ");");

@@ -8,7 +8,7 @@ namespace fw {
 // merges them.
 class Parts {
  public:
-  explicit Parts(EntryWriter& writer);
+  Parts(EntryWriter& writer, Expr parts);
 
   // Where the state of one part waits.
   std::string state(const Accumulator& accumulator, Expr part, const Point& point);
@@ -28,6 +28,7 @@ class Parts {
   EntryWriter& w_;
   const std::vector<ValueId>& effects_;
   std::vector<int> axes_;  // Of the result.
+  Expr parts_;
   Expr points_ = 1;
 };
 

@@ -7,7 +7,6 @@
 namespace fw {
 namespace {
 
-constexpr int kValuesInBatch = 8;
 constexpr int64_t kMostEndsInRegisters = 4;
 
 void learn_from(const Point& row, std::vector<Point>& points, bool forget_the_rest) {
@@ -83,44 +82,10 @@ void PassWalker::load_early(Point& row, bool indirect_too) {
   body_.flush();
 }
 
-bool PassWalker::takes_batches(const Accumulator& accumulator) const {
-  const Combine combine = loop_.ops[accumulator.first].combine;
-  return combine >= (is_column() ? Combine::Peak : Combine::Mean) && combine <= Combine::SumExp;
-}
-
-void PassWalker::add_batch(const Accumulator& accumulator, std::span<const Point> points) {
-  const Op& fold = loop_.ops[accumulator.first];
-  body_.flush();
-  is_column() ? out_.open("FW_LANES(", tiling_.lanes, ")") : out_.open();
-  out_.line("fw::Batch<", body_.accumulator_type(fold, 1), "> batch{", accumulator.name,
-            is_column() ? "[l]};" : "};");
-  for (const auto& [step, then] : {std::pair("see", "settle"), {"add", "end"}}) {
-    for (const Point& point : points) {
-      if (is_column()) {
-        out_.line(point.valid.empty() ? "" : cat("if (", point.valid, ") "), "batch.", step, "(",
-                  point.values[fold.args[0]].text, ");");
-      } else {
-        body_.accumulate(point, fold, "batch", step);
-      }
-    }
-    body_.flush();
-    out_.line("batch.", then, "();");
-  }
-  out_.close();
-}
-
 void PassWalker::accumulate(const std::vector<Point>& points, int slot, int pass,
                             const Seat& seat) {
-  const int per_batch = std::max(1, kValuesInBatch / (is_column() ? 1 : points[0].lanes));
-  const int batched = slot % per_batch + 1;
-  const bool ends_batch = batched == per_batch || slot + 1 == count(points);
-  for (const Accumulator& a : body_.accumulators_of(pass)) {
-    if (!takes_batches(a)) {
-      body_.accumulate(points[slot], loop_.ops[a.first], a.name + (is_column() ? "[l]" : ""));
-    } else if (ends_batch) {
-      add_batch(a, std::span(points).subspan(slot + 1 - batched, batched));
-    }
-  }
+  for (const Accumulator& a : body_.accumulators_of(pass))
+    w_.accumulate(points, slot, loop_.ops[a.first], a.name, is_column());
   for (const Accumulator& a : body_.crosswise_accumulators(pass)) {
     if (passes_.is_total(loop_.ops[a.first])) continue;
     body_.accumulate(points[slot], loop_.ops[a.first],

@@ -36,7 +36,6 @@ class PassWalker {
     return (tiling_.serial_parts() > 1 ? seat.part : seat.rank) * down() + seat.thread;
   }
   [[nodiscard]] Expr peeled_of_row() const;
-  [[nodiscard]] bool takes_batches(const Accumulator& accumulator) const;
 
   std::vector<Point> points_from(const Point& row, Expr first);
   // Loads what varies only from row to row, so that its latency passes with that of the row.
@@ -47,7 +46,6 @@ class PassWalker {
   void walk_pass(const Point& row, int pass, const Seat& seat, std::vector<Point>& resident);
   void work_on(std::vector<Point>& points, int pass, const Seat& seat);
   void accumulate(const std::vector<Point>& points, int slot, int pass, const Seat& seat);
-  void add_batch(const Accumulator& accumulator, std::span<const Point> points);
   void merge_threads(const Point& row, int pass, const Seat& seat);
 
   EntryWriter& w_;

@@ -18,7 +18,7 @@ class Reduction {
         passes_(writer.passes),
         tiling_(writer.tiling),
         out_(writer.out),
-        parts_(writer),
+        parts_(writer, writer.tiling.splits),
         walker_(writer, parts_),
         tiles_(writer) {}
 

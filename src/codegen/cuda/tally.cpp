@@ -16,7 +16,7 @@ class TallyWriter {
       : w_(writer),
         out_(writer.out),
         tiling_(writer.tiling),
-        parts_(writer),
+        parts_(writer, writer.tiling.splits),
         sum_(std::move(sum)),
         rows_(w_.vectors(sum_.row_axes)),
         columns_(tiling_.tallied_columns),
@@ -72,7 +72,7 @@ class TallyWriter {
     point.lane_axis = tiling_.lane_axis;
     point.lanes = tiling_.lanes;
     point.coordinates[point.lane_axis] = first + point.lane();
-    if (!is_nonnegative(width_ - first - point.lanes)) w_.declare_live_lanes(point, width_);
+    if (!is_nonnegative(width_ - first - point.lanes)) w_.declare_live_lanes(point, first, width_);
   }
 
   void fetch_terms(const std::vector<Point>& keys) {

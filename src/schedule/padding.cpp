@@ -1,0 +1,156 @@
+#include "schedule/padding.h"
+
+#include "ir/canonical.h"
+#include "ir/rewrite.h"
+#include "schedule/product_calls.h"
+#include "support/arithmetic.h"
+#include "support/containers.h"
+#include "tiling/factors.h"
+
+namespace fw {
+namespace {
+
+// Below this the gaps would take much room, or the product little time.
+constexpr int64_t kShortestRow = 32;
+constexpr int64_t kFewestElements = 1 << 16;
+// Long rows start on a line of the cache.
+constexpr int64_t kLongRow = 2048;
+constexpr int kLineBytes = 128;
+
+struct Padding {
+  // Where an element of the dense buffer goes. Nothing if that takes a new division.
+  [[nodiscard]] std::optional<Expr> moved(Expr index) const {
+    const Expr rows_before = floor_div(index, row);
+    if (rows_before->has_division && !index->has_division) return std::nullopt;
+    return index + rows_before * gap;
+  }
+
+  [[nodiscard]] std::optional<View> moved(View view) const {
+    const Loop points{kCpu, view.sizes, {}};
+    const auto index = moved(view.address(points.axes()));
+    if (!index) return std::nullopt;
+    for (int dim = 0; dim < view.rank(); ++dim) {
+      const auto stride = stride_along(*index, dim);
+      if (!stride) return std::nullopt;
+      if (view.sizes[dim] != 1) view.strides[dim] = *stride;
+    }
+    view.offset = substitute_axes(*index, std::vector<Expr>(view.rank()));
+    return view;
+  }
+
+  // An axis that runs over several rows is split.
+  [[nodiscard]] std::optional<Loop> moved(const Loop& loop) const {
+    Loop padded = canonical(rewritten(loop, [&](ValueId, Op& op) {
+      if (op.is_access() && op.buffer == buffer) op.index += floor_div(op.index, row) * gap;
+      return std::nullopt;
+    }));
+    const auto is_irregular = [&](const Op& op) {
+      return op.buffer == buffer &&
+             (op.in_bits || (op.index->has_division && !op.index->has_indirect));
+    };
+    if (std::ranges::any_of(padded.ops, is_irregular) || !has_tiling(padded)) return std::nullopt;
+    return padded;
+  }
+
+  BufferId buffer;
+  Expr row;
+  int gap;
+};
+
+std::optional<Padding> padding_for(const View& matrix, const Buffer& buffer) {
+  const int inner = matrix.rank() - (matrix.strides.back() == 1 ? 1 : 2);
+  const int64_t row = matrix.sizes[inner].constant().value_or(0);
+  const int size = size_of(buffer.dtype);
+  if (matrix.strides[inner] != 1 || row < kShortestRow || row * size % kCopiedBytes == 0 ||
+      buffer.layout.numel()->hint < kFewestElements || !buffer.layout.is_dense() ||
+      buffer.layout.rank() < 2 || buffer.layout.sizes[buffer.layout.order().back()] != row)
+    return std::nullopt;
+  const int unit = (row >= kLongRow ? kLineBytes : kCopiedBytes) / size;
+  return Padding{matrix.buffer, row, static_cast<int>(floor_remainder(-row, unit))};
+}
+
+class Padder {
+ public:
+  Padder(Program& program, const std::vector<int>& places, int visible_outputs)
+      : program_(program),
+        places_(places),
+        visible_outputs_(visible_outputs),
+        is_fixed_(program.buffers.size()),
+        users_(program.buffers.size()) {
+    std::vector visible(program.outputs.begin(), program.outputs.begin() + visible_outputs);
+    for (const auto* arguments : {&program.inputs, &visible}) {
+      for (const BufferId id : buffers_in(*arguments)) is_fixed_[id] = true;
+    }
+    for (const Commit& commit : program.commits) is_fixed_[commit.value] = true;
+    for (BufferId id = 0; id < count(program.buffers); ++id) {
+      const Buffer& buffer = program.buffers[id];
+      for (const BufferId other : {buffer.updates, buffer.aliases, buffer.part_of}) {
+        if (other != kNone) is_fixed_[id] = is_fixed_[other] = true;
+      }
+    }
+    for (int place = 0; place < count(program.nodes); ++place) {
+      for (const BufferId id : program.reads(program.nodes[place])) users_[id].push_back(place);
+      for (const BufferId id : program.nodes[place].writes()) users_[id].push_back(place);
+    }
+  }
+
+  void try_padding(const View& matrix) {
+    Buffer& buffer = program_.buffers[matrix.buffer];
+    const auto padding = padding_for(matrix, buffer);
+    if (!padding || is_fixed_[matrix.buffer]) return;
+    std::vector<Argument> outputs = program_.outputs;
+    std::vector<Node> users;
+    for (const int place : users_[matrix.buffer]) {
+      if (!move_in(users.emplace_back(program_.nodes[place]), contains(places_, place), *padding))
+        return;
+    }
+    if (!move_in(std::span(outputs).subspan(visible_outputs_), *padding, true)) return;
+    for (int i = 0; i < count(users); ++i)
+      program_.nodes[users_[matrix.buffer][i]] = std::move(users[i]);
+    program_.outputs = std::move(outputs);
+    buffer.layout = Layout::dense(buffer.layout.sizes, buffer.layout.order(), padding->gap);
+  }
+
+ private:
+  // The graph that takes an output can be told only its order and its padding.
+  static bool move_in(std::span<Argument> arguments, const Padding& padding, bool are_outputs) {
+    bool can_move = true;
+    for_each_leaf(arguments, [&](Argument& leaf) {
+      if (!leaf.is(Argument::Kind::Tensor) || leaf.view.buffer != padding.buffer) return;
+      const auto view = padding.moved(leaf.view);
+      can_move &= view && (!are_outputs || view->is_dense_or_padded());
+      leaf.view = view.value_or(leaf.view);
+    });
+    return can_move;
+  }
+
+  static bool move_in(Node& node, bool is_product, const Padding& padding) {
+    if (auto* call = std::get_if<Call>(&node.work)) {
+      return is_product && move_in(call->arguments, padding, false) &&
+             move_in(call->results, padding, false);
+    }
+    auto loop = padding.moved(*node.loop());
+    if (loop) node.work = std::move(*loop);
+    return loop.has_value();
+  }
+
+  Program& program_;
+  const std::vector<int>& places_;
+  int visible_outputs_;
+  std::vector<bool> is_fixed_;           // By buffer.
+  std::vector<std::vector<int>> users_;  // By buffer: the places of its writer and its readers.
+};
+
+}  // namespace
+
+void pad_rows(Program& program, const std::vector<int>& places, int visible_outputs) {
+  Padder padder(program, places, visible_outputs);
+  for (const int place : places) {
+    const auto product = ProductCall::of(program.nodes[place]);
+    if (!product) continue;
+    for (const View& matrix : {product->left, product->right, product->result})
+      padder.try_padding(matrix);
+  }
+}
+
+}  // namespace fw

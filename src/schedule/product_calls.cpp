@@ -1,0 +1,80 @@
+#include "schedule/product_calls.h"
+
+#include "ir/builder.h"
+#include "ir/canonical.h"
+
+namespace fw {
+namespace {
+
+std::optional<double> number_in(const Argument& argument) {
+  if (argument.is(Argument::Kind::Real)) return argument.real;
+  const auto whole = argument.is(Argument::Kind::Size) ? argument.number.constant() : std::nullopt;
+  return whole ? std::optional(static_cast<double>(*whole)) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<ProductCall> ProductCall::of(const Node& node) {
+  const Call* call = node.call();
+  if (call == nullptr || call->role != Call::Role::Library) return std::nullopt;
+  const bool adds = call->name == "aten.addmm.default" || call->name == "aten.baddbmm.default";
+  const bool is_plain = call->name == "aten.mm.default" || call->name == "aten.bmm.default";
+  if ((!adds && !is_plain) || !call->results.at(0).is(Argument::Kind::Tensor)) return std::nullopt;
+  const auto arguments = std::span(call->arguments).subspan(adds ? 1 : 0);
+  ProductCall product{arguments[0].view, arguments[1].view, call->results[0].view};
+  if (!adds) return product;
+  const auto beta = number_in(arguments[2]);
+  const auto alpha = number_in(arguments[3]);
+  // A scale of zero means that its operand is not even read.
+  if (!beta || !alpha || *alpha == 0) return std::nullopt;
+  if (*beta != 0) product.addend = call->arguments[0].view;
+  product.alpha = *alpha;
+  product.beta = *beta;
+  return product;
+}
+
+Loop ProductCall::as_loop(const std::vector<Buffer>& buffers) const {
+  const Buffer& stored = buffers[result.buffer];
+  LoopBuilder builder(stored.device, result.sizes);
+  const std::vector<Expr> at = builder.loop().axes();
+  const AxisSet summed = builder.add_axis(left.sizes.back());
+  const auto load = [&](const View& view, const std::vector<Expr>& position) {
+    const std::vector own(position.end() - view.rank(), position.end());
+    return builder.add({.kind = OpKind::Load,
+                        .dtype = stored.dtype,
+                        .buffer = view.buffer,
+                        .index = view.address(own)});
+  };
+  const auto factor = [&](const View& view, int summed_from_back) {
+    std::vector<Expr> position = at;
+    position.end()[-summed_from_back] = builder.loop().axis(result.rank());
+    return load(view, position);
+  };
+  const auto widened = [&](ValueId value) { return builder.cast(value, DType::F32); };
+  const auto scaled = [&](ValueId value, double scale) {
+    const Scalar rounded = convert(Scalar::of_real(scale), DType::F64, DType::F32);
+    return builder.apply(OpKind::Mul, value, builder.constant(rounded, DType::F32));
+  };
+
+  Op sum{.kind = OpKind::Dot,
+         .dtype = DType::F32,
+         .combine = Combine::Sum,
+         .args = {factor(left, 1), factor(right, 2), kNone},
+         .axes = summed};
+  if (result.sizes.end()[-1] == 1 || result.sizes.end()[-2] == 1) {
+    sum.kind = OpKind::Reduce;
+    sum.args = {builder.apply(OpKind::Mul, widened(sum.args[0]), widened(sum.args[1])), kNone,
+                kNone};
+  }
+  ValueId value = scaled(builder.add(sum), alpha);
+  if (addend) value = builder.apply(OpKind::Add, value, scaled(widened(load(*addend, at)), beta));
+  builder.add({.kind = OpKind::Store,
+               .dtype = stored.dtype,
+               .args = {builder.cast(value, stored.dtype), kNone, kNone},
+               .buffer = result.buffer,
+               .index = result.address(at),
+               .axes = first_axes(result.rank())});
+  return canonical(std::move(builder).finish());
+}
+
+}  // namespace fw

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "schedule/settings.h"
+
+namespace fw {
+
+struct ProductSettings {
+  std::optional<bool> generates;  // Unset, the estimates decide.
+  bool allows_tf32 = false;
+  bool fuses = true;
+  int visible_outputs = 0;  // How the later ones lie in memory is ours to choose.
+};
+
+// Turns calls of matrix products into loops, and fuses those with their neighbours. One that finds
+// none, and is no faster than the library's, stays a call that says why.
+Program schedule_products(Program program, const FusionSettings& fusion,
+                          const ProductSettings& settings);
+
+}  // namespace fw

@@ -1,0 +1,110 @@
+#include "tiling/factors.h"
+
+#include "support/containers.h"
+
+namespace fw {
+namespace {
+
+// After a line in shared memory, this many more keep a warp's accesses on different banks.
+constexpr int kPaddingElements = 8;
+// The prelude's Pipeline aligns its stages, and has its gates behind them.
+constexpr int kPipelineOverheadBytes = 1024 + 256;
+
+AxisSet irregular_axes(const Loop& loop, const Op& load) {
+  AxisSet axes = 0;
+  for (const ValueId value : indirects_in(load.index)) axes |= loop.ops[value].support;
+  return axes;
+}
+
+// The stride of the axes as one, if they have one.
+std::optional<Expr> joint_stride(const Loop& loop, const Op& load, const std::vector<int>& axes) {
+  if (axes.empty() || (irregular_axes(loop, load) & set_of(axes)) != 0) return std::nullopt;
+  const auto innermost = stride_along(load.index, axes.back());
+  Expr expected = innermost.value_or(0);
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    if (stride_along(load.index, *axis) != expected) return std::nullopt;
+    expected *= loop.extents[*axis];
+  }
+  return innermost;
+}
+
+bool runs_along(const Loop& loop, const Op* load, const std::vector<int>& axes) {
+  return load != nullptr && !axes.empty() && joint_stride(loop, *load, {axes.back()}) == 1;
+}
+
+Expr without_axes(const Loop& loop, Expr index, AxisSet dropped) {
+  std::vector<Expr> point = loop.axes();
+  for (const int axis : axes_in(dropped)) point[axis] = 0;
+  return substitute_axes(index, point);
+}
+
+// A launch must not find it empty, nor too long for the copy engine's coordinates.
+bool suits_copy_engine(Expr size) { return is_less(0, size) && size->range.high < INT32_MAX; }
+
+Factor factor_for(const Loop& loop, ValueId value, const std::vector<int>& inner,
+                  const std::vector<int>& outer, const std::vector<Buffer>& buffers) {
+  const Op& op = loop.ops[value];
+  const int lanes = kCopiedBytes / size_of(op.dtype);
+  const Op* largest = largest_load_for(loop, value);
+  const bool widens_bytes = runs_along(loop, largest, inner) && size_of(largest->dtype) == 1;
+  Factor factor{value, widens_bytes ? 2 * lanes : lanes};
+  if (largest != &op || op.mask != kNone || !buffers[op.buffer].aligned ||
+      !runs_along(loop, &op, inner))
+    return factor;
+
+  const bool is_one_run = joint_stride(loop, op, inner) == 1;
+  const AxisSet run = is_one_run ? set_of(inner) : axis_bit(inner.back());
+  factor.is_copied = is_multiple(without_axes(loop, op.index, run), lanes) &&
+                     (is_one_run || is_multiple(loop.points(run), lanes));
+  const auto pitch = joint_stride(loop, op, outer);
+  const Expr start = without_axes(loop, op.index, set_of(inner) | set_of(outer));
+  if (factor.is_copied && is_one_run && pitch && is_nonnegative(start) &&
+      suits_copy_engine(floor_div(start, lanes) + 1) && suits_copy_engine(*pitch) &&
+      suits_copy_engine(loop.points(run)) && suits_copy_engine(loop.points(set_of(outer))))
+    factor.matrix = {start, *pitch};
+  return factor;
+}
+
+Side side_for(const Loop& loop, const std::vector<ValueId>& values, const std::vector<int>& axes,
+              const std::vector<int>& depth, const std::vector<Buffer>& buffers) {
+  const Op* model = largest_load_for(loop, values[0]);
+  Side side{{}, axes, runs_along(loop, model, depth) || !runs_along(loop, model, axes)};
+  for (const ValueId value : values) {
+    side.factors.push_back(side.is_along_depth ? factor_for(loop, value, depth, axes, buffers)
+                                               : factor_for(loop, value, axes, depth, buffers));
+  }
+  return side;
+}
+
+}  // namespace
+
+std::array<Side, 2> sides_of(const Loop& loop, const Product& product,
+                             const std::vector<Buffer>& buffers) {
+  return {side_for(loop, product.left, product.rows, product.depth, buffers),
+          side_for(loop, product.right, product.columns, product.depth, buffers)};
+}
+
+ProductMemory::ProductMemory(const Loop& loop, const Product& product,
+                             const std::array<Side, 2>& sides, const ProductTiling& shape,
+                             bool has_result)
+    : lines{shape.rows * count(product.left), shape.columns * count(product.right)},
+      result_type(shape.rounds_tile ? loop.ops[product.rounded[0]].dtype : DType::F32),
+      result_pitch(lines[1] + kPaddingElements),
+      result_bytes(has_result ? lines[0] * result_pitch * size_of(result_type) : 0) {
+  const int size = size_of(loop.ops[product.left[0]].dtype);
+  for (const int i : {0, 1}) {
+    const bool is_along_depth = sides[i].is_along_depth;
+    pitches[i] = is_along_depth ? shape.depth : lines[i];
+    if (!shape.is_pipelined) pitches[i] += is_along_depth ? kCopiedBytes / size : kPaddingElements;
+    side_bytes[i] = (is_along_depth ? lines[i] : shape.depth) * pitches[i] * size;
+  }
+}
+
+// Without a pipeline the result takes the place of the stages.
+int64_t ProductMemory::bytes(const ProductTiling& shape) const {
+  const int stages = shape.stages * stage_bytes();
+  return shape.is_pipelined ? kPipelineOverheadBytes + stages + result_bytes
+                            : std::max(stages, result_bytes);
+}
+
+}  // namespace fw

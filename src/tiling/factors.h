@@ -1,0 +1,56 @@
+#pragma once
+
+#include "tiling/plan.h"
+#include "tiling/product.h"
+
+// How the factors of a product reach shared memory, and how they and the result lie there.
+namespace fw {
+
+// The copy engine and the warp groups work on lines of this length.
+inline constexpr int kSwizzledLineBytes = 128;
+inline constexpr int kCopiedBytes = 16;
+
+struct Factor {
+  // Element (line, i) lies at start + line * pitch + i. `start` varies along the batch alone.
+  struct Matrix {
+    Expr start;
+    Expr pitch;
+  };
+
+  ValueId value;
+  int lanes;
+  bool is_copied =
+      false;  // It is a load of aligned vectors, which need not pass through registers.
+  std::optional<Matrix> matrix = {};  // Set if the copy engine can fetch it.
+};
+
+// The left factors, or the right ones.
+struct Side {
+  std::vector<Factor> factors;
+  std::vector<int> axes;  // The product's rows, or its columns.
+  bool is_along_depth;    // Else neighbours in memory are neighbours along `axes`.
+
+  [[nodiscard]] bool has_matrices() const {
+    return std::ranges::all_of(factors, [](const Factor& f) { return f.matrix.has_value(); });
+  }
+};
+
+std::array<Side, 2> sides_of(const Loop& loop, const Product& product,
+                             const std::vector<Buffer>& buffers);
+
+// Pitches count elements.
+struct ProductMemory {
+  ProductMemory(const Loop& loop, const Product& product, const std::array<Side, 2>& sides,
+                const ProductTiling& shape, bool has_result);
+  [[nodiscard]] int stage_bytes() const { return side_bytes[0] + side_bytes[1]; }
+  [[nodiscard]] int64_t bytes(const ProductTiling& shape) const;
+
+  std::array<int, 2> lines = {};  // The rows and the columns of all dots' tiles together.
+  std::array<int, 2> pitches = {};
+  std::array<int, 2> side_bytes = {};
+  DType result_type;
+  int result_pitch;
+  int result_bytes;
+};
+
+}  // namespace fw

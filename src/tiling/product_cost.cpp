@@ -1,0 +1,244 @@
+#include "tiling/product_cost.h"
+
+#include <cmath>
+
+#include "support/containers.h"
+#include "tiling/gpu_cost.h"
+
+namespace fw {
+namespace {
+
+// These three are for one multiprocessor.
+constexpr double kBytesPerNsFromCache = 90;
+constexpr double kBytesPerNsFromShared = 200;
+constexpr double kEpilogueOpsPerNs = 95;
+
+constexpr double kOpsOfScatteredAccess = 12;
+constexpr double kOpsOfUnalignedLoad = 3;
+constexpr double kNsToStartPipeline = 500;
+constexpr double kNsForEachStep = 60;
+constexpr double kSumsHandedOverPerNs = 60;
+// On Hopper, warps that multiply alone reach this share of what groups of them do.
+constexpr double kShareOfSingleWarps = 0.55;
+constexpr double kShareOfSingleWarpsElsewhere = 0.8;
+// With a check that may fail in the kernel, the assembler has each group wait for every multiply.
+constexpr double kShareWithChecks = 0.7;
+// The library falls back on narrow loads, and on Hopper on single warps.
+constexpr double kLibrarySlowdownIfUnaligned = 4;
+
+// Two kinds of work that hide each other only in part.
+double overlapped(double a, double b) {
+  constexpr double kPower = 2.5;
+  return std::pow(std::pow(a, kPower) + std::pow(b, kPower), 1 / kPower);
+}
+
+double operations_per_ns(const Target& target, int element_size) {
+  return target.matrix_ops_per_ns() * 2 / element_size;
+}
+
+bool varies_along(const Op& op, const std::vector<int>& axes) {
+  return ((op.support | op.axes) & set_of(axes)) != 0;
+}
+
+// For each lane of a vector along `axes`.
+double ops_of_access(const Profile& profile, const Access& access, const std::vector<int>& axes,
+                     int lanes) {
+  const Op& op = profile.loop.ops[access.value];
+  if (!varies_along(op, axes)) return 1.0 / lanes;
+  if (profile.stride(access, axes.back()) > 1 || !has_axis(op.index->axes, axes.back()))
+    return kOpsOfScatteredAccess;
+  const bool is_aligned = is_multiple(op.index - profile.loop.axis(axes.back()), lanes) &&
+                          profile.buffers[op.buffer].aligned;
+  return 4.0 / lanes + (is_aligned ? 0 : kOpsOfUnalignedLoad);
+}
+
+// What the `needed` values take for each lane of a vector along `axes`.
+ProductWork::Fetching work_for(const Profile& profile, const std::vector<bool>& needed,
+                               const std::vector<int>& axes, int lanes, const Target& target) {
+  ProductWork::Fetching work;
+  for (ValueId value = 0; value < profile.loop.size(); ++value) {
+    const Op& op = profile.loop.ops[value];
+    if (needed[value] && !op.is_access())
+      work.ops += profile.cost_of(op, target) / (varies_along(op, axes) ? 1 : lanes);
+  }
+  for (const Access& access : profile.accesses) {
+    if (!needed[access.value]) continue;
+    work.ops += ops_of_access(profile, access, axes, lanes);
+    if (!access.is_store && varies_along(profile.loop.ops[access.value], axes))
+      work.bytes += access.element_size;
+  }
+  return work;
+}
+
+class Estimator {
+ public:
+  Estimator(const ProductWork& work, const ProductTiling& shape, int splits,
+            const ProductMemory& memory, const Target& target)
+      : work_(work),
+        shape_(shape),
+        memory_(memory),
+        target_(target),
+        splits_(splits),
+        sums_(memory.lines[0] * memory.lines[1]),
+        tiles_(work.batch * std::ceil(work.rows / shape.rows) *
+               std::ceil(work.columns / shape.columns)),
+        turns_(std::ceil(tiles_ * splits / target.units)),
+        steps_(std::ceil(std::ceil(work.depth / shape.depth) / splits)) {}
+
+  [[nodiscard]] Estimate estimate() const {
+    const double share = std::min(1.0, 2 * tiles_ * splits_ / target_.units);
+    const double busy = shape_.is_pipelined ? pipeline_ns() : warps_ns();
+    double ns = target_.launch_ns + target_.latency_ns +
+                overlapped(busy, work_.memory_bytes / target_.bytes_per_ns / share);
+    if (splits_ > 1) ns += merging_ns();
+    if (work_.spans_tiles) ns += target_.launch_ns + target_.latency_ns;
+    return {ns, work_.memory_bytes};
+  }
+
+ private:
+  [[nodiscard]] double multiplying_ns(double share) const {
+    return 2 * sums_ * shape_.depth * target_.units / share /
+           operations_per_ns(target_, work_.element_size);
+  }
+
+  // For the elements that one step takes, of which those past the edge are not fetched.
+  [[nodiscard]] double for_step(double ProductWork::Fetching::*each, bool to_the_edge) const {
+    const double rows = to_the_edge ? std::min<double>(shape_.rows, work_.rows) : shape_.rows;
+    const double columns =
+        to_the_edge ? std::min<double>(shape_.columns, work_.columns) : shape_.columns;
+    return (work_.fetching[0].*each * rows + work_.fetching[1].*each * columns) * shape_.depth;
+  }
+
+  [[nodiscard]] double fetching_ns() const {
+    return for_step(&ProductWork::Fetching::bytes, true) / kBytesPerNsFromCache;
+  }
+
+  [[nodiscard]] double finishing_ns() const {
+    if (splits_ > 1) return 4 * sums_ / kBytesPerNsFromCache;
+    return std::min<double>(shape_.rows, work_.rows) * shape_.columns * work_.epilogue_ops /
+           kEpilogueOpsPerNs;
+  }
+
+  [[nodiscard]] double pipeline_ns() const {
+    const double step =
+        std::max({multiplying_ns(work_.may_raise ? kShareWithChecks : 1), fetching_ns(),
+                  kNsForEachStep, target_.latency_ns / (shape_.stages - 1)});
+    const double summing = steps_ * step + sums_ / kSumsHandedOverPerNs;
+    const double finishing = finishing_ns() + target_.latency_ns / 2;
+    return kNsToStartPipeline + turns_ * std::max(summing, finishing) +
+           std::min(summing, finishing);
+  }
+
+  [[nodiscard]] int resident_blocks() const {
+    const int threads = shape_.warps() * kWarp;
+    const double registers =
+        40 + (sums_ + for_step(&ProductWork::Fetching::held_bytes, false) / 4) / threads;
+    const int64_t shared = memory_.bytes(shape_) + Target::kSharedBytesOfTheSystem;
+    return static_cast<int>(
+        std::max<int64_t>(1, std::min(static_cast<int64_t>(kRegistersPerUnit / registers / threads),
+                                      target_.shared_bytes / shared)));
+  }
+
+  [[nodiscard]] double warps_ns() const {
+    const double read =
+        memory_.lines[0] * shape_.warps_across + memory_.lines[1] * shape_.warps_down;
+    const double shared =
+        (read * shape_.depth * work_.element_size + memory_.stage_bytes()) / kBytesPerNsFromShared;
+    const double prologue =
+        for_step(&ProductWork::Fetching::ops, false) * target_.units / target_.ops_per_ns;
+    const double share =
+        target_.architecture >= 90 ? kShareOfSingleWarps : kShareOfSingleWarpsElsewhere;
+    const double step = std::max({multiplying_ns(share), shared, fetching_ns()}) + prologue;
+    const double block = steps_ * step + finishing_ns();
+    // Alone, a block also waits for its loads and its barriers.
+    const bool is_copied = work_.fetching[0].held_bytes + work_.fetching[1].held_bytes == 0;
+    const double waiting = is_copied
+                               ? std::max(0.0, target_.latency_ns / (shape_.stages - 1) - step)
+                               : target_.latency_ns;
+    const double alone = block + steps_ * (waiting + 2 * kNsForEachStep) + target_.latency_ns;
+    return overlapped((turns_ - 1) * block, std::ceil(turns_ / resident_blocks()) * alone);
+  }
+
+  [[nodiscard]] double merging_ns() const {
+    const double points = work_.batch * work_.rows * work_.columns;
+    return target_.launch_ns + splits_ * target_.latency_ns / 16 +
+           std::max(points * work_.dots * splits_ * 4 / target_.bytes_per_ns,
+                    points * work_.epilogue_ops / target_.ops_per_ns);
+  }
+
+  const ProductWork& work_;
+  const ProductTiling& shape_;
+  const ProductMemory& memory_;
+  const Target& target_;
+  int splits_;
+  double sums_;  // Of one block.
+  double tiles_;
+  double turns_;  // The tiles, or parts of them, that the busiest multiprocessor gets.
+  double steps_;
+};
+
+}  // namespace
+
+ProductWork::ProductWork(const Profile& profile, const Product& product,
+                         const std::array<Side, 2>& sides, const Target& target, int epilogue_lanes)
+    : batch(profile.points(set_of(product.batch))),
+      rows(profile.points(set_of(product.rows))),
+      columns(profile.points(set_of(product.columns))),
+      depth(profile.points(set_of(product.depth))),
+      dots(count(product.dots)),
+      element_size(size_of(profile.loop.ops[product.left[0]].dtype)),
+      memory_bytes(profile.least_traffic()),
+      spans_tiles(product.passes.serial != 0),
+      may_raise(std::ranges::any_of(profile.loop.ops, &Op::may_raise)) {
+  const Loop& loop = profile.loop;
+  for (const int i : {0, 1}) {
+    for (const Factor& factor : sides[i].factors) {
+      const Fetching own =
+          work_for(profile, loop.needed_by({factor.value}),
+                   sides[i].is_along_depth ? product.depth : sides[i].axes, factor.lanes, target);
+      fetching[i].ops += factor.is_copied ? 4.0 / factor.lanes : own.ops + 1;
+      fetching[i].bytes += own.bytes;
+      fetching[i].held_bytes += factor.is_copied ? 0 : std::max(1.0, own.bytes);
+    }
+  }
+  const Fetching epilogue =
+      work_for(profile, needed_in_epilogue(loop, product), product.columns, epilogue_lanes, target);
+  epilogue_ops = epilogue.ops + dots * 4.0 / epilogue_lanes;
+  epilogue_bytes = epilogue.bytes;
+  // Each warp has states of its own for all columns.
+  if (product.folds(product.rows) && !product.folds(product.columns)) epilogue_ops += 1;
+  for (const Op& op : loop.ops) {
+    if (op.is(OpKind::Reduce) && op.combine == Combine::SumExp) epilogue_ops += 4;
+    if (product.passes.is_piece(op)) epilogue_ops += 16.0 / epilogue_lanes;
+  }
+}
+
+Estimate estimate_product(const ProductWork& work, const ProductTiling& shape, int splits,
+                          const ProductMemory& memory, const Target& target) {
+  return Estimator(work, shape, splits, memory, target).estimate();
+}
+
+double library_product_ns(const Loop& plain, const std::vector<Buffer>& buffers,
+                          const Target& target, double generated_ns) {
+  const Passes passes;
+  const Profile profile(plain, passes, buffers);
+  const auto dot = std::ranges::find(plain.ops, OpKind::Dot, &Op::kind);
+  if (dot == plain.ops.end()) return generated_ns;
+  const int size = size_of(plain.ops[dot->args[0]].dtype);
+  const auto is_aligned = [&](const Access& access) {
+    const Op& op = plain.ops[access.value];
+    return std::ranges::all_of(axes_in(op.index->axes), [&](int axis) {
+      const int64_t stride = profile.stride(access, axis);
+      return (stride == 1 ? plain.extents[axis]->hint : stride) * size % kCopiedBytes == 0;
+    });
+  };
+  const double multiplying = 2 * profile.points(plain.all_axes()) / operations_per_ns(target, size);
+  const double moving = profile.least_traffic() / target.bytes_per_ns;
+  const double start = 1.5 * target.launch_ns + target.latency_ns;
+  if (!std::ranges::all_of(profile.accesses, is_aligned))
+    return start + overlapped(kLibrarySlowdownIfUnaligned * multiplying, 2 * moving);
+  // It has many kernels, and as a rule one that is as good as ours.
+  return std::min(0.98 * generated_ns, start + 1.15 * overlapped(multiplying, moving));
+}
+
+}  // namespace fw

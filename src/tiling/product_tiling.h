@@ -1,0 +1,14 @@
+#pragma once
+
+#include "tiling/plan.h"
+
+namespace fw {
+
+// For a loop with dots. The plan with the lowest estimate comes first, and up to `most` in all.
+std::vector<Plan> product_plans(const Loop& loop, const std::vector<Buffer>& buffers,
+                                const Target& target, int most);
+bool has_product_tiling(const Loop& loop);
+
+std::string describe_product(const Tiling& tiling);
+
+}  // namespace fw

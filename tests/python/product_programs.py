@@ -1,0 +1,162 @@
+"""Matrix products with neighbours. Their sums are exact in any order, so results have eager's bits."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+
+
+def quarters(*shape, dtype=torch.bfloat16):
+    return (torch.randint(-4, 5, shape) / 4).to(dtype)
+
+
+def turned(*shape, **settings):
+    """With its last two dimensions swapped in memory."""
+    return quarters(*shape[:-2], shape[-1], shape[-2], **settings).mT
+
+
+@dataclass
+class Product:
+    fn: object
+    args: tuple
+    is_exact: bool = True  # Else a function or a further sum follows.
+    kernels: int = 1
+
+
+def plain(m, n, k):
+    return Product(torch.mm, (quarters(m, k), turned(k, n)))
+
+
+def both_factors_across_the_depth(m, n, k):
+    return Product(torch.mm, (turned(m, k, dtype=torch.half), quarters(k, n, dtype=torch.half)))
+
+
+def bias_and_two_outputs(m, n, k):
+    def fn(x, w, bias):
+        hidden = F.linear(x, w, bias)
+        return hidden, F.leaky_relu(hidden, 0.5).square()
+
+    return Product(fn, (quarters(m, k), quarters(n, k), quarters(n)))
+
+
+def scaled_sum_of_batches(m, n, k):
+    args = quarters(3, m, n), quarters(3, m, k), quarters(3, k, n)
+    return Product(lambda c, a, b: torch.baddbmm(c, a, b, beta=0.5, alpha=2), args)
+
+
+def residual_in_float(m, n, k):
+    args = quarters(m, k), quarters(k, n), quarters(m, n, dtype=torch.float)
+    return Product(lambda x, w, stream: stream + x @ w, args)
+
+
+def transposed_result(m, n, k):
+    return Product(lambda x, w: (x @ w).relu().t().contiguous(), (quarters(m, k), turned(k, n)))
+
+
+def gated(m, n, k):
+    args = quarters(m, k), quarters(n, k), quarters(n, k)
+    return Product(lambda x, gate, up: F.linear(x, gate).relu() * F.linear(x, up), args)
+
+
+def shared_right_factor(m, n, k):
+    args = turned(m, k), turned(m, k), quarters(k, n)
+    return Product(lambda a, b, x: (a @ x) * (b @ x), args)
+
+
+def row_maximum_and_its_place(m, n, k):
+    return Product(lambda x, w: (x @ w).max(1), (quarters(m, k), turned(k, n)))
+
+
+def log_sum_exp(m, n, k):
+    return Product(lambda x, w: (x @ w).float().logsumexp(1), (quarters(m, k), turned(k, n)), False)
+
+
+def masked_with_column_sums(m, n, k):
+    def fn(x, w, before):
+        masked = torch.where(before > 0, x @ w, 0)
+        return masked, masked.float().sum(0)
+
+    return Product(fn, (quarters(m, k), quarters(k, n), quarters(m, n)))
+
+
+def total(m, n, k):
+    return Product(lambda x, w: (x @ w).float().abs().amax(), (quarters(m, k), turned(k, n)))
+
+
+def normed_heads(m, n, k):
+    def fn(x, w):
+        heads = F.rms_norm((x @ w).unflatten(1, (-1, 32)), (32,))
+        return heads.transpose(0, 1).contiguous()
+
+    return Product(fn, (quarters(m, k), turned(k, -n // 32 * -32)), False)
+
+
+def softmax_of_short_rows(m, n, k):
+    return Product(lambda x, w: (x @ w).softmax(1), (quarters(m, k), turned(k, n % 99 + 9)), False)
+
+
+def int8_weights(m, n, k):
+    def fn(x, packed, scale):
+        return F.linear(x, packed.to(x.dtype)) * scale
+
+    packed = torch.randint(-128, 128, (n, k), dtype=torch.int8)
+    return Product(fn, (quarters(m % 15 + 2, k), packed, quarters(n)))
+
+
+def int4_weights_in_groups(m, n, k):
+    def fn(x, packed, scales):
+        nibbles = torch.stack([packed & 15, packed >> 4], -1).flatten(1).to(x.dtype) - 8
+        return F.linear(x, (nibbles.unflatten(1, (-1, 32)) * scales).flatten(1))
+
+    groups = k // 32 + 1
+    packed = torch.randint(256, (n, 16 * groups), dtype=torch.uint8)
+    return Product(fn, (quarters(m % 15 + 2, 32 * groups), packed, quarters(n, groups, 1)))
+
+
+def gathered_experts(m, n, k):
+    args = quarters(5, m // 2, k), quarters(3, k, n), torch.randint(-3, 3, (5,))
+    return Product(lambda x, experts, at: (x @ experts[at]).relu(), args)
+
+
+def gathered_rows(m, n, k):
+    args = quarters(50, k), torch.randint(50, (m,)), turned(k, n % 40 + 8)
+    return Product(lambda table, at, w: F.embedding(at, table) @ w, args)
+
+
+def pointwise_work_before(m, n, k):
+    args = quarters(m, k, dtype=torch.float), quarters(k), quarters(k, n % 40 + 8)
+    return Product(lambda x, shift, w: (x.bfloat16() + shift) @ w, args)
+
+
+def long_and_skinny(m, n, k):
+    args = quarters(m % 60 + 2, 24 * k), turned(24 * k, n % 40 + 8), quarters(n % 40 + 8)
+    return Product(lambda x, w, bias: torch.addmm(bias, x, w).relu(), args)
+
+
+def one_row(m, n, k):
+    return Product(lambda x, w: (x @ w).relu(), (quarters(1, k), turned(k, n)))
+
+
+PRODUCTS = [
+    plain,
+    both_factors_across_the_depth,
+    bias_and_two_outputs,
+    scaled_sum_of_batches,
+    residual_in_float,
+    transposed_result,
+    gated,
+    shared_right_factor,
+    row_maximum_and_its_place,
+    log_sum_exp,
+    masked_with_column_sums,
+    total,
+    normed_heads,
+    softmax_of_short_rows,
+    int8_weights,
+    int4_weights_in_groups,
+    gathered_experts,
+    gathered_rows,
+    pointwise_work_before,
+    long_and_skinny,
+    one_row,
+]
