@@ -6,24 +6,19 @@ python turns.py suites/calls.py --backends inductor,fusewire
 import argparse
 import runpy
 import statistics
-import time
 from collections.abc import Callable
 
 import torch
 
-from measure import Step, compiled, make_step
+from measure import Step, compiled, make_step, mean_seconds
 from workload import Target, Workload
 
 CALLS_A_TURN = 200
 
 
 def microseconds(step: Step, device: str) -> float:
-    start = time.perf_counter()
-    for _ in range(CALLS_A_TURN):
-        step()
-    if device == "cuda":
-        torch.cuda.synchronize()
-    return 1e6 * (time.perf_counter() - start) / CALLS_A_TURN
+    sync = torch.cuda.synchronize if device == "cuda" else lambda: None
+    return 1e6 * mean_seconds(step, sync, CALLS_A_TURN)
 
 
 def compare(build: Callable[[Target], Workload], args: argparse.Namespace) -> str:

@@ -57,6 +57,18 @@ def check_length(length: int, promised: int) -> None:
         raise RuntimeError(f"a slice has the length {length}, but {promised} was promised")
 
 
+def add_product(
+    bias: torch.Tensor, left: torch.Tensor, right: torch.Tensor, beta: float, alpha: float
+) -> torch.Tensor:
+    return torch.addmm(bias, left, right, beta=beta, alpha=alpha)
+
+
+def accumulate_product(
+    total: torch.Tensor, left: torch.Tensor, right: torch.Tensor, beta: float, alpha: float
+) -> None:
+    (total.addmm_ if total.dim() == 2 else total.baddbmm_)(left, right, beta=beta, alpha=alpha)
+
+
 def generator_of(device: torch.device) -> torch.Generator:
     is_cpu = device.type == "cpu"
     return torch.default_generator if is_cpu else torch.cuda.default_generators[device.index]
@@ -162,4 +174,12 @@ class Services:
 
     def host_functions(self) -> list[Any]:
         """In the order of HostFunction in src/lower/aten_graph.h."""
-        return [self.draw_seeds, scalar_to_tensor, nonzero, check_position, check_length]
+        return [
+            self.draw_seeds,
+            scalar_to_tensor,
+            nonzero,
+            check_position,
+            check_length,
+            add_product,
+            accumulate_product,
+        ]

@@ -10,10 +10,13 @@
 #include "runtime/building.h"
 #include "runtime/replayer.h"
 #include "runtime/tuning.h"
+#include "schedule/addends.h"
 #include "schedule/arrange.h"
 #include "schedule/checks.h"
 #include "schedule/dead_code.h"
+#include "schedule/equal_loops.h"
 #include "schedule/fusion.h"
+#include "schedule/heads.h"
 #include "schedule/in_place.h"
 #include "schedule/products.h"
 #include "support/containers.h"
@@ -149,11 +152,14 @@ Program schedule(const Job& job, const LoweringSettings& settings, std::optional
   const Options& options = job.options;
   const Targets targets = job.devices.targets();
   const Program loops = trace.stage("lower", nullptr, [&] {
-    return remove_dead_code(keep_index_checks(lower_to_loops(job.graph, settings).program));
+    return remove_dead_code(
+        share_heads(keep_index_checks(lower_to_loops(job.graph, settings).program)));
   });
   const FusionSettings fusion = fusion_settings(options, job.devices, job.graph.deterministic);
   Program fused = trace.stage("fuse", &loops, [&] {
-    return options.fusion ? remove_dead_code(fuse(loops, fusion)) : loops;
+    if (!options.fusion) return loops;
+    return share_equal_loops(
+        remove_dead_code(fuse(fold_addends(loops, options.allows_tf32), fusion)));
   });
   // After the loops have found each other, so that a kernel takes in whole chains.
   if (!job.user_kernels.empty()) {

@@ -175,6 +175,26 @@ std::vector<bool> Program::escaping() const {
   return escapes;
 }
 
+std::vector<int> Program::use_counts() const {
+  const std::vector<bool> escapes = escaping();
+  std::vector<int> uses(escapes.begin(), escapes.end());
+  for (const Node& node : nodes) {
+    for (const BufferId id : reads(node)) ++uses[id];
+  }
+  return uses;
+}
+
+std::vector<bool> Program::tied_buffers() const {
+  std::vector<bool> is_tied(buffers.size());
+  for (const Commit& commit : commits) is_tied[commit.input] = is_tied[commit.value] = true;
+  for (BufferId id = 0; id < count(buffers); ++id) {
+    for (const BufferId other : {buffers[id].updates, buffers[id].aliases, buffers[id].part_of}) {
+      if (other != kNone) is_tied[id] = is_tied[other] = true;
+    }
+  }
+  return is_tied;
+}
+
 std::vector<BufferId> buffers_in(const std::vector<Argument>& arguments) {
   std::vector<BufferId> found;
   for_each_leaf(arguments, [&](const Argument& leaf) {

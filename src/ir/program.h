@@ -77,6 +77,8 @@ struct View : Layout {
   [[nodiscard]] Expr address(const std::vector<Expr>& position) const {
     return offset + offset_of(position);
   }
+  // The address at the axes 0, 1, ...
+  [[nodiscard]] Expr index() const { return address(Loop{kCpu, sizes, {}}.axes()); }
   bool operator==(const View&) const = default;
 };
 
@@ -184,6 +186,9 @@ struct Node {
 
   [[nodiscard]] const Loop* loop() const { return std::get_if<Loop>(&work); }
   [[nodiscard]] const Call* call() const { return std::get_if<Call>(&work); }
+  [[nodiscard]] bool mutates() const {
+    return call() != nullptr && call()->effect == Call::Effect::Mutates;
+  }
   [[nodiscard]] bool has_dot() const { return loop() != nullptr && loop()->dot_axes() != 0; }
   [[nodiscard]] std::vector<BufferId> writes() const;
   [[nodiscard]] bool has_effect() const;
@@ -224,6 +229,10 @@ struct Program {
   [[nodiscard]] std::span<const Node> pack_at(int first) const;
   // Which buffers the caller sees: outputs and committed values.
   [[nodiscard]] std::vector<bool> escaping() const;
+  // By buffer: how many nodes read it, and one more if it escapes.
+  [[nodiscard]] std::vector<int> use_counts() const;
+  // Which buffers share memory with another: as its version, view or part, or by a commit.
+  [[nodiscard]] std::vector<bool> tied_buffers() const;
 };
 
 std::vector<BufferId> buffers_in(const std::vector<Argument>& arguments);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/canonical.h"
+
 namespace fw {
 
 AxisMap AxisMap::identity(const Loop& loop) {
@@ -86,6 +88,48 @@ std::optional<AxisMap> point_accessing(const Loop& loop, Expr access, AxisSet ax
   }
   if (stride != numel || rebuilt != access) return std::nullopt;
   return AxisMap::onto(std::move(point));
+}
+
+void redirect(std::vector<Argument>& arguments, const std::vector<BufferId>& stand_ins) {
+  for_each_leaf(arguments, [&](Argument& leaf) {
+    if (leaf.is(Argument::Kind::Tensor)) leaf.view.buffer = stand_ins[leaf.view.buffer];
+  });
+}
+
+void redirect(Node& node, const std::vector<BufferId>& stand_ins) {
+  if (auto* call = std::get_if<Call>(&node.work)) return redirect(call->arguments, stand_ins);
+  for (Op& op : std::get<Loop>(node.work).ops) {
+    if (op.is(OpKind::Load)) op.buffer = stand_ins[op.buffer];
+  }
+}
+
+Loop copy_loop(const View& from, const View& to, const Buffer& target) {
+  LoopBuilder builder(target.device, to.sizes);
+  const ValueId value = builder.add({.kind = OpKind::Load,
+                                     .dtype = target.dtype,
+                                     .buffer = from.buffer,
+                                     .index = from.address(builder.loop().axes())});
+  builder.add({.kind = OpKind::Store,
+               .dtype = target.dtype,
+               .args = {value, kNone, kNone},
+               .buffer = to.buffer,
+               .index = to.index(),
+               .axes = to.index()->axes});
+  return canonical(std::move(builder).finish());
+}
+
+std::optional<View> view_at(BufferId buffer, const std::vector<Expr>& sizes, Expr index) {
+  if (index->has_indirect || index->has_within ||
+      (index->axes & ~first_axes(static_cast<int>(sizes.size()))) != 0)
+    return std::nullopt;
+  View view{Layout::contiguous(sizes), buffer,
+            substitute_axes(index, std::vector<Expr>(sizes.size()))};
+  for (int dim = 0; dim < view.rank(); ++dim) {
+    const auto stride = stride_along(index, dim);
+    if (!stride || !is_nonnegative(*stride)) return std::nullopt;
+    if (sizes[dim] != 1) view.strides[dim] = *stride;
+  }
+  return view;
 }
 
 AxisSplit split_axis(const Loop& loop, int axis, Expr outer, Expr inner) {

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "ir/builder.h"
+#include "ir/program.h"
 
 namespace fw {
 
@@ -35,6 +36,16 @@ Loop with_sizes(const Loop& loop, const Replace& replace);
 // The point of `axes` at which `access` is `element`, if it counts through [0, numel) densely.
 std::optional<AxisMap> point_accessing(const Loop& loop, Expr access, AxisSet axes, Expr element,
                                        Expr numel);
+
+// Has them use stand_ins[buffer] for each buffer that they read.
+void redirect(std::vector<Argument>& arguments, const std::vector<BufferId>& stand_ins);
+void redirect(Node& node, const std::vector<BufferId>& stand_ins);
+
+// Fills `to`, a view of `target`.
+Loop copy_loop(const View& from, const View& to, const Buffer& target);
+
+// The view that has this index(), if there is one.
+std::optional<View> view_at(BufferId buffer, const std::vector<Expr>& sizes, Expr index);
 
 // Axis `axis` becomes (extent / inner) by `inner`. The inner part is a new last axis.
 struct AxisSplit {

@@ -1,7 +1,6 @@
 #include "schedule/in_place.h"
 
-#include "ir/builder.h"
-#include "ir/canonical.h"
+#include "ir/rewrite.h"
 #include "schedule/dependencies.h"
 #include "schedule/lifetimes.h"
 #include "schedule/recompute.h"
@@ -10,21 +9,6 @@
 
 namespace fw {
 namespace {
-
-Loop copy_loop(const Program& program, BufferId from, BufferId to) {
-  const Buffer& buffer = program.buffers[to];
-  LoopBuilder builder(buffer.device, buffer.layout.sizes);
-  const Expr index = buffer.layout.offset_of(builder.loop().axes());
-  const ValueId value =
-      builder.add({.kind = OpKind::Load, .dtype = buffer.dtype, .buffer = from, .index = index});
-  builder.add({.kind = OpKind::Store,
-               .dtype = buffer.dtype,
-               .args = {value, kNone, kNone},
-               .buffer = to,
-               .index = index,
-               .axes = index->axes});
-  return canonical(std::move(builder).finish());
-}
 
 // The caller may catch the exception and go on, so it should find its tensors unchanged. On a GPU a
 // failed check ends all work.
@@ -112,7 +96,8 @@ class Placer {
     const Buffer& model = program_.buffers[source];
     const BufferId copy = program_.add(
         {.dtype = model.dtype, .device = model.device, .layout = model.layout, .reuses = reuses});
-    program_.nodes.push_back({copy_loop(program_, source, copy), origins});
+    program_.nodes.push_back(
+        {copy_loop(program_.whole(source), program_.whole(copy), program_.buffers[copy]), origins});
     return copy;
   }
 

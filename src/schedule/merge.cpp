@@ -10,7 +10,11 @@ namespace {
 // Pairs the axes of two loops so that they walk shared buffers in step, splitting axes as needed.
 class AxisMatcher {
  public:
-  AxisMatcher(const Loop& first, const Loop& second) : sides_{Side(first), Side(second)} {}
+  AxisMatcher(const Loop& first, const Loop& second) : sides_{Side(first), Side(second)} {
+    // What a product sums over can be paired only with what another sums over.
+    if (second.dot_axes() == 0) sides_[0].apart = first.dot_axes();
+    if (first.dot_axes() == 0) sides_[1].apart = second.dot_axes();
+  }
 
   // False if each loop has an axis that the other lacks.
   bool match() {
@@ -68,7 +72,7 @@ class AxisMatcher {
     [[nodiscard]] std::vector<int> unmatched() const {
       std::vector<int> axes;
       for (int axis = 0; axis < count(extents); ++axis) {
-        if (partner[axis] == kNone) axes.push_back(axis);
+        if (partner[axis] == kNone && !has_axis(apart, axis)) axes.push_back(axis);
       }
       return axes;
     }
@@ -94,6 +98,7 @@ class AxisMatcher {
     std::vector<Expr> original;  // Each of the loop's own axes, in terms of `extents`.
     std::vector<int> partner;
     AxisSet unsplittable = 0;
+    AxisSet apart = 0;
   };
 
   // Pairs of accesses to one buffer: dependencies first, since they have to match, then by size.

@@ -18,30 +18,16 @@ constexpr int64_t kLongRow = 2048;
 constexpr int kLineBytes = 128;
 
 struct Padding {
-  // Where an element of the dense buffer goes. Nothing if that takes a new division.
-  [[nodiscard]] std::optional<Expr> moved(Expr index) const {
-    const Expr rows_before = floor_div(index, row);
-    if (rows_before->has_division && !index->has_division) return std::nullopt;
-    return index + rows_before * gap;
-  }
+  [[nodiscard]] Expr moved(Expr index) const { return index + floor_div(index, row) * gap; }
 
-  [[nodiscard]] std::optional<View> moved(View view) const {
-    const Loop points{kCpu, view.sizes, {}};
-    const auto index = moved(view.address(points.axes()));
-    if (!index) return std::nullopt;
-    for (int dim = 0; dim < view.rank(); ++dim) {
-      const auto stride = stride_along(*index, dim);
-      if (!stride) return std::nullopt;
-      if (view.sizes[dim] != 1) view.strides[dim] = *stride;
-    }
-    view.offset = substitute_axes(*index, std::vector<Expr>(view.rank()));
-    return view;
+  [[nodiscard]] std::optional<View> moved(const View& view) const {
+    return view_at(buffer, view.sizes, moved(view.index()));
   }
 
   // An axis that runs over several rows is split.
   [[nodiscard]] std::optional<Loop> moved(const Loop& loop) const {
     Loop padded = canonical(rewritten(loop, [&](ValueId, Op& op) {
-      if (op.is_access() && op.buffer == buffer) op.index += floor_div(op.index, row) * gap;
+      if (op.is_access() && op.buffer == buffer) op.index = moved(op.index);
       return std::nullopt;
     }));
     const auto is_irregular = [&](const Op& op) {
@@ -57,16 +43,24 @@ struct Padding {
   int gap;
 };
 
+Expr padded(Expr row, DType type) {
+  const int unit = (row->hint >= kLongRow ? kLineBytes : kCopiedBytes) / size_of(type);
+  return ceil_div(row, unit) * unit;
+}
+
+int inner_dim_of(const View& matrix) {
+  return matrix.rank() - (matrix.strides.back() != 1 && matrix.strides.end()[-2] == 1 ? 2 : 1);
+}
+
 std::optional<Padding> padding_for(const View& matrix, const Buffer& buffer) {
-  const int inner = matrix.rank() - (matrix.strides.back() == 1 ? 1 : 2);
+  const int inner = inner_dim_of(matrix);
   const int64_t row = matrix.sizes[inner].constant().value_or(0);
   const int size = size_of(buffer.dtype);
   if (matrix.strides[inner] != 1 || row < kShortestRow || row * size % kCopiedBytes == 0 ||
       buffer.layout.numel()->hint < kFewestElements || !buffer.layout.is_dense() ||
       buffer.layout.rank() < 2 || buffer.layout.sizes[buffer.layout.order().back()] != row)
     return std::nullopt;
-  const int unit = (row >= kLongRow ? kLineBytes : kCopiedBytes) / size;
-  return Padding{matrix.buffer, row, static_cast<int>(floor_remainder(-row, unit))};
+  return Padding{matrix.buffer, row, static_cast<int>((padded(row, buffer.dtype) - row)->hint)};
 }
 
 class Padder {
@@ -75,18 +69,11 @@ class Padder {
       : program_(program),
         places_(places),
         visible_outputs_(visible_outputs),
-        is_fixed_(program.buffers.size()),
+        is_fixed_(program.tied_buffers()),
         users_(program.buffers.size()) {
     std::vector visible(program.outputs.begin(), program.outputs.begin() + visible_outputs);
     for (const auto* arguments : {&program.inputs, &visible}) {
       for (const BufferId id : buffers_in(*arguments)) is_fixed_[id] = true;
-    }
-    for (const Commit& commit : program.commits) is_fixed_[commit.value] = true;
-    for (BufferId id = 0; id < count(program.buffers); ++id) {
-      const Buffer& buffer = program.buffers[id];
-      for (const BufferId other : {buffer.updates, buffer.aliases, buffer.part_of}) {
-        if (other != kNone) is_fixed_[id] = is_fixed_[other] = true;
-      }
     }
     for (int place = 0; place < count(program.nodes); ++place) {
       for (const BufferId id : program.reads(program.nodes[place])) users_[id].push_back(place);
@@ -142,6 +129,33 @@ class Padder {
 };
 
 }  // namespace
+
+std::optional<std::pair<Loop, View>> aligned_copy(const View& matrix,
+                                                  std::vector<Buffer>& buffers) {
+  const int inner = inner_dim_of(matrix);
+  const Buffer source = buffers[matrix.buffer];
+  const int lanes = kCopiedBytes / size_of(source.dtype);
+  bool is_aligned = matrix.strides[inner] == 1 && matrix.offset->hint % lanes == 0;
+  std::vector<Expr> distinct = matrix.sizes;
+  for (int dim = 0; dim < matrix.rank(); ++dim) {
+    is_aligned &= dim == inner || matrix.sizes[dim] == 1 || matrix.strides[dim]->hint % lanes == 0;
+    if (matrix.strides[dim] == 0 && dim < matrix.rank() - 2) distinct[dim] = 1;
+  }
+  if (is_aligned) return std::nullopt;
+
+  std::vector<int> order = axes_in(first_axes(matrix.rank()));
+  std::swap(order[inner], order.back());
+  std::vector<Expr> room = distinct;
+  room[inner] = padded(room[inner], source.dtype);
+  View copy{{distinct, Layout::dense(room, order).strides}, count(buffers), 0};
+  buffers.push_back({.dtype = source.dtype, .device = source.device, .layout = copy});
+  Loop loop = copy_loop(matrix, copy, buffers.back());
+  for (int dim = 0; dim < matrix.rank(); ++dim) {
+    if (distinct[dim] != matrix.sizes[dim]) copy.strides[dim] = 0;
+  }
+  copy.sizes = matrix.sizes;
+  return std::pair(std::move(loop), std::move(copy));
+}
 
 void pad_rows(Program& program, const std::vector<int>& places, int visible_outputs) {
   Padder padder(program, places, visible_outputs);

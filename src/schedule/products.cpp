@@ -1,5 +1,8 @@
 #include "schedule/products.h"
 
+#include <cmath>
+#include <utility>
+
 #include "ir/canonical.h"
 #include "ir/rewrite.h"
 #include "schedule/dead_code.h"
@@ -7,10 +10,14 @@
 #include "schedule/padding.h"
 #include "schedule/product_calls.h"
 #include "support/containers.h"
+#include "support/error.h"
 #include "tiling/product_cost.h"
 
 namespace fw {
 namespace {
+
+// A copy also takes memory.
+constexpr double kGainWorthACopy = 0.85;
 
 // Empty if it can be generated.
 std::string_view obstacle_to(const ProductCall& product, const Program& program,
@@ -33,58 +40,118 @@ std::string_view obstacle_to(const ProductCall& product, const Program& program,
   return "";
 }
 
-// A product that is a loop for now.
-struct Offer {
-  Call call;
-  Loop loop;
-  bool is_generated_alone;
+View turned(View matrix) {
+  for (auto* numbers : {&matrix.sizes, &matrix.strides})
+    std::swap(numbers->back(), numbers->end()[-2]);
+  return matrix;
+}
+
+Loop at_traced_sizes(const Loop& loop) { return canonical(with_sizes(loop, traced_size)); }
+
+class Scheduler {
+ public:
+  Scheduler(Program program, const FusionSettings& fusion, const ProductSettings& settings)
+      : program_(std::move(program)), fusion_(fusion), settings_(settings) {}
+
+  Program run() && {
+    std::vector<int> places;
+    for (int place = 0; place < count(program_.nodes); ++place) {
+      const auto product = ProductCall::of(program_.nodes[place]);
+      if (!product) continue;
+      std::string& reason = std::get<Call>(program_.nodes[place].work).reason;
+      reason = obstacle_to(*product, program_, fusion_.targets, settings_);
+      if (reason.empty()) places.push_back(place);
+    }
+    if (places.empty()) return std::move(program_);
+    pad_rows(program_, places, settings_.visible_outputs);
+    for (Node& node : std::exchange(program_.nodes, {})) {
+      const auto product = ProductCall::of(node);
+      if (product && node.call()->reason.empty()) turn_into_loop(node, *product);
+      if (node.mutates()) last_copies_.clear();
+      program_.nodes.push_back(std::move(node));
+    }
+    if (settings_.fuses)
+      program_ = remove_dead_code(fuse_products(std::move(program_), fusion_, library_ns_));
+    for (Node& node : program_.nodes) give_back_if_alone(node);
+    return std::move(program_);
+  }
+
+ private:
+  [[nodiscard]] double time_of(const Loop& loop) const {
+    const auto estimate = estimate_kernel(loop, program_.buffers, fusion_.targets.gpu);
+    if (!estimate) bug("no tiling covers a plain product");
+    return estimate->ns;
+  }
+
+  // Gives the product aligned copies of its factors, if they make it faster than `to_beat`.
+  bool align_factors(ProductCall& product, const Node& node, double to_beat) {
+    ProductCall aligned = product;
+    std::vector<Node> copies;
+    std::vector<std::pair<View, View>> made;
+    double ns = 0;
+    for (View* factor : {&aligned.left, &aligned.right}) {
+      const auto is_its = [&](const auto& copy) {
+        return copy.first == *factor || copy.first == turned(*factor);
+      };
+      if (const auto recent = std::ranges::find_if(last_copies_, is_its);
+          recent != last_copies_.end()) {
+        made.push_back(*recent);
+        *factor = recent->first == *factor ? recent->second : turned(recent->second);
+        continue;
+      }
+      auto copy = aligned_copy(*factor, program_.buffers);
+      if (!copy) continue;
+      ns += time_of(copy->first);
+      *factor = made.emplace_back(*factor, copy->second).second;
+      copies.push_back({std::move(copy->first), node.origins, node.waits});
+    }
+    last_copies_.clear();
+    if (made.empty() || ns + time_of(aligned.as_loop(program_.buffers)) > kGainWorthACopy * to_beat)
+      return false;
+    extend(program_.nodes, copies);
+    product = std::move(aligned);
+    last_copies_ = std::move(made);
+    return true;
+  }
+
+  void turn_into_loop(Node& node, ProductCall product) {
+    const BufferId result = product.result.buffer;
+    const Loop plain = product.as_loop(program_.buffers);
+    const double generated = time_of(plain);
+    double library = HUGE_VAL;
+    // It gives dense results.
+    if (settings_.generates != true && program_.buffers[result].layout.is_dense())
+      library = library_product_ns(at_traced_sizes(plain), program_.buffers, fusion_.targets.gpu,
+                                   generated);
+    const bool is_aligned = align_factors(product, node, std::min(library, generated));
+    library_ns_[result] = library;
+    if (!is_aligned && library <= generated) calls_[result] = {*node.call(), plain};
+    node.work = is_aligned ? product.as_loop(program_.buffers) : plain;
+  }
+
+  void give_back_if_alone(Node& node) {
+    if (node.loop() == nullptr || node.loop()->ops.empty()) return;
+    const auto found = calls_.find(node.loop()->ops.back().buffer);
+    if (found == calls_.end() || *node.loop() != found->second.second) return;
+    Call& call = found->second.first;
+    call.reason = "nothing gains by fusing with it, and the library is as fast";
+    node.work = std::move(call);
+  }
+
+  Program program_;
+  const FusionSettings& fusion_;
+  const ProductSettings& settings_;
+  // Both by result. The second has those that the library runs best, and their plain loops.
+  std::map<BufferId, double> library_ns_;
+  std::map<BufferId, std::pair<Call, Loop>> calls_;
+  std::vector<std::pair<View, View>> last_copies_;  // The next product may share a factor.
 };
 
 }  // namespace
 
 Program schedule_products(Program program, const FusionSettings& fusion,
                           const ProductSettings& settings) {
-  const Target& gpu = fusion.targets.gpu;
-  std::vector<int> places;
-  for (int place = 0; place < count(program.nodes); ++place) {
-    const auto product = ProductCall::of(program.nodes[place]);
-    if (!product) continue;
-    std::string& reason = std::get<Call>(program.nodes[place].work).reason;
-    reason = obstacle_to(*product, program, fusion.targets, settings);
-    if (reason.empty()) places.push_back(place);
-  }
-  if (places.empty()) return program;
-  pad_rows(program, places, settings.visible_outputs);
-
-  std::map<BufferId, Offer> offers;  // By result.
-  std::map<BufferId, double> times;
-  for (const int place : places) {
-    Node& node = program.nodes[place];
-    const ProductCall product = ProductCall::of(node).value_or(ProductCall());
-    Loop loop = product.as_loop(program.buffers);
-    const Loop typical = canonical(with_sizes(loop, traced_size));
-    const auto generated = estimate_kernel(typical, program.buffers, gpu);
-    if (!generated) continue;
-    const bool has_padded_result = !program.buffers[product.result.buffer].layout.is_dense();
-    const double library = settings.generates == true || has_padded_result
-                               ? HUGE_VAL
-                               : library_product_ns(typical, program.buffers, gpu, generated->ns);
-    times[product.result.buffer] = library;
-    offers[product.result.buffer] = {*node.call(), loop, generated->ns < library};
-    node.work = std::move(loop);
-  }
-  if (settings.fuses) program = remove_dead_code(fuse_products(std::move(program), fusion, times));
-
-  for (Node& node : program.nodes) {
-    const auto writes = node.writes();
-    const auto offer = writes.empty() ? offers.end() : offers.find(writes[0]);
-    if (offer == offers.end() || offer->second.is_generated_alone ||
-        *node.loop() != offer->second.loop)
-      continue;
-    offer->second.call.reason = "nothing gains by fusing with it, and the library is as fast";
-    node.work = std::move(offer->second.call);
-  }
-  return program;
+  return Scheduler(std::move(program), fusion, settings).run();
 }
 
 }  // namespace fw

@@ -1,5 +1,6 @@
 #include "tiling/product_cost.h"
 
+#include <bit>
 #include <cmath>
 
 #include "support/containers.h"
@@ -8,23 +9,23 @@
 namespace fw {
 namespace {
 
-// These three are for one multiprocessor.
-constexpr double kBytesPerNsFromCache = 90;
+// These four are for one multiprocessor.
+constexpr double kBytesPerNsByCopyEngine = 140;
+constexpr double kBytesPerNsByThreads = 42;
 constexpr double kBytesPerNsFromShared = 200;
 constexpr double kEpilogueOpsPerNs = 95;
 
 constexpr double kOpsOfScatteredAccess = 12;
 constexpr double kOpsOfUnalignedLoad = 3;
 constexpr double kNsToStartPipeline = 500;
-constexpr double kNsForEachStep = 60;
+constexpr double kNsForEachStep = 135;
 constexpr double kSumsHandedOverPerNs = 60;
-// On Hopper, warps that multiply alone reach this share of what groups of them do.
-constexpr double kShareOfSingleWarps = 0.55;
-constexpr double kShareOfSingleWarpsElsewhere = 0.8;
+// Of the peak, for warps that multiply alone.
+constexpr double kShareOfSingleWarps = 0.5;
 // With a check that may fail in the kernel, the assembler has each group wait for every multiply.
 constexpr double kShareWithChecks = 0.7;
 // The library falls back on narrow loads, and on Hopper on single warps.
-constexpr double kLibrarySlowdownIfUnaligned = 4;
+constexpr double kLibrarySlowdownIfUnaligned = 6;
 
 // Two kinds of work that hide each other only in part.
 double overlapped(double a, double b) {
@@ -36,18 +37,24 @@ double operations_per_ns(const Target& target, int element_size) {
   return target.matrix_ops_per_ns() * 2 / element_size;
 }
 
-bool varies_along(const Op& op, const std::vector<int>& axes) {
-  return ((op.support | op.axes) & set_of(axes)) != 0;
+// The innermost of `axes`, as many as a vector spans.
+std::vector<int> axes_of_vector(const Profile& profile, const std::vector<int>& axes, int lanes) {
+  std::vector<int> spanned;
+  for (auto axis = axes.rbegin();
+       axis != axes.rend() && profile.points(set_of(spanned)) < std::max(2, lanes); ++axis)
+    spanned.push_back(*axis);
+  return spanned;
 }
 
-// For each lane of a vector along `axes`.
-double ops_of_access(const Profile& profile, const Access& access, const std::vector<int>& axes,
+// For each lane of a vector that the access varies along.
+double ops_of_access(const Profile& profile, const Access& access, const std::vector<int>& spanned,
                      int lanes) {
   const Op& op = profile.loop.ops[access.value];
-  if (!varies_along(op, axes)) return 1.0 / lanes;
-  if (profile.stride(access, axes.back()) > 1 || !has_axis(op.index->axes, axes.back()))
-    return kOpsOfScatteredAccess;
-  const bool is_aligned = is_multiple(op.index - profile.loop.axis(axes.back()), lanes) &&
+  const auto axis =
+      std::ranges::find_if(spanned, [&](int a) { return has_axis(op.index->axes, a); });
+  if (axis == spanned.end() || profile.stride(access, *axis) > 1) return kOpsOfScatteredAccess;
+  const int64_t elements = std::max<int64_t>(1, lanes / (axis == spanned.begin() ? 1 : 2));
+  const bool is_aligned = is_multiple(op.index - profile.loop.axis(*axis), elements) &&
                           profile.buffers[op.buffer].aligned;
   return 4.0 / lanes + (is_aligned ? 0 : kOpsOfUnalignedLoad);
 }
@@ -55,17 +62,25 @@ double ops_of_access(const Profile& profile, const Access& access, const std::ve
 // What the `needed` values take for each lane of a vector along `axes`.
 ProductWork::Fetching work_for(const Profile& profile, const std::vector<bool>& needed,
                                const std::vector<int>& axes, int lanes, const Target& target) {
+  const std::vector<int> spanned = axes_of_vector(profile, axes, lanes);
+  // How many different values a vector has, for each of its lanes.
+  const auto share_of = [&](const Op& op) {
+    const AxisSet varying = (op.support | op.axes) & set_of(spanned);
+    if (varying == 0) return 1.0 / lanes;
+    const double repeats = profile.points(set_of(spanned) & ~varying);
+    return repeats < lanes ? 1 / repeats : std::min(1.0, profile.points(varying) / lanes);
+  };
   ProductWork::Fetching work;
   for (ValueId value = 0; value < profile.loop.size(); ++value) {
     const Op& op = profile.loop.ops[value];
-    if (needed[value] && !op.is_access())
-      work.ops += profile.cost_of(op, target) / (varies_along(op, axes) ? 1 : lanes);
+    if (needed[value] && !op.is_access()) work.ops += profile.cost_of(op, target) * share_of(op);
   }
   for (const Access& access : profile.accesses) {
+    const Op& op = profile.loop.ops[access.value];
     if (!needed[access.value]) continue;
-    work.ops += ops_of_access(profile, access, axes, lanes);
-    if (!access.is_store && varies_along(profile.loop.ops[access.value], axes))
-      work.bytes += access.element_size;
+    const bool is_uniform = (op.support & set_of(spanned)) == 0;
+    work.ops += is_uniform ? 1.0 / lanes : ops_of_access(profile, access, spanned, lanes);
+    if (!access.is_store && !is_uniform) work.bytes += access.element_size * share_of(op);
   }
   return work;
 }
@@ -92,10 +107,15 @@ class Estimator {
                 overlapped(busy, work_.memory_bytes / target_.bytes_per_ns / share);
     if (splits_ > 1) ns += merging_ns();
     if (work_.spans_tiles) ns += target_.launch_ns + target_.latency_ns;
-    return {ns, work_.memory_bytes};
+    // Each warp leaves states for all columns of its tile, which are written and read.
+    ns += 2 * work_.column_state_bytes * finishing_warps(shape_) * results() / shape_.rows /
+          target_.bytes_per_ns;
+    return {ns, work_.memory_bytes, results() * work_.epilogue_ops / target_.ops_per_ns};
   }
 
  private:
+  [[nodiscard]] double results() const { return work_.batch * work_.rows * work_.columns; }
+
   [[nodiscard]] double multiplying_ns(double share) const {
     return 2 * sums_ * shape_.depth * target_.units / share /
            operations_per_ns(target_, work_.element_size);
@@ -110,19 +130,23 @@ class Estimator {
   }
 
   [[nodiscard]] double fetching_ns() const {
-    return for_step(&ProductWork::Fetching::bytes, true) / kBytesPerNsFromCache;
+    return for_step(&ProductWork::Fetching::bytes, true) /
+           (shape_.is_pipelined ? kBytesPerNsByCopyEngine : kBytesPerNsByThreads);
   }
 
   [[nodiscard]] double finishing_ns() const {
-    if (splits_ > 1) return 4 * sums_ / kBytesPerNsFromCache;
+    if (splits_ > 1) return 4 * sums_ / kBytesPerNsByThreads;
     return std::min<double>(shape_.rows, work_.rows) * shape_.columns * work_.epilogue_ops /
            kEpilogueOpsPerNs;
   }
 
   [[nodiscard]] double pipeline_ns() const {
-    const double step =
-        std::max({multiplying_ns(work_.may_raise ? kShareWithChecks : 1), fetching_ns(),
-                  kNsForEachStep, target_.latency_ns / (shape_.stages - 1)});
+    // Instructions of full width, and as few of them as can be, do best.
+    const double share = (std::has_single_bit<unsigned>(memory_.lines[1]) ? 1 : 0.96) *
+                         (memory_.lines[0] > 128 ? 0.98 : 1) *
+                         (work_.may_raise ? kShareWithChecks : 1);
+    const double step = std::max({overlapped(multiplying_ns(share), fetching_ns()), kNsForEachStep,
+                                  target_.latency_ns / (shape_.stages - 1)});
     const double summing = steps_ * step + sums_ / kSumsHandedOverPerNs;
     const double finishing = finishing_ns() + target_.latency_ns / 2;
     return kNsToStartPipeline + turns_ * std::max(summing, finishing) +
@@ -146,24 +170,23 @@ class Estimator {
         (read * shape_.depth * work_.element_size + memory_.stage_bytes()) / kBytesPerNsFromShared;
     const double prologue =
         for_step(&ProductWork::Fetching::ops, false) * target_.units / target_.ops_per_ns;
-    const double share =
-        target_.architecture >= 90 ? kShareOfSingleWarps : kShareOfSingleWarpsElsewhere;
-    const double step = std::max({multiplying_ns(share), shared, fetching_ns()}) + prologue;
+    const double step =
+        overlapped(std::max(multiplying_ns(kShareOfSingleWarps), shared), fetching_ns()) + prologue;
     const double block = steps_ * step + finishing_ns();
     // Alone, a block also waits for its loads and its barriers.
     const bool is_copied = work_.fetching[0].held_bytes + work_.fetching[1].held_bytes == 0;
     const double waiting = is_copied
                                ? std::max(0.0, target_.latency_ns / (shape_.stages - 1) - step)
                                : target_.latency_ns;
-    const double alone = block + steps_ * (waiting + 2 * kNsForEachStep) + target_.latency_ns;
+    const double alone = block * std::max(1.0, std::sqrt(1.0 * kWarpsInGroup / shape_.warps())) +
+                         steps_ * (waiting + kNsForEachStep) + target_.latency_ns;
     return overlapped((turns_ - 1) * block, std::ceil(turns_ / resident_blocks()) * alone);
   }
 
   [[nodiscard]] double merging_ns() const {
-    const double points = work_.batch * work_.rows * work_.columns;
     return target_.launch_ns + splits_ * target_.latency_ns / 16 +
-           std::max(points * work_.dots * splits_ * 4 / target_.bytes_per_ns,
-                    points * work_.epilogue_ops / target_.ops_per_ns);
+           std::max(results() * work_.dots * splits_ * 4 / target_.bytes_per_ns,
+                    results() * work_.epilogue_ops / target_.ops_per_ns);
   }
 
   const ProductWork& work_;
@@ -205,9 +228,11 @@ ProductWork::ProductWork(const Profile& profile, const Product& product,
       work_for(profile, needed_in_epilogue(loop, product), product.columns, epilogue_lanes, target);
   epilogue_ops = epilogue.ops + dots * 4.0 / epilogue_lanes;
   epilogue_bytes = epilogue.bytes;
-  // Each warp has states of its own for all columns.
-  if (product.folds(product.rows) && !product.folds(product.columns)) epilogue_ops += 1;
+  const bool has_column_states = product.folds(product.rows) && !product.folds(product.columns);
+  if (has_column_states) epilogue_ops += 1;
   for (const Op& op : loop.ops) {
+    if (has_column_states && op.is(OpKind::Reduce) && !product.passes.is_piece(op))
+      column_state_bytes += 4 * state_words(loop, op);
     if (op.is(OpKind::Reduce) && op.combine == Combine::SumExp) epilogue_ops += 4;
     if (product.passes.is_piece(op)) epilogue_ops += 16.0 / epilogue_lanes;
   }

@@ -34,8 +34,9 @@ struct ProductWork {
   int element_size;
   double memory_bytes;
   std::array<Fetching, 2> fetching;
-  double epilogue_ops = 0;    // For each point of the result.
-  double epilogue_bytes = 0;  // That it loads for each of them.
+  double epilogue_ops = 0;        // For each point of the result.
+  double epilogue_bytes = 0;      // That it loads for each of them.
+  double column_state_bytes = 0;  // Of reductions down the columns.
   bool spans_tiles;
   bool may_raise;
 };

@@ -2,6 +2,7 @@
 
 #include "tiling/product_tiling.h"
 
+#include <bit>
 #include <numeric>
 
 #include "support/arithmetic.h"
@@ -150,10 +151,14 @@ class ProductPlanner {
     // Deep steps spread the cost of a barrier, and keep more loads in flight.
     const int threads = shape.warps() * kWarp;
     const int shallowest = 2 * kCopiedBytes / work_.element_size;
-    const double most_stage_bytes = (held > 0 ? 48 : 24) << 10;
+    const double most_stage_bytes = (held > 0 ? 48 : 32) << 10;
+    // Beyond whole lines of the cache, more blocks at one time do better than more registers.
+    const auto most_held = [&] {
+      return kMostHeldBytes * threads / (shape.depth > 4 * shallowest ? 3 : 1);
+    };
     shape.depth = 16 * shallowest;
     while (shape.depth > shallowest &&
-           (shape.depth >= 2 * work_.depth || shape.depth * held > kMostHeldBytes * threads ||
+           (shape.depth >= 2 * work_.depth || shape.depth * held > most_held() ||
             shape.depth * (rows + columns) * work_.element_size > most_stage_bytes))
       shape.depth /= 2;
     return rows * columns <= kMostSumsOfThread * threads;
@@ -179,8 +184,10 @@ class ProductPlanner {
     shape.band = column_tiles <= 8 ? 1 : column_tiles <= 16 ? 8 : 16;
     const double slots = target_.units * (shape.is_pipelined ? 1 : 2);
     const int most = static_cast<int>(std::min(slots / tiles, steps / kFewestStepsInPart));
+    // Other widths leave the launch that merges the parts with too few threads.
+    const bool can_split = !work_.spans_tiles && std::has_single_bit<unsigned>(shape.columns);
     for (const int splits : {1, most / 2, most}) {
-      if (splits != 1 && (splits < 2 || work_.spans_tiles)) continue;
+      if (splits != 1 && (splits < 2 || !can_split)) continue;
       shape.rounds_tile = splits == 1 && can_round(shape);
       const ProductMemory memory(loop_, product_, sides_, shape, splits == 1);
       const double turns = shape.is_pipelined ? std::ceil(tiles * splits / target_.units) : 1;
@@ -214,9 +221,11 @@ class ProductPlanner {
     if (tiling.splits > 1) return;
     const double bytes = work_.epilogue_bytes + work_.dots * (shape.rounds_tile ? 2 : 4);
     const auto elements = static_cast<int>(std::min({32.0, 8.0 * lanes_, kMostHeldBytes / bytes}));
-    const int rows_of_warp = shape.rows / finishing_warps(shape) * tiling.kept_threads / kWarp;
+    // Seven or eleven warps share the rows evenly only if each has several trips.
+    const int trips = finishing_warps(shape) * (shape.is_pipelined ? 4 : 1);
+    const int rows_of_trip = shape.rows * tiling.kept_threads / kWarp / trips;
     tiling.unroll = static_cast<int>(
-        power_of_two_below(std::min(elements * tiling.kept_threads / shape.columns, rows_of_warp)));
+        power_of_two_below(std::min(elements * tiling.kept_threads / shape.columns, rows_of_trip)));
   }
 
   const Loop& loop_;
@@ -229,18 +238,22 @@ class ProductPlanner {
   ProductWork work_;
 };
 
+bool is_product(const Loop& loop) { return find_product(loop, false) || find_product(loop, true); }
+
 // A maximum and the sum that follows it take one pass only in their online form.
 Loop in_final_form(const Loop& loop) {
-  Loop plain = without_assumptions(loop);
-  return with_online_softmax(plain).value_or(plain);
+  Loop form = without_assumptions(loop);
+  if (auto online = with_online_softmax(form)) form = std::move(*online);
+  while (auto unrolled = without_repeated_dots(form)) {
+    if (!is_product(*unrolled)) break;
+    form = std::move(*unrolled);
+  }
+  return form;
 }
 
 }  // namespace
 
-bool has_product_tiling(const Loop& loop) {
-  const Loop form = in_final_form(loop);
-  return find_product(form, false) || find_product(form, true);
-}
+bool has_product_tiling(const Loop& loop) { return is_product(in_final_form(loop)); }
 
 std::vector<Plan> product_plans(const Loop& loop, const std::vector<Buffer>& buffers,
                                 const Target& target, int most) {

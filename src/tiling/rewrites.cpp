@@ -1,11 +1,13 @@
 #include "tiling/rewrites.h"
 
+#include "ir/canonical.h"
 #include "ir/rewrite.h"
 
 namespace fw {
 namespace {
 
 constexpr int kMostPieces = 4;
+constexpr int kMostRepeats = 8;
 constexpr int64_t kShortestPiece = 8;
 
 std::optional<OpKind> step_of(Combine combine) {
@@ -88,6 +90,19 @@ std::optional<Loop> unroll_pieces(const Loop& loop) {
       if (!length || (axis == loop.rank() - 1 && (*length)->hint < kShortestPiece)) continue;
       if (decides_tests(loop, axis, *length, pieces)) return unrolled(loop, axis, *length, pieces);
     }
+  }
+  return std::nullopt;
+}
+
+std::optional<Loop> without_repeated_dots(const Loop& loop) {
+  for (const int axis : axes_in(loop.all_axes() & ~loop.dot_axes())) {
+    const int64_t length = loop.extents[axis].constant().value_or(0);
+    const auto lacks_it = [&](const Op& op) {
+      return op.is(OpKind::Dot) && !has_axis(op.support, axis);
+    };
+    if (length > 1 && length <= kMostRepeats && std::ranges::any_of(loop.ops, lacks_it) &&
+        can_unroll(loop, axis))
+      return canonical(unrolled(loop, axis, 1, static_cast<int>(length)));
   }
   return std::nullopt;
 }

@@ -12,6 +12,10 @@ Loop without_assumptions(const Loop& loop);
 // its place in every piece. The masks vanish, and the pieces share their common values.
 std::optional<Loop> unroll_pieces(const Loop& loop);
 
+// Unrolls a short axis that a dot lacks, which would else be summed anew at each of its points.
+// Heads that are repeated become several stores, and a product twice as wide as another two dots.
+std::optional<Loop> without_repeated_dots(const Loop& loop);
+
 // Joins a last axis of two points, such as that of stacked pairs, with the one before it. A vector
 // then holds whole pairs, and each lane knows its place in them.
 std::optional<Loop> with_pairs_in_lanes(const Loop& loop);

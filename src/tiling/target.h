@@ -27,13 +27,13 @@ struct Target {
 
   [[nodiscard]] bool has_matrix_units() const { return is_gpu && architecture >= 80; }
   [[nodiscard]] bool has_warp_groups() const { return is_gpu && architecture == 90; }
-  // Of halves, with sums in f32, at the clock that the device holds under such load.
+  // Of halves, with sums in f32. The best kernels reach seven eighths of it.
   [[nodiscard]] double matrix_ops_per_ns() const {
     const int per_clock = architecture == 80        ? 2048
                           : architecture == 90      ? 4096
                           : architecture / 10 == 10 ? 8192
                                                     : 1024;
-    return 1.48 * per_clock * units;
+    return 1.68 * per_clock * units;
   }
 
   // Differs between any two that differ.

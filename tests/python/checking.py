@@ -9,6 +9,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import engines
 import fusewire
 
+# Else eager's library may round the parts of a sum of halves.
+torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+
 # Sums are taken in another order than eager's, and halves then round the other way at times.
 TOLERANCES = {
     torch.float64: 1e-9,

@@ -31,10 +31,12 @@ TRACING_ALONE = aot_autograd(
 
 def plan_for(group):
     """What a group of programs is compiled for, fused and unfused first, and if it is dynamic."""
-    engine = "cuda" if DEVICE == "cuda" else ("cpu", "hosted-cuda")[group % 2]
+    hosted = ("hosted-cuda", "hosted-sm90", "hosted-cuda", "hosted-sm80")[group // 2 % 4]
+    engine = "cuda" if DEVICE == "cuda" else ("cpu", hosted)[group % 2]
     reference = "interpreter" if DEVICE == "cpu" and group % 7 else engine
-    settings = [(reference, FUSED), (reference, UNFUSED)]
-    return settings + [(engine, FUSED)] * (reference != engine), group % 23 == 11
+    fused = FUSED | ({"generate_products": True} if group % 3 else {})
+    settings = [(reference, fused), (reference, UNFUSED)]
+    return settings + [(engine, fused)] * (reference != engine), group % 23 == 11
 
 
 class Together(torch.nn.Module):

@@ -1,4 +1,4 @@
-"""Random programs of views, mutation, broadcasting, reductions and casts, as Python source.
+"""Random programs of views, mutation, broadcasting, reductions, casts and products, as source.
 
 A program is run eagerly while it is written, which keeps it valid and gives each tensor a `Slack`.
 Most have none, so their results must match eager's bit for bit.
@@ -15,6 +15,7 @@ import torch.nn.functional as F
 FLOATS = ["float32"] * 5 + ["bfloat16", "bfloat16", "float16", "float64"]
 DTYPES = [*FLOATS, "int64", "int64", "int32", "int16", "int8", "uint8", "bool"]
 SIZES = [1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 12, 16, 17, 24, 32, 33, 64, 130, 256]
+MATRIX_SIZES = [1, 2, 7, 8, 16, 17, 24, 40, 63, 64, 72, 100, 128, 129, 136, 200, 264]
 SCOPE = {"torch": torch, "F": F}
 
 
@@ -84,6 +85,13 @@ def adds_up_exactly(tensor):
     return tensor.itemsize >= 4 and bool(
         (scaled == scaled.round()).all() and scaled.abs().sum() < 2**23
     )
+
+
+def multiplies_exactly(left, right):
+    """In any order, with sums in float32."""
+    left, right = (factor.double().nan_to_num(0, 0, 0) * 32 for factor in (left, right))
+    is_whole = all((factor == factor.round()).all() for factor in (left, right))
+    return is_whole and magnitude(left.abs() @ right.abs()) < 2**22
 
 
 class Writer:
@@ -260,6 +268,35 @@ class Writer:
         error = (1e-5 + 2 * torch.finfo(tensor.dtype).eps) * (magnitude(tensor) + 4)
         self.assign(self.one_of(*choices), error=error, is_summed=True)
 
+    def factor(self, shape, dtype):
+        """A new matrix of any layout, perhaps gathered or converted."""
+        if self.chance(0.15):
+            return f"{self.new_input(shape, self.one_of('int8', 'float32'))}.to(torch.{dtype})"
+        if self.chance(0.15):
+            return f"{self.new_input([5, *shape[1:]], dtype)}[{self.positions(5, shape[:1])}]"
+        return self.new_input(shape, dtype)
+
+    def product(self):
+        a = self.pick(exact=True, rank=2)
+        *batch, rows, depth = self.tensors[a].shape
+        dtype = str(self.tensors[a].dtype).removeprefix("torch.")
+        if "16" not in dtype or dtype not in FLOATS:
+            dtype = self.one_of("bfloat16", "bfloat16", "float16", "float32")
+            a = f"{a}.to(torch.{dtype})"
+        columns = self.one_of(*MATRIX_SIZES)
+        shape = [*(batch if self.chance(0.6) else []), depth, columns]
+        b, other = self.factor(shape, dtype), self.factor(shape, dtype)
+        if not all(
+            multiplies_exactly(*eval(f"{a}, {right}", SCOPE | self.tensors)) for right in (b, other)
+        ):
+            return
+        choices = [f"{a} @ {b}"] * 3 + [f"{b}.mT @ {a}.mT", f"({a} @ {b}) * ({a} @ {other})"]
+        if len(shape) == len(batch) + 2 <= 3:
+            addend = self.new_input([rows, columns][self.one_of(0, 1) :], dtype)
+            scales = self.one_of("", "", ", beta=0.5, alpha=2", ", beta=0")
+            choices += [f"torch.{'baddbmm' if batch else 'addmm'}({addend}, {a}, {b}{scales})"] * 2
+        self.assign(self.one_of(*choices))
+
     def positions(self, size, shape):
         return f"{self.new_input(shape, 'int64')} % {size}"
 
@@ -313,7 +350,17 @@ class Writer:
             ]
         return choices
 
-    def write(self):
+    def start_with_a_product(self):
+        self.most_elements = 12_000
+        shape = [
+            *self.one_of([], [], [3]),
+            self.one_of(*MATRIX_SIZES),
+            self.one_of(*MATRIX_SIZES, 1000),
+        ]
+        self.new_input(shape, self.one_of("bfloat16", "float16"))
+        self.product()
+
+    def start_with_any_tensor(self):
         shape = [self.one_of(*SIZES) for _ in range(self.one_of(1, 2, 2, 2, 3, 3, 4))]
         while math.prod(shape) > self.most_elements:
             shape[shape.index(max(shape))] //= 2
@@ -322,11 +369,16 @@ class Writer:
         if self.chance(0.02):
             shape[0] = 0
         self.new_input(shape)
+
+    def write(self):
+        has_products = self.program.seed % 4 == 3
+        self.start_with_a_product() if has_products else self.start_with_any_tensor()
         kinds = (
             [self.view] * 6 + [self.linear] * 4 + [self.mutation] * 4 + [self.exact_pointwise] * 3
         )
         kinds += [self.movement, self.exact_reduction, self.sum] * 2
         kinds += [self.cast, self.function, self.statistic, self.gather]
+        kinds += [self.product] * 4 * has_products
         length = self.random.randint(4, 12)
         while len(self.program.lines) < length:
             try:

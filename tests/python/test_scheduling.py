@@ -37,7 +37,7 @@ def launches(outcome):
     return sum(kernel["launches"] for kernel in outcome.kernels)
 
 
-@pytest.mark.parametrize("build", fusion.CASES[:-1], ids=lambda build: build.__name__)
+@pytest.mark.parametrize("build", fusion.CASES, ids=lambda build: build.__name__)
 def test_fewest_launches(build):
     case = build("cpu")
     assert launches(schedule(case.fn, *case.args)) <= case.launches

@@ -28,7 +28,7 @@ class ByWarps {
         type_(tag_of(p_.factor_type())) {}
 
   void write() {
-    const Point root = w_.begin(p_.turns(), threads(), !p_.has_second_launch());
+    const Point root = w_.begin(p_.turns(), threads());
     w_.code.launches.back().tile_bytes = p_.memory.bytes(shape_);
     const ProductTile tile = p_.locate(root, w_.block);
     out_.line("auto* stages = reinterpret_cast<", type_, "*>(fw::tile_memory());");

@@ -177,6 +177,8 @@ void ProductEpilogue::walk_rows(const Seat& seat) {
   }
 }
 
+// The first must not let it start early: its blocks would all crowd onto the few idle
+// multiprocessors.
 void ProductEpilogue::write_second_launch() {
   if (w_.passes.serial != 0) parts_.write_second_launch();
   if (!p_.is_split()) return;

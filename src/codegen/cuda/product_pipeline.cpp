@@ -28,7 +28,7 @@ class Pipeline {
       for (const Factor& factor : p_.sides[side].factors)
         w_.code.tensor_maps.push_back(map_of(side, factor));
     }
-    const Point root = w_.begin(blocks(), kWarpsInPipeline * kWarp, !p_.has_second_launch());
+    const Point root = w_.begin(blocks(), kWarpsInPipeline * kWarp);
     w_.code.launches.back().tile_bytes = p_.memory.bytes(shape_);
     out_.line("fw::Pipeline<", shape_.stages, ", ", p_.memory.stage_bytes(), "> pipeline(maps, ",
               shape_.warps(), ", ", finishing_warps(shape_), ");");
@@ -57,6 +57,13 @@ class Pipeline {
   [[nodiscard]] Expr blocks() const { return min(p_.turns(), shape_.most_blocks); }
   [[nodiscard]] int lines_of(int side) const { return side == 0 ? shape_.rows : shape_.columns; }
 
+  // The copy engine is slow to make zeros. What stays in the lines past a box reaches no result.
+  [[nodiscard]] int lines_in_box(int side) const {
+    if (!p_.sides[side].is_along_depth) return shape_.depth;
+    return static_cast<int>(
+        std::min<int64_t>(lines_of(side), w_.elements(p_.sides[side].axes)->range.high));
+  }
+
   // Planes lie one vector apart, so any aligned start is a plane.
   [[nodiscard]] MappedTensor map_of(int side, const Factor& factor) const {
     const auto [start, pitch] = factor.matrix.value_or(Factor::Matrix());
@@ -67,7 +74,7 @@ class Pipeline {
     if (!is_along_depth) std::swap(layout.sizes[1], layout.sizes[2]);
     if (start != 0)
       layout.sizes[0] = floor_div(w_.kernel.reach(buffer) - layout.reach(), factor.lanes) + 1;
-    const auto box_lines = static_cast<uint32_t>(is_along_depth ? lines_of(side) : shape_.depth);
+    const auto box_lines = static_cast<uint32_t>(lines_in_box(side));
     return {buffer,
             {engine_type_of(p_.factor_type()),
              size_of(p_.factor_type()),
@@ -98,23 +105,27 @@ class Pipeline {
               "; ++trip)");
     out_.line("const int depth = (trip + ", w_.text(p_.first_step(tile), tile.point), ") * ",
               shape_.depth, ";");
-    out_.line("pipeline.start_filling();");
+    std::vector<std::string> boxes;
     int map = 0;
     int offset = 0;
+    int bytes = 0;
     for (const int side : {0, 1}) {
       const bool is_along_depth = p_.sides[side].is_along_depth;
-      const int lines_in_box = is_along_depth ? lines_of(side) : shape_.depth;
+      const int step = is_along_depth ? lines_of(side) : shape_.depth;
       for (const int end = map + count(p_.sides[side].factors); map < end; ++map) {
-        for (int first = 0; first < lines_of(side); first += lines_in_box) {
+        for (int first = 0; first < lines_of(side); first += step) {
           const std::string line =
               w_.text((side == 0 ? tile.row : tile.column) * lines_of(side) + first, tile.point);
-          out_.line("pipeline.fill(", offset, ", maps.of[", map, "], ",
-                    is_along_depth ? cat("depth, ", line) : cat(line, ", depth"), ", ", planes[map],
-                    ");");
-          offset += lines_in_box * kSwizzledLineBytes;
+          boxes.push_back(cat(offset, ", maps.of[", map, "], ",
+                              is_along_depth ? cat("depth, ", line) : cat(line, ", depth"), ", ",
+                              planes[map]));
+          offset += step * kSwizzledLineBytes;
+          bytes += lines_in_box(side) * kSwizzledLineBytes;
         }
       }
     }
+    out_.line("pipeline.start_filling(", bytes, ");");
+    for (const std::string& box : boxes) out_.line("pipeline.fill(", box, ");");
     out_.line("pipeline.advance();");
     out_.close();
     out_.close();

@@ -29,7 +29,6 @@ struct ProductWriter {
   }
   [[nodiscard]] Expr turns() const { return tiles() * w.tiling.splits; }
   [[nodiscard]] bool is_split() const { return w.tiling.splits > 1; }
-  [[nodiscard]] bool has_second_launch() const { return is_split() || w.passes.serial != 0; }
   [[nodiscard]] Expr all_steps() const { return ceil_div(w.elements(product.depth), shape.depth); }
   [[nodiscard]] Expr first_step(const ProductTile& tile) const;
   [[nodiscard]] Expr steps(const ProductTile& tile) const;

@@ -92,9 +92,9 @@ struct Pipeline {
     if (++stage == Stages) stage = 0, phase ^= 1;
   }
 
-  FW_INLINE void start_filling() {
+  FW_INLINE void start_filling(u32 bytes) {
     gates.emptied[stage].await(phase ^ 1);
-    gates.filled[stage].arrive_expecting(StageBytes);
+    gates.filled[stage].arrive_expecting(bytes);
   }
   FW_INLINE void fill(int offset, const TensorMap& map, int x, int y, int z) {
     start_box_copy(current() + offset, map, x, y, z, gates.filled[stage]);
@@ -178,7 +178,7 @@ FW_INLINE void store_pair(S* address, const f32* sums) {
 
 template <int Parts, int Distance, int N, int Width>
 FW_INLINE Pack<f32, N> sum_of_parts(const f32* first) {
-  constexpr int kTogether = Parts < 8 ? Parts : 8;
+  constexpr int kTogether = Parts < 12 ? Parts : 8;
   f32 total[N] = {};
   FW_ROLLED for (int start = 0; start < Parts; start += kTogether) {
     FW_UNROLL for (int part = start; part < start + kTogether; ++part) {

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/program.h"
+
+namespace fw {
+
+// Gives attention its keys and values from before their heads were repeated, where its library
+// can share heads and nothing else needs the repeats. What made them is left as dead code.
+Program share_heads(Program program);
+
+}  // namespace fw
