@@ -172,7 +172,7 @@ Program schedule(const Job& job, const LoweringSettings& settings, std::optional
   }
   fused = trace.stage("products", &fused, [&] {
     const ProductSettings products{options.generate_products, options.allows_tf32, options.fusion,
-                                   job.graph.visible_outputs};
+                                   !veto, job.graph.visible_outputs};
     return schedule_products(fused, fusion, products);
   });
   // Buffers are plain values until here, so fusion never has to think about mutation.
@@ -214,6 +214,8 @@ Compilation run_stages(const Job& job, std::optional<Refusal> veto) {
   UserFusion user;
   const Program program = recall_or_schedule(job, settings, veto, trace, user);
   notes.merge(user.notes);
+  if (!options.generate_products.has_value())
+    extend(user.assumptions, limits_of_products(program, job.devices.targets().gpu));
   Executable executable = trace.stage("compile", &program, [&] {
     Executable assembled = assemble(program, job.devices, planner_for(options, graph.deterministic),
                                     user.kernels, user.assumptions);

@@ -13,6 +13,7 @@ namespace {
 
 // All results that live longer may take this share of the peak.
 constexpr int64_t kPartsOfPeak = 6;
+constexpr int kMostCompared = 8;
 
 // By buffer: whether it matters which memory it has. Anything but a library may keep or change it.
 std::vector<bool> having_identity(const Program& program) {
@@ -63,6 +64,7 @@ Program share_equal_loops(Program program) {
         continue;
       }
       if (earlier == kNone) similar.push_back(count(program.nodes));
+      if (count(similar) > kMostCompared) similar.erase(similar.begin());
     }
     program.nodes.push_back(std::move(node));
   }

@@ -13,9 +13,8 @@ namespace {
 // Below this the gaps would take much room, or the product little time.
 constexpr int64_t kShortestRow = 32;
 constexpr int64_t kFewestElements = 1 << 16;
-// Long rows start on a line of the cache.
-constexpr int64_t kLongRow = 2048;
-constexpr int kLineBytes = 128;
+// Long rows start on a line of the cache, and others on a sector.
+constexpr int64_t kLongRow = 256;
 
 struct Padding {
   [[nodiscard]] Expr moved(Expr index) const { return index + floor_div(index, row) * gap; }
@@ -44,7 +43,7 @@ struct Padding {
 };
 
 Expr padded(Expr row, DType type) {
-  const int unit = (row->hint >= kLongRow ? kLineBytes : kCopiedBytes) / size_of(type);
+  const int unit = (row->hint >= kLongRow ? kSwizzledLineBytes : kSectorBytes) / size_of(type);
   return ceil_div(row, unit) * unit;
 }
 

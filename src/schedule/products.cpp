@@ -12,12 +12,17 @@
 #include "support/containers.h"
 #include "support/error.h"
 #include "tiling/product_cost.h"
+#include "tiling/product_tiling.h"
 
 namespace fw {
 namespace {
 
 // A copy also takes memory.
 constexpr double kGainWorthACopy = 0.85;
+
+constexpr int64_t kMostGrowth = 8;
+// A product of so many terms takes about as long as its launch.
+constexpr int64_t kFewTerms = int64_t{1} << 27;
 
 // Empty if it can be generated.
 std::string_view obstacle_to(const ProductCall& product, const Program& program,
@@ -37,6 +42,14 @@ std::string_view obstacle_to(const ProductCall& product, const Program& program,
   if (product.left.numel() == 0 || product.right.numel() == 0) return "it is empty";
   if (product.left.sizes.back() != product.right.sizes.end()[-2])
     return "it is not known that its sizes agree";
+  std::vector<Expr> symbols;
+  collect_symbols(product.left.numel() * product.right.numel(), symbols);
+  const auto known = symbols.empty() ? symbols : symbols_bound_by(program.inputs);
+  const auto is_typical = [&](Expr symbol) {
+    return settings.trusts_traced_sizes && contains(known, symbol);
+  };
+  if (!settings.generates.has_value() && !std::ranges::all_of(symbols, is_typical))
+    return "nothing says how large it is";
   return "";
 }
 
@@ -152,6 +165,19 @@ class Scheduler {
 Program schedule_products(Program program, const FusionSettings& fusion,
                           const ProductSettings& settings) {
   return Scheduler(std::move(program), fusion, settings).run();
+}
+
+std::vector<Expr> limits_of_products(const Program& program, const Target& gpu) {
+  std::vector<Expr> limits;
+  for (const Node& node : program.nodes) {
+    if (!node.has_dot()) continue;
+    const Expr terms = node.loop()->points(node.loop()->all_axes());
+    const Expr room = std::max(kFewTerms, kMostGrowth * terms->hint) - terms;
+    if (!is_nonnegative(room) && !contains(limits, room) &&
+        !can_be_pipelined(at_traced_sizes(*node.loop()), program.buffers, gpu))
+      limits.push_back(room);
+  }
+  return limits;
 }
 
 }  // namespace fw

@@ -8,6 +8,7 @@ struct ProductSettings {
   std::optional<bool> generates;  // Unset, the estimates decide.
   bool allows_tf32 = false;
   bool fuses = true;
+  bool trusts_traced_sizes = true;
   int visible_outputs = 0;  // How the later ones lie in memory is ours to choose.
 };
 
@@ -15,5 +16,9 @@ struct ProductSettings {
 // none, and is no faster than the library's, stays a call that says why.
 Program schedule_products(Program program, const FusionSettings& fusion,
                           const ProductSettings& settings);
+
+// Some generated products beat the library only near the sizes that they were chosen for. These
+// expressions are negative where a launch is far beyond those.
+std::vector<Expr> limits_of_products(const Program& program, const Target& gpu);
 
 }  // namespace fw

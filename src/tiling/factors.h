@@ -8,6 +8,7 @@ namespace fw {
 
 // The copy engine and the warp groups work on lines of this length.
 inline constexpr int kSwizzledLineBytes = 128;
+inline constexpr int kSectorBytes = 32;
 inline constexpr int kCopiedBytes = 16;
 
 struct Factor {

@@ -20,16 +20,12 @@ double vectors(const Profile& profile, const Tiling& tiling, const std::vector<i
   return static_cast<double>(std::max<int64_t>(1, vector_count(profile.loop, tiling, axes)->hint));
 }
 
-// A strip of columns narrower than a line of the cache uses memory badly: one sector of four
-// reaches a little over half of its speed.
 double fragmentation(const Profile& profile, const Tiling& tiling) {
-  constexpr double kLineBytes = 128;
   const Access* leading = profile.leading(tiling.lane_axis);
   if (tiling.kind != Kind::Column || leading == nullptr ||
       vectors(profile, tiling, {tiling.lane_axis}) <= tiling.kept_threads)
     return 1;
-  const double run = tiling.kept_threads * tiling.lanes * leading->element_size;
-  return std::max(1.0, std::pow(kLineBytes / std::max(run, 32.0), 0.45));
+  return slowdown_of_runs(tiling.kept_threads * tiling.lanes * leading->element_size);
 }
 
 // While a block works on its tile it loads nothing, unless it fetches ahead.
@@ -42,6 +38,11 @@ double idling(const Profile& profile, const Tiling& tiling, const Target& target
 }
 
 }  // namespace
+
+double slowdown_of_runs(double bytes) {
+  constexpr double kLineBytes = 128;
+  return std::max(1.0, std::pow(kLineBytes / std::max(bytes, 32.0), 0.45));
+}
 
 int estimate_registers(const Profile& profile, const Tiling& tiling) {
   const bool is_column = tiling.kind == Kind::Column;

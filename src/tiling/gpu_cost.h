@@ -11,6 +11,9 @@ inline constexpr int kRegistersPerUnit = 65536;
 // The shared memory that a block with tiles may declare for merging its threads.
 inline constexpr int64_t kDeclaredBesideTiles = 2 << 10;
 
+// Runs shorter than a line of the cache use memory badly: one sector of four reaches a little over
+// half of its speed.
+double slowdown_of_runs(double bytes);
 // A thread's registers: what it loads at once, keeps between passes and accumulates.
 int estimate_registers(const Profile& profile, const Tiling& tiling);
 bool spills(const Profile& profile, const Tiling& tiling);

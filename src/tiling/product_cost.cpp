@@ -9,8 +9,9 @@
 namespace fw {
 namespace {
 
-// These four are for one multiprocessor.
-constexpr double kBytesPerNsByCopyEngine = 140;
+// These five are for one multiprocessor. In their first tiles, blocks fetch in step and share more.
+constexpr double kBytesPerNsInFirstTile = 140;
+constexpr double kBytesPerNsInLaterTiles = 105;
 constexpr double kBytesPerNsByThreads = 42;
 constexpr double kBytesPerNsFromShared = 200;
 constexpr double kEpilogueOpsPerNs = 95;
@@ -28,13 +29,18 @@ constexpr double kShareWithChecks = 0.7;
 constexpr double kLibrarySlowdownIfUnaligned = 6;
 
 // Two kinds of work that hide each other only in part.
-double overlapped(double a, double b) {
-  constexpr double kPower = 2.5;
-  return std::pow(std::pow(a, kPower) + std::pow(b, kPower), 1 / kPower);
+double overlapped(double a, double b, double power = 2.5) {
+  return std::pow(std::pow(a, power) + std::pow(b, power), 1 / power);
 }
 
 double operations_per_ns(const Target& target, int element_size) {
   return target.matrix_ops_per_ns() * 2 / element_size;
+}
+
+// The copy engine is slow where lines of the matrix cut through those of the cache, or its sectors.
+double slowdown_of_pitch(Expr pitch, int element_size) {
+  const Expr bytes = pitch * element_size;
+  return is_multiple(bytes, kSwizzledLineBytes) ? 1 : is_multiple(bytes, kSectorBytes) ? 1.3 : 2.2;
 }
 
 // The innermost of `axes`, as many as a vector spans.
@@ -102,9 +108,11 @@ class Estimator {
 
   [[nodiscard]] Estimate estimate() const {
     const double share = std::min(1.0, 2 * tiles_ * splits_ / target_.units);
+    const double run = work_.narrowest_bytes * shape_.depth;
+    const double fragmentation = steps_ > 1 ? slowdown_of_runs(run) : 1;
     const double busy = shape_.is_pipelined ? pipeline_ns() : warps_ns();
     double ns = target_.launch_ns + target_.latency_ns +
-                overlapped(busy, work_.memory_bytes / target_.bytes_per_ns / share);
+                overlapped(busy, fragmentation * work_.memory_bytes / target_.bytes_per_ns / share);
     if (splits_ > 1) ns += merging_ns();
     if (work_.spans_tiles) ns += target_.launch_ns + target_.latency_ns;
     // Each warp leaves states for all columns of its tile, which are written and read.
@@ -130,8 +138,10 @@ class Estimator {
   }
 
   [[nodiscard]] double fetching_ns() const {
-    return for_step(&ProductWork::Fetching::bytes, true) /
-           (shape_.is_pipelined ? kBytesPerNsByCopyEngine : kBytesPerNsByThreads);
+    const double by_engine = turns_ > 1 ? kBytesPerNsInLaterTiles : kBytesPerNsInFirstTile;
+    return shape_.is_pipelined
+               ? for_step(&ProductWork::Fetching::engine_bytes, true) / by_engine
+               : for_step(&ProductWork::Fetching::bytes, true) / kBytesPerNsByThreads;
   }
 
   [[nodiscard]] double finishing_ns() const {
@@ -145,8 +155,8 @@ class Estimator {
     const double share = (std::has_single_bit<unsigned>(memory_.lines[1]) ? 1 : 0.96) *
                          (memory_.lines[0] > 128 ? 0.98 : 1) *
                          (work_.may_raise ? kShareWithChecks : 1);
-    const double step = std::max({overlapped(multiplying_ns(share), fetching_ns()), kNsForEachStep,
-                                  target_.latency_ns / (shape_.stages - 1)});
+    const double step = std::max({overlapped(multiplying_ns(share), fetching_ns(), 4),
+                                  kNsForEachStep, target_.latency_ns / (shape_.stages - 1)});
     const double summing = steps_ * step + sums_ / kSumsHandedOverPerNs;
     const double finishing = finishing_ns() + target_.latency_ns / 2;
     return kNsToStartPipeline + turns_ * std::max(summing, finishing) +
@@ -211,6 +221,7 @@ ProductWork::ProductWork(const Profile& profile, const Product& product,
       dots(count(product.dots)),
       element_size(size_of(profile.loop.ops[product.left[0]].dtype)),
       memory_bytes(profile.least_traffic()),
+      narrowest_bytes(kSwizzledLineBytes),
       spans_tiles(product.passes.serial != 0),
       may_raise(std::ranges::any_of(profile.loop.ops, &Op::may_raise)) {
   const Loop& loop = profile.loop;
@@ -221,6 +232,11 @@ ProductWork::ProductWork(const Profile& profile, const Product& product,
                    sides[i].is_along_depth ? product.depth : sides[i].axes, factor.lanes, target);
       fetching[i].ops += factor.is_copied ? 4.0 / factor.lanes : own.ops + 1;
       fetching[i].bytes += own.bytes;
+      if (factor.matrix)
+        fetching[i].engine_bytes +=
+            own.bytes * slowdown_of_pitch(factor.matrix->pitch, element_size);
+      if (sides[i].is_along_depth && own.bytes > 0)
+        narrowest_bytes = std::min(narrowest_bytes, own.bytes);
       fetching[i].held_bytes += factor.is_copied ? 0 : std::max(1.0, own.bytes);
     }
   }

@@ -23,7 +23,8 @@ struct ProductWork {
   struct Fetching {
     double ops = 0;
     double bytes = 0;
-    double held_bytes = 0;  // Those that wait in registers.
+    double engine_bytes = 0;  // What they count as, if the copy engine fetches them.
+    double held_bytes = 0;    // Those that wait in registers.
   };
 
   double batch;
@@ -34,6 +35,7 @@ struct ProductWork {
   int element_size;
   double memory_bytes;
   std::array<Fetching, 2> fetching;
+  double narrowest_bytes;         // Of an element of the factors that lie along the depth.
   double epilogue_ops = 0;        // For each point of the result.
   double epilogue_bytes = 0;      // That it loads for each of them.
   double column_state_bytes = 0;  // Of reductions down the columns.

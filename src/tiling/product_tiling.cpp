@@ -3,6 +3,8 @@
 #include "tiling/product_tiling.h"
 
 #include <bit>
+#include <cmath>
+#include <memory>
 #include <numeric>
 
 #include "support/arithmetic.h"
@@ -65,16 +67,18 @@ class ProductPlanner {
 
   [[nodiscard]] double epilogue_ops() const { return work_.epilogue_ops; }
 
+  [[nodiscard]] bool can_pipeline() const {
+    return target_.has_warp_groups() && sides_[0].has_matrices() && sides_[1].has_matrices();
+  }
+
   [[nodiscard]] std::vector<Candidate> candidates() const {
     std::vector<Candidate> found;
-    const bool can_pipeline =
-        target_.has_warp_groups() && sides_[0].has_matrices() && sides_[1].has_matrices();
     for (const bool is_pipelined : {true, false}) {
       for (const int rows : kTileRows) {
         for (const int columns : kTileColumns) {
           ProductTiling shape{is_pipelined, is_transposed_, rows, columns};
           if (is_useful(shape) &&
-              (is_pipelined ? can_pipeline && fit_groups(shape) : fit_warps(shape)))
+              (is_pipelined ? can_pipeline() && fit_groups(shape) : fit_warps(shape)))
             add_with_splits(shape, found);
         }
       }
@@ -138,7 +142,8 @@ class ProductPlanner {
     const int columns = tile_lines(shape, 1);
     const double held =
         work_.fetching[0].held_bytes * shape.rows + work_.fetching[1].held_bytes * shape.columns;
-    const int wanted = rows * columns > 4 * kWarp * kMostSumsOfThread / (held > 0 ? 2 : 1) ? 8 : 4;
+    const int most_sums = kMostSumsOfThread / (held > 0 ? 2 : 1);
+    const int wanted = rows * columns > 4 * kWarp * most_sums ? 8 : 4;
     std::pair<int, int> best(0, 0);
     for (int down = 1; rows % (down * kFragment) == 0; down *= 2) {
       for (int across = 1; down * across <= wanted; ++across) {
@@ -161,7 +166,7 @@ class ProductPlanner {
            (shape.depth >= 2 * work_.depth || shape.depth * held > most_held() ||
             shape.depth * (rows + columns) * work_.element_size > most_stage_bytes))
       shape.depth /= 2;
-    return rows * columns <= kMostSumsOfThread * threads;
+    return rows * columns <= most_sums * threads;
   }
 
   // Returns false if it does not fit.
@@ -251,15 +256,9 @@ Loop in_final_form(const Loop& loop) {
   return form;
 }
 
-}  // namespace
-
-bool has_product_tiling(const Loop& loop) { return is_product(in_final_form(loop)); }
-
-std::vector<Plan> product_plans(const Loop& loop, const std::vector<Buffer>& buffers,
-                                const Target& target, int most) {
-  if (!target.has_matrix_units()) return {};
-  const Loop form = in_final_form(loop);
-  // The epilogue's vectors lie along the columns.
+// The epilogue's vectors lie along the columns, which decides what is left and what right.
+std::unique_ptr<ProductPlanner> planner_for(const Loop& form, const std::vector<Buffer>& buffers,
+                                            const Target& target) {
   std::unique_ptr<ProductPlanner> planner;
   for (const bool is_transposed : {false, true}) {
     auto product = find_product(form, is_transposed);
@@ -268,6 +267,18 @@ std::vector<Plan> product_plans(const Loop& loop, const std::vector<Buffer>& buf
         std::make_unique<ProductPlanner>(form, std::move(*product), is_transposed, buffers, target);
     if (!planner || other->epilogue_ops() < planner->epilogue_ops()) planner = std::move(other);
   }
+  return planner;
+}
+
+}  // namespace
+
+bool has_product_tiling(const Loop& loop) { return is_product(in_final_form(loop)); }
+
+std::vector<Plan> product_plans(const Loop& loop, const std::vector<Buffer>& buffers,
+                                const Target& target, int most) {
+  if (!target.has_matrix_units()) return {};
+  const Loop form = in_final_form(loop);
+  const auto planner = planner_for(form, buffers, target);
   if (!planner) return {};
   auto candidates = planner->candidates();
   std::ranges::stable_sort(candidates, {}, [](const Candidate& c) { return c.estimate.ns; });
@@ -275,6 +286,12 @@ std::vector<Plan> product_plans(const Loop& loop, const std::vector<Buffer>& buf
   for (const Candidate& candidate : std::span(candidates).first(std::min(most, count(candidates))))
     plans.push_back(planner->plan_for(candidate));
   return plans;
+}
+
+bool can_be_pipelined(const Loop& loop, const std::vector<Buffer>& buffers, const Target& target) {
+  const Loop form = in_final_form(loop);
+  const auto planner = planner_for(form, buffers, target);
+  return planner && planner->can_pipeline();
 }
 
 std::string describe_product(const Tiling& tiling) {

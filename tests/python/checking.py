@@ -35,6 +35,10 @@ class Outcome:
         return [kernel["tiling"] for kernel in self.kernels]
 
     @property
+    def library_calls(self):
+        return [call for graph in self.graphs for call in graph["library_calls"]]
+
+    @property
     def fallbacks(self):
         return [call["operator"] for graph in self.graphs for call in graph["fallbacks"]]
 

@@ -31,7 +31,9 @@ TRACING_ALONE = aot_autograd(
 
 def plan_for(group):
     """What a group of programs is compiled for, fused and unfused first, and if it is dynamic."""
-    hosted = ("hosted-cuda", "hosted-sm90", "hosted-cuda", "hosted-sm80")[group // 2 % 4]
+    hosted = ("hosted-cuda", "hosted-sm90", "hosted-cuda", "hosted-sm80", "hosted-sm90")[
+        group // 2 % 5
+    ]
     engine = "cuda" if DEVICE == "cuda" else ("cpu", hosted)[group % 2]
     reference = "interpreter" if DEVICE == "cpu" and group % 7 else engine
     fused = FUSED | ({"generate_products": True} if group % 3 else {})

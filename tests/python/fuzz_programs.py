@@ -15,7 +15,8 @@ import torch.nn.functional as F
 FLOATS = ["float32"] * 5 + ["bfloat16", "bfloat16", "float16", "float64"]
 DTYPES = [*FLOATS, "int64", "int64", "int32", "int16", "int8", "uint8", "bool"]
 SIZES = [1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 12, 16, 17, 24, 32, 33, 64, 130, 256]
-MATRIX_SIZES = [1, 2, 7, 8, 16, 17, 24, 40, 63, 64, 72, 100, 128, 129, 136, 200, 264]
+RAGGED_SIZES = [1, 2, 7, 8, 16, 17, 24, 40, 63, 64, 100, 129, 201]
+ALIGNED_SIZES = [8, 40, 64, 72, 128, 136, 200, 264]  # A GPU's copy engine takes these.
 SCOPE = {"torch": torch, "F": F}
 
 
@@ -99,6 +100,7 @@ class Writer:
         self.random = random.Random(seed)
         self.program = Program({}, [], [], seed)
         self.tensors, self.slacks = {}, {}
+        self.is_aligned = False
         self.most_elements = 30_000 if self.chance(0.04) else 1500
 
     def chance(self, probability):
@@ -113,6 +115,8 @@ class Writer:
     def new_input(self, shape, dtype=None):
         name = f"x{len(self.program.inputs)}"
         odds = {"permuted": 0.3, "gaps": 0.15, "offset": 0.15, "special": 0.04}
+        if self.is_aligned:
+            odds |= {"gaps": 0.02, "offset": 0.02}
         spec = (
             tuple(shape),
             dtype or self.one_of(*DTYPES),
@@ -268,6 +272,9 @@ class Writer:
         error = (1e-5 + 2 * torch.finfo(tensor.dtype).eps) * (magnitude(tensor) + 4)
         self.assign(self.one_of(*choices), error=error, is_summed=True)
 
+    def matrix_size(self):
+        return self.one_of(*(ALIGNED_SIZES if self.is_aligned else RAGGED_SIZES))
+
     def factor(self, shape, dtype):
         """A new matrix of any layout, perhaps gathered or converted."""
         if self.chance(0.15):
@@ -283,18 +290,21 @@ class Writer:
         if "16" not in dtype or dtype not in FLOATS:
             dtype = self.one_of("bfloat16", "bfloat16", "float16", "float32")
             a = f"{a}.to(torch.{dtype})"
-        columns = self.one_of(*MATRIX_SIZES)
+        columns = self.matrix_size()
         shape = [*(batch if self.chance(0.6) else []), depth, columns]
         b, other = self.factor(shape, dtype), self.factor(shape, dtype)
         if not all(
             multiplies_exactly(*eval(f"{a}, {right}", SCOPE | self.tensors)) for right in (b, other)
         ):
             return
-        choices = [f"{a} @ {b}"] * 3 + [f"{b}.mT @ {a}.mT", f"({a} @ {b}) * ({a} @ {other})"]
-        if len(shape) == len(batch) + 2 <= 3:
+        if len(shape) == len(batch) + 2 <= 3 and self.chance(0.3):
             addend = self.new_input([rows, columns][self.one_of(0, 1) :], dtype)
             scales = self.one_of("", "", ", beta=0.5, alpha=2", ", beta=0")
-            choices += [f"torch.{'baddbmm' if batch else 'addmm'}({addend}, {a}, {b}{scales})"] * 2
+            # A GPU's library at times rounds the product before it adds to it.
+            error = 2 * rounding_error(eval(f"{a} @ {b}", SCOPE | self.tensors))
+            call = f"torch.{'baddbmm' if batch else 'addmm'}({addend}, {a}, {b}{scales})"
+            return self.assign(call, error=error, is_summed=True)
+        choices = [f"{a} @ {b}"] * 3 + [f"{b}.mT @ {a}.mT", f"({a} @ {b}) * ({a} @ {other})"]
         self.assign(self.one_of(*choices))
 
     def positions(self, size, shape):
@@ -351,12 +361,9 @@ class Writer:
         return choices
 
     def start_with_a_product(self):
-        self.most_elements = 12_000
-        shape = [
-            *self.one_of([], [], [3]),
-            self.one_of(*MATRIX_SIZES),
-            self.one_of(*MATRIX_SIZES, 1000),
-        ]
+        self.most_elements, self.is_aligned = 20_000, self.chance(0.5)
+        depth = self.matrix_size() * self.one_of(1, 1, 1, 9)
+        shape = [*self.one_of([], [], [3]), self.matrix_size(), depth]
         self.new_input(shape, self.one_of("bfloat16", "float16"))
         self.product()
 

@@ -20,7 +20,6 @@ class Product:
     fn: object
     args: tuple
     is_exact: bool = True  # Else a function or a further sum follows.
-    kernels: int = 1
 
 
 def plain(m, n, k):

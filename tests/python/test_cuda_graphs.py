@@ -51,6 +51,18 @@ def against_plain_runs(graphs, fn, calls, **settings):
     return compiled
 
 
+def test_generated_products_are_replayed(graphs):
+    def fn(x, w):
+        return ((x @ w).tanh() @ w).relu()
+
+    w = graphs.randn(512, 512).half()
+    calls = [(graphs.randn(64, 512).half(), w) for _ in range(3)]
+    with fusewire.explain() as report:
+        against_plain_runs(graphs, fn, calls, options=FORCED)
+    assert "pipelined" in str(report)
+    assert (graphs.captures, graphs.failures) == (1, 0)
+
+
 def test_outputs_outlive_later_calls_on_new_inputs(graphs):
     w = graphs.randn(WIDTH, WIDTH)
     compiled = against_plain_runs(graphs, chain, [(graphs.randn(8, WIDTH), w) for _ in range(6)])

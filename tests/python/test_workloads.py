@@ -32,5 +32,5 @@ def test_workload(build, engine):
     outcome = Outcome(report.to_dict()["graphs"])
     assert outcome.kernels
     assert outcome.fallbacks == []
-    for call in (call for graph in outcome.graphs for call in graph["library_calls"]):
+    for call in outcome.library_calls:
         assert any(word in call["operator"] for word in LIBRARY_WORK)
