@@ -65,6 +65,8 @@ dimensions, and when it copies between devices. A few decline some arguments; th
 
 ## Library calls
 
+On a GPU, `mm`, `addmm`, `bmm` and `baddbmm` may be [generated](products.md) instead.
+
 {listed(libraries)}
 
 ## Lowered: Core ATen

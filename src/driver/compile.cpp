@@ -157,9 +157,9 @@ Program schedule(const Job& job, const LoweringSettings& settings, std::optional
   });
   const FusionSettings fusion = fusion_settings(options, job.devices, job.graph.deterministic);
   Program fused = trace.stage("fuse", &loops, [&] {
-    if (!options.fusion) return loops;
-    return share_equal_loops(
-        remove_dead_code(fuse(fold_addends(loops, options.allows_tf32), fusion)));
+    return !options.fusion ? loops
+                           : share_equal_loops(remove_dead_code(
+                                 fuse(fold_addends(loops, options.allows_tf32), fusion)));
   });
   // After the loops have found each other, so that a kernel takes in whole chains.
   if (!job.user_kernels.empty()) {
@@ -214,7 +214,7 @@ Compilation run_stages(const Job& job, std::optional<Refusal> veto) {
   UserFusion user;
   const Program program = recall_or_schedule(job, settings, veto, trace, user);
   notes.merge(user.notes);
-  if (!options.generate_products.has_value())
+  if (!veto && !options.generate_products.has_value())
     extend(user.assumptions, limits_of_products(program, job.devices.targets().gpu));
   Executable executable = trace.stage("compile", &program, [&] {
     Executable assembled = assemble(program, job.devices, planner_for(options, graph.deterministic),

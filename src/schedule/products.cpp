@@ -49,7 +49,7 @@ std::string_view obstacle_to(const ProductCall& product, const Program& program,
     return settings.trusts_traced_sizes && contains(known, symbol);
   };
   if (!settings.generates.has_value() && !std::ranges::all_of(symbols, is_typical))
-    return "nothing says how large it is";
+    return "its sizes may be far from the traced ones";
   return "";
 }
 
@@ -132,7 +132,7 @@ class Scheduler {
     const Loop plain = product.as_loop(program_.buffers);
     const double generated = time_of(plain);
     double library = HUGE_VAL;
-    // It gives dense results.
+    // The library cannot give a padded result.
     if (settings_.generates != true && program_.buffers[result].layout.is_dense())
       library = library_product_ns(at_traced_sizes(plain), program_.buffers, fusion_.targets.gpu,
                                    generated);

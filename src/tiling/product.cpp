@@ -176,8 +176,8 @@ std::optional<Product> find_product(const Loop& loop, bool is_transposed) {
   product.depth = in_order_of(loop, loop.dot_axes(), product.left[0]);
   if (!classify_epilogue(loop, product)) return std::nullopt;
 
-  std::ranges::stable_partition(product.columns,
-                                [&](int axis) { return axis != product.passes.piece_axis; });
+  std::stable_partition(product.columns.begin(), product.columns.end(),
+                        [&](int axis) { return axis != product.passes.piece_axis; });
   product.rounded = roundings_of(loop, product.dots);
   return product;
 }

@@ -26,7 +26,7 @@ constexpr double kShareOfSingleWarps = 0.5;
 // With a check that may fail in the kernel, the assembler has each group wait for every multiply.
 constexpr double kShareWithChecks = 0.7;
 // The library falls back on narrow loads, and on Hopper on single warps.
-constexpr double kLibrarySlowdownIfUnaligned = 6;
+constexpr double kLibrarySlowdownIfUnaligned = 3;
 
 // Two kinds of work that hide each other only in part.
 double overlapped(double a, double b, double power = 2.5) {
@@ -276,8 +276,10 @@ double library_product_ns(const Loop& plain, const std::vector<Buffer>& buffers,
   const double multiplying = 2 * profile.points(plain.all_axes()) / operations_per_ns(target, size);
   const double moving = profile.least_traffic() / target.bytes_per_ns;
   const double start = 1.5 * target.launch_ns + target.latency_ns;
+  const double slowdown =
+      kLibrarySlowdownIfUnaligned / (target.architecture >= 90 ? kShareOfSingleWarps : 1);
   if (!std::ranges::all_of(profile.accesses, is_aligned))
-    return start + overlapped(kLibrarySlowdownIfUnaligned * multiplying, 2 * moving);
+    return start + overlapped(slowdown * multiplying, 2 * moving);
   // It has many kernels, and as a rule one that is as good as ours.
   return std::min(0.98 * generated_ns, start + 1.15 * overlapped(multiplying, moving));
 }

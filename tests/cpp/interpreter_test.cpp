@@ -31,6 +31,23 @@ TEST(Interpreter, ReducesAndScansAlongTheirOwnAxes) {
   EXPECT_EQ(shares, (std::vector<float>{1, 3, 6, 1, 3, 6}));
 }
 
+TEST(Interpreter, DotsSumProductsOverTheirAxes) {
+  std::vector<float> x = {1, 2, 3, 4};
+  std::vector<float> square(4);
+  run(R"(
+    buffer b0 f32[2, 2] cpu
+    buffer b1 f32[2, 2] cpu
+    input (b0)
+    loop cpu (i0 < 2, i1 < 2, i2 < 2) {
+      %0 = load f32 b0[2*i0 + i2]
+      %1 = load f32 b0[2*i2 + i1]
+      %2 = dot.sum f32 %0 %1 over i2
+      store f32 b1[2*i0 + i1] %2 over i0 i1
+    })",
+      {x.data(), square.data()});
+  EXPECT_EQ(square, (std::vector<float>{7, 10, 15, 22}));
+}
+
 TEST(Interpreter, RaisesTheMessageOfABadIndex) {
   const std::string gather = R"(
     buffer b0 i64[2] cpu

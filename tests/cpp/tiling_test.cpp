@@ -44,6 +44,34 @@ TEST(GpuTiling, ALargeSumCostsAboutItsBytes) {
   EXPECT_NEAR(estimate.ns, estimate.bytes / Target::h100().bytes_per_ns, 0.25 * estimate.ns);
 }
 
+// A product of bf16 matrices, whose result is stored as it is.
+Program product_of(int64_t rows, int64_t columns, int64_t depth) {
+  return parse_and_verify(cat("buffer b0 bf16[", rows, ", ", depth, "] cuda0\n", "buffer b1 bf16[",
+                              columns, ", ", depth, "] cuda0\n", "buffer b2 bf16[", rows, ", ",
+                              columns, "] cuda0\n", "input (b0, b1)\n", "loop cuda0 (i0 < ", rows,
+                              ", i1 < ", columns, ", i2 < ", depth, ") {\n", "%0 = load bf16 b0[",
+                              depth, "*i0 + i2]\n", "%1 = load bf16 b1[", depth, "*i1 + i2]\n",
+                              "%2 = dot.sum f32 %0 %1 over i2\n", "%3 = cast bf16 %2\n",
+                              "store bf16 b2[", columns, "*i0 + i1] %3 over i0 i1\n}"));
+}
+
+Tiling tiling_of(const Program& program, const Target& target) {
+  return plan_kernel(*program.nodes[0].loop(), program.buffers, target).value().tiling;
+}
+
+TEST(ProductTiling, OnlyAlignedMatricesOnHopperArePipelined) {
+  const ProductTiling square = tiling_of(product_of(4096, 4096, 4096), Target::h100()).product;
+  EXPECT_TRUE(square.is_pipelined);
+  EXPECT_EQ(square.rows * square.columns, 128 * 256);
+  EXPECT_FALSE(tiling_of(product_of(4096, 4096, 4095), Target::h100()).product.is_pipelined);
+  EXPECT_FALSE(tiling_of(product_of(4096, 4096, 4096), Target::a100()).product.is_pipelined);
+}
+
+TEST(ProductTiling, LongSumsWithFewResultsAreSplit) {
+  EXPECT_GT(tiling_of(product_of(512, 512, 65536), Target::h100()).splits, 1);
+  EXPECT_EQ(tiling_of(product_of(65536, 512, 512), Target::h100()).splits, 1);
+}
+
 TEST(CpuTiling, LanesFollowTheVectorWidth) {
   for (const int bytes : {16, 32, 64}) {
     EXPECT_EQ(plan_for_sum(512, 512, 1, Target::cpu(2, bytes)).tiling.lanes, bytes / 4);

@@ -169,6 +169,8 @@ void run_cluster(long first_block) {
 
 extern "C" {
 
+void hosted_forget_matrix_work();
+
 const char* hosted_launch(void (*thread)(void**), void** parameters, long blocks, int threads,
                           int cluster, long tile_bytes, char* const* bounds, int ranges) {
   if (threads % kWarp != 0 || threads > kMostThreads) return "the block size is not valid";
@@ -189,6 +191,7 @@ const char* hosted_launch(void (*thread)(void**), void** parameters, long blocks
   for (int rank = 0; rank < cluster && launch.fault != nullptr; ++rank) {
     for (Fiber& stopped : fibers[rank]) stopped.stack.reset();
   }
+  if (launch.fault != nullptr) hosted_forget_matrix_work();
   return launch.fault;
 }
 

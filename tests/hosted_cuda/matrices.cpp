@@ -47,10 +47,11 @@ float widened(Type type, const void* element) {
 
 using Words = std::array<unsigned, 6>;
 
+std::array<unsigned, kMostThreads> rounds;
+
 // Gives the words of all lanes of the warp.
 const std::array<Words, kWarp>& exchange(const Words& mine) {
   static std::array<std::array<std::array<Words, kWarp>, 2>, kMostThreads / kWarp> by_warp;
-  static std::array<unsigned, kMostThreads> rounds;
   const unsigned thread = hosted_thread_index();
   auto& words = by_warp[thread / kWarp][rounds[thread]++ % 2];
   words[thread % kWarp] = mine;
@@ -165,6 +166,12 @@ std::array<Multiplier, kMostThreads> multipliers;
 
 extern "C" {
 
+void hosted_forget_matrix_work() {
+  copies.clear();
+  multipliers = {};
+  rounds = {};
+}
+
 unsigned hosted_shared_address(const void* pointer) {
   return static_cast<const char*>(pointer) - hosted_tile_memory() + kFirstSharedAddress;
 }
@@ -207,7 +214,6 @@ void hosted_multiply_fragments(int type, float* sums, const unsigned* left, unsi
 
 void hosted_set_up_gate(void* gate, unsigned members) {
   hosted_check_access(gate, sizeof(Gate), sizeof(Gate));
-  copies.clear();  // A launch that failed may have left some.
   *static_cast<Gate*>(gate) = {static_cast<uint8_t>(members), static_cast<uint8_t>(members), 0, 0};
 }
 

@@ -1,4 +1,4 @@
-"""Matrix products with neighbours. Their sums are exact in any order, so results have eager's bits."""
+"""Matrix products with neighbours. Their sums are exact, so results have eager's bits."""
 
 from dataclasses import dataclass
 

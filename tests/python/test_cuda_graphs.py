@@ -142,11 +142,11 @@ def test_random_numbers_are_those_of_a_plain_run(graphs, eager_random):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_training_with_two_forwards_before_their_backwards(graphs, dropout, dtype):
     layer = torch.nn.TransformerEncoderLayer(WIDTH, 2, 32, dropout, batch_first=True)
-    layer.to(graphs.device, dtype)
+    layers = torch.nn.Sequential(layer, copy.deepcopy(layer)).to(graphs.device, dtype)
     batches = graphs.randn(5, 2, 2, 4, WIDTH).to(dtype)
 
     def trained(options):
-        model = copy.deepcopy(layer)
+        model = copy.deepcopy(layers)
         compiled = graphs.compile(model, options=options)
         optimizer = torch.optim.SGD(model.parameters(), 0.1)
         torch.manual_seed(1)

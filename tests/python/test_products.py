@@ -153,8 +153,10 @@ def test_a_bad_index_of_a_gathered_factor_raises():
     program = product_programs.gathered_experts(*ALIGNED)
     program.args[2][1] = 3
     compiled = torch.compile(program.fn, backend=engines.backend("hosted-sm90"), options=GENERATED)
-    with pytest.raises(RuntimeError, match="out of (bounds|range)"):
+    with pytest.raises(RuntimeError, match=r"out of (bounds|range)"):
         compiled(*program.args)
+    program.args[2][1] = 2
+    assert torch.equal(compiled(*program.args), program.fn(*program.args))
 
 
 @pytest.mark.parametrize("engine", ["hosted-sm80", *HOPPER])
