@@ -44,7 +44,7 @@ void compute_in(const Site& site, DType common, const Formula& formula) {
 bool Operands::is_scalar(int place) const {
   if (!site.is_tensor(place)) return true;
   const Tensor tensor = site.tensor(place);
-  return tensor.rank() == 0 && tensor.device == kCpu;
+  return tensor.device == kCpu && tensor.numel() == 1;
 }
 
 Value Operands::unrounded(int place) const {

@@ -18,7 +18,7 @@ class Operands {
   [[nodiscard]] Value raw(int place, DType type) const {
     return site.operand(body, place, at_, type);
   }
-  // True for a number, and for a rank-0 CPU tensor, which eager treats alike.
+  // True for a number, and for a CPU tensor of one element, which eager treats alike.
   [[nodiscard]] bool is_scalar(int place) const;
   [[nodiscard]] DType common() const { return common_; }
 

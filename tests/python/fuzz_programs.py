@@ -222,6 +222,8 @@ class Writer:
     def exact_pointwise(self):
         a = self.pick(exact=True)
         b = self.partner(a, exact=True)
+        if self.tensors[b].numel() == 1 and magnitude(self.tensors[b]) > 256:
+            return  # A CPU's eager does not round it to a half, and a GPU's does.
         choices = [f"{a} * {b}", f"{a} * {b}", f"{a}.floor()", f"{a} & {b}", f"{a} ^ {b}", f"~{a}"]
         choices += [f"{a} {self.one_of('<', '>=', '==', '!=')} {self.one_of(b, 0)}", f"{a} % 3"]
         choices += [f"torch.where({a} > 0, {a}, {b})", f"{a}.masked_fill({b} > 0, 1)", f"{a} // 2"]

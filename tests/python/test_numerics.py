@@ -41,6 +41,15 @@ def test_bits_are_eagers(name, dtype, engine):
     check(engine, EXACT[name], randn(4096, dtype=dtype), randn(4096, dtype=dtype), exact=True)
 
 
+@pytest.mark.parametrize("engine", ["cpu", pytest.param("cuda", marks=needs_gpu, id="gpu")])
+@pytest.mark.parametrize("dtype", FLOATS[1:], ids=str)
+def test_a_count_of_one_element_is_rounded_where_eager_rounds_it(dtype, engine):
+    def fn(x, count):
+        return x * count, count * x, x / count, count / x, x + count, x - count
+
+    check(engine, fn, randn(64, 64, dtype=dtype), torch.tensor([2051]), exact=True)
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("name", EXACT_ON_GPU)
