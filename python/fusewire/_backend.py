@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -40,6 +41,7 @@ class GraphCompiler:
         self._plain_inputs: int | None = None
         self._has_subclasses = False
         self._is_kept = False
+        self._activations: list[bool] = []  # By input: whether autograd has seen it being made.
         self._partition_seconds = 0.0
         # How the backward gets its inputs. The forward may save a tensor in a layout of its choice.
         self._saved: dict[str, Input] = {}
@@ -47,6 +49,7 @@ class GraphCompiler:
     def trace(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         self._plain_inputs = len(example_inputs) if _torch.is_plain_call(example_inputs) else None
         self._has_subclasses = any(map(is_subclass, example_inputs))
+        self._activations = [getattr(x, "grad_fn", None) is not None for x in example_inputs]
         self._is_kept = self._builder.services.keeps_traces and _trace_cache.can_cache(
             module, example_inputs
         )
@@ -122,6 +125,9 @@ class GraphCompiler:
         if kind == "forward":
             _torch.forget_donated_buffers()
             self._saved = inputs | saved_forms(module, translated, compilation, inputs)
+            # As a rule only the backward still holds what an earlier graph has handed to this one.
+            for name in itertools.compress(names, self._activations):
+                self._saved[name] = self._saved.get(name, Input())._replace(is_donated=True)
         return CompiledGraph(translated, run)
 
 

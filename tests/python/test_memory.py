@@ -191,6 +191,32 @@ def test_a_saved_tensor_that_a_hook_holds_is_left_alone():
         assert torch.equal(torch.empty(0).set_(storage), before.flatten())
 
 
+class FromNumpy(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, array):
+        return torch.from_numpy(array)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient, None
+
+
+@pytest.mark.parametrize("holder", ["nothing", "caller", "numpy"])
+def test_a_saved_activation_of_an_earlier_graph_is_overwritten_if_nothing_holds_it(holder):
+    leaf = param(64, 64)
+    array = leaf.detach().numpy().copy()
+    activation = FromNumpy.apply(leaf, array) if holder == "numpy" else leaf * 1
+    address, addresses = activation.data_ptr(), []
+    activation.register_hook(lambda gradient: addresses.append(gradient.data_ptr()))
+    loss = torch.compile(lambda x: x.sin().sum(), backend=engines.backend("cpu"))(activation)
+    if holder != "caller":
+        del activation
+    loss.backward()
+    torch.testing.assert_close(leaf.grad, leaf.detach().cos())
+    assert (addresses == [address]) == (holder == "nothing")
+    assert (array == leaf.detach().numpy()).all()
+
+
 def test_branches_run_one_after_another():
     def fn(x, ups, downs):
         wide = [x @ up for up in ups]
