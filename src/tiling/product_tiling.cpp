@@ -202,8 +202,7 @@ class ProductPlanner {
     }
   }
 
-  // Ops before the rounding delay the next tile, so only large tiles, which need the room, run
-  // them.
+  // Ops before the rounding delay the next tile. Only large tiles need the room that they save.
   [[nodiscard]] bool can_round(const ProductTiling& shape) const {
     if (product_.rounded.empty()) return false;
     const auto is_next = [&](ValueId value) {

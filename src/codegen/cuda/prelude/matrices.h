@@ -195,9 +195,9 @@ template <class S, int N, class Words>
 FW_INLINE Pack<S, N> only_lanes(const Words& words, u32 live) {
   Pack<S, N> pack;
   FW_UNROLL for (int i = 0; i < N / per_word<S>; ++i) {
-    const u32 low = live >> i * per_word<S> & 1;
-    const u32 high = live >> (i + 1) * per_word<S> - 1 & 1;
-    pack.word[i] = words.word_at(i) & low * 0xffffu + high * 0xffff0000u;
+    const u32 low = (live >> (i * per_word<S>)) & 1;
+    const u32 high = (live >> ((i + 1) * per_word<S> - 1)) & 1;
+    pack.word[i] = words.word_at(i) & (low * 0xffffu | high * 0xffff0000u);
   }
   return pack;
 }
