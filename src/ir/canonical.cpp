@@ -1,5 +1,6 @@
 #include "ir/canonical.h"
 
+#include "ir/program.h"
 #include "ir/rewrite.h"
 #include "support/containers.h"
 #include "symbolic/polynomial.h"
@@ -159,5 +160,7 @@ Loop canonical(Loop loop) {
   if (std::ranges::none_of(loop.ops, &Op::ordered)) loop = without_divisions(std::move(loop));
   return joined_and_sorted(std::move(loop));
 }
+
+Loop at_traced_sizes(const Loop& loop) { return canonical(with_sizes(loop, traced_size)); }
 
 }  // namespace fw

@@ -11,5 +11,7 @@ inline constexpr int kMaxRank = 24;
 // divides are split, axes that every op walks as one are joined, and the rest are sorted from the
 // largest stride to the smallest. Equal computations on equal layouts come out equal.
 Loop canonical(Loop loop);
+// The canonical loop at the sizes that were traced.
+Loop at_traced_sizes(const Loop& loop);
 
 }  // namespace fw

@@ -5,7 +5,6 @@
 
 #include "ir/canonical.h"
 #include "ir/printer.h"
-#include "ir/rewrite.h"
 #include "runtime/timing_cache.h"
 #include "support/containers.h"
 #include "support/text.h"
@@ -113,7 +112,7 @@ std::optional<Plan> tuned_plan(const Kernel& kernel, Device& device, bool same_b
 }
 
 std::optional<double> measure_loop(const Loop& loop, const Program& program, Device& device) {
-  const Node node{canonical(with_sizes(loop, [](Expr symbol) { return Expr(symbol->hint); }))};
+  const Node node{at_traced_sizes(loop)};
   const Kernel kernel = extract_kernel(program, node).kernel;
   const auto plan = plan_kernel(kernel.loop, kernel.buffers, device.target());
   return plan && !kernel.loop.ops.empty() ? time_of(kernel, *plan, device) : std::nullopt;

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "ir/canonical.h"
-#include "ir/rewrite.h"
 #include "schedule/dead_code.h"
 #include "schedule/fusion.h"
 #include "schedule/padding.h"
@@ -58,8 +57,6 @@ View turned(View matrix) {
     std::swap(numbers->back(), numbers->end()[-2]);
   return matrix;
 }
-
-Loop at_traced_sizes(const Loop& loop) { return canonical(with_sizes(loop, traced_size)); }
 
 class Scheduler {
  public:

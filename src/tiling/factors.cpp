@@ -1,6 +1,7 @@
 #include "tiling/factors.h"
 
 #include "support/containers.h"
+#include "tiling/passes.h"
 
 namespace fw {
 namespace {
@@ -10,15 +11,9 @@ constexpr int kPaddingElements = 8;
 // The prelude's Pipeline aligns its stages, and has its gates behind them.
 constexpr int kPipelineOverheadBytes = 1024 + 256;
 
-AxisSet irregular_axes(const Loop& loop, const Op& load) {
-  AxisSet axes = 0;
-  for (const ValueId value : indirects_in(load.index)) axes |= loop.ops[value].support;
-  return axes;
-}
-
 // The stride of the axes as one, if they have one.
 std::optional<Expr> joint_stride(const Loop& loop, const Op& load, const std::vector<int>& axes) {
-  if (axes.empty() || (irregular_axes(loop, load) & set_of(axes)) != 0) return std::nullopt;
+  if (axes.empty() || (indirect_axes(loop, load) & set_of(axes)) != 0) return std::nullopt;
   const auto innermost = stride_along(load.index, axes.back());
   Expr expected = innermost.value_or(0);
   for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {

@@ -20,8 +20,8 @@ struct Factor {
 
   ValueId value;
   int lanes;
-  bool is_copied =
-      false;  // It is a load of aligned vectors, which need not pass through registers.
+  // It is a load of aligned vectors, which need not pass through registers.
+  bool is_copied = false;
   std::optional<Matrix> matrix = {};  // Set if the copy engine can fetch it.
 };
 

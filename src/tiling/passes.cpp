@@ -9,9 +9,7 @@ namespace {
 
 // Along any other axis, different points of the store hit different elements.
 AxisSet colliding_axes(const Loop& loop, const Op& store) {
-  AxisSet axes = store.axes & ~store.index->axes;
-  for (const ValueId value : indirects_in(store.index)) axes |= loop.ops[value].support;
-  return axes;
+  return (store.axes & ~store.index->axes) | indirect_axes(loop, store);
 }
 
 // Its length must not depend on the launch, because a longer one would have no tiling.
@@ -122,6 +120,12 @@ std::vector<bool> needed_in_pass(const Loop& loop, const Passes& passes, int pas
     if (needed[value] && (already_known.empty() || !already_known[value])) need_inputs(value);
   }
   return needed;
+}
+
+AxisSet indirect_axes(const Loop& loop, const Op& access) {
+  AxisSet axes = 0;
+  for (const ValueId value : indirects_in(access.index)) axes |= loop.ops[value].support;
+  return axes;
 }
 
 }  // namespace fw

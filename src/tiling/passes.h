@@ -57,4 +57,7 @@ std::optional<Passes> find_passes(const Loop& loop, AxisSet serial,
 std::vector<bool> needed_in_pass(const Loop& loop, const Passes& passes, int pass,
                                  const std::vector<bool>& already_known = {});
 
+// The axes along which the index of `access` depends on data.
+AxisSet indirect_axes(const Loop& loop, const Op& access);
+
 }  // namespace fw

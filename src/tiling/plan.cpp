@@ -1,7 +1,6 @@
 #include "tiling/plan.h"
 
 #include "ir/canonical.h"
-#include "ir/rewrite.h"
 #include "support/containers.h"
 #include "support/text.h"
 #include "tiling/gpu_cost.h"
@@ -196,10 +195,8 @@ std::optional<Estimate> estimate_kernel(const Loop& loop, const std::vector<Buff
       std::ranges::any_of(loop.extents, [](Expr e) { return e->has_symbol; }) ||
       any_op(loop, [](const Op& op) { return op.index->has_symbol; });
   if (is_symbolic && !has_tiling(loop)) return std::nullopt;
-  const auto plan =
-      is_symbolic ? plan_kernel(canonical(with_sizes(loop, [](Expr s) { return Expr(s->hint); })),
-                                buffers, target)
-                  : plan_kernel(loop, buffers, target);
+  const auto plan = is_symbolic ? plan_kernel(at_traced_sizes(loop), buffers, target)
+                                : plan_kernel(loop, buffers, target);
   return plan ? std::optional(plan->estimate) : std::nullopt;
 }
 

@@ -36,8 +36,8 @@ int ProductWriter::sums_of_thread() const {
 }
 
 Expr ProductWriter::place_in_result(int dot, Expr row, Expr column) const {
-  product.left.size() > 1 ? row += dot* shape.rows : column += dot * shape.columns;
-  return row * result_pitch() + column;
+  if (product.left.size() > 1) return (row + dot * shape.rows) * result_pitch() + column;
+  return row * result_pitch() + (column + dot * shape.columns);
 }
 
 std::string ProductWriter::part_in_workspace(const ProductTile& tile) {
