@@ -84,6 +84,7 @@ AtenArgument argument_from(nb::handle given) {
 }
 
 AtenNode node_from(nb::handle given) {
+  const nb::object collective = given.attr("collective");
   return {.origin = {nb::cast<std::string>(given.attr("name")),
                      nb::cast<std::string>(given.attr("source"))},
           .callee = nb::cast<int>(given.attr("callee")),
@@ -102,7 +103,10 @@ AtenNode node_from(nb::handle given) {
           .is_replayed = nb::cast<bool>(given.attr("is_replayed")),
           .needs_contiguous = nb::cast<bool>(given.attr("needs_contiguous")),
           .hazard = static_cast<Call::Hazard>(nb::cast<int>(given.attr("hazard"))),
-          .written = nb::cast<decltype(AtenNode::written)>(given.attr("written"))};
+          .written = nb::cast<decltype(AtenNode::written)>(given.attr("written")),
+          .collective = collective.is_none() ? std::nullopt : std::optional(import_collective(collective)),
+          .is_wait = nb::cast<bool>(given.attr("is_wait")),
+          .may_share_call = !collective.is_none() && nb::cast<bool>(collective.attr("may_share_call"))};
 }
 
 AtenInput input_from(nb::handle given) {
@@ -113,6 +117,11 @@ AtenInput input_from(nb::handle given) {
 }
 
 }  // namespace
+
+Collective import_collective(nb::handle collective) {
+  return {collective_named(nb::cast<std::string>(collective.attr("kind"))).value(),
+          nb::cast<int>(collective.attr("ranks")), nb::cast<std::string>(collective.attr("group"))};
+}
 
 AtenGraph import_graph(nb::handle graph) {
   return {.values = list_from(graph.attr("values"), value_from),

@@ -7,6 +7,7 @@
 namespace fw {
 
 // Converts a fusewire._graph.Graph.
+Collective import_collective(nanobind::handle collective);
 AtenGraph import_graph(nanobind::handle graph);
 
 JointGraph import_joint_graph(nanobind::handle joint);

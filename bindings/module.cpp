@@ -1,6 +1,7 @@
 // fusewire._core. Nothing in it is public; python/fusewire/_core.pyi describes it.
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -45,15 +46,30 @@ struct BoundGraph {
   }
 };
 
+Options::Value option_from(nb::handle given) {
+  Options::Value value{{}, nb::repr(given).c_str()};
+  if (nb::isinstance<nb::bool_>(given)) {
+    value.meaning = nb::cast<bool>(given);
+  } else if (double number = 0; nb::try_cast(given, number)) {
+    value.meaning = number;
+  } else if (std::vector<double> numbers; nb::try_cast(given, numbers)) {
+    value.meaning = std::move(numbers);
+  }
+  return value;
+}
+
+std::optional<int64_t> most_bytes_to_bucket(const Options& options, nb::handle given, bool is_gpu) {
+  if (!options.communication.buckets) return std::nullopt;
+  const Collective collective = import_collective(given);
+  return options.communication.link_for(collective, is_gpu ? 0 : kCpu)
+      .most_bytes_to_bucket(collective);
+}
+
 Options make_options(const std::string& mode, const nb::dict& given, bool allows_tf32) {
   Options options;
   options.allows_tf32 = allows_tf32;
   options.set_mode(mode);
-  for (const auto [name, value] : given) {
-    options.set(nb::str(name).c_str(), nb::isinstance<nb::bool_>(value)
-                                           ? Options::Value(nb::cast<bool>(value))
-                                           : Options::Value(std::string(nb::repr(value).c_str())));
-  }
+  for (const auto [name, value] : given) options.set(nb::str(name).c_str(), option_from(value));
   return options;
 }
 
@@ -152,6 +168,7 @@ void bind_compiler(nb::module_& module) {
       .def_static("parse", &make_options, nb::arg("mode"), nb::arg("options"),
                   nb::arg("allows_tf32") = false)
       .def_ro("autotune", &Options::autotune)
+      .def("most_bytes_to_bucket", &most_bytes_to_bucket)
       .def("text", &Options::text);
   nb::class_<Arrangement>(module, "Arrangement")
       .def_ro("order", &Arrangement::order)

@@ -1,6 +1,7 @@
 #include "report_export.h"
 
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <cmath>
@@ -11,6 +12,15 @@ namespace nb = nanobind;
 
 namespace fw {
 namespace {
+
+double seconds_of(double ns) { return ns * 1e-9; }
+
+nb::dict to_dict(const Report::Provenance& from) {
+  nb::dict entry;
+  entry["operators"] = from.operators;
+  entry["sources"] = from.sources;
+  return entry;
+}
 
 nb::dict to_dict(const AccessSummary& access) {
   nb::dict entry;
@@ -30,15 +40,13 @@ template <class Entry>
 nb::list to_list(const std::vector<Entry>& entries);
 
 nb::dict to_dict(const Report::KernelEntry& kernel) {
-  nb::dict entry;
+  nb::dict entry = to_dict(kernel.from);
   entry["name"] = kernel.name;
   entry["device"] = kernel.device;
-  entry["operators"] = kernel.from.operators;
-  entry["sources"] = kernel.from.sources;
   entry["tiling"] = kernel.tiling;
   entry["launches"] = kernel.launches;
   entry["bytes"] = std::llround(kernel.estimate.bytes);
-  entry["estimated_seconds"] = kernel.estimate.ns * 1e-9;
+  entry["estimated_seconds"] = seconds_of(kernel.estimate.ns);
   entry["registers"] = kernel.registers;
   entry["spilled_bytes"] = kernel.spilled_bytes;
   entry["code"] = kernel.code;
@@ -46,11 +54,49 @@ nb::dict to_dict(const Report::KernelEntry& kernel) {
   return entry;
 }
 
-nb::dict to_dict(const Report::CallEntry& call) {
+nb::dict to_dict(const Origin& origin, const std::string& reason) {
   nb::dict entry;
-  entry["operator"] = call.origin.op;
-  entry["source"] = call.origin.source;
-  if (!call.reason.empty()) entry["reason"] = call.reason;
+  entry["operator"] = origin.op;
+  entry["source"] = origin.source;
+  if (!reason.empty()) entry["reason"] = reason;
+  return entry;
+}
+
+nb::dict to_dict(const Report::CallEntry& call) {
+  nb::dict entry = to_dict(call.origin, call.reason);
+  entry["estimated_seconds"] = seconds_of(call.ns);
+  return entry;
+}
+
+nb::dict to_dict(const Report::CollectiveEntry& sent) {
+  const Timeline::Transfer& transfer = sent.transfer;
+  nb::dict entry = to_dict(sent.from);
+  entry["kind"] = name_of(sent.collective.kind);
+  entry["group"] = sent.collective.group;
+  entry["ranks"] = sent.collective.ranks;
+  entry["tensors"] = sent.tensors;
+  entry["bytes"] = std::llround(sent.bytes);
+  entry["launches_beside"] = sent.launches_beside;
+  entry["start_seconds"] = seconds_of(transfer.on_link.begin);
+  entry["estimated_seconds"] = seconds_of(transfer.on_link.length());
+  entry["exposed_seconds"] = seconds_of(transfer.exposed_ns);
+  entry["hidden_seconds"] = seconds_of(std::max(0.0, transfer.on_link.length() - transfer.exposed_ns));
+  return entry;
+}
+
+nb::dict to_dict(const Report::Step& step) {
+  nb::dict entry;
+  entry["list"] = step.list;
+  entry["place"] = step.place;
+  entry["start_seconds"] = seconds_of(step.time.begin);
+  entry["estimated_seconds"] = seconds_of(step.time.length());
+  return entry;
+}
+
+nb::dict to_dict(const Report::UpdatedEntry& buffer) {
+  nb::dict entry = to_dict(buffer.from);
+  entry["bytes"] = buffer.bytes;
+  entry["updates"] = buffer.updates;
   return entry;
 }
 
@@ -71,7 +117,7 @@ nb::dict to_dict(const Report::PartitionEntry& partition) {
 }
 
 nb::dict to_dict(const Report::CutEntry& cut) {
-  nb::dict entry = to_dict(Report::CallEntry{cut.origin, cut.reason});
+  nb::dict entry = to_dict(cut.origin, cut.reason);
   entry["explanation"] = cut.explanation;
   return entry;
 }
@@ -97,6 +143,10 @@ nb::dict export_report(const Compilation& compilation) {
   graph["kernels"] = to_list(report.kernels);
   graph["library_calls"] = to_list(report.library_calls);
   graph["fallbacks"] = to_list(report.fallbacks);
+  graph["collectives"] = to_list(report.collectives);
+  graph["updated_buffers"] = to_list(report.updated_buffers);
+  graph["timeline"] = to_list(report.timeline);
+  graph["estimated_seconds"] = seconds_of(report.ns);
   graph["refusals"] = to_list(report.refusals);
   graph["partitions"] = to_list(report.partitions);
   graph["cuts"] = to_list(report.cuts);

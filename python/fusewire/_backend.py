@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import fx
 
-from fusewire import _cache, _core, _partition, _progress, _streams, _torch, _trace_cache
+from fusewire import _cache, _collectives, _core, _partition, _progress, _streams, _torch, _trace_cache
 from fusewire._building import Builder, is_subclass, unboxed
 from fusewire._decompositions import DECOMPOSITIONS
 from fusewire._fx_import import Importer
@@ -47,6 +47,7 @@ class GraphCompiler:
         self._saved: dict[str, Input] = {}
 
     def trace(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        _collectives.replace_in_place_forms(module)
         self._plain_inputs = len(example_inputs) if _torch.is_plain_call(example_inputs) else None
         self._has_subclasses = any(map(is_subclass, example_inputs))
         self._activations = [getattr(x, "grad_fn", None) is not None for x in example_inputs]
@@ -79,12 +80,17 @@ class GraphCompiler:
         self, joint: fx.GraphModule, inputs: Any, **options: Any
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
         self._visible_outputs = options["num_fwd_outputs"]
+        self._guard_collectives(joint)
         cut = _partition.Cut(
             options["num_fwd_outputs"], self._builder.options, self._builder.services
         )
         graphs = _partition.partition(joint, inputs, options, cut)
         self._partition_seconds = cut.seconds
         return graphs
+
+    def _guard_collectives(self, module: fx.GraphModule) -> None:
+        is_simulated = self._builder.services.gpu_is_simulated
+        _collectives.guard_small_sizes(module, self._builder.options, is_simulated)
 
     def _translate(
         self, kind: str, module: fx.GraphModule, inputs: Mapping[str, Input]
@@ -116,6 +122,8 @@ class GraphCompiler:
                 return CompiledGraph(translated, self._builder.build_for_kept_trace(translated))
             return CompiledGraph(translated, self._builder.build(translated)[0])
 
+        if kind == "inference":
+            self._guard_collectives(module)
         names = [node.name for node in module.graph.find_nodes(op="placeholder")]
         inputs = {
             names[place]: Input(is_static=True) for place in _torch.places_of_parameters(names)

@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from fusewire._graph import Graph, JointGraph, UserKernel
+from fusewire._graph import Collective, Graph, JointGraph, UserKernel
 from fusewire._host import Services
 
 class Error(RuntimeError): ...
@@ -38,6 +38,7 @@ class Options:
     autotune: bool
     @staticmethod
     def parse(mode: str, options: dict[str, Any], allows_tf32: bool = False) -> Options: ...
+    def most_bytes_to_bucket(self, collective: Collective, is_gpu: bool, /) -> int | None: ...
     def text(self) -> str: ...
 
 class Arrangement:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusewire import _higher_order, _host, _streams, _torch
+from fusewire import _collectives, _higher_order, _host, _streams, _torch
 from fusewire._graph import NO_VALUE, Argument, Effect, Graph, Input, Node
 from fusewire._operation import SIZE_CHECKS, Operation
 from fusewire._source_lines import source_line
@@ -165,10 +165,10 @@ class Importer:
         return self.add(operation.calling(int, Translated(number), traced=size, builtin="identity"))
 
     def add(self, operation: Operation) -> Argument:
-        if isinstance(operation.target, _torch.HigherOrderOperator):
-            meaning = _higher_order.translate(self, operation)
-            if meaning is not NotImplemented:
-                return meaning
+        is_higher_order = isinstance(operation.target, _torch.HigherOrderOperator)
+        meaning = (_higher_order if is_higher_order else _collectives).translate(self, operation)
+        if meaning is not NotImplemented:
+            return meaning
         return self.add_node(operation, *operation.flattened())
 
     def add_node(

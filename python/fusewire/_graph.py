@@ -46,6 +46,13 @@ class Input(NamedTuple):
     is_static: bool = False
 
 
+class Collective(NamedTuple):
+    kind: str
+    ranks: int
+    group: str
+    may_share_call: bool
+
+
 class Node(NamedTuple):
     name: str
     source: str
@@ -65,6 +72,8 @@ class Node(NamedTuple):
     needs_contiguous: bool = False
     hazard: int = 0
     written: Sequence[tuple[int, int]] | None = None
+    collective: Collective | None = None
+    is_wait: bool = False
 
 
 # These five mirror src/userkernel/user_kernel.h.

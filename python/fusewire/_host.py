@@ -69,6 +69,11 @@ def accumulate_product(
     (total.addmm_ if total.dim() == 2 else total.baddbmm_)(left, right, beta=beta, alpha=alpha)
 
 
+def wait(awaited: list[torch.Tensor], _held: list[torch.Tensor]) -> None:
+    for tensor in awaited:
+        _torch.collectives.wait_tensor.default(tensor)
+
+
 def generator_of(device: torch.device) -> torch.Generator:
     is_cpu = device.type == "cpu"
     return torch.default_generator if is_cpu else torch.cuda.default_generators[device.index]
@@ -182,4 +187,5 @@ class Services:
             check_length,
             add_product,
             accumulate_product,
+            wait,
         ]

@@ -67,13 +67,14 @@ class Operation:
         if not isinstance(target, _torch.OpOverload):
             return Effect.NONE
         schema = _torch.schema_of(target)
-        if (
-            schema.is_mutable and "mutations" not in self.settings
-        ) or target.namespace == "streams":
+        # We do not know until when a collective that is left to PyTorch uses its tensors.
+        is_barrier = target.namespace == "streams" or "c10d" in target.namespace
+        if is_barrier or (schema.is_mutable and "mutations" not in self.settings):
             return Effect.MUTATES
         is_random = torch.Tag.nondeterministic_seeded in target.tags
         is_silent = bool(schema.returns) or schema.is_mutable
-        is_ordered = is_random or not is_silent or "c10d" in target.namespace
+        may_communicate = target.namespace not in ("aten", "prims") and _torch.is_distributed()
+        is_ordered = is_random or not is_silent or may_communicate
         return Effect.ORDERED if is_ordered else Effect.NONE
 
     @property

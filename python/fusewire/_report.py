@@ -88,12 +88,34 @@ def _describe_kernels(kernels: list[dict[str, Any]]) -> Iterator[str]:
         registers = f"; {first['registers']} registers" if first["registers"] else ""
         yield (
             f"    {first['device']}: {first['tiling']}{registers}; moves {_bytes(first['bytes'])} "
-            f"in about {first['estimated_seconds'] * 1e6:.1f} us"
+            f"in about {_microseconds(first['estimated_seconds'])}"
         )
         yield f"    operators: {', '.join(_tallied(first['operators']))}"
         yield from dict.fromkeys(map(_describe_access, first.get("accesses", ())))
         for source in dict.fromkeys(source for run in runs for source in run["sources"]):
             yield f"    {_plain(source)}"
+
+
+def _microseconds(seconds: float) -> str:
+    return f"{seconds * 1e6:.1f} us"
+
+
+def _describe_communication(graph: dict[str, Any]) -> Iterator[str]:
+    collectives = graph["collectives"]
+    for sent in collectives:
+        bucket = f" in a bucket of {sent['tensors']}" if sent["tensors"] > 1 else ""
+        yield (
+            f"  at {_microseconds(sent['start_seconds'])}: {sent['kind']} of "
+            f"{_bytes(sent['bytes'])}{bucket} among {_counted(sent['ranks'], 'rank')}, "
+            f"{_microseconds(sent['hidden_seconds'])} hidden and "
+            f"{_microseconds(sent['exposed_seconds'])} exposed"
+        ) + "".join(f"; {_plain(source)}" for source in sent["sources"][:1])
+    if collectives:
+        hidden, exposed = (sum(c[f"{k}_seconds"] for c in collectives) for k in ("hidden", "exposed"))
+        yield (
+            f"  estimated timeline: {_microseconds(graph['estimated_seconds'])}, with "
+            f"{_microseconds(hidden)} of communication hidden and {_microseconds(exposed)} exposed"
+        )
 
 
 def _describe(index: int, graph: dict[str, Any]) -> Iterator[str]:
@@ -125,6 +147,12 @@ def _describe(index: int, graph: dict[str, Any]) -> Iterator[str]:
         _plain(f"  cut at {cut['operator']}: {cut['explanation']}")
         + (f"; {_plain(cut['source'])}" if cut["source"] else "")
         for cut in graph["cuts"]
+    )
+    yield from _describe_communication(graph)
+    yield from _tallied(
+        f"  buffer of {_bytes(buffer['bytes'])} changed in place {buffer['updates']} times"
+        for buffer in graph["updated_buffers"]
+        if buffer["updates"] > 1
     )
     yield f"  planned peak of memory: {_bytes(graph['peak_bytes'])}"
     yield "  seconds: " + ", ".join(f"{stage} {s:.3f}" for stage, s in graph["seconds"].items())

@@ -36,6 +36,7 @@ from torch._prims_common import (
 from torch.compiler._cache import CacheArtifactManager
 from torch.fx import GraphModule, Node, Proxy
 from torch.fx.experimental.proxy_tensor import is_sym_node as is_sym_node
+from torch.fx.experimental.symbolic_shapes import guard_or_false as guard_or_false
 from torch.fx.experimental.symbolic_shapes import statically_known_true as statically_known_true
 from torch.utils import _pytree
 from torch.utils._python_dispatch import _disable_current_modes
@@ -59,6 +60,7 @@ stream_by_index = get_external_object_by_index
 caching = SerializableAOTDispatchCompiler
 BypassCache = autograd_cache.BypassAOTAutogradCache
 order_of_attention_backends = torch._C._get_sdp_priority_order
+collectives = torch.ops._c10d_functional
 
 SIZE_OPERATIONS: dict[type, str] = {
     sympy.Add: "+",
@@ -284,6 +286,23 @@ def namespace_of(target: Any) -> str | None:
     if isinstance(target, OpOverloadPacket):
         return str(target).partition(".")[0]
     return target.namespace if isinstance(target, OpOverload | HigherOrderOperator) else None
+
+
+def is_distributed() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
+def process_group(given: Any) -> Any:
+    """A graph holds its name, the group itself, or what stands for that in tracing."""
+    if isinstance(given, str):
+        return torch.distributed.distributed_c10d._resolve_process_group(given)  # type: ignore[arg-type]
+    return getattr(given, "real_obj", given)
+
+
+def backend_of(group: Any, device: torch.device) -> str:
+    """Empty if the group has none for that device."""
+    names = torch.distributed.get_backend_config(group).split(",")
+    return dict(name.partition(":")[::2] for name in names).get(device.type, "")
 
 
 def is_cacheable(module: GraphModule) -> bool:

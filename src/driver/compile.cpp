@@ -12,6 +12,7 @@
 #include "runtime/tuning.h"
 #include "schedule/addends.h"
 #include "schedule/arrange.h"
+#include "schedule/buckets.h"
 #include "schedule/checks.h"
 #include "schedule/dead_code.h"
 #include "schedule/equal_loops.h"
@@ -69,7 +70,7 @@ class Trace {
 
 // What fuses decides the order of later sums, so under determinism no clock has a say in it.
 FusionSettings fusion_settings(const Options& options, const Devices& devices, bool deterministic) {
-  FusionSettings settings{devices.targets(), options.mixed_reductions};
+  FusionSettings settings{devices.targets(), options.mixed_reductions, options.communication};
   if (!options.autotune || deterministic) return settings;
   settings.measure = [&devices](const Loop& loop, const Program& program) {
     return measure_loop(loop, program, devices.of(loop.device));
@@ -152,8 +153,9 @@ Program schedule(const Job& job, const LoweringSettings& settings, std::optional
   const Options& options = job.options;
   const Targets targets = job.devices.targets();
   const Program loops = trace.stage("lower", nullptr, [&] {
-    return remove_dead_code(
-        share_heads(keep_index_checks(lower_to_loops(job.graph, settings).program)));
+    const auto bucketed = bucket_collectives(job.graph, options.communication);
+    return remove_dead_code(share_heads(
+        keep_index_checks(lower_to_loops(bucketed ? *bucketed : job.graph, settings).program)));
   });
   const FusionSettings fusion = fusion_settings(options, job.devices, job.graph.deterministic);
   Program fused = trace.stage("fuse", &loops, [&] {
@@ -164,7 +166,7 @@ Program schedule(const Job& job, const LoweringSettings& settings, std::optional
   // After the loops have found each other, so that a kernel takes in whole chains.
   if (!job.user_kernels.empty()) {
     fused = trace.stage("splice", &fused, [&] {
-      user = fuse_user_kernels(fused, job.user_kernels, {targets, veto});
+      user = fuse_user_kernels(fused, job.user_kernels, {targets, veto, options.communication});
       return remove_dead_code(std::move(user.program));
     });
     trace.stages.back().seconds -= user.analysis_seconds;
@@ -178,7 +180,7 @@ Program schedule(const Job& job, const LoweringSettings& settings, std::optional
   // Buffers are plain values until here, so fusion never has to think about mutation.
   const Program placed = trace.stage("place", &fused, [&] { return place_updates(fused); });
   return trace.stage("arrange", &placed,
-                     [&] { return arrange(placed, targets, options.fusion, options.capture); });
+                     [&] { return arrange(placed, targets, options.fusion, options.capture, options.communication); });
 }
 
 Program recall_or_schedule(const Job& job, const LoweringSettings& settings,

@@ -8,24 +8,71 @@
 namespace fw {
 namespace {
 
-struct Flag {
+using Value = Options::Value;
+
+// Beyond this a number of mebibytes would overflow, and no link is so fast or so late.
+constexpr double kLargestNumber = 1e9;
+constexpr double kSlowestLink = 1e-9;
+
+struct Option {
   std::string_view name;
-  void (*set)(Options&, bool);
+  bool (*set)(Options&, const Value&);  // False if it does not take that value.
+  std::string_view takes = "True or False";
 };
 
-template <auto Member>
-void assign(Options& options, bool value) {
-  options.*Member = value;
+template <class Flag>
+bool assign(Flag& flag, const Value& value) {
+  const auto* given = std::get_if<bool>(&value.meaning);
+  if (given != nullptr) flag = *given;
+  return given != nullptr;
 }
 
-constexpr auto kFlags = std::to_array<Flag>({
-    {"check_memory", assign<&Options::check_memory>},
-    {"cuda_graphs",
-     [](Options& options, bool on) { options.capture = on ? Capture::Always : Capture::Never; }},
-    {"eager_random", assign<&Options::eager_random>},
-    {"fusion", assign<&Options::fusion>},
-    {"generate_products", assign<&Options::generate_products>},
-    {"mixed_reductions", assign<&Options::mixed_reductions>},
+template <auto Member>
+bool set_flag(Options& options, const Value& value) {
+  return assign(options.*Member, value);
+}
+
+template <auto Member>
+bool set_communication(Options& options, const Value& value) {
+  return assign(options.communication.*Member, value);
+}
+
+bool set_capture(Options& options, const Value& value) {
+  bool is_on = false;
+  if (!assign(is_on, value)) return false;
+  options.capture = is_on ? Capture::Always : Capture::Never;
+  return true;
+}
+
+bool is_amount(double number) { return number >= 0 && number <= kLargestNumber; }
+
+bool set_room(Options& options, const Value& value) {
+  const auto* mebibytes = std::get_if<double>(&value.meaning);
+  if (mebibytes == nullptr || !is_amount(*mebibytes)) return false;
+  options.communication.room_bytes = static_cast<int64_t>(*mebibytes * (1 << 20));
+  return true;
+}
+
+bool set_link(Options& options, const Value& value) {
+  const auto* pair = std::get_if<std::vector<double>>(&value.meaning);
+  if (pair == nullptr || pair->size() != 2 || !std::ranges::all_of(*pair, is_amount) ||
+      pair->front() < kSlowestLink)
+    return false;
+  options.communication.link = {pair->front(), 1000 * pair->back()};
+  return true;
+}
+
+constexpr auto kOptions = std::to_array<Option>({
+    {"bucket_collectives", set_communication<&Communication::buckets>},
+    {"check_memory", set_flag<&Options::check_memory>},
+    {"cuda_graphs", set_capture},
+    {"eager_random", set_flag<&Options::eager_random>},
+    {"fusion", set_flag<&Options::fusion>},
+    {"generate_products", set_flag<&Options::generate_products>},
+    {"link", set_link, "a bandwidth in GB/s above 0 and a latency in microseconds, such as (50, 10)"},
+    {"mixed_reductions", set_flag<&Options::mixed_reductions>},
+    {"overlap", set_communication<&Communication::overlaps>},
+    {"overlap_mib", set_room, "a number of mebibytes from 0 to 1e9"},
 });
 constexpr auto kModes = std::to_array<std::string_view>(
     {"default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"});
@@ -33,15 +80,13 @@ constexpr auto kModes = std::to_array<std::string_view>(
 }  // namespace
 
 void Options::set(const std::string& name, const Value& value) {
-  const auto* flag = std::ranges::find(kFlags, name, &Flag::name);
-  if (flag == kFlags.end()) {
-    fail("Fusewire has no option ", quote(name),
-         ". The options are: ", join(kFlags, ", ", [](const Flag& known) { return known.name; }));
+  const auto* option = std::ranges::find(kOptions, name, &Option::name);
+  if (option == kOptions.end()) {
+    fail("Fusewire has no option ", quote(name), ". The options are: ",
+         join(kOptions, ", ", [](const Option& known) { return known.name; }));
   }
-  if (const auto* other = std::get_if<std::string>(&value)) {
-    fail("the option ", quote(name), " takes True or False, not ", *other);
-  }
-  flag->set(*this, std::get<bool>(value));
+  if (!option->set(*this, value))
+    fail("the option ", quote(name), " takes ", option->takes, ", not ", value.text);
 }
 
 void Options::set_mode(const std::string& mode) {
@@ -53,10 +98,11 @@ void Options::set_mode(const std::string& mode) {
 }
 
 std::string Options::text() const {
+  const Link link = communication.link.value_or(Link{0, 0});
   return cat("fusion=", fusion, " eager_random=", eager_random, " mixed=", mixed_reductions,
              " check_memory=", check_memory, " products=", generate_products.has_value(),
              generate_products.value_or(false), " tf32=", allows_tf32, " autotune=", autotune,
-             " capture=", static_cast<int>(capture));
+             " capture=", static_cast<int>(capture), " overlap=", communication.overlaps, " room=", communication.room_bytes.value_or(-1), " buckets=", communication.buckets, " link=", shortest_decimal(link.bytes_per_ns), " ", shortest_decimal(link.latency_ns));
 }
 
 }  // namespace fw

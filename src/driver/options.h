@@ -3,8 +3,10 @@
 #include <optional>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "schedule/cuts.h"
+#include "tiling/link.h"
 
 namespace fw {
 
@@ -26,9 +28,13 @@ struct Options {
   bool autotune = false;
   // Set by the mode, or by the option cuda_graphs.
   Capture capture = Capture::IfLaunchBound;
+  // Set by the options overlap, overlap_mib, bucket_collectives and link.
+  Communication communication;
 
-  // A bool, or the text of a value of another type.
-  using Value = std::variant<bool, std::string>;
+  struct Value {
+    std::variant<std::monostate, bool, double, std::vector<double>> meaning;
+    std::string text;  // As the user wrote it.
+  };
   // Throws Error, listing what is valid, for an unknown name or value.
   void set(const std::string& name, const Value& value);
   // Throws Error unless it is one of torch.compile's modes.

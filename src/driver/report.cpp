@@ -56,17 +56,12 @@ Report::KernelEntry kernel_entry(const Executable& executable, const Executable:
   entry.device = device_name(pack[0].loop()->device);
   entry.tiling = variant.tiling;
   std::vector<int> origins;
-  double latency = 0;
   for (const Node& node : pack) {
     extend(origins, node.origins);
-    const auto own = estimate_kernel(*node.loop(), program.buffers, target).value_or(Estimate());
-    // The members of a pack wait for the launch and for memory together.
-    const double waiting = std::min(own.ns, target.launch_ns + target.latency_ns);
-    entry.estimate.ns += own.ns - waiting;
-    entry.estimate.bytes += own.bytes;
-    latency = std::max(latency, waiting);
+    entry.estimate.ns += node_ns(program, node, executable.devices.targets());
+    entry.estimate.bytes +=
+        estimate_kernel(*node.loop(), program.buffers, target).value_or(Estimate()).bytes;
   }
-  entry.estimate.ns += latency;
   entry.from = provenance_of(std::move(origins), program);
   if (const Runnable* runnable = variant.runnable.get()) {
     entry.launches = runnable->launches;
@@ -121,6 +116,68 @@ void add_partitions(Report& report, const Executable& executable, Capture captur
   }
 }
 
+Report::CollectiveEntry collective_entry(const Program& program, Timeline::Transfer transfer) {
+  const Node& start = program.nodes[transfer.start];
+  const auto is_work = [](const Node& node) {
+    return !node.is_packed && !node.is(Call::Role::Collective) && !node.is(Call::Role::Wait) &&
+           !node.is(Call::Role::Service);
+  };
+  const auto nodes = program.nodes.begin();
+  return {start.call()->collective,
+          provenance_of(start.origins, program),
+          count(start.call()->arguments[0].items),
+          bytes_sent_by(*start.call(), program.buffers),
+          transfer,
+          static_cast<int>(std::count_if(nodes + transfer.start, nodes + transfer.wait, is_work))};
+}
+
+// Returns the steps of the timeline.
+std::vector<Report::Step> add_calls(Report& report, const Program& program, const Timeline& timeline,
+                                    const std::vector<int>& kernel_of_node) {
+  std::map<int, int> collective_of_node;
+  for (const Timeline::Transfer& transfer : timeline.transfers) {
+    collective_of_node[transfer.start] = collective_of_node[transfer.wait] = count(report.collectives);
+    report.collectives.push_back(collective_entry(program, transfer));
+  }
+  std::vector<Report::Step> steps;
+  for (int place = 0; place < count(program.nodes); ++place) {
+    const Node& node = program.nodes[place];
+    const Period time = timeline.nodes[place];
+    if (node.is_packed) {
+      steps.back().time.end = time.end;
+    } else if (kernel_of_node[place] != kNone) {
+      steps.push_back({"kernels", kernel_of_node[place], time});
+    } else if (const auto found = collective_of_node.find(place); found != collective_of_node.end()) {
+      steps.push_back({node.is(Call::Role::Wait) ? "waits" : "collectives", found->second, time});
+    } else if (const bool is_library = node.is(Call::Role::Library);
+               is_library || node.is(Call::Role::Fallback)) {
+      auto& calls = is_library ? report.library_calls : report.fallbacks;
+      steps.push_back({is_library ? "library_calls" : "fallbacks", count(calls), time});
+      calls.push_back({{node.call()->name, program.origins[node.origins.at(0)].source},
+                       node.call()->reason,
+                       time.length()});
+    }
+  }
+  return steps;
+}
+
+void add_updated_buffers(Report& report, const Program& program) {
+  const Storages storages(program);
+  std::map<BufferId, std::pair<int, std::vector<int>>> by_storage;  // Updates and their origins.
+  for (const Node& node : program.nodes) {
+    for (const BufferId id : node.writes()) {
+      if (program.buffers[id].updates == kNone || node.is(Call::Role::Wait)) continue;
+      auto& [updates, origins] = by_storage[storages.of(id)];
+      ++updates;
+      extend(origins, node.origins);
+    }
+  }
+  for (const auto& [storage, changes] : by_storage) {
+    report.updated_buffers.push_back({program.buffers[storage].bytes(traced_size), changes.first,
+                                      provenance_of(changes.second, program)});
+  }
+}
+
 void add_to(Report& report, const Executable& executable, const Compilation& compilation) {
   const Program& program = executable.program;
   report.operators += count(program.origins) - 1;  // The last stands for the outputs.
@@ -138,15 +195,16 @@ void add_to(Report& report, const Executable& executable, const Compilation& com
     std::fill_n(kernel_of_node.begin() + run->node, run->members.size(), count(report.kernels));
     report.kernels.push_back(kernel_entry(executable, *run));
   }
-  for (const Node& node : program.nodes) {
-    const Call* call = node.call();
-    if (call == nullptr || call->role == Call::Role::Service || call->role == Call::Role::User)
-      continue;
-    (call->role == Call::Role::Library ? report.library_calls : report.fallbacks)
-        .push_back({{call->name, program.origins[node.origins.at(0)].source}, call->reason});
+  const Targets targets = executable.devices.targets();
+  const Options& options = compilation.options;
+  const Timeline timeline = estimate_timeline(program, targets, options.communication);
+  auto steps = add_calls(report, program, timeline, kernel_of_node);
+  if (&executable == &compilation.executable) {
+    report.timeline = std::move(steps);
+    report.ns = timeline.ns;
   }
-  auto refused = explain_refusals(
-      program, {executable.devices.targets(), compilation.options.mixed_reductions});
+  add_updated_buffers(report, program);
+  auto refused = explain_refusals(program, {targets, options.mixed_reductions, options.communication});
   for (const auto& [place, notes] : notes_of_node) {
     for (const auto& [buffer, refusal] : notes->refusals) {
       const auto writes_it = [&, buffer = buffer](const Node& node) {

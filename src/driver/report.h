@@ -1,6 +1,7 @@
 #pragma once
 
 #include "driver/compile.h"
+#include "schedule/timeline.h"
 
 namespace fw {
 
@@ -26,6 +27,27 @@ struct Report {
   struct CallEntry {
     Origin origin;
     std::string reason;
+    double ns = 0;
+  };
+  struct CollectiveEntry {
+    Collective collective;
+    Provenance from;
+    int tensors;
+    double bytes;
+    Timeline::Transfer transfer;
+    int launches_beside;  // Between its start and its wait.
+  };
+  // A launch or a wait of the graph itself.
+  struct Step {
+    std::string_view list;  // The one that has its entry, or "waits" for that of a collective.
+    int place;
+    Period time;
+  };
+  // Memory that is changed in place.
+  struct UpdatedEntry {
+    int64_t bytes = 0;
+    int updates = 0;
+    Provenance from;
   };
   struct RefusalEntry {
     int first;  // Places in `kernels`.
@@ -53,6 +75,10 @@ struct Report {
   std::vector<KernelEntry> kernels;
   std::vector<CallEntry> library_calls;
   std::vector<CallEntry> fallbacks;
+  std::vector<CollectiveEntry> collectives;
+  std::vector<UpdatedEntry> updated_buffers;
+  std::vector<Step> timeline;
+  double ns = 0;
   std::vector<RefusalEntry> refusals;
   std::vector<PartitionEntry> partitions;
   std::vector<CutEntry> cuts;

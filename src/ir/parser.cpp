@@ -34,6 +34,8 @@ class Parser {
     if (in_.accept("fallback")) return add_node(call(Call::Role::Fallback));
     if (in_.accept("service")) return add_node(call(Call::Role::Service));
     if (in_.accept("user")) return add_node(call(Call::Role::User));
+    if (in_.accept("collective")) return add_node(call(Call::Role::Collective));
+    if (in_.accept("wait")) return add_node(call(Call::Role::Wait));
     if (in_.accept("input")) {
       program_.inputs = arguments();
     } else if (in_.accept("output")) {
@@ -242,6 +244,12 @@ class Parser {
     while (const auto body = in_.accept_name("body")) parsed.bodies.push_back(*body);
     if (in_.accept("unsafe")) parsed.hazard = Call::Hazard::TaggedUnsafe;
     if (in_.accept("random")) parsed.hazard = Call::Hazard::Random;
+    if (role == Call::Role::Collective) {
+      parsed.collective.kind = named("a collective", collective_named);
+      in_.expect("among");
+      parsed.collective.ranks = in_.name("");
+      parsed.collective.group = in_.text();
+    }
     if (in_.accept("because")) parsed.reason = in_.text();
     return parsed;
   }

@@ -120,7 +120,7 @@ class Printer {
   }
 
   [[nodiscard]] std::string call_text(const Call& call) const {
-    constexpr std::array kRoles = {"library", "fallback", "service", "user"};
+    constexpr std::array kRoles = {"library", "fallback", "service", "user", "collective", "wait"};
     constexpr std::array kEffects = {"", " ordered", " mutates"};
     constexpr std::array kHazards = {"", " unsafe", " random"};
     std::string out = cat(kRoles[static_cast<size_t>(call.role)], " ", call.callee, " ",
@@ -131,6 +131,8 @@ class Printer {
     if (call.builtin != Call::Builtin::None) out += cat(" as ", name_of(call.builtin));
     for (const int body : call.bodies) out += cat(" body", body);
     out += kHazards[static_cast<size_t>(call.hazard)];
+    if (const auto& [kind, ranks, group] = call.collective; call.role == Call::Role::Collective)
+      out += cat(" ", name_of(kind), " among ", ranks, " ", quote(group));
     if (!call.reason.empty()) out += cat(" because ", quote(call.reason));
     return out + "\n";
   }

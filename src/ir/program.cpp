@@ -9,6 +9,15 @@ namespace {
 
 constexpr auto kBuiltins = std::to_array<std::string_view>(
     {"none", "identity", "join", "invoke", "cond", "while", "stacked_while", "scan"});
+constexpr auto kCollectives = std::to_array<std::string_view>(
+    {"all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast"});
+
+template <class Enum>
+std::optional<Enum> named(std::span<const std::string_view> names, std::string_view name) {
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end()) return std::nullopt;
+  return static_cast<Enum>(found - names.begin());
+}
 
 void collect_layout_symbols(const Layout& layout, std::vector<Expr>& symbols) {
   for (const Expr size : layout.sizes) collect_symbols(size, symbols);
@@ -26,9 +35,13 @@ std::vector<int> identity_order(size_t rank) {
 std::string_view name_of(Call::Builtin builtin) { return kBuiltins[static_cast<size_t>(builtin)]; }
 
 std::optional<Call::Builtin> builtin_named(std::string_view name) {
-  const auto* found = std::ranges::find(kBuiltins, name);
-  if (found == kBuiltins.end()) return std::nullopt;
-  return static_cast<Call::Builtin>(found - kBuiltins.begin());
+  return named<Call::Builtin>(kBuiltins, name);
+}
+
+std::string_view name_of(Collective::Kind kind) { return kCollectives[static_cast<size_t>(kind)]; }
+
+std::optional<Collective::Kind> collective_named(std::string_view name) {
+  return named<Collective::Kind>(kCollectives, name);
 }
 
 Layout Layout::contiguous(std::vector<Expr> sizes) {
@@ -139,6 +152,24 @@ std::vector<Expr> Program::symbols(const Node& node) const {
     collect_layout_symbols(buffers[written].layout, found);
   }
   return found;
+}
+
+DeviceId Program::device_of(const Node& node) const {
+  if (node.loop() != nullptr) return node.loop()->device;
+  DeviceId device = kCpu;
+  for (const auto& touched : {reads(node), node.writes()}) {
+    for (const BufferId id : touched) device = std::max(device, buffers[id].device);
+  }
+  return device;
+}
+
+BufferId Program::awaited_by(const Node& node) const {
+  if (!node.is(Call::Role::Wait) || node.call()->updated.empty()) return kNone;
+  return buffers[node.call()->updated[0]].updates;
+}
+
+bool Program::communicates() const {
+  return std::ranges::any_of(nodes, [](const Node& node) { return node.is(Call::Role::Collective); });
 }
 
 std::vector<BufferId> Program::unwritten_empties() const {

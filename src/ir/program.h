@@ -115,6 +115,19 @@ void for_each_leaf(Arguments& arguments, const Visit& visit) {
   }
 }
 
+// What the ranks of a group do together.
+struct Collective {
+  enum class Kind : uint8_t { AllReduce, AllGather, ReduceScatter, AllToAll, Broadcast };
+
+  Kind kind = Kind::AllReduce;
+  int ranks = 1;
+  std::string group = {};
+
+  bool operator==(const Collective&) const = default;
+};
+std::string_view name_of(Collective::Kind kind);
+std::optional<Collective::Kind> collective_named(std::string_view name);
+
 // Work that is no loop: mostly an operator that the host runs.
 struct Call {
   enum class Role : uint8_t {
@@ -122,6 +135,8 @@ struct Call {
     Fallback,  // Not lowered; `reason` says why.
     Service,   // Bookkeeping, such as drawing seeds or scalar arithmetic.
     User,      // A Triton kernel of the user's, which the executor launches itself.
+    Collective,  // ([inputs], ...): starts one. Only its Wait may read what it writes.
+    Wait,  // ([awaited], [held]): updates what a Collective wrote, or waits for one of the caller's.
   };
   enum class Effect : uint8_t {
     None,
@@ -158,6 +173,7 @@ struct Call {
   Builtin builtin = Builtin::None;
   std::vector<int> bodies = {};  // Places among the programs that are compiled with this one.
   Hazard hazard = Hazard::None;
+  Collective collective = {};
 
   bool operator==(const Call&) const = default;
 };
@@ -186,6 +202,7 @@ struct Node {
 
   [[nodiscard]] const Loop* loop() const { return std::get_if<Loop>(&work); }
   [[nodiscard]] const Call* call() const { return std::get_if<Call>(&work); }
+  [[nodiscard]] bool is(Call::Role role) const { return call() != nullptr && call()->role == role; }
   [[nodiscard]] bool mutates() const {
     return call() != nullptr && call()->effect == Call::Effect::Mutates;
   }
@@ -221,6 +238,11 @@ struct Program {
   [[nodiscard]] static std::vector<BufferId> operands(const Node& node);
   // The symbols that `node` mentions, those in the layouts of its results among them.
   [[nodiscard]] std::vector<Expr> symbols(const Node& node) const;
+  // A GPU, if it touches one.
+  [[nodiscard]] DeviceId device_of(const Node& node) const;
+  // A buffer of the Collective that `node` waits for, or kNone.
+  [[nodiscard]] BufferId awaited_by(const Node& node) const;
+  [[nodiscard]] bool communicates() const;
   // Buffers that are used but have no writer, because they have no elements.
   [[nodiscard]] std::vector<BufferId> unwritten_empties() const;
   // Sorted: inputs, what nodes write, and those empty ones. The rest are left over from rewrites.

@@ -109,12 +109,14 @@ class Verifier {
       }
       try {
         if (!node.is_packed) verify_pack(program_.pack_at(position));
+        verify_flight(node);
         verify_node(node);
       } catch (const InternalError& error) {
         bug("node ", position, ": ", error.what(), "; it comes from ",
             describe_origins(program_, node));
       }
     }
+    ensure(in_flight_.empty(), "a collective is never waited for");
     // An output on an input's memory is meant to show what was written there.
     for (const BufferId id : buffers_in(program_.inputs)) defined_[id] = State::Live;
     use(buffers_in(program_.outputs));
@@ -141,6 +143,30 @@ class Verifier {
                " while another writes it");
       }
     }
+  }
+
+  // Until its wait, nothing reads what a collective writes, or overwrites what it reads.
+  void verify_flight(const Node& node) {
+    if (const BufferId awaited = program_.awaited_by(node); awaited != kNone) {
+      const auto found = in_flight_.find(awaited);
+      ensure(found != in_flight_.end(), "it waits for b", awaited, ", which is not in flight");
+      const Node* start = found->second;
+      std::erase_if(in_flight_, [&](const auto& entry) { return entry.second == start; });
+      ensure(std::ranges::includes(program_.reads(node), Program::operands(*start)),
+             "it does not hold the inputs of its collective");
+    }
+    if (!in_flight_.empty()) {
+      for (const BufferId id : program_.reads(node))
+        ensure(!in_flight_.contains(id), "b", id, " is read while it is in flight");
+    }
+    if (!node.is(Call::Role::Collective)) return;
+    const Call& call = *node.call();
+    const auto is_tensor = [](const Argument& input) { return input.is(Argument::Kind::Tensor); };
+    ensure(!call.arguments.empty() && !call.arguments[0].items.empty() &&
+               std::ranges::all_of(call.arguments[0].items, is_tensor) && !node.writes().empty() &&
+               call.collective.ranks > 0 && call.effect == Call::Effect::Ordered,
+           "a collective is ordered, and has ranks, a list of tensors and results");
+    for (const BufferId id : node.writes()) in_flight_[id] = &node;
   }
 
   void verify_node(const Node& node) {
@@ -195,6 +221,7 @@ class Verifier {
   std::vector<State> defined_;
   std::vector<Expr> symbols_;
   std::set<Token> awaited_;
+  std::map<BufferId, const Node*> in_flight_;
 };
 
 }  // namespace

@@ -21,6 +21,8 @@ struct AtenArgument {
   Argument literal;  // For a list, only its kind is set.
   int value = kNone;
   std::vector<AtenArgument> items;
+
+  bool operator==(const AtenArgument&) const = default;
 };
 
 template <class Visit>
@@ -55,6 +57,12 @@ struct AtenNode {
   // of, and which of them share memory in eager. Those that only share it come last, with no
   // result.
   std::optional<std::vector<std::pair<int, int>>> written;
+
+  // The first argument of a collective or a wait is a list, with a tensor for each result.
+  std::optional<Collective> collective = {};
+  bool is_wait = false;
+  bool may_share_call = false;  // Its group can run several such collectives as one.
+  bool shares_next_call = false;  // It is in a bucket with the next node.
 };
 
 // The arguments of Layout::dense. With no order, a tensor lies as it was traced.
@@ -102,6 +110,7 @@ enum class HostFunction : uint8_t {
   CheckLength,        // (length, promised): raises unless they are equal.
   AddProduct,         // (bias, left, right, beta, alpha)
   AccumulateProduct,  // (total, left, right, beta, alpha): in place.
+  Wait,  // ([awaited], [held])
 };
 
 }  // namespace fw

@@ -5,6 +5,18 @@
 namespace fw {
 namespace {
 
+// Fewer or smaller changes do better as one loop that selects among the parts. But that needs all
+// of them at once, and tests each for every element.
+constexpr int kFewestChangesInPlace = 4;
+constexpr int64_t kFewestBytesInPlace = 1 << 20;
+
+bool is_better_in_place(const Site& site, const Tensor& base, const Tensor& part) {
+  if (2 * part.numel()->hint > base.numel()->hint || part.numel() == 0) return false;
+  return site.lowering().is_version_of_input(base) ||
+         (site.lowering().changes_in_chain(site.node().results[0]) >= kFewestChangesInPlace &&
+          base.numel()->hint * size_of(base.dtype) >= kFewestBytesInPlace);
+}
+
 // `part` on the strip, and `base` or zero elsewhere.
 void embed(const Site& site, const Strip& strip, const Tensor& part, std::optional<Tensor> base) {
   const DType type = site.result().dtype;
@@ -15,9 +27,7 @@ void embed(const Site& site, const Strip& strip, const Tensor& part, std::option
     if (auto done = site.lowering().after_user_kernel(*base, window, part))
       return site.give(0, *done);
   }
-  // A small change to an input is made in place, if the input may be overwritten.
-  if (base && site.lowering().is_version_of_input(*base) &&
-      2 * length->hint <= base->sizes[strip.dim]->hint) {
+  if (base && is_better_in_place(site, *base, part)) {
     return site.give(0, site.lowering().update(*base, [&](const Tensor& target) {
       const Tensor window = target.narrowed(strip.dim, strip.start, length, strip.step);
       return site.loop(part.sizes, [&](Body& body, const Position& at) {

@@ -1,5 +1,6 @@
 #include "lower/lower.h"
 
+#include "lower/collectives.h"
 #include "lower/site.h"
 #include "support/containers.h"
 
@@ -21,7 +22,7 @@ std::set<int> storages_of_calls(const AtenGraph& graph) {
   for (const AtenNode& node : graph.nodes) {
     const std::string& op = node.origin.op;
     if (node.is_service ||
-        (Rules::all().find(op) != nullptr && rules_of<add_library_rules>().find(op) == nullptr))
+        (Rules::all().find(op) != nullptr && !is_library_operator(op)))
       continue;
     for_each_value(node.arguments,
                    [&](int value) { storages.insert(graph.values[value].storage); });
@@ -115,6 +116,10 @@ std::vector<std::string> Rules::names() const {
 
 std::vector<std::string> library_operators() { return rules_of<add_library_rules>().names(); }
 
+bool is_library_operator(const std::string& op) {
+  return rules_of<add_library_rules>().find(op) != nullptr;
+}
+
 std::vector<std::string> lowered_operators() {
   auto names = Rules::all().names();
   std::erase_if(names, [libraries = library_operators()](const std::string& name) {
@@ -137,15 +142,25 @@ std::vector<Arrangement> output_arrangements(const AtenGraph& graph, const Progr
 
 Lowered lower_to_loops(const AtenGraph& graph, const LoweringSettings& settings) {
   Lowering lowering(graph, settings.draws_as_eager, storages_of_calls(graph));
-  for (const AtenNode& node : graph.nodes) {
-    lowering.begin(node);
+  CollectiveLowering collectives(lowering, graph);
+  for (int place = 0; place < count(graph.nodes); ++place) {
+    const AtenNode& node = graph.nodes[place];
+    lowering.begin(node, collectives.waits_ahead_of(node));
     try {
-      lower_node(lowering, node, settings);
+      collectives.finish_for(node);
+      if (node.collective) {
+        collectives.start(node);
+      } else if (node.is_wait) {
+        collectives.wait(node, place);
+      } else {
+        lower_node(lowering, node, settings);
+      }
       lowering.end(node);
     } catch (const InternalError& error) {
       bug(error.what(), ", while lowering ", node.origin.op, " (", node.origin.source, ")");
     }
   }
+  collectives.finish_all();
   return std::move(lowering).finish();
 }
 

@@ -27,5 +27,6 @@ std::vector<Arrangement> output_arrangements(const AtenGraph& graph, const Progr
 std::vector<std::string> lowered_operators();
 // Those that go to a library on purpose.
 std::vector<std::string> library_operators();
+bool is_library_operator(const std::string& op);
 
 }  // namespace fw

@@ -1,5 +1,7 @@
 #include "lower/lowering.h"
 
+#include <numeric>
+
 #include "ir/canonical.h"
 #include "support/containers.h"
 #include "support/error.h"
@@ -10,16 +12,22 @@ Lowering::Lowering(const AtenGraph& graph, bool draws_as_eager, std::set<int> ma
       draws_as_eager_(draws_as_eager),
       makers_(graph.values.size(), kNone),
       tensors_(graph.values.size()),
+      chain_starts_(graph.values.size()),
+      chain_lengths_(graph.values.size()),
       materialized_(std::move(materialized)) {
   facts_.views.resize(graph.values.size());
   facts_.bounds.resize(graph.values.size());
   for_each_value(graph.outputs, [&](int value) { materialized_.insert(traced(value).storage); });
   program_.constants = graph.constants;
   std::set<int> read_beyond;
+  std::iota(chain_starts_.begin(), chain_starts_.end(), 0);
   for (const AtenNode& node : graph.nodes) {
-    if (node.origin.op.find("as_strided") != std::string::npos)
+    const std::string& op = node.origin.op;
+    if (op.starts_with("aten.slice_scatter.") || op.starts_with("aten.select_scatter."))
+      ++chain_lengths_[chain_starts_.at(traced(node.results[0]).storage) = chain_starts_.at(traced(node.arguments[0].value).storage)];
+    if (op.find("as_strided") != std::string::npos)
       for_each_value(node.arguments, [&](int value) { read_beyond.insert(traced(value).storage); });
-    if (!node.origin.op.starts_with("aten.as_strided.")) continue;
+    if (!op.starts_with("aten.as_strided.")) continue;
     restrided_.emplace(traced(node.results.at(0)).storage, node.results[0]);
   }
   for (const AtenInput& input : graph.inputs) {
@@ -56,6 +64,11 @@ bool Lowering::is_relaid(int value) const {
 
 bool Lowering::is_whole(const Tensor& tensor) const {
   return tensor.offset == 0 && tensor.addresses_like(buffer(tensor.buffer).layout);
+}
+
+bool Lowering::spans_buffer(const Tensor& tensor) const {
+  const Layout& whole = buffer(tensor.buffer).layout;
+  return tensor.offset == 0 && tensor.is_dense() && whole.is_dense() && whole.numel() == tensor.numel();
 }
 
 bool Lowering::is_known(Expr size) const {
@@ -126,14 +139,15 @@ Argument Lowering::resolve(const AtenArgument& argument) {
   return resolved;
 }
 
-void Lowering::begin(const AtenNode& node) {
+void Lowering::begin(const AtenNode& node, std::vector<int> after_nodes) {
   program_.origins.push_back(node.origin);
   facts_.temporaries.emplace_back();
   first_new_buffer_ = count(program_.buffers);
   std::vector<BufferId> after;
   after.reserve(node.after_values.size());
   for (const int value : node.after_values) after.push_back(tensors_[value].buffer);
-  ordering_.begin(node, after);
+  extend(after_nodes, node.after_nodes);
+  ordering_.begin(node, after, after_nodes);
 }
 
 void Lowering::end(const AtenNode& node) {
@@ -144,6 +158,12 @@ void Lowering::end(const AtenNode& node) {
     makers_[value] = count(program_.origins) - 1;
   }
   if (node.checks_sizes) ordering_.last_checks_sizes();
+}
+
+void Lowering::credit_last_operators(int how_many) {
+  std::vector<int>& origins = program_.nodes.back().origins;
+  origins.resize(how_many);
+  std::iota(origins.begin(), origins.end(), count(program_.origins) - how_many);
 }
 
 void Lowering::add_node(std::variant<Loop, Call> work) {
@@ -243,15 +263,15 @@ bool Lowering::is_zeros(const Tensor& tensor) const {
 
 Tensor Lowering::update(const Tensor& base, const std::function<bool(const Tensor&)>& write) {
   const Layout dense = Layout::dense(base.sizes, base.order());
-  const bool is_usable = !is_cheap_to_copy(base) && is_whole(base) && base.is_dense();
-  const Tensor next = next_version(is_usable ? base : copy(base, base.dtype, dense));
+  const Tensor next = next_version(can_be_updated(base) ? base : copy(base, base.dtype, dense));
   return write(next) ? next : copy(base, base.dtype, dense);
 }
 
-Tensor Lowering::next_version(const Tensor& old) {
-  Tensor next = allocate(old.dtype, old.device, buffer(old.buffer).layout);
-  program_.buffers[next.buffer].updates = old.buffer;
-  return next;
+Tensor Lowering::next_version(Tensor tensor) {
+  const BufferId old = tensor.buffer;
+  tensor.buffer = allocate(tensor.dtype, tensor.device, buffer(old).layout).buffer;
+  program_.buffers[tensor.buffer].updates = old;
+  return tensor;
 }
 
 Tensor Lowering::version_for_user_kernel(BufferId old) {
@@ -278,7 +298,7 @@ std::optional<Tensor> Lowering::after_user_kernel(Tensor base, const View& windo
 bool Lowering::is_version_of_input(const Tensor& tensor) const {
   BufferId first = tensor.buffer;
   while (buffer(first).updates != kNone) first = buffer(first).updates;
-  return writers_[first] == Writer::Caller && is_whole(tensor);
+  return writers_[first] == Writer::Caller && (is_whole(tensor) || spans_buffer(tensor));
 }
 
 void Lowering::add_call(Call call) {

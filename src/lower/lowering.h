@@ -52,9 +52,12 @@ class Lowering {
   Argument resolve(const AtenArgument& argument);
   void define(int value, Tensor tensor) { tensors_[value] = std::move(tensor); }
 
-  // The nodes that are added between these two come from this operator.
-  void begin(const AtenNode& node);
+  // The nodes that are added between these two come from this operator. They also run after
+  // the operators at the places `after_nodes`.
+  void begin(const AtenNode& node, std::vector<int> after_nodes = {});
   void end(const AtenNode& node);
+  // The last node does the work of so many operators, up to this one.
+  void credit_last_operators(int how_many);
   Tensor allocate(DType dtype, DeviceId device, Layout layout);
   // Numbered within its operator, so that a backward can be given what the forward computed.
   Tensor allocate_temporary(DType dtype, DeviceId device, std::vector<Expr> sizes);
@@ -69,8 +72,12 @@ class Lowering {
   Tensor copy(const Tensor& source, DType dtype, Layout layout);
   // A new version of `base`. `write` adds one loop that stores to it, and says if it did.
   Tensor update(const Tensor& base, const std::function<bool(const Tensor&)>& write);
-  // A buffer that starts out as `old`, which must be a whole one.
-  Tensor next_version(const Tensor& old);
+  // The same view of a new version of its buffer.
+  Tensor next_version(Tensor tensor);
+  // False if a copy had better be changed in its place.
+  [[nodiscard]] bool can_be_updated(const Tensor& tensor) const {
+    return !is_cheap_to_copy(tensor) && spans_buffer(tensor);
+  }
   // Nothing may rely on its elements.
   void set_uninitialized(const Tensor& tensor) { uninitialized_.insert(tensor.buffer); }
   // A whole buffer that starts out as `old`, or as anything if that is uninitialized.
@@ -81,7 +88,13 @@ class Lowering {
   [[nodiscard]] bool is_from_call(const Tensor& tensor) const {
     return writers_[tensor.buffer] == Writer::Call;
   }
+  [[nodiscard]] bool is_input(const Tensor& tensor) const {
+    return writers_[tensor.buffer] == Writer::Caller;
+  }
   [[nodiscard]] bool is_version_of_input(const Tensor& tensor) const;
+  // For what a slice_scatter or select_scatter gives: how many of those, each on the result of the
+  // last, it is among. They stand for writes to the views of one tensor.
+  [[nodiscard]] int changes_in_chain(int value) const { return chain_lengths_[chain_starts_[traced(value).storage]]; }
   void add_call(Call call);
   // Calls the traced operator as it is.
   void add_call(const AtenNode& node, Call::Role role, std::string reason);
@@ -99,6 +112,8 @@ class Lowering {
   enum class Writer : uint8_t { Caller, Call, Loop };
 
   [[nodiscard]] bool is_whole(const Tensor& tensor) const;
+  // Whole but for its shape, and dense.
+  [[nodiscard]] bool spans_buffer(const Tensor& tensor) const;
   [[nodiscard]] bool is_cheap_to_copy(const Tensor& tensor) const;
   Argument receive(int value, Layout layout, Writer writer);
   void add_node(std::variant<Loop, Call> work);
@@ -118,6 +133,8 @@ class Lowering {
   std::map<int, Tensor> traced_copies_;  // By value.
   std::vector<Writer> writers_;          // By buffer.
   std::vector<Expr> known_symbols_;
+  std::vector<int> chain_starts_;  // Both by storage.
+  std::vector<int> chain_lengths_;
 
   std::map<int, Expr> storage_offsets_;  // By value.
   std::map<DeviceId, int> seed_calls_;

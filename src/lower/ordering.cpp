@@ -10,7 +10,7 @@ Token Ordering::signalled_by(int node) {
   return node;
 }
 
-void Ordering::begin(const AtenNode& traced, const std::vector<BufferId>& after) {
+void Ordering::begin(const AtenNode& traced, const std::vector<BufferId>& after, const std::vector<int>& after_nodes) {
   first_nodes_.push_back(count(program_.nodes));
 
   waits_.clear();
@@ -22,7 +22,7 @@ void Ordering::begin(const AtenNode& traced, const std::vector<BufferId>& after)
   for (const BufferId buffer : after) {
     if (writers_.contains(buffer)) waits_.push_back(signalled_by(writers_[buffer]));
   }
-  for (const int earlier : traced.after_nodes) {
+  for (const int earlier : after_nodes) {
     for (int node = first_nodes_[earlier]; node < first_nodes_[earlier + 1]; ++node) {
       waits_.push_back(signalled_by(node));
     }

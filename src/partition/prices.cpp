@@ -66,6 +66,7 @@ class Pricer {
         lowered_(lower_to_loops(graph_, {draws_as_eager, std::vector<bool>(graph_.bodies.size())})),
         work_(graph_.nodes.size() + 1),
         uses_(graph_.values.size()),
+        follows_repeated_collective_(graph_.values.size()),
         is_relevant_(lowered_.program.buffers.size()) {
     for (const Node& node : lowered_.program.nodes) work_[node.origins[0]].push_back(&node);
     follows_user_kernel_ = following_user_kernels(lowered_.program, work_);
@@ -90,7 +91,7 @@ class Pricer {
     for (int node = 0; node < count(graph_.nodes); ++node) price_node(node);
     for (const Node& node : lowered_.program.nodes) {
       if (node.call() != nullptr && node.call()->role != Call::Role::Service)
-        prices_.call_ns += time_of(*node.call());
+        prices_.call_ns += time_of(node);
     }
     return std::move(prices_);
   }
@@ -145,6 +146,12 @@ class Pricer {
     return is_tensor(first) && std::ranges::all_of(traced.results, is_view) ? first : kNone;
   }
 
+  [[nodiscard]] bool needs_repeated_collective(int node) const {
+    return std::ranges::any_of(arguments_of(node), [&](int value) -> bool {
+      return follows_repeated_collective_[prices_.bases[value]];
+    });
+  }
+
   [[nodiscard]] Freedom freedom_of(int node) const {
     const AtenNode& traced = graph_.nodes[node];
     const Phase phase = joint_.phases[node];
@@ -152,6 +159,9 @@ class Pricer {
     if (phase == Phase::Backward || std::ranges::any_of(arguments_of(node), is_late))
       return Freedom::Backward;
     if (viewed_by(node) != kNone) return Freedom::View;
+    // If costs had a say in whether that collective runs again, ranks could disagree.
+    if (phase != Phase::Checkpointed && needs_repeated_collective(node))
+      return phase == Phase::Either ? Freedom::Backward : Freedom::Never;
     const bool has_effect = traced.effect != Call::Effect::None;
     if (phase == Phase::Either && (has_effect || has_call(node))) return Freedom::Backward;
     if (traced.is_service || traced.effect == Call::Effect::Mutates) return Freedom::Never;
@@ -169,7 +179,10 @@ class Pricer {
   void classify(int node) {
     const Freedom freedom = prices_.nodes[node].freedom = freedom_of(node);
     const int viewed = viewed_by(node);
+    const bool follows = joint_.phases[node] == Phase::Checkpointed &&
+                         (graph_.nodes[node].collective || needs_repeated_collective(node));
     for (const int value : results_of(node)) {
+      follows_repeated_collective_[value] = follows && !contains(joint_.must_save, value);
       if (viewed != kNone) prices_.bases[value] = prices_.bases[viewed];
       prices_.values[value].maker = node;
       prices_.values[value].is_late = freedom == Freedom::Backward;
@@ -311,15 +324,9 @@ class Pricer {
     }
   }
 
-  [[nodiscard]] double time_of(const Call& call) const {
-    const std::vector<Buffer>& buffers = lowered_.program.buffers;
-    DeviceId device = kCpu;
-    for (const auto* arguments : {&call.arguments, &call.results}) {
-      for (const BufferId id : buffers_in(*arguments))
-        device = std::max(device, buffers[id].device);
-    }
-    const Target& target = targets_.of(device);
-    return target.launch_ns + call_ns(call, buffers, target);
+  [[nodiscard]] double time_of(const Node& call) const {
+    const Target& target = targets_.of(lowered_.program.device_of(call));
+    return target.launch_ns + call_ns(*call.call(), lowered_.program.buffers, target);
   }
 
   void find_needs(int node, NodePrice& price) const {
@@ -351,7 +358,7 @@ class Pricer {
     for (const Node* work : work_[node]) {
       if (!is_relevant(*work)) continue;
       if (work->loop() != nullptr) price_loop(node, *work->loop(), price);
-      if (work->call() != nullptr) price.again_ns += time_of(*work->call());
+      if (work->call() != nullptr) price.again_ns += time_of(*work);
     }
     // A result that cannot stay in registers is stored, and loops then read it.
     for (const int value : results) {
@@ -369,6 +376,8 @@ class Pricer {
   std::vector<std::vector<const Node*>> work_;  // By node of the graph, and for its outputs.
   std::vector<Uses> uses_;                      // By value.
   std::vector<bool> follows_user_kernel_;       // By buffer.
+  // By value: a checkpoint computes it again from a collective that it also repeats.
+  std::vector<bool> follows_repeated_collective_;
   std::vector<bool> is_relevant_;               // By buffer.
   Prices prices_;
 };

@@ -38,7 +38,12 @@ class Folder {
       redirect(node, stand_ins_);
       if (is_plain_sum(node) && (fold(node, 0) || fold(node, 1))) continue;
       if (node.mutates()) last_mutation_ = count(program_.nodes);
-      for (const BufferId id : node.writes()) writers_[id] = count(program_.nodes);
+      int last_wait = node.is(Call::Role::Wait) ? count(program_.nodes) : kNone;
+      for (const BufferId id : program_.reads(node)) last_wait = std::max(last_wait, last_waits_[id]);
+      for (const BufferId id : node.writes()) {
+        writers_[id] = count(program_.nodes);
+        last_waits_[id] = last_wait;
+      }
       program_.nodes.push_back(std::move(node));
     }
     redirect(program_.outputs, stand_ins_);
@@ -78,6 +83,8 @@ class Folder {
     if (!is_float(load.dtype) || is_generated || is_tied_[total] || !dies_in(sum, load) ||
         place <= std::max(last_mutation_, writers_[addend.buffer]))
       return false;
+    // The product could no longer run during that collective.
+    if (last_waits_[addend.buffer] > last_waits_[load.buffer]) return false;
     Node& earlier = program_.nodes[place];
     const auto product = ProductCall::of(earlier);
     if (!product || product->addend || product->alpha != 1) return false;
@@ -112,11 +119,13 @@ class Folder {
 
   Program& program_;
   bool allows_tf32_;
-  // These four by buffer.
+  // These five by buffer.
   std::vector<int> uses_;
   std::vector<bool> is_tied_;
   std::vector<int> writers_;  // A place among the nodes.
   std::vector<BufferId> stand_ins_;
+  // The place of the last wait that it needs.
+  std::vector<int> last_waits_ = std::vector(program_.buffers.size(), kNone);
   int last_mutation_ = kNone;
 };
 

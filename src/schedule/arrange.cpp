@@ -2,14 +2,15 @@
 
 #include "schedule/few_cuts.h"
 #include "schedule/order.h"
+#include "schedule/overlap.h"
 #include "schedule/packing.h"
 #include "schedule/reuse.h"
 
 namespace fw {
 
-Program arrange(Program program, const Targets& targets, bool packs, Capture capture) {
+Program arrange(Program program, const Targets& targets, bool packs, Capture capture, const Communication& communication) {
   Program ordered = order_for_few_cuts(order_for_memory(std::move(program)), capture, targets.gpu);
-  ordered = reuse_dying_buffers(std::move(ordered));
+  ordered = reuse_dying_buffers(order_for_overlap(std::move(ordered), targets, communication));
   return packs ? pack_launches(std::move(ordered), targets) : std::move(ordered);
 }
 

@@ -2,12 +2,13 @@
 
 #include "ir/program.h"
 #include "schedule/cuts.h"
+#include "tiling/link.h"
 
 namespace fw {
 
-// What follows fusion and the placing of updates: order, reuse of buffers and, if it `packs`,
+// What follows fusion and the placing of updates: order, overlap, reuse of buffers and, if it `packs`,
 // shared launches.
 Program arrange(Program program, const Targets& targets, bool packs = true,
-                Capture capture = Capture::Never);
+                Capture capture = Capture::Never, const Communication& communication = {});
 
 }  // namespace fw

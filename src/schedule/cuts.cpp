@@ -46,15 +46,8 @@ std::vector<BufferId> touched_by(const Program& program, const Node& node) {
   return touched;
 }
 
-DeviceId device_of(const Program& program, const Node& node) {
-  DeviceId device = node.loop() != nullptr ? node.loop()->device : kCpu;
-  for (const BufferId id : touched_by(program, node))
-    device = std::max(device, program.buffers[id].device);
-  return device;
-}
-
 Cut cut_for_buffers(const Program& program, const Node& node) {
-  const DeviceId device = device_of(program, node);
+  const DeviceId device = program.device_of(node);
   if (device == kCpu) return Cut::Cpu;
   const auto is_object = [&](BufferId id) { return program.buffers[id].dtype == DType::Object; };
   if (std::ranges::any_of(program.reads(node), is_object)) return Cut::Cpu;
@@ -135,7 +128,7 @@ std::vector<Stretch> stretches_between(const Program& program, const std::vector
   std::vector<Stretch> stretches;
   for (int place = 0; place < count(cuts); ++place) {
     if (cuts[place] != Cut::None) continue;
-    const DeviceId device = device_of(program, program.nodes[place]);
+    const DeviceId device = program.device_of(program.nodes[place]);
     if (stretches.empty() || stretches.back().end != place || stretches.back().device != device)
       stretches.push_back({place, place, device});
     ++stretches.back().end;

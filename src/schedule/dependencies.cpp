@@ -8,6 +8,16 @@
 #include "support/error.h"
 
 namespace fw {
+namespace {
+
+// A custom operator or a body may hold a collective that we cannot see.
+bool may_communicate(const Call& call) {
+  return call.role == Call::Role::Collective || call.effect == Call::Effect::Mutates ||
+         !call.bodies.empty() ||
+         (call.role == Call::Role::Fallback && !call.name.starts_with("aten."));
+}
+
+}  // namespace
 
 Dependencies::Dependencies(Program& program)
     : program_(program),
@@ -17,7 +27,13 @@ Dependencies::Dependencies(Program& program)
   for (const Expr symbol : symbols_bound_by(program.inputs))
     symbol_writers_[symbol->number] = kNone;
   int epoch = 0;
+  // Collectives keep their order, and so do the other effects. Some calls belong to both.
   NodeId last_effect = kNone;
+  NodeId last_collective = kNone;
+  const auto follow = [&](NodeId& last, NodeId id) {
+    if (last != kNone) add({last, id});
+    last = id;
+  };
   entries_.reserve(program.nodes.size());
   for (Node& node : program.nodes) {
     const NodeId id = size();
@@ -40,10 +56,16 @@ Dependencies::Dependencies(Program& program)
       }
     }
     if (effect == Call::Effect::None) continue;
-    if (last_effect != kNone) add({last_effect, id});
-    last_effect = id;
+    const Call& call = *this->node(id).call();
+    if (may_communicate(call)) follow(last_collective, id);
+    if (call.role != Call::Role::Collective && call.role != Call::Role::Wait) follow(last_effect, id);
   }
   program.nodes.clear();
+}
+
+NodeId Dependencies::awaited_by(NodeId id) const {
+  const BufferId awaited = program_.awaited_by(node(id));
+  return awaited == kNone ? kNone : writer(awaited);
 }
 
 void Dependencies::link(NodeId id) {

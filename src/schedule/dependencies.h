@@ -33,6 +33,8 @@ class Dependencies {
   // kNone for an input.
   [[nodiscard]] NodeId writer(BufferId id) const { return writers_[id]; }
   [[nodiscard]] const std::set<NodeId>& readers(BufferId id) const { return readers_[id]; }
+  // The collective that this node waits for, or kNone.
+  [[nodiscard]] NodeId awaited_by(NodeId id) const;
   // A topological position.
   [[nodiscard]] int rank(NodeId id) const { return entries_[id].rank; }
   // Calls that mutate cut the program into epochs, and no work may move between those.

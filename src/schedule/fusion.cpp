@@ -1,5 +1,6 @@
 #include "schedule/fusion.h"
 
+#include <cmath>
 #include <map>
 
 #include "schedule/dead_code.h"
@@ -28,8 +29,9 @@ class Fuser {
         storages_(program),
         graph_(program),
         guard_(graph_, storages_, count(program.buffers)),
+        overlap_(graph_, program.buffers, settings.communication),
         times_(graph_.size()),
-        judge_(program, graph_, guard_, settings, times_) {
+        judge_(program, graph_, guard_, overlap_, settings, times_) {
     for (const Buffer& buffer : program.buffers) {
       double& bytes = bytes_.emplace_back(size_of(buffer.dtype));
       for (const Expr size : buffer.layout.sizes) bytes *= static_cast<double>(size->hint);
@@ -208,6 +210,7 @@ class Fuser {
     extend(were_read, graph_.reads(pair.second));
     Change& change = accept.changes[0];
     guard_.apply(accept.edits);
+    overlap_.merge(pair.first, pair.second);
     graph_.merge(pair.first, pair.second, joint(std::move(change.loop), pair.first, pair.second),
                  accept.runs_late ? pair.second : pair.first);
     times_[pair.first] = change.ns;
@@ -256,6 +259,7 @@ class Fuser {
   Storages storages_;
   Dependencies graph_;
   PeakGuard guard_;
+  OverlapGuard overlap_;
   std::vector<double> times_;
   std::vector<double> bytes_;  // By buffer.
   Judge judge_;
@@ -269,6 +273,12 @@ class Fuser {
 }  // namespace
 
 Program fuse(Program program, const FusionSettings& settings) {
+  // A long chain would else slip past a wait piece by piece, as each piece costs little.
+  if (settings.communication.overlaps && program.communicates()) {
+    FusionSettings strict = settings;
+    strict.weight_of_overlap = HUGE_VAL;
+    program.nodes = Fuser(program, strict).run();
+  }
   program.nodes = Fuser(program, settings).run();
   return program;
 }

@@ -46,6 +46,8 @@ class Placer {
         const BufferId old = program_.buffers[next].updates;
         if (old == kNone) continue;
         const bool is_free = graph_.writer(old) == kNone ? heir_[old] == next : !escaping[old];
+        // A copy delays a collective less than other readers would.
+        if (graph_.node(id).is(Call::Role::Collective) && graph_.readers(old).size() > 1) continue;
         if (is_free && !contains(Program::operands(graph_.node(id)), old)) take_over(id, old, next);
       }
     }

@@ -55,11 +55,12 @@ bool is_mixed(const Loop& loop) {
 
 }  // namespace
 
-Judge::Judge(const Program& program, const Dependencies& graph, const PeakGuard& guard,
+Judge::Judge(const Program& program, const Dependencies& graph, const PeakGuard& guard, const OverlapGuard& overlap,
              const FusionSettings& settings, const std::vector<double>& times)
     : program_(program),
       graph_(graph),
       guard_(guard),
+      overlap_(overlap),
       settings_(settings),
       times_(times),
       escaping_(program.escaping()),
@@ -151,6 +152,9 @@ Verdict Judge::merging_into(Loop loop, NodeId earlier, NodeId later) const {
   const double ns = std::get<Estimate>(cost).ns;
   const double saved = measured_saving(times_[earlier] + times_[later] - ns, earlier, later, loop);
   if (saved <= 0) return Refusal{Reason::Slower, kNone, -saved};
+  if (undoes_overlap(saved, overlap_.loss(earlier, times_[earlier], later) +
+                                overlap_.loss(later, times_[later], earlier)))
+    return Refusal{Reason::Overlap};
 
   const DeviceId device = loop.device;
   Accept accept{saved, {}};
@@ -222,6 +226,11 @@ Verdict Judge::inlining_all(const std::vector<BufferId>& inlined) const {
     const double ns = cost_of(rest).value_or(Estimate{HUGE_VAL}).ns;
     all.saved_ns += times_[producer] - ns;
     all.changes.push_back({producer, std::move(rest), ns});
+    double lost_ns = 0;
+    for (const NodeId reader : served)
+      lost_ns = std::max(lost_ns, overlap_.loss(producer, times_[producer] - ns, reader));
+    if (all.saved_ns > 0 && undoes_overlap(all.saved_ns, lost_ns))
+      return Refusal{Reason::Overlap, buffer};
     if (all.saved_ns > 0) return guarded(std::move(all));
     all.changes.pop_back();
   }

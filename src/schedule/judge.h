@@ -2,6 +2,7 @@
 
 #include <variant>
 
+#include "schedule/overlap_guard.h"
 #include "schedule/peak_guard.h"
 #include "schedule/settings.h"
 #include "schedule/verdict.h"
@@ -29,7 +30,7 @@ using Verdict = std::variant<Accept, Refusal>;
 class Judge {
  public:
   // `times` holds the cost of each loop as it stands.
-  Judge(const Program& program, const Dependencies& graph, const PeakGuard& guard,
+  Judge(const Program& program, const Dependencies& graph, const PeakGuard& guard, const OverlapGuard& overlap,
         const FusionSettings& settings, const std::vector<double>& times);
 
   // The change is for `earlier`; `later` goes away.
@@ -53,12 +54,16 @@ class Judge {
   [[nodiscard]] std::variant<Estimate, Refusal> cost_of_fused(const Loop& loop) const;
   [[nodiscard]] double measured_saving(double estimated, NodeId a, NodeId b,
                                        const Loop& fused) const;
+  [[nodiscard]] bool undoes_overlap(double saved_ns, double lost_ns) const {
+    return lost_ns > 0 && settings_.weight_of_overlap * lost_ns >= saved_ns;
+  }
   // Refuses what raises the peak by more than its saving is worth.
   [[nodiscard]] Verdict within_memory(Accept accept, DeviceId device) const;
 
   const Program& program_;
   const Dependencies& graph_;
   const PeakGuard& guard_;
+  const OverlapGuard& overlap_;
   const FusionSettings& settings_;
   const std::vector<double>& times_;
   std::vector<bool> escaping_;

@@ -32,6 +32,14 @@ Storages::Storages(const Program& program)
   for (const BufferId id : buffers_in(program.outputs)) escapes_[roots_[id]] = true;
 }
 
+std::vector<BufferId> Storages::of(std::vector<BufferId> reads,
+                                   const std::vector<BufferId>& writes) const {
+  extend(reads, writes);
+  for (BufferId& id : reads) id = roots_[id];
+  sort_unique(reads);
+  return reads;
+}
+
 int64_t MemoryPlan::peak() const { return bytes.empty() ? 0 : std::ranges::max(bytes); }
 
 MemoryPlan plan_memory(const Program& program) {

@@ -14,11 +14,8 @@ struct Needs {
     for (NodeId id = 0; id < graph.size(); ++id) {
       sort_unique(predecessors.emplace_back(graph.predecessors(id)));
       sort_unique(successors.emplace_back(graph.successors(id)));
-      auto& used = storages_of.emplace_back(graph.reads(id));
-      extend(used, graph.writes(id));
-      for (BufferId& buffer : used) buffer = storages.of(buffer);
+      auto& used = storages_of.emplace_back(storages.of(graph.reads(id), graph.writes(id)));
       std::erase_if(used, [&](BufferId storage) { return storages.bytes(storage) == 0; });
-      sort_unique(used);
       for (const BufferId storage : used) users[storage].push_back(id);
     }
   }

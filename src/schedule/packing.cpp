@@ -92,11 +92,7 @@ class Packer {
     pack.families = {family_of_[id]};
     pack.ops = families_[family_of_[id]].ops;
     pack.parameter_bytes = families_[family_of_[id]].parameter_bytes;
-    std::vector<BufferId> used = graph_.reads(id);
-    extend(used, graph_.writes(id));
-    for (BufferId& buffer : used) buffer = plan_.storages.of(buffer);
-    sort_unique(used);
-    for (const BufferId storage : used) {
+    for (const BufferId storage : plan_.storages.of(graph_.reads(id), graph_.writes(id))) {
       const auto [first, last] = plan_.lifetimes[storage];
       const int64_t bytes = plan_.storages.bytes(storage);
       if (first == id && !plan_.storages.is_input(storage)) pack.allocated += bytes;
@@ -155,6 +151,9 @@ class Packer {
     for (const NodeId before : graph_.predecessors(id))
       earliest = std::max(earliest, packs_[pack_of_[before]].place + 1);
     pack_of_.push_back(count(packs_));
+    // Large loops have been placed to hide communication.
+    if (graph_.node(id).is(Call::Role::Collective) || graph_.node(id).is(Call::Role::Wait))
+      std::erase_if(open_, [](const auto& entry) { return entry.first != kNone; });
     if (const int family = family_of_[id]; family != kNone) {
       std::vector<int>& open = open_[families_[family].is_small ? kNone : family];
       // Joining its own family adds no code.

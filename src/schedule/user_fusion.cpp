@@ -81,9 +81,10 @@ UserFusion fuse_user_kernels(Program program, const UserKernels& kernels,
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   if (!inspections.empty()) {
     Dependencies graph(program);
+    const OverlapGuard overlap(graph, program.buffers, settings.communication);
     for (auto& [id, inspection] : inspections) {
       const int callee = graph.node(id).call()->callee;
-      if (absorb_neighbours({program, graph, id}, inspection, settings, result.kernels[callee],
+      if (absorb_neighbours({program, graph, overlap, id}, inspection, settings, result.kernels[callee],
                             result.notes[callee]))
         relied_on.insert(id);
     }

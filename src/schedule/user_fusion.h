@@ -1,6 +1,7 @@
 #pragma once
 
 #include "schedule/verdict.h"
+#include "tiling/link.h"
 #include "tiling/plan.h"
 #include "userkernel/inspection.h"
 
@@ -10,6 +11,7 @@ struct UserFusionSettings {
   Targets targets;
   // If set, every kernel stays as it is, and this is why.
   std::optional<Refusal> veto = {};
+  Communication communication = {};
 };
 
 // What was found out about one call of a user's kernel.

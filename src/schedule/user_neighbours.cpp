@@ -37,6 +37,7 @@ class Absorber {
       : program_(call.program),
         buffers_(call.program.buffers),
         graph_(call.graph),
+        overlap_(call.overlap),
         id_(call.id),
         seen_(inspection),
         target_(settings.targets.gpu),
@@ -171,6 +172,8 @@ class Absorber {
       if (!seen_.covers(op.buffer)) return Refusal{Reason::Coverage, op.buffer};
     }
     if (graph_.has_detour(id_, reader)) return Refusal{Reason::Cycle};
+    // We do not know how long the kernel takes, so it is never made to wait.
+    if (overlap_.window(reader).begin > overlap_.window(id_).begin) return Refusal{Reason::Overlap};
     return std::nullopt;
   }
 
@@ -362,6 +365,7 @@ class Absorber {
   Program& program_;
   std::vector<Buffer>& buffers_;
   Dependencies& graph_;
+  const OverlapGuard& overlap_;
   NodeId id_;
   Inspection& seen_;
   const Target& target_;

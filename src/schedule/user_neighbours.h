@@ -1,6 +1,6 @@
 #pragma once
 
-#include "schedule/dependencies.h"
+#include "schedule/overlap_guard.h"
 #include "schedule/user_fusion.h"
 
 namespace fw {
@@ -8,6 +8,7 @@ namespace fw {
 struct UserCall {
   Program& program;
   Dependencies& graph;
+  const OverlapGuard& overlap;
   NodeId id;
 };
 

@@ -24,6 +24,7 @@ constexpr auto kWordings = std::to_array<Wording>({
     {"too_large", "the kernel would have too many operations or arguments"},
     {"registers", "one kernel would need more registers than a thread has"},
     {"memory", "one kernel would gain little and raise the peak of memory"},
+    {"overlap", "one of them can run during communication that the other has to wait for or feed"},
     {"disabled", "an option forbids it"},
     {"slower", "one kernel would take longer than two"},
     {"not_understood", "the Triton kernel's accesses to that tensor are not understood"},

@@ -20,6 +20,7 @@ struct Refusal {
     TooLarge,
     Registers,
     Memory,
+    Overlap,
     Disabled,
     Slower,
     NotUnderstood,

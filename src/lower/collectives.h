@@ -1,0 +1,42 @@
+#pragma once
+
+#include "lower/lowering.h"
+
+namespace fw {
+
+// Lowers each collective to two calls. The first starts it, and gives buffers that only the second
+// reads. That one waits, gives their next versions, and reads the inputs too. So the ordinary rules
+// for buffers keep everything else away from what is in flight.
+class CollectiveLowering {
+ public:
+  CollectiveLowering(Lowering& lowering, const AtenGraph& graph);
+
+  // The traced waits for inputs that the operator uses, by their places in the graph.
+  [[nodiscard]] std::vector<int> waits_ahead_of(const AtenNode& node) const;
+  // Waits for those of the operator's arguments that are in flight.
+  void finish_for(const AtenNode& node);
+  void finish_all();
+
+  void start(const AtenNode& node);
+  void wait(const AtenNode& node, int place);
+
+ private:
+  struct Flight {
+    Call start;
+    std::vector<int> results;  // Values.
+    int operators = 0;
+  };
+
+  Tensor as_sent(int value);
+  Tensor to_overwrite(int value);
+  void finish(Flight& flight);
+
+  Lowering& lowering_;
+  bool changes_inputs_;
+  std::vector<Flight> flights_;
+  bool is_last_open_ = false;      // Another operator is to join its bucket.
+  std::map<int, int> flight_of_;   // By value.
+  std::map<BufferId, int> waits_;  // By input.
+};
+
+}  // namespace fw

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "lower/aten_graph.h"
+#include "tiling/link.h"
+
+namespace fw {
+
+// Brings small independent collectives together, so that each such bucket becomes one call.
+//
+// All ranks must form the same buckets, though their shapes may differ. So this runs on the traced
+// graph, and knows only how its operators depend on each other and which collectives are small.
+// Nothing if there is no bucket to form.
+std::optional<AtenGraph> bucket_collectives(const AtenGraph& graph,
+                                            const Communication& communication);
+
+}  // namespace fw

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "tiling/link.h"
+#include "tiling/target.h"
+
+namespace fw {
+
+// Starts collectives early, waits late, and runs independent work between. The collectives keep
+// their order, and the peak of memory rises by no more than `communication` allows.
+Program order_for_overlap(Program program, const Targets& targets,
+                          const Communication& communication);
+
+}  // namespace fw

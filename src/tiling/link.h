@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/program.h"
+
+// What communication costs.
+namespace fw {
+
+// What joins the ranks of a group.
+struct Link {
+  double bytes_per_ns;  // What one rank can send.
+  double latency_ns;    // Of one step of a collective.
+
+  // NVLink within a node of H100s, InfiniBand between such nodes, and Ethernet between CPUs.
+  static Link usual(bool is_gpu, int ranks);
+
+  // `bytes` is what each rank puts in.
+  [[nodiscard]] double ns(const Collective& collective, double bytes) const;
+  // Up to so many bytes a collective takes less time to send than to set up.
+  [[nodiscard]] int64_t most_bytes_to_bucket(const Collective& collective) const;
+};
+
+struct Communication {
+  bool overlaps = true;
+  bool buckets = true;
+  std::optional<Link> link = {};
+  // By how much overlap may raise the peak of memory.
+  std::optional<int64_t> room_bytes = {};
+
+  [[nodiscard]] Link link_for(const Collective& collective, DeviceId device) const {
+    return link.value_or(Link::usual(device != kCpu, collective.ranks));
+  }
+  // At the traced sizes.
+  [[nodiscard]] double ns(const Call& start, const std::vector<Buffer>& buffers) const;
+};
+
+// What one rank puts in, at the traced sizes.
+double bytes_sent_by(const Call& start, const std::vector<Buffer>& buffers);
+
+}  // namespace fw
