@@ -88,11 +88,11 @@ def compare(rank: int, folder: str, at_least: float) -> None:
             collectives.wait_tensor(part)
 
     compute()
-    (work,) = seconds_of(compute)
-    rate = 4 * LAYERS * WIDTH**2 / work
+    rate = 4 * LAYERS * WIDTH**2 / seconds_of(compute, rounds=3)[0]
     for _ in range(3):
         pace_sockets(rate)
-        rate *= seconds_of(communicate, rounds=3)[0] / work
+        work, sending = seconds_of(compute, communicate, rounds=5)
+        rate *= sending / work
     pace_sockets(rate)
 
     steps = [

@@ -85,28 +85,30 @@ AtenArgument argument_from(nb::handle given) {
 
 AtenNode node_from(nb::handle given) {
   const nb::object collective = given.attr("collective");
-  return {.origin = {nb::cast<std::string>(given.attr("name")),
-                     nb::cast<std::string>(given.attr("source"))},
-          .callee = nb::cast<int>(given.attr("callee")),
-          .effect = static_cast<Call::Effect>(nb::cast<int>(given.attr("effect"))),
-          .is_service = nb::cast<bool>(given.attr("is_service")),
-          .arguments = list_from(given.attr("arguments"), argument_from),
-          .keywords = nb::cast<std::vector<std::string>>(given.attr("keywords")),
-          .results = nb::cast<std::vector<int>>(given.attr("results")),
-          .mutations = nb::cast<std::vector<std::pair<int, int>>>(given.attr("mutations")),
-          .builtin = builtin_named(nb::cast<std::string>(given.attr("builtin"))).value(),
-          .bodies = nb::cast<std::vector<int>>(given.attr("bodies")),
-          .after_values = nb::cast<std::vector<int>>(given.attr("after_values")),
-          .after_nodes = nb::cast<std::vector<int>>(given.attr("after_nodes")),
-          .checks_sizes = nb::cast<bool>(given.attr("checks_sizes")),
+  return {
+      .origin = {nb::cast<std::string>(given.attr("name")),
+                 nb::cast<std::string>(given.attr("source"))},
+      .callee = nb::cast<int>(given.attr("callee")),
+      .effect = static_cast<Call::Effect>(nb::cast<int>(given.attr("effect"))),
+      .is_service = nb::cast<bool>(given.attr("is_service")),
+      .arguments = list_from(given.attr("arguments"), argument_from),
+      .keywords = nb::cast<std::vector<std::string>>(given.attr("keywords")),
+      .results = nb::cast<std::vector<int>>(given.attr("results")),
+      .mutations = nb::cast<std::vector<std::pair<int, int>>>(given.attr("mutations")),
+      .builtin = builtin_named(nb::cast<std::string>(given.attr("builtin"))).value(),
+      .bodies = nb::cast<std::vector<int>>(given.attr("bodies")),
+      .after_values = nb::cast<std::vector<int>>(given.attr("after_values")),
+      .after_nodes = nb::cast<std::vector<int>>(given.attr("after_nodes")),
+      .checks_sizes = nb::cast<bool>(given.attr("checks_sizes")),
 
-          .is_replayed = nb::cast<bool>(given.attr("is_replayed")),
-          .needs_contiguous = nb::cast<bool>(given.attr("needs_contiguous")),
-          .hazard = static_cast<Call::Hazard>(nb::cast<int>(given.attr("hazard"))),
-          .written = nb::cast<decltype(AtenNode::written)>(given.attr("written")),
-          .collective = collective.is_none() ? std::nullopt : std::optional(import_collective(collective)),
-          .is_wait = nb::cast<bool>(given.attr("is_wait")),
-          .may_share_call = !collective.is_none() && nb::cast<bool>(collective.attr("may_share_call"))};
+      .is_replayed = nb::cast<bool>(given.attr("is_replayed")),
+      .needs_contiguous = nb::cast<bool>(given.attr("needs_contiguous")),
+      .hazard = static_cast<Call::Hazard>(nb::cast<int>(given.attr("hazard"))),
+      .written = nb::cast<decltype(AtenNode::written)>(given.attr("written")),
+      .collective =
+          collective.is_none() ? std::nullopt : std::optional(import_collective(collective)),
+      .is_wait = nb::cast<bool>(given.attr("is_wait")),
+      .may_share_call = !collective.is_none() && nb::cast<bool>(collective.attr("may_share_call"))};
 }
 
 AtenInput input_from(nb::handle given) {

@@ -80,7 +80,8 @@ nb::dict to_dict(const Report::CollectiveEntry& sent) {
   entry["start_seconds"] = seconds_of(transfer.on_link.begin);
   entry["estimated_seconds"] = seconds_of(transfer.on_link.length());
   entry["exposed_seconds"] = seconds_of(transfer.exposed_ns);
-  entry["hidden_seconds"] = seconds_of(std::max(0.0, transfer.on_link.length() - transfer.exposed_ns));
+  entry["hidden_seconds"] =
+      seconds_of(std::max(0.0, transfer.on_link.length() - transfer.exposed_ns));
   return entry;
 }
 

@@ -10,7 +10,16 @@ from typing import Any
 
 from torch import fx
 
-from fusewire import _cache, _collectives, _core, _partition, _progress, _streams, _torch, _trace_cache
+from fusewire import (
+    _cache,
+    _collectives,
+    _core,
+    _partition,
+    _progress,
+    _streams,
+    _torch,
+    _trace_cache,
+)
 from fusewire._building import Builder, is_subclass, unboxed
 from fusewire._decompositions import DECOMPOSITIONS
 from fusewire._fx_import import Importer

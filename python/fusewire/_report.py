@@ -111,7 +111,9 @@ def _describe_communication(graph: dict[str, Any]) -> Iterator[str]:
             f"{_microseconds(sent['exposed_seconds'])} exposed"
         ) + "".join(f"; {_plain(source)}" for source in sent["sources"][:1])
     if collectives:
-        hidden, exposed = (sum(c[f"{k}_seconds"] for c in collectives) for k in ("hidden", "exposed"))
+        hidden, exposed = (
+            sum(c[f"{k}_seconds"] for c in collectives) for k in ("hidden", "exposed")
+        )
         yield (
             f"  estimated timeline: {_microseconds(graph['estimated_seconds'])}, with "
             f"{_microseconds(hidden)} of communication hidden and {_microseconds(exposed)} exposed"

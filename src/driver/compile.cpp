@@ -179,8 +179,9 @@ Program schedule(const Job& job, const LoweringSettings& settings, std::optional
   });
   // Buffers are plain values until here, so fusion never has to think about mutation.
   const Program placed = trace.stage("place", &fused, [&] { return place_updates(fused); });
-  return trace.stage("arrange", &placed,
-                     [&] { return arrange(placed, targets, options.fusion, options.capture, options.communication); });
+  return trace.stage("arrange", &placed, [&] {
+    return arrange(placed, targets, options.fusion, options.capture, options.communication);
+  });
 }
 
 Program recall_or_schedule(const Job& job, const LoweringSettings& settings,

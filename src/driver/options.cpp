@@ -69,7 +69,8 @@ constexpr auto kOptions = std::to_array<Option>({
     {"eager_random", set_flag<&Options::eager_random>},
     {"fusion", set_flag<&Options::fusion>},
     {"generate_products", set_flag<&Options::generate_products>},
-    {"link", set_link, "a bandwidth in GB/s above 0 and a latency in microseconds, such as (50, 10)"},
+    {"link", set_link,
+     "a bandwidth in GB/s above 0 and a latency in microseconds, such as (50, 10)"},
     {"mixed_reductions", set_flag<&Options::mixed_reductions>},
     {"overlap", set_communication<&Communication::overlaps>},
     {"overlap_mib", set_room, "a number of mebibytes from 0 to 1e9"},
@@ -102,7 +103,9 @@ std::string Options::text() const {
   return cat("fusion=", fusion, " eager_random=", eager_random, " mixed=", mixed_reductions,
              " check_memory=", check_memory, " products=", generate_products.has_value(),
              generate_products.value_or(false), " tf32=", allows_tf32, " autotune=", autotune,
-             " capture=", static_cast<int>(capture), " overlap=", communication.overlaps, " room=", communication.room_bytes.value_or(-1), " buckets=", communication.buckets, " link=", shortest_decimal(link.bytes_per_ns), " ", shortest_decimal(link.latency_ns));
+             " capture=", static_cast<int>(capture), " overlap=", communication.overlaps,
+             " room=", communication.room_bytes.value_or(-1), " buckets=", communication.buckets,
+             " link=", shortest_decimal(link.bytes_per_ns), " ", shortest_decimal(link.latency_ns));
 }
 
 }  // namespace fw

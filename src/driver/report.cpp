@@ -132,11 +132,13 @@ Report::CollectiveEntry collective_entry(const Program& program, Timeline::Trans
 }
 
 // Returns the steps of the timeline.
-std::vector<Report::Step> add_calls(Report& report, const Program& program, const Timeline& timeline,
+std::vector<Report::Step> add_calls(Report& report, const Program& program,
+                                    const Timeline& timeline,
                                     const std::vector<int>& kernel_of_node) {
   std::map<int, int> collective_of_node;
   for (const Timeline::Transfer& transfer : timeline.transfers) {
-    collective_of_node[transfer.start] = collective_of_node[transfer.wait] = count(report.collectives);
+    collective_of_node[transfer.start] = collective_of_node[transfer.wait] =
+        count(report.collectives);
     report.collectives.push_back(collective_entry(program, transfer));
   }
   std::vector<Report::Step> steps;
@@ -147,7 +149,8 @@ std::vector<Report::Step> add_calls(Report& report, const Program& program, cons
       steps.back().time.end = time.end;
     } else if (kernel_of_node[place] != kNone) {
       steps.push_back({"kernels", kernel_of_node[place], time});
-    } else if (const auto found = collective_of_node.find(place); found != collective_of_node.end()) {
+    } else if (const auto found = collective_of_node.find(place);
+               found != collective_of_node.end()) {
       steps.push_back({node.is(Call::Role::Wait) ? "waits" : "collectives", found->second, time});
     } else if (const bool is_library = node.is(Call::Role::Library);
                is_library || node.is(Call::Role::Fallback)) {
@@ -204,7 +207,8 @@ void add_to(Report& report, const Executable& executable, const Compilation& com
     report.ns = timeline.ns;
   }
   add_updated_buffers(report, program);
-  auto refused = explain_refusals(program, {targets, options.mixed_reductions, options.communication});
+  auto refused =
+      explain_refusals(program, {targets, options.mixed_reductions, options.communication});
   for (const auto& [place, notes] : notes_of_node) {
     for (const auto& [buffer, refusal] : notes->refusals) {
       const auto writes_it = [&, buffer = buffer](const Node& node) {

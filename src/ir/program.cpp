@@ -169,7 +169,8 @@ BufferId Program::awaited_by(const Node& node) const {
 }
 
 bool Program::communicates() const {
-  return std::ranges::any_of(nodes, [](const Node& node) { return node.is(Call::Role::Collective); });
+  return std::ranges::any_of(nodes,
+                             [](const Node& node) { return node.is(Call::Role::Collective); });
 }
 
 std::vector<BufferId> Program::unwritten_empties() const {

@@ -131,12 +131,13 @@ std::optional<Collective::Kind> collective_named(std::string_view name);
 // Work that is no loop: mostly an operator that the host runs.
 struct Call {
   enum class Role : uint8_t {
-    Library,   // Left to a tuned library on purpose.
-    Fallback,  // Not lowered; `reason` says why.
-    Service,   // Bookkeeping, such as drawing seeds or scalar arithmetic.
-    User,      // A Triton kernel of the user's, which the executor launches itself.
+    Library,     // Left to a tuned library on purpose.
+    Fallback,    // Not lowered; `reason` says why.
+    Service,     // Bookkeeping, such as drawing seeds or scalar arithmetic.
+    User,        // A Triton kernel of the user's, which the executor launches itself.
     Collective,  // ([inputs], ...): starts one. Only its Wait may read what it writes.
-    Wait,  // ([awaited], [held]): updates what a Collective wrote, or waits for one of the caller's.
+    Wait,        // ([awaited], [held]): updates what a Collective wrote, or waits for one of the
+                 // caller's.
   };
   enum class Effect : uint8_t {
     None,

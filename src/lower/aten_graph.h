@@ -61,7 +61,7 @@ struct AtenNode {
   // The first argument of a collective or a wait is a list, with a tensor for each result.
   std::optional<Collective> collective = {};
   bool is_wait = false;
-  bool may_share_call = false;  // Its group can run several such collectives as one.
+  bool may_share_call = false;    // Its group can run several such collectives as one.
   bool shares_next_call = false;  // It is in a bucket with the next node.
 };
 
@@ -110,7 +110,7 @@ enum class HostFunction : uint8_t {
   CheckLength,        // (length, promised): raises unless they are equal.
   AddProduct,         // (bias, left, right, beta, alpha)
   AccumulateProduct,  // (total, left, right, beta, alpha): in place.
-  Wait,  // ([awaited], [held])
+  Wait,               // ([awaited], [held])
 };
 
 }  // namespace fw

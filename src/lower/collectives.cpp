@@ -21,9 +21,10 @@ Call waiting_call(std::vector<Argument> awaited, std::vector<Argument> held) {
 }  // namespace
 
 CollectiveLowering::CollectiveLowering(Lowering& lowering, const AtenGraph& graph)
-    : lowering_(lowering), changes_inputs_(std::ranges::any_of(graph.nodes, [](const AtenNode& node) {
-        return node.effect == Call::Effect::Mutates;
-      })) {}
+    : lowering_(lowering),
+      changes_inputs_(std::ranges::any_of(
+          graph.nodes, [](const AtenNode& node) { return node.effect == Call::Effect::Mutates; })) {
+}
 
 std::vector<int> CollectiveLowering::waits_ahead_of(const AtenNode& node) const {
   std::vector<int> places;
@@ -56,8 +57,8 @@ void CollectiveLowering::finish(Flight& flight) {
     awaited.push_back(Argument::of(lowering_.tensor(value)));
   }
   const bool holds_inputs = !works_in_place(flight.start.collective);
-  Call call = waiting_call(awaited, holds_inputs ? flight.start.arguments[0].items
-                                                 : std::vector<Argument>());
+  Call call = waiting_call(
+      awaited, holds_inputs ? flight.start.arguments[0].items : std::vector<Argument>());
   call.updated = buffers_in(awaited);
   lowering_.add_call(std::move(call));
 }
@@ -74,7 +75,8 @@ Tensor CollectiveLowering::to_overwrite(int value) {
   const Tensor tensor = lowering_.tensor(value);
   const Layout wanted = Layout::contiguous(tensor.sizes);
   const bool is_usable = lowering_.can_be_updated(tensor) && tensor.addresses_like(wanted);
-  return lowering_.next_version(is_usable ? as_sent(value) : lowering_.copy(tensor, tensor.dtype, wanted));
+  return lowering_.next_version(is_usable ? as_sent(value)
+                                          : lowering_.copy(tensor, tensor.dtype, wanted));
 }
 
 void CollectiveLowering::start(const AtenNode& node) {
@@ -114,7 +116,8 @@ void CollectiveLowering::start(const AtenNode& node) {
   lowering_.credit_last_operators(flight.operators);
 }
 
-// Our own collectives have been waited for by now, and nothing is ever in flight in a loop's result.
+// Our own collectives have been waited for by now, and nothing is ever in flight in a loop's
+// result.
 void CollectiveLowering::wait(const AtenNode& node, int place) {
   std::vector<Argument> awaited;
   // We cannot see what such a collective reads, and that may be an input which is to change.

@@ -21,9 +21,7 @@ std::set<int> storages_of_calls(const AtenGraph& graph) {
   std::set<int> storages;
   for (const AtenNode& node : graph.nodes) {
     const std::string& op = node.origin.op;
-    if (node.is_service ||
-        (Rules::all().find(op) != nullptr && !is_library_operator(op)))
-      continue;
+    if (node.is_service || (Rules::all().find(op) != nullptr && !is_library_operator(op))) continue;
     for_each_value(node.arguments,
                    [&](int value) { storages.insert(graph.values[value].storage); });
   }

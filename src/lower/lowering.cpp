@@ -24,7 +24,8 @@ Lowering::Lowering(const AtenGraph& graph, bool draws_as_eager, std::set<int> ma
   for (const AtenNode& node : graph.nodes) {
     const std::string& op = node.origin.op;
     if (op.starts_with("aten.slice_scatter.") || op.starts_with("aten.select_scatter."))
-      ++chain_lengths_[chain_starts_.at(traced(node.results[0]).storage) = chain_starts_.at(traced(node.arguments[0].value).storage)];
+      ++chain_lengths_[chain_starts_.at(traced(node.results[0]).storage) =
+                           chain_starts_.at(traced(node.arguments[0].value).storage)];
     if (op.find("as_strided") != std::string::npos)
       for_each_value(node.arguments, [&](int value) { read_beyond.insert(traced(value).storage); });
     if (!op.starts_with("aten.as_strided.")) continue;
@@ -68,7 +69,8 @@ bool Lowering::is_whole(const Tensor& tensor) const {
 
 bool Lowering::spans_buffer(const Tensor& tensor) const {
   const Layout& whole = buffer(tensor.buffer).layout;
-  return tensor.offset == 0 && tensor.is_dense() && whole.is_dense() && whole.numel() == tensor.numel();
+  return tensor.offset == 0 && tensor.is_dense() && whole.is_dense() &&
+         whole.numel() == tensor.numel();
 }
 
 bool Lowering::is_known(Expr size) const {

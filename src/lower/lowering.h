@@ -94,7 +94,9 @@ class Lowering {
   [[nodiscard]] bool is_version_of_input(const Tensor& tensor) const;
   // For what a slice_scatter or select_scatter gives: how many of those, each on the result of the
   // last, it is among. They stand for writes to the views of one tensor.
-  [[nodiscard]] int changes_in_chain(int value) const { return chain_lengths_[chain_starts_[traced(value).storage]]; }
+  [[nodiscard]] int changes_in_chain(int value) const {
+    return chain_lengths_[chain_starts_[traced(value).storage]];
+  }
   void add_call(Call call);
   // Calls the traced operator as it is.
   void add_call(const AtenNode& node, Call::Role role, std::string reason);

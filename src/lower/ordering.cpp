@@ -10,7 +10,8 @@ Token Ordering::signalled_by(int node) {
   return node;
 }
 
-void Ordering::begin(const AtenNode& traced, const std::vector<BufferId>& after, const std::vector<int>& after_nodes) {
+void Ordering::begin(const AtenNode& traced, const std::vector<BufferId>& after,
+                     const std::vector<int>& after_nodes) {
   first_nodes_.push_back(count(program_.nodes));
 
   waits_.clear();

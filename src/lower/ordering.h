@@ -13,7 +13,8 @@ class Ordering {
 
   // The nodes that are added from here on come from `traced`. `after` has the buffers of its
   // `after_values`.
-  void begin(const AtenNode& traced, const std::vector<BufferId>& after, const std::vector<int>& after_nodes);
+  void begin(const AtenNode& traced, const std::vector<BufferId>& after,
+             const std::vector<int>& after_nodes);
   // `value` is a result of the current operator that no node of it computes, such as a view. So
   // whatever reads it waits in its place.
   void pass_on_to(int value);

@@ -378,7 +378,7 @@ class Pricer {
   std::vector<bool> follows_user_kernel_;       // By buffer.
   // By value: a checkpoint computes it again from a collective that it also repeats.
   std::vector<bool> follows_repeated_collective_;
-  std::vector<bool> is_relevant_;               // By buffer.
+  std::vector<bool> is_relevant_;  // By buffer.
   Prices prices_;
 };
 

@@ -39,7 +39,8 @@ class Folder {
       if (is_plain_sum(node) && (fold(node, 0) || fold(node, 1))) continue;
       if (node.mutates()) last_mutation_ = count(program_.nodes);
       int last_wait = node.is(Call::Role::Wait) ? count(program_.nodes) : kNone;
-      for (const BufferId id : program_.reads(node)) last_wait = std::max(last_wait, last_waits_[id]);
+      for (const BufferId id : program_.reads(node))
+        last_wait = std::max(last_wait, last_waits_[id]);
       for (const BufferId id : node.writes()) {
         writers_[id] = count(program_.nodes);
         last_waits_[id] = last_wait;

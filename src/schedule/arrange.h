@@ -6,8 +6,8 @@
 
 namespace fw {
 
-// What follows fusion and the placing of updates: order, overlap, reuse of buffers and, if it `packs`,
-// shared launches.
+// What follows fusion and the placing of updates: order, overlap, reuse of buffers and, if it
+// `packs`, shared launches.
 Program arrange(Program program, const Targets& targets, bool packs = true,
                 Capture capture = Capture::Never, const Communication& communication = {});
 

@@ -29,9 +29,11 @@ void set_results(const AtenNode& node, std::vector<int>& by_value, int number) {
 // No collective moves past it.
 bool is_fence(const AtenNode& node) {
   const bool is_harmless = node.collective || node.is_wait || node.is_service ||
-                           node.hazard == Call::Hazard::Random || is_library_operator(node.origin.op);
-  return node.effect == Call::Effect::Mutates || (node.effect != Call::Effect::None && !is_harmless) ||
-         !node.bodies.empty() || !node.after_values.empty() || !node.after_nodes.empty();
+                           node.hazard == Call::Hazard::Random ||
+                           is_library_operator(node.origin.op);
+  return node.effect == Call::Effect::Mutates ||
+         (node.effect != Call::Effect::None && !is_harmless) || !node.bodies.empty() ||
+         !node.after_values.empty() || !node.after_nodes.empty();
 }
 
 class Grouper {
@@ -79,7 +81,8 @@ class Grouper {
       return value != kNone && graph_.depends_on_data(graph_.values[value].layout.numel());
     };
     return (node.effect == Call::Effect::None || node.is_wait) && !node.is_service &&
-           node.mutations.empty() && !node.written && std::ranges::none_of(node.results, has_new_sizes);
+           node.mutations.empty() && !node.written &&
+           std::ranges::none_of(node.results, has_new_sizes);
   }
 
   void visit(int place) {
@@ -88,7 +91,8 @@ class Grouper {
     int other = latest_among(node, latest_other_);
     const bool needs_open = member >= first_open_;
     if (is_fence(node) || (needs_open && !can_run_later(node))) close_all();
-    is_in_demand_ |= member >= first_open_ && (other >= first_open_ || is_library_operator(node.origin.op));
+    is_in_demand_ |=
+        member >= first_open_ && (other >= first_open_ || is_library_operator(node.origin.op));
     if (node.collective) {
       // Ranks of another group may see other sizes, and so must keep their place in the order.
       if (!open_.empty() && graph_.nodes[open_[0][0]].collective->group != node.collective->group)

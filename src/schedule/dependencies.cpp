@@ -58,7 +58,8 @@ Dependencies::Dependencies(Program& program)
     if (effect == Call::Effect::None) continue;
     const Call& call = *this->node(id).call();
     if (may_communicate(call)) follow(last_collective, id);
-    if (call.role != Call::Role::Collective && call.role != Call::Role::Wait) follow(last_effect, id);
+    if (call.role != Call::Role::Collective && call.role != Call::Role::Wait)
+      follow(last_effect, id);
   }
   program.nodes.clear();
 }

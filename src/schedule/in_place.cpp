@@ -16,6 +16,11 @@ bool may_throw(const Loop& loop) {
   return loop.device == kCpu && std::ranges::any_of(loop.ops, &Op::may_raise);
 }
 
+bool can_update_in_place(const Node& node, BufferId old, BufferId next) {
+  return !contains(Program::operands(node), old) ||
+         (node.loop() != nullptr && can_overwrite(*node.loop(), old, next));
+}
+
 class Placer {
  public:
   explicit Placer(Program& program)
@@ -48,7 +53,7 @@ class Placer {
         const bool is_free = graph_.writer(old) == kNone ? heir_[old] == next : !escaping[old];
         // A copy delays a collective less than other readers would.
         if (graph_.node(id).is(Call::Role::Collective) && graph_.readers(old).size() > 1) continue;
-        if (is_free && !contains(Program::operands(graph_.node(id)), old)) take_over(id, old, next);
+        if (is_free && can_update_in_place(graph_.node(id), old, next)) take_over(id, old, next);
       }
     }
     for (const auto& [input, value] : program_.commits) {

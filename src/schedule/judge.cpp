@@ -55,8 +55,9 @@ bool is_mixed(const Loop& loop) {
 
 }  // namespace
 
-Judge::Judge(const Program& program, const Dependencies& graph, const PeakGuard& guard, const OverlapGuard& overlap,
-             const FusionSettings& settings, const std::vector<double>& times)
+Judge::Judge(const Program& program, const Dependencies& graph, const PeakGuard& guard,
+             const OverlapGuard& overlap, const FusionSettings& settings,
+             const std::vector<double>& times)
     : program_(program),
       graph_(graph),
       guard_(guard),
@@ -74,11 +75,16 @@ std::optional<Estimate> Judge::cost_of(const Loop& loop) const {
   auto estimate = estimate_kernel(loop, program_.buffers, target);
   if (!estimate) return std::nullopt;
   estimate->ns += kSurchargeOnArithmetic * estimate->arithmetic_ns;
-  // A new version of an input that cannot be written in place costs a copy later.
+  // A new version that cannot be written in place costs a copy later.
   for (const Op& op : loop.ops) {
-    if (!op.is(OpKind::Store) || committed_to_[op.buffer] == kNone) continue;
-    if (can_overwrite(loop, committed_to_[op.buffer], op.buffer)) continue;
-    const auto bytes = static_cast<double>(loop.points(op.axes)->hint) * size_of(op.dtype);
+    if (!op.is(OpKind::Store)) continue;
+    const Buffer& next = program_.buffers[op.buffer];
+    const bool reads_old =
+        next.updates != kNone && contains(loop.buffers_of(OpKind::Load), next.updates);
+    const BufferId old = reads_old ? next.updates : committed_to_[op.buffer];
+    if (old == kNone || can_overwrite(loop, old, op.buffer)) continue;
+    const Expr copied = reads_old ? next.layout.numel() : loop.points(op.axes);
+    const auto bytes = static_cast<double>(copied->hint) * size_of(op.dtype);
     estimate->ns += 1.5 * target.launch_ns + target.latency_ns + 2 * bytes / target.bytes_per_ns;
   }
   return estimate;

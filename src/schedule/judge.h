@@ -30,8 +30,9 @@ using Verdict = std::variant<Accept, Refusal>;
 class Judge {
  public:
   // `times` holds the cost of each loop as it stands.
-  Judge(const Program& program, const Dependencies& graph, const PeakGuard& guard, const OverlapGuard& overlap,
-        const FusionSettings& settings, const std::vector<double>& times);
+  Judge(const Program& program, const Dependencies& graph, const PeakGuard& guard,
+        const OverlapGuard& overlap, const FusionSettings& settings,
+        const std::vector<double>& times);
 
   // The change is for `earlier`; `later` goes away.
   [[nodiscard]] Verdict merging(NodeId earlier, NodeId later) const;

@@ -12,7 +12,8 @@ class Storages {
 
   [[nodiscard]] BufferId of(BufferId id) const { return roots_[id]; }
   // Those that a node uses, each once.
-  [[nodiscard]] std::vector<BufferId> of(std::vector<BufferId> reads, const std::vector<BufferId>& writes) const;
+  [[nodiscard]] std::vector<BufferId> of(std::vector<BufferId> reads,
+                                         const std::vector<BufferId>& writes) const;
   // At the traced sizes. It is 0 for an input that the caller keeps.
   [[nodiscard]] int64_t bytes(BufferId id) const { return bytes_[roots_[id]]; }
   [[nodiscard]] bool is_input(BufferId id) const { return is_input_[roots_[id]]; }

@@ -8,7 +8,8 @@
 namespace fw {
 namespace {
 
-// By storage. Whatever is no library, kernel or collective may keep what it is given, or give what it keeps.
+// By storage. Whatever is no library, kernel or collective may keep what it is given, or give what
+// it keeps.
 std::vector<bool> held_elsewhere(const Program& program, const Storages& storages) {
   std::vector<bool> is_held(program.buffers.size());
   for (const BufferId id : buffers_in(program.inputs))
@@ -17,7 +18,8 @@ std::vector<bool> held_elsewhere(const Program& program, const Storages& storage
   for (const Node& node : program.nodes) {
     const Call* call = node.call();
     if (call == nullptr || call->role == Call::Role::Library || call->role == Call::Role::User ||
-        call->builtin == Call::Builtin::Join || call->role == Call::Role::Collective || program.awaited_by(node) != kNone)
+        call->builtin == Call::Builtin::Join || call->role == Call::Role::Collective ||
+        program.awaited_by(node) != kNone)
       continue;
     for (const BufferId id : program.reads(node)) is_held[storages.of(id)] = true;
     for (const BufferId id : node.writes()) is_held[storages.of(id)] = true;

@@ -84,8 +84,8 @@ UserFusion fuse_user_kernels(Program program, const UserKernels& kernels,
     const OverlapGuard overlap(graph, program.buffers, settings.communication);
     for (auto& [id, inspection] : inspections) {
       const int callee = graph.node(id).call()->callee;
-      if (absorb_neighbours({program, graph, overlap, id}, inspection, settings, result.kernels[callee],
-                            result.notes[callee]))
+      if (absorb_neighbours({program, graph, overlap, id}, inspection, settings,
+                            result.kernels[callee], result.notes[callee]))
         relied_on.insert(id);
     }
     program.nodes = std::move(graph).into_order();

@@ -42,8 +42,9 @@ double Link::ns(const Collective& collective, double bytes) const {
 
 int64_t Link::most_bytes_to_bucket(const Collective& collective) const {
   const double gathered = collective.kind == Kind::AllGather ? collective.ranks : 1;
-  const double even =
-      collective.ranks == 1 ? HUGE_VAL : ns(collective, 0) * bytes_per_ns / traffic_per_byte(collective);
+  const double even = collective.ranks == 1
+                          ? HUGE_VAL
+                          : ns(collective, 0) * bytes_per_ns / traffic_per_byte(collective);
   return static_cast<int64_t>(std::min(even, kMostBytesToBucket / gathered));
 }
 

@@ -36,7 +36,9 @@ def gathered(x):
 
 
 def scattered(x):
-    return wait(raw.reduce_scatter_tensor(x.contiguous(), "sum", world().size(), world().group_name))
+    return wait(
+        raw.reduce_scatter_tensor(x.contiguous(), "sum", world().size(), world().group_name)
+    )
 
 
 def every_kind(x, y):
@@ -183,7 +185,9 @@ def test_programs(engine, size, settings):
     assert kinds == {"all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast"}
     assert [sent["tensors"] for sent in graphs["coalesced"]["collectives"]] == [2, 2, 2]
     assert [name for name, graph in graphs.items() if graph["fallbacks"]] == ["complex_numbers"]
-    updates = [buffer["updates"] for buffer in graphs["into_views_of_one_buffer"]["updated_buffers"]]
+    updates = [
+        buffer["updates"] for buffer in graphs["into_views_of_one_buffer"]["updated_buffers"]
+    ]
     assert updates == [9]
 
 
@@ -269,7 +273,9 @@ def calls_of_collectives(calls):
         run.__name__ = start.__name__
         return run
 
-    return mock.patch.dict(_collectives.STARTS, {name: noting(name) for name in _collectives.STARTS})
+    return mock.patch.dict(
+        _collectives.STARTS, {name: noting(name) for name in _collectives.STARTS}
+    )
 
 
 def run_random_programs(seeds):

@@ -130,3 +130,21 @@ def test_optimizer_step(engine):
             step()
         results.append(params)
     torch.testing.assert_close(results[1], results[0], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("is_input", [False, True])
+def test_views_of_one_buffer_change_one_after_another(engine, is_input):
+    def fn(given, x):
+        flat = given if is_input else given * 2
+        rows = flat.view(8, -1)
+        for row in range(4):
+            rows[row].add_(x)
+        rows[4].copy_(rows[3].flip(0))
+        rows[5, 1:].add_(rows[5, :-1].clone())
+        flat[-100:].mul_(3)
+        return flat.view(16, -1)[9:] + 1
+
+    outcome = check(engine, fn, randn(8 << 15), randn(1 << 15), exact=True)
+    (graph,) = outcome.graphs
+    assert max(buffer["updates"] for buffer in graph["updated_buffers"]) >= 6
+    assert graph["peak_bytes"] < (1 if is_input else 2) << 20

@@ -181,4 +181,6 @@ def test_many_changed_views_of_one_buffer_count_once(change, is_input):
     args = halves(2048, 2048), [halves(2048, 2048) for _ in range(views)], halves(views * part)
     graph = planned(fn, *args, generate_products=False)
     assert graph["peak_bytes"] <= 2 * part * (2 + (0 if is_input else views))
-    assert (2 * views * part, views) in [(b["bytes"], b["updates"]) for b in graph["updated_buffers"]]
+    assert (2 * views * part, views) in [
+        (b["bytes"], b["updates"]) for b in graph["updated_buffers"]
+    ]
