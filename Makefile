@@ -15,7 +15,7 @@ SOURCES := CMakeLists.txt pyproject.toml \
 CXX_FILES := $(shell find src bindings tests benchmarks -name '*.cpp' -o -name '*.h')
 JOBS := $(shell nproc)
 
-.PHONY: demo test test-cpp test-python test-sanitized sweep fuzz fuzz-triton scaling docs lint \
+.PHONY: demo test test-cpp test-python test-sanitized sweep fuzz fuzz-triton fuzz-text scaling docs lint \
         format environment clean
 
 demo: $(VENV)/.fusewire
@@ -47,6 +47,10 @@ fuzz-triton: $(VENV)/.fusewire $(VENV)/.test build/.sanitized
 	FUSEWIRE_FUZZ_ROUNDS=100000 build/cmake-sanitized/fusewire_tests --gtest_filter='Triton.*'
 	$(BIN)/python -m pytest -q -n $(JOBS) --triton-kernels 1000 -k test_random_ \
 	  tests/python/test_user_kernel_accesses.py tests/python/test_user_kernel_fuzz.py
+
+fuzz-text: build/.sanitized
+	$(TOOLS)/cmake --build build/cmake-sanitized --target fusewire_tests
+	FUSEWIRE_FUZZ_ROUNDS=200000 build/cmake-sanitized/fusewire_tests --gtest_filter='TextIr.*'
 
 scaling: build/.wheel
 	$(TOOLS)/cmake --build build/cmake --target fusewire_scheduling

@@ -7,13 +7,14 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "driver/compile.h"
+#include "bound_graph.h"
+#include "driver/text_programs.h"
 #include "graph_import.h"
+#include "ir/parser.h"
 #include "lower/lower.h"
 #include "python_host.h"
 #include "report_export.h"
 #include "runtime/cuda_driver.h"
-#include "runtime/executor.h"
 #include "support/disk_cache.h"
 #include "support/error.h"
 #include "support/watch.h"
@@ -23,28 +24,6 @@ namespace nb = nanobind;
 
 namespace fw {
 namespace {
-
-// A compiled graph, in AOTAutograd's boxed convention: a call empties its list of inputs.
-struct BoundGraph {
-  std::shared_ptr<Compilation> compilation;
-  std::unique_ptr<Host> host;
-  nb::object pass_on_cache_news;
-  std::vector<int> output_places;  // Among the program's outputs, which have no repeats.
-
-  nb::list call(nb::list arguments) const {  // NOLINT(*-unnecessary-value-param,*-nodiscard)
-    std::vector<Ref> inputs;
-    inputs.reserve(arguments.size());
-    for (const nb::handle argument : arguments) inputs.push_back(to_ref(nb::borrow(argument)));
-
-    arguments.clear();
-    const auto distinct = execute(compilation->executable, *host, std::move(inputs));
-    if (disk_cache::has_news()) pass_on_cache_news();
-    nb::list outputs;
-    for (const int place : output_places)
-      outputs.append(nb::handle(static_cast<PyObject*>(distinct[place].get())));
-    return outputs;
-  }
-};
 
 Options::Value option_from(nb::handle given) {
   Options::Value value{{}, nb::repr(given).c_str()};
@@ -154,6 +133,13 @@ void bind_cache(nb::module_& module) {
   module.def("store_trace", [](const std::string& key, const nb::bytes& value) {
     store(Shelf::Traces, key, text_of(value));
   });
+  module.def("clear_cache", &clear);
+  module.def("cache_contents", [] {
+    const Contents found = contents();
+    nb::list shelves;
+    for (const auto& [name, entries, bytes] : found.shelves) shelves.append(nb::make_tuple(name, entries, bytes));
+    return nb::make_tuple(bytes_of(found.folder), found.limit, shelves);
+  });
   module.def("take_cache_news", [] {
     const News news = take_news();
     nb::list used;
@@ -161,6 +147,24 @@ void bind_cache(nb::module_& module) {
       used.append(nb::make_tuple(parcel.name, bytes_of(parcel.contents)));
     return nb::make_tuple(used, news.warnings);
   });
+}
+
+void bind_text_programs(nb::module_& module) {
+  module.def("stage_of_text", [](const nb::bytes& text, const std::string& stage, const Target& cpu,
+                                 const Target& gpu, const Options& options) {
+    const std::string given = text_of(text);
+    std::string made;
+    run_without_gil([&] { made = stage_of_text(given, stage, {cpu, gpu}, options); });
+    return made;
+  });
+  module.def("compile_text", [](const nb::bytes& text, const Options& options, std::shared_ptr<Device> cpu, std::shared_ptr<Device> gpu) {
+        const Program program = read_program(text_of(text));
+        for (const Node& node : program.nodes) {
+          if (node.loop() == nullptr) fail("only loops can be run from text, not the call ", quote(node.call()->name));
+          if (node.loop()->device != kCpu && !gpu) fail("the program needs a GPU, and there is none");
+        }
+        return std::make_shared<Compilation>(compile_program(program, options, {std::move(cpu), std::move(gpu)}));
+      }, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }
 
 void bind_compiler(nb::module_& module) {
@@ -182,15 +186,6 @@ void bind_compiler(nb::module_& module) {
         for (const Stage& stage : compilation.stages) texts.emplace_back(stage.name, stage.text);
         return texts;
       });
-  nb::class_<BoundGraph>(module, "BoundGraph", nb::dynamic_attr())
-      .def("__init__",
-           [](BoundGraph* self, std::shared_ptr<Compilation> compilation, nb::handle services,
-              nb::list table, std::vector<int> output_places) {
-             new (self)
-                 BoundGraph{std::move(compilation), make_python_host(services, std::move(table)),
-                            services.attr("pass_on_cache_news"), std::move(output_places)};
-           })
-      .def("__call__", &BoundGraph::call);
   module.def("compile", &compile_graph, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
              nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
   module.def("activity", &activity);
@@ -209,5 +204,7 @@ NB_MODULE(_core, module) {  // NOLINT(*-unnecessary-value-param)
   fw::bind_devices(module);
   fw::bind_cache(module);
   fw::bind_compiler(module);
+  fw::bind_text_programs(module);
+  fw::bind_execution(module);
   fw::bind_partition(module);
 }

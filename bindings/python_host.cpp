@@ -93,6 +93,8 @@ class PythonHost final : public Host {
         expect_capture_(services.attr("expect_capture")),
         new_pool_(services.attr("new_pool")),
         library_settings_(services.attr("library_settings")),
+        inspection_(nb::module_::import_("fusewire._inspection")),
+        watcher_(inspection_.attr("watcher")),
         gpu_is_simulated_(nb::cast<bool>(services.attr("gpu_is_simulated"))) {
     for (size_t i = 0; i < dtypes_.size(); ++i) {
       dtypes_[i] = services.attr("dtypes")[std::string(name_of(static_cast<DType>(i))).c_str()];
@@ -226,6 +228,27 @@ class PythonHost final : public Host {
 
   int64_t library_settings() override { return nb::cast<int64_t>(library_settings_()); }
 
+  Watcher watcher() override { return static_cast<Watcher>(nb::cast<int>(watcher_())); }
+
+  void run_watched(const Watched& launch, const std::function<void()>& work) override {
+    inspection_.attr("run_watched")(
+        launch.label, nb::make_tuple(reinterpret_cast<uintptr_t>(launch.executable), launch.node),
+        gpu_is_simulated_ ? kCpu : launch.device, nb::cpp_function([&] { work(); }));
+  }
+
+  std::string synchronize(DeviceId device) override {
+    return gpu_is_simulated_ ? "" : nb::cast<std::string>(inspection_.attr("synchronize")(device));
+  }
+  std::string describe_non_finite(void* tensor) override {
+    return nb::cast<std::string>(inspection_.attr("describe_non_finite")(borrowed(tensor)));
+  }
+  Ref copy_to_cpu(void* tensor) override {
+    return to_ref(inspection_.attr("copy_to_cpu")(borrowed(tensor)));
+  }
+  void save(void* object, const std::string& path) override {
+    inspection_.attr("save")(borrowed(object), nb::bytes(path.data(), path.size()));
+  }
+
   void run_unlocked(const std::function<void()>& work) override { run_without_gil(work); }
 
  private:
@@ -245,6 +268,8 @@ class PythonHost final : public Host {
   nb::object expect_capture_;
   nb::object new_pool_;
   nb::object library_settings_;
+  nb::object inspection_;
+  nb::object watcher_;
   bool gpu_is_simulated_;
   std::array<nb::object, static_cast<size_t>(DType::F64) + 1> dtypes_;
   const DlpackExchange* exchange_ = nullptr;

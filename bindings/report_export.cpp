@@ -19,6 +19,32 @@ nb::dict to_dict(const Report::Provenance& from) {
   nb::dict entry;
   entry["operators"] = from.operators;
   entry["sources"] = from.sources;
+  entry["modules"] = from.modules;
+  entry["operations"] = from.operations;
+  return entry;
+}
+
+nb::tuple key_of(Report::Site site) {
+  return nb::make_tuple(reinterpret_cast<uintptr_t>(site.first), site.second);
+}
+
+nb::dict to_dict(const Origin& origin) {
+  nb::dict entry;
+  entry["operator"] = origin.op;
+  entry["source"] = origin.source;
+  entry["module"] = origin.module;
+  entry["result"] = origin.result;
+  entry["needs"] = origin.needs;
+  return entry;
+}
+
+nb::dict to_dict(const Report::BufferEntry& buffer) {
+  nb::dict entry = to_dict(buffer.from);
+  entry["type"] = buffer.type;
+  entry["bytes"] = buffer.bytes;
+  entry["steps"] = std::vector{buffer.first_step, buffer.last_step};
+  entry["is_input"] = buffer.is_input;
+  entry["is_output"] = buffer.is_output;
   return entry;
 }
 
@@ -50,6 +76,7 @@ nb::dict to_dict(const Report::KernelEntry& kernel) {
   entry["registers"] = kernel.registers;
   entry["spilled_bytes"] = kernel.spilled_bytes;
   entry["code"] = kernel.code;
+  entry["site"] = key_of(kernel.site);
   if (kernel.accesses) entry["accesses"] = to_list(*kernel.accesses);
   return entry;
 }
@@ -64,7 +91,9 @@ nb::dict to_dict(const Origin& origin, const std::string& reason) {
 
 nb::dict to_dict(const Report::CallEntry& call) {
   nb::dict entry = to_dict(call.origin, call.reason);
+  entry.update(to_dict(call.from));
   entry["estimated_seconds"] = seconds_of(call.ns);
+  entry["site"] = key_of(call.site);
   return entry;
 }
 
@@ -87,8 +116,10 @@ nb::dict to_dict(const Report::CollectiveEntry& sent) {
 
 nb::dict to_dict(const Report::Step& step) {
   nb::dict entry;
-  entry["list"] = step.list;
-  entry["place"] = step.place;
+  entry["list"] = step.entry.list;
+  entry["place"] = step.entry.place;
+  entry["needs"] = step.needs;
+  entry["bytes_in_use"] = step.bytes_in_use;
   entry["start_seconds"] = seconds_of(step.time.begin);
   entry["estimated_seconds"] = seconds_of(step.time.length());
   return entry;
@@ -106,11 +137,12 @@ nb::dict to_dict(const Report::RefusalEntry& refusal) {
   entry["kernels"] = std::vector{refusal.first, refusal.second};
   entry["reason"] = refusal.reason;
   entry["explanation"] = refusal.explanation;
+  entry["estimated_seconds"] = seconds_of(refusal.ns);
   return entry;
 }
 
 nb::dict to_dict(const Report::PartitionEntry& partition) {
-  nb::dict entry;
+  nb::dict entry = to_dict(partition.from);
   entry["launches"] = partition.launches;
   entry["cuda_graphs"] = partition.cuda_graphs;
   entry["explanation"] = partition.explanation;
@@ -141,6 +173,8 @@ nb::dict export_report(const Compilation& compilation) {
   }
   nb::dict graph;
   graph["operators"] = report.operators;
+  graph["operations"] = to_list(report.operations);
+  graph["buffers"] = to_list(report.buffers);
   graph["kernels"] = to_list(report.kernels);
   graph["library_calls"] = to_list(report.library_calls);
   graph["fallbacks"] = to_list(report.fallbacks);

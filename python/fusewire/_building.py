@@ -98,11 +98,12 @@ class Builder:
         for stage, text in compilation.stages():
             if text:
                 log.debug("%s graph after '%s':\n%s", translated.kind, stage, text)
-        _report.record(translated.kind, compilation, seconds)
-
-        run: Boxed = _core.BoundGraph(
+        bound = _core.BoundGraph(
             compilation, self.services, translated.callable_table(), translated.output_places
         )
+        _report.record(translated.kind, compilation, bound, seconds)
+
+        run: Boxed = bound
         if translated.takes_subclasses:
             run = on_plain_tensors(run)
         return outside_autocast(run) if translated.kind == "backward" else run, compilation

@@ -11,7 +11,7 @@ from torch import fx
 from fusewire import _collectives, _higher_order, _host, _streams, _torch
 from fusewire._graph import NO_VALUE, Argument, Effect, Graph, Input, Node
 from fusewire._operation import SIZE_CHECKS, Operation
-from fusewire._source_lines import source_line
+from fusewire._source_lines import module_path, source_line
 from fusewire._values import Translated, Values, leaves, sizes_in, value_ids
 
 
@@ -182,6 +182,7 @@ class Importer:
         node = Node(
             name=operation.name,
             source=source_line(operation.node.meta.get("stack_trace") or ""),
+            module=module_path(operation.node.meta),
             callee=self.values.in_table(callee),
             effect=int(operation.effect),
             is_service=operation.is_service,

@@ -56,6 +56,7 @@ class Collective(NamedTuple):
 class Node(NamedTuple):
     name: str
     source: str
+    module: str
     callee: int
     effect: int
     is_service: bool

@@ -46,6 +46,10 @@ def fusewire_supply(_made: Any, _ordinal: int, _temporary: Tensor) -> None:
 FUNCTIONS = (fusewire_to_bits, fusewire_from_bits, fusewire_temporary, fusewire_supply)
 
 
+def inherit_provenance(node: fx.Node, model: fx.Node) -> None:
+    node.meta.update((key, model.meta.get(key)) for key in ("stack_trace", "nn_module_stack"))
+
+
 class SavedTensors:
     """The forward's outputs after the user's match the backward's inputs after its numbers."""
 
@@ -85,7 +89,7 @@ class SavedTensors:
         whole.append(sent)
         next(node for node in self._backward.nodes if node in old.users).prepend(restored)
         restored.meta = dict(old.meta)
-        sent.meta["stack_trace"] = old.meta.get("stack_trace")
+        inherit_provenance(sent, whole)
         old.replace_all_uses_with(restored)
         self._backward.erase_node(old)
         self._outputs[self._visible + place], self._tensors[place] = sent, received
@@ -133,6 +137,7 @@ class SavedTensors:
         sent, received = self._pass_on(f"{name}_kept{kept.ordinal}", self._tensors[0], value, *call)
         with self._backward.inserting_after(again):
             self._backward.call_function(fusewire_supply, (again, kept.ordinal, received))
+        inherit_provenance(sent, made)
         self._outputs.insert(self._visible, sent)
         self._tensors.insert(0, received)
 

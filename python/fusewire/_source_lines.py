@@ -1,12 +1,18 @@
-"""Finds the user's line in a traced stack."""
+"""Finds the user's line and module for a traced node."""
 
+import ast
 import functools
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 
 FRAME = re.compile(r'File "(.*)", line (\d+), in .*\n(?!  File ")(.*)')
+# Dynamo spells a path as the expression that reaches the module from a variable.
+STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+STEP = re.compile(rf"^(?:getattr\()*[LG]\[({STRING})\]|\._modules\[({STRING})\]|, ({STRING})\)")
 TORCH_FOLDER = str(Path(torch.__file__).parent) + "/"
 
 
@@ -24,3 +30,15 @@ def source_line(stack_trace: str) -> str:
         return ""
     file, line, code = outside[-1]
     return printable(f"{file}:{line}: {code.strip()}")
+
+
+@functools.lru_cache(maxsize=4096)
+def readable_path(expression: str) -> str:
+    path = STEP.sub(lambda step: "." + ast.literal_eval(step[step.lastindex or 0]), expression)
+    return printable(path.removeprefix(".").removeprefix("self."))
+
+
+def module_path(meta: Mapping[str, Any]) -> str:
+    """The innermost module, as "blocks.0.up". A node of a backward has that of its forward."""
+    stack = meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack")
+    return readable_path(next(reversed(stack.values()))[0]) if stack else ""

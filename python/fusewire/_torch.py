@@ -60,6 +60,9 @@ stream_by_index = get_external_object_by_index
 caching = SerializableAOTDispatchCompiler
 BypassCache = autograd_cache.BypassAOTAutogradCache
 order_of_attention_backends = torch._C._get_sdp_priority_order
+profiled_range = torch._C._profiler._RecordFunctionFast
+spin_on_gpu = torch.cuda._sleep
+cond = torch.ops.higher_order.cond
 collectives = torch.ops._c10d_functional
 
 SIZE_OPERATIONS: dict[type, str] = {
@@ -286,6 +289,10 @@ def namespace_of(target: Any) -> str | None:
     if isinstance(target, OpOverloadPacket):
         return str(target).partition(".")[0]
     return target.namespace if isinstance(target, OpOverload | HigherOrderOperator) else None
+
+
+def is_profiling() -> bool:
+    return torch.autograd.profiler._is_profiler_enabled
 
 
 def is_distributed() -> bool:

@@ -17,7 +17,7 @@ from torch import fx
 
 from fusewire import _core, _torch
 from fusewire._building import Boxed, Builder, is_subclass
-from fusewire._source_lines import source_line
+from fusewire._source_lines import module_path, source_line
 from fusewire._translated import TranslatedGraph, is_portable
 from fusewire._values import leaves
 
@@ -129,6 +129,7 @@ def serving(module: fx.GraphModule, builder: Builder) -> Iterator[Request]:
     lines = [source_line(node.meta.get("stack_trace") or "") for node in nodes]
     facts = [
         [places.setdefault(line, len(places)) for line in lines],
+        [module_path(node.meta) for node in nodes],
         [node.meta.get("custom") for node in nodes],
         builder.options.text(),
         sys.version_info[:2],

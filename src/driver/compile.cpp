@@ -1,11 +1,8 @@
 #include "driver/compile.h"
 
-#include <chrono>
 #include <mutex>
 
 #include "driver/program_cache.h"
-#include "ir/printer.h"
-#include "ir/verifier.h"
 #include "lower/lower.h"
 #include "runtime/building.h"
 #include "runtime/replayer.h"
@@ -22,51 +19,9 @@
 #include "schedule/products.h"
 #include "support/containers.h"
 #include "support/error.h"
-#include "support/files.h"
-#include "support/watch.h"
 
 namespace fw {
 namespace {
-
-// Runs the stages: times them, verifies their results, and says where a fault arose.
-class Trace {
- public:
-  explicit Trace(bool keep_text) : keep_text_(keep_text) {}
-
-  template <class Pass>
-  auto stage(const std::string& name, const Program* input, Pass pass) {
-    Watch::poll();
-    set_activity(cat("stage ", name));
-    const auto start = std::chrono::steady_clock::now();
-    try {
-      auto result = pass();
-      stages.push_back({name, 0, ""});
-      if constexpr (std::is_same_v<decltype(result), Program>) {
-        verify(result);
-        if (keep_text_) stages.back().text = to_text(result);
-      }
-      stages.back().seconds =
-          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-      return result;
-    } catch (const InternalError& error) {
-      bug("Fusewire has a fault in its stage '", name, "': ", error.what(),
-          input != nullptr ? save(*input) : "");
-    }
-  }
-
-  std::vector<Stage> stages;
-
- private:
-  static std::string save(const Program& program) {
-    TemporaryFolder folder;
-    write_file(folder / "program.fw", to_text(program));
-    folder.keep();
-    return cat("\nPlease report it with the program that the stage was given: ",
-               folder / "program.fw");
-  }
-
-  bool keep_text_;
-};
 
 // What fuses decides the order of later sums, so under determinism no clock has a say in it.
 FusionSettings fusion_settings(const Options& options, const Devices& devices, bool deterministic) {
@@ -79,9 +34,9 @@ FusionSettings fusion_settings(const Options& options, const Devices& devices, b
 }
 
 Planner planner_for(const Options& options, bool deterministic) {
-  return [is_timed = options.autotune, deterministic](const Kernel& kernel, Device& device) {
-    return is_timed ? tuned_plan(kernel, device, deterministic)
-                    : plan_kernel(kernel.loop, kernel.buffers, device.target());
+  if (!options.autotune) return plan_by_estimate;
+  return [deterministic](const Kernel& kernel, Device& device) {
+    return tuned_plan(kernel, device, deterministic);
   };
 }
 
@@ -148,15 +103,16 @@ std::string key_of(const Job& job) {
               "\n");
 }
 
-Program schedule(const Job& job, const LoweringSettings& settings, std::optional<Refusal> veto,
-                 Trace& trace, UserFusion& user) {
+Program lower(const Job& job, const LoweringSettings& settings) {
+  const auto bucketed = bucket_collectives(job.graph, job.options.communication);
+  return remove_dead_code(share_heads(
+      keep_index_checks(lower_to_loops(bucketed ? *bucketed : job.graph, settings).program)));
+}
+
+Program schedule(const Job& job, const Program& loops, std::optional<Refusal> veto, Trace& trace,
+                 UserFusion& user) {
   const Options& options = job.options;
   const Targets targets = job.devices.targets();
-  const Program loops = trace.stage("lower", nullptr, [&] {
-    const auto bucketed = bucket_collectives(job.graph, options.communication);
-    return remove_dead_code(share_heads(
-        keep_index_checks(lower_to_loops(bucketed ? *bucketed : job.graph, settings).program)));
-  });
   const FusionSettings fusion = fusion_settings(options, job.devices, job.graph.deterministic);
   Program fused = trace.stage("fuse", &loops, [&] {
     return !options.fusion ? loops
@@ -187,15 +143,42 @@ Program schedule(const Job& job, const LoweringSettings& settings, std::optional
 Program recall_or_schedule(const Job& job, const LoweringSettings& settings,
                            std::optional<Refusal> veto, Trace& trace, UserFusion& user) {
   const std::string key = key_of(job);
-  if (key.empty()) return schedule(job, settings, veto, trace, user);
+  const auto make = [&] {
+    const Program loops = trace.stage("lower", nullptr, [&] { return lower(job, settings); });
+    return schedule(job, loops, veto, trace, user);
+  };
+  if (key.empty()) return make();
   if (auto known = trace.stage("cache", nullptr, [&] { return recall_program(key); })) {
     for (const char* spared : {"lower", "fuse", "products", "place", "arrange"})
       trace.stages.push_back({spared, 0, ""});
     return std::move(*known);
   }
-  Program made = schedule(job, settings, veto, trace, user);
+  Program made = make();
   trace.stage("cache", &made, [&] { return remember_program(key, made); });
   return made;
+}
+
+Executable build(const Job& job, const Program& program, const UserFusion& user) {
+  const Options& options = job.options;
+  Executable executable = assemble(program, job.devices, planner_for(options, job.graph.deterministic),
+                                   user.kernels, user.assumptions);
+  if (options.check_memory) executable.plan_to_check = plan_memory(program);
+  executable.checks = {options.synchronize, options.check_finite, options.check_kernels};
+  executable.replayer = Replayer::make(executable, options.capture);
+  build_for_traced_sizes(executable);
+  return executable;
+}
+
+// With no traced graph behind it, and as it is if it has been placed in memory already.
+Program schedule_alone(const Program& program, const Options& options, const Devices& devices,
+                       Trace& trace) {
+  const auto reuses = [](const Buffer& buffer) { return buffer.reuses != kNone; };
+  if (std::ranges::any_of(program.buffers, reuses) || std::ranges::any_of(program.nodes, &Node::is_packed))
+    return program;
+  AtenGraph graph;
+  graph.visible_outputs = count(program.outputs);
+  UserFusion user;
+  return schedule({graph, {}, options, devices, false, ""}, program, std::nullopt, trace, user);
 }
 
 Compilation run_stages(const Job& job, std::optional<Refusal> veto) {
@@ -219,14 +202,7 @@ Compilation run_stages(const Job& job, std::optional<Refusal> veto) {
   notes.merge(user.notes);
   if (!veto && !options.generate_products.has_value())
     extend(user.assumptions, limits_of_products(program, job.devices.targets().gpu));
-  Executable executable = trace.stage("compile", &program, [&] {
-    Executable assembled = assemble(program, job.devices, planner_for(options, graph.deterministic),
-                                    user.kernels, user.assumptions);
-    if (options.check_memory) assembled.plan_to_check = plan_memory(program);
-    assembled.replayer = Replayer::make(assembled, options.capture);
-    build_for_traced_sizes(assembled);
-    return assembled;
-  });
+  Executable executable = trace.stage("compile", &program, [&] { return build(job, program, user); });
   executable.bodies = std::move(bodies);
   if (!executable.assumptions.empty()) executable.fallback = fallback_for(job);
   return {std::move(executable),
@@ -238,6 +214,24 @@ Compilation run_stages(const Job& job, std::optional<Refusal> veto) {
 }
 
 }  // namespace
+
+std::vector<Stage> scheduling_stages(const Program& program, const Options& options,
+                                     const Devices& devices) {
+  Trace trace(true);
+  schedule_alone(program, options, devices, trace);
+  return std::move(trace.stages);
+}
+
+Compilation compile_program(const Program& program, const Options& options, const Devices& devices) {
+  if (std::ranges::any_of(program.nodes, [](const Node& node) { return node.is(Call::Role::User); }))
+    fail("the program calls a Triton kernel, which its text does not hold");
+  Trace trace(false);
+  const Program scheduled = schedule_alone(program, options, devices, trace);
+  Executable executable = trace.stage("compile", &scheduled, [&] {
+    return build({{}, {}, options, devices, false, ""}, scheduled, {});
+  });
+  return {std::move(executable), std::move(trace.stages), {}, {}, options, {}};
+}
 
 Compilation compile(const AtenGraph& graph, const UserKernels& user_kernels, const Options& options,
                     const Devices& devices, bool keep_text, const std::string& digest) {

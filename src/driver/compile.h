@@ -1,17 +1,12 @@
 #pragma once
 
 #include "driver/options.h"
+#include "driver/trace.h"
 #include "lower/aten_graph.h"
 #include "runtime/executable.h"
 #include "schedule/user_fusion.h"
 
 namespace fw {
-
-struct Stage {
-  std::string name;
-  double seconds = 0;
-  std::string text;  // The program after it, if that was asked for.
-};
 
 struct Compilation {
   Executable executable;
@@ -28,5 +23,9 @@ struct Compilation {
 // holds the IR that the failing stage was given. `digest` stands for the graph in the disk cache.
 Compilation compile(const AtenGraph& graph, const UserKernels& user_kernels, const Options& options,
                     const Devices& devices, bool keep_text, const std::string& digest);
+
+// For a program that was read as text. One that has been placed in memory is not scheduled again.
+std::vector<Stage> scheduling_stages(const Program& program, const Options& options, const Devices& devices);
+Compilation compile_program(const Program& program, const Options& options, const Devices& devices);
 
 }  // namespace fw

@@ -64,6 +64,8 @@ bool set_link(Options& options, const Value& value) {
 
 constexpr auto kOptions = std::to_array<Option>({
     {"bucket_collectives", set_communication<&Communication::buckets>},
+    {"check_finite", set_flag<&Options::check_finite>},
+    {"check_kernels", set_flag<&Options::check_kernels>},
     {"check_memory", set_flag<&Options::check_memory>},
     {"cuda_graphs", set_capture},
     {"eager_random", set_flag<&Options::eager_random>},
@@ -74,6 +76,7 @@ constexpr auto kOptions = std::to_array<Option>({
     {"mixed_reductions", set_flag<&Options::mixed_reductions>},
     {"overlap", set_communication<&Communication::overlaps>},
     {"overlap_mib", set_room, "a number of mebibytes from 0 to 1e9"},
+    {"synchronize", set_flag<&Options::synchronize>},
 });
 constexpr auto kModes = std::to_array<std::string_view>(
     {"default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"});
@@ -101,7 +104,7 @@ void Options::set_mode(const std::string& mode) {
 std::string Options::text() const {
   const Link link = communication.link.value_or(Link{0, 0});
   return cat("fusion=", fusion, " eager_random=", eager_random, " mixed=", mixed_reductions,
-             " check_memory=", check_memory, " products=", generate_products.has_value(),
+             " checks=", check_memory, check_finite, check_kernels, synchronize, " products=", generate_products.has_value(),
              generate_products.value_or(false), " tf32=", allows_tf32, " autotune=", autotune,
              " capture=", static_cast<int>(capture), " overlap=", communication.overlaps,
              " room=", communication.room_bytes.value_or(-1), " buckets=", communication.buckets,

@@ -20,6 +20,11 @@ struct Options {
   bool mixed_reductions = true;
   // On, each allocation and free is compared with the plan as the program runs.
   bool check_memory = false;
+  // On, each launch is waited for, has its results checked for NaN and infinity, or is compared
+  // with the interpreter.
+  bool synchronize = false;
+  bool check_finite = false;
+  bool check_kernels = false;
   // On, each matrix product that can be generated is. Off, none is. Unset, the estimates decide.
   std::optional<bool> generate_products;
   // PyTorch's setting when the function was traced.

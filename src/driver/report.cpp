@@ -1,5 +1,6 @@
 #include "driver/report.h"
 
+#include "driver/report_flow.h"
 #include "ir/printer.h"
 #include "runtime/building.h"
 #include "runtime/segments.h"
@@ -8,16 +9,6 @@
 
 namespace fw {
 namespace {
-
-Report::Provenance provenance_of(std::vector<int> origins, const Program& program) {
-  Report::Provenance from;
-  sort_unique(origins);
-  for (const int id : origins) {
-    from.operators.push_back(program.origins[id].op);
-    if (!program.origins[id].source.empty()) push_unique(from.sources, program.origins[id].source);
-  }
-  return from;
-}
 
 Report::KernelEntry user_kernel_entry(const Executable& executable,
                                       const Executable::RunUserKernel& run,
@@ -31,7 +22,6 @@ Report::KernelEntry user_kernel_entry(const Executable& executable,
   entry.device = device_name(run.launch->device());
   entry.tiling =
       cat("Triton", notes.summary, notes.fault.empty() ? "" : ", not understood: ", notes.fault);
-  entry.from = provenance_of(node.origins, program);
   entry.launches = 1;
   for (const BufferId id : buffers_in(node.call()->arguments)) {
     const Buffer& buffer = program.buffers[id];
@@ -55,14 +45,11 @@ Report::KernelEntry kernel_entry(const Executable& executable, const Executable:
   entry.name = kernel.name();
   entry.device = device_name(pack[0].loop()->device);
   entry.tiling = variant.tiling;
-  std::vector<int> origins;
   for (const Node& node : pack) {
-    extend(origins, node.origins);
     entry.estimate.ns += node_ns(program, node, executable.devices.targets());
     entry.estimate.bytes +=
         estimate_kernel(*node.loop(), program.buffers, target).value_or(Estimate()).bytes;
   }
-  entry.from = provenance_of(std::move(origins), program);
   if (const Runnable* runnable = variant.runnable.get()) {
     entry.launches = runnable->launches;
     entry.registers = runnable->registers;
@@ -83,8 +70,8 @@ Report::PartitionEntry partition_entry(const Executable& executable, Stretch str
         }));
   };
   const int launches = launches_in(stretch);
-  if (capture == Capture::Never || executable.plan_to_check)
-    return {launches, 0, "CUDA graphs are off"};
+  if (capture == Capture::Never || !executable.may_replay())
+    return {launches, 0, "CUDA graphs are off", {}};
   const auto segments = SegmentPlanner(executable, capture).plan(executable, stretch, traced_size);
   int captured = 0;
   for (const Segment& segment : segments) captured += launches_in(segment.nodes);
@@ -98,149 +85,163 @@ Report::PartitionEntry partition_entry(const Executable& executable, Stretch str
                                  : "it is replayed whole")
       : captured > 0 ? "its largest tensors stay outside, to keep its pool of memory small"
                      : "a replay would save too few launches for what it has to copy";
-  return {launches, count(segments), explanation};
+  return {launches, count(segments), explanation, {}};
 }
 
-void add_partitions(Report& report, const Executable& executable, Capture capture) {
-  if (!executable.devices.gpu) return;
-  const Program& program = executable.program;
-  const std::vector<Cut> cuts = cuts_of(executable, capture);
-  for (const Stretch stretch : stretches_between(program, cuts))
-    report.partitions.push_back(partition_entry(executable, stretch, capture));
-  for (int place = 0; place < count(cuts); ++place) {
-    const Node& node = program.nodes[place];
-    if (cuts[place] == Cut::None || node.is_packed) continue;
-    Origin origin = node.origins.empty() ? Origin() : program.origins[node.origins[0]];
-    report.cuts.push_back(
-        {std::move(origin), std::string(name_of(cuts[place])), std::string(describe(cuts[place]))});
+// Adds one program, and then its bodies.
+class Reporter {
+ public:
+  Reporter(Report& report, const Executable& executable, const Compilation& compilation)
+      : report_(report),
+        executable_(executable),
+        compilation_(compilation),
+        program_(executable.program),
+        lineage_{program_, count(report.operations)},
+        entries_(program_.nodes.size()) {}
+
+  void run() {
+    add_operations();
+    const Timeline timeline = estimate_timeline(program_, executable_.devices.targets(),
+                                                compilation_.options.communication);
+    add_kernels();
+    add_calls(timeline);
+    for (const Timeline::Transfer& transfer : timeline.transfers) add_collective(transfer);
+    if (&executable_ == &compilation_.executable) add_timeline(report_, program_, timeline, entries_);
+    add_updated_buffers(report_, lineage_);
+    add_refusals();
+    if (executable_.devices.gpu) add_partitions();
+    for (const Executable& body : executable_.bodies) Reporter(report_, body, compilation_).run();
   }
-}
 
-Report::CollectiveEntry collective_entry(const Program& program, Timeline::Transfer transfer) {
-  const Node& start = program.nodes[transfer.start];
-  const auto is_work = [](const Node& node) {
-    return !node.is_packed && !node.is(Call::Role::Collective) && !node.is(Call::Role::Wait) &&
-           !node.is(Call::Role::Service);
-  };
-  const auto nodes = program.nodes.begin();
-  return {start.call()->collective,
-          provenance_of(start.origins, program),
-          count(start.call()->arguments[0].items),
-          bytes_sent_by(*start.call(), program.buffers),
-          transfer,
-          static_cast<int>(std::count_if(nodes + transfer.start, nodes + transfer.wait, is_work))};
-}
-
-// Returns the steps of the timeline.
-std::vector<Report::Step> add_calls(Report& report, const Program& program,
-                                    const Timeline& timeline,
-                                    const std::vector<int>& kernel_of_node) {
-  std::map<int, int> collective_of_node;
-  for (const Timeline::Transfer& transfer : timeline.transfers) {
-    collective_of_node[transfer.start] = collective_of_node[transfer.wait] =
-        count(report.collectives);
-    report.collectives.push_back(collective_entry(program, transfer));
+ private:
+  [[nodiscard]] Report::Provenance provenance_of(int first, int end) const {
+    std::vector<int> origins;
+    for (int place = first; place < end; ++place) extend(origins, program_.nodes[place].origins);
+    return lineage_.of(std::move(origins));
   }
-  std::vector<Report::Step> steps;
-  for (int place = 0; place < count(program.nodes); ++place) {
-    const Node& node = program.nodes[place];
-    const Period time = timeline.nodes[place];
-    if (node.is_packed) {
-      steps.back().time.end = time.end;
-    } else if (kernel_of_node[place] != kNone) {
-      steps.push_back({"kernels", kernel_of_node[place], time});
-    } else if (const auto found = collective_of_node.find(place);
-               found != collective_of_node.end()) {
-      steps.push_back({node.is(Call::Role::Wait) ? "waits" : "collectives", found->second, time});
-    } else if (const bool is_library = node.is(Call::Role::Library);
-               is_library || node.is(Call::Role::Fallback)) {
-      auto& calls = is_library ? report.library_calls : report.fallbacks;
-      steps.push_back({is_library ? "library_calls" : "fallbacks", count(calls), time});
-      calls.push_back({{node.call()->name, program.origins[node.origins.at(0)].source},
+
+  [[nodiscard]] Origin first_origin_of(const Node& node) const {
+    return node.origins.empty() ? Origin() : program_.origins[node.origins[0]];
+  }
+
+  [[nodiscard]] const UserKernelNotes& notes_of(int place) const {
+    return compilation_.user_kernels.at(program_.nodes[place].call()->callee);
+  }
+
+  void add_operations() {
+    for (Origin origin : program_.origins) {
+      for (int& earlier : origin.needs) earlier += lineage_.first;
+      report_.operations.push_back(std::move(origin));
+    }
+    report_.operators += count(program_.origins) - 1;
+  }
+
+  void add_kernel(Report::KernelEntry entry, int node, int members) {
+    entry.from = provenance_of(node, node + members);
+    entry.site = {&executable_, node};
+    std::fill_n(entries_.begin() + node, members, Report::Entry{"kernels", count(report_.kernels)});
+    report_.kernels.push_back(std::move(entry));
+  }
+
+  void add_kernels() {
+    for (const auto& instruction : executable_.instructions) {
+      if (const auto* user = std::get_if<Executable::RunUserKernel>(&instruction))
+        add_kernel(user_kernel_entry(executable_, *user, notes_of(user->node)), user->node, 1);
+      if (const auto* run = std::get_if<Executable::RunKernel>(&instruction))
+        add_kernel(kernel_entry(executable_, *run), run->node, count(run->members));
+    }
+  }
+
+  void add_calls(const Timeline& timeline) {
+    for (int place = 0; place < count(program_.nodes); ++place) {
+      const Node& node = program_.nodes[place];
+      const bool is_library = node.is(Call::Role::Library);
+      if (!is_library && !node.is(Call::Role::Fallback)) continue;
+      auto& calls = is_library ? report_.library_calls : report_.fallbacks;
+      entries_[place] = {is_library ? "library_calls" : "fallbacks", count(calls)};
+      calls.push_back({{node.call()->name, first_origin_of(node).source},
                        node.call()->reason,
-                       time.length()});
+                       timeline.nodes[place].length(),
+                       provenance_of(place, place + 1),
+                       {&executable_, place}});
     }
   }
-  return steps;
-}
 
-void add_updated_buffers(Report& report, const Program& program) {
-  const Storages storages(program);
-  std::map<BufferId, std::pair<int, std::vector<int>>> by_storage;  // Updates and their origins.
-  for (const Node& node : program.nodes) {
-    for (const BufferId id : node.writes()) {
-      if (program.buffers[id].updates == kNone || node.is(Call::Role::Wait)) continue;
-      auto& [updates, origins] = by_storage[storages.of(id)];
-      ++updates;
-      extend(origins, node.origins);
-    }
+  void add_collective(Timeline::Transfer transfer) {
+    const Call& start = *program_.nodes[transfer.start].call();
+    const auto is_work = [](const Node& node) {
+      return !node.is_packed && !node.is(Call::Role::Collective) && !node.is(Call::Role::Wait) &&
+             !node.is(Call::Role::Service);
+    };
+    const auto nodes = program_.nodes.begin();
+    entries_[transfer.start] = {"collectives", count(report_.collectives)};
+    entries_[transfer.wait] = {"waits", count(report_.collectives)};
+    report_.collectives.push_back(
+        {start.collective, provenance_of(transfer.start, transfer.start + 1),
+         count(start.arguments[0].items), bytes_sent_by(start, program_.buffers), transfer,
+         static_cast<int>(std::count_if(nodes + transfer.start, nodes + transfer.wait, is_work))});
   }
-  for (const auto& [storage, changes] : by_storage) {
-    report.updated_buffers.push_back({program.buffers[storage].bytes(traced_size), changes.first,
-                                      provenance_of(changes.second, program)});
-  }
-}
 
-void add_to(Report& report, const Executable& executable, const Compilation& compilation) {
-  const Program& program = executable.program;
-  report.operators += count(program.origins) - 1;  // The last stands for the outputs.
-  std::vector<int> kernel_of_node(program.nodes.size(), kNone);
-  std::map<int, const UserKernelNotes*> notes_of_node;
-  for (const auto& instruction : executable.instructions) {
-    if (const auto* user = std::get_if<Executable::RunUserKernel>(&instruction)) {
-      const auto& notes = compilation.user_kernels.at(program.nodes[user->node].call()->callee);
-      notes_of_node[user->node] = &notes;
-      kernel_of_node[user->node] = count(report.kernels);
-      report.kernels.push_back(user_kernel_entry(executable, *user, notes));
+  [[nodiscard]] std::vector<RefusedPair> refused_pairs() const {
+    const Options& options = compilation_.options;
+    auto refused = explain_refusals(
+        program_, {executable_.devices.targets(), options.mixed_reductions, options.communication});
+    std::map<BufferId, int> writers;
+    for (int place = 0; place < count(program_.nodes); ++place) {
+      for (const BufferId id : program_.nodes[place].writes()) writers[id] = place;
     }
-    const auto* run = std::get_if<Executable::RunKernel>(&instruction);
-    if (run == nullptr) continue;
-    std::fill_n(kernel_of_node.begin() + run->node, run->members.size(), count(report.kernels));
-    report.kernels.push_back(kernel_entry(executable, *run));
+    for (int place = 0; place < count(program_.nodes); ++place) {
+      if (!program_.nodes[place].is(Call::Role::User)) continue;
+      for (const auto& [buffer, refusal] : notes_of(place).refusals) {
+        if (!writers.contains(buffer)) continue;
+        const auto bytes = static_cast<double>(program_.buffers[buffer].bytes(traced_size));
+        refused.push_back({std::min(place, writers[buffer]), std::max(place, writers[buffer]), refusal, 2 * bytes});
+      }
+    }
+    return refused;
   }
-  const Targets targets = executable.devices.targets();
-  const Options& options = compilation.options;
-  const Timeline timeline = estimate_timeline(program, targets, options.communication);
-  auto steps = add_calls(report, program, timeline, kernel_of_node);
-  if (&executable == &compilation.executable) {
-    report.timeline = std::move(steps);
-    report.ns = timeline.ns;
-  }
-  add_updated_buffers(report, program);
-  auto refused =
-      explain_refusals(program, {targets, options.mixed_reductions, options.communication});
-  for (const auto& [place, notes] : notes_of_node) {
-    for (const auto& [buffer, refusal] : notes->refusals) {
-      const auto writes_it = [&, buffer = buffer](const Node& node) {
-        return contains(node.writes(), buffer);
-      };
-      const auto other =
-          static_cast<int>(std::ranges::find_if(program.nodes, writes_it) - program.nodes.begin());
-      if (other < count(program.nodes))
-        refused.push_back({std::min(place, other), std::max(place, other), refusal});
+
+  void add_refusals() {
+    const Targets targets = executable_.devices.targets();
+    for (const auto& [first, second, refusal, bytes] : refused_pairs()) {
+      const int one = entries_[first].value().place;
+      const int other = entries_[second].value().place;
+      if (one == other) continue;
+      const Target& target = targets.of(program_.device_of(program_.nodes[first]));
+      const bool is_gain = refusal.reason == Refusal::Reason::Slower || refusal.reason == Refusal::Reason::Overlap;
+      report_.refusals.push_back({one, other, std::string(name_of(refusal.reason)), describe(refusal),
+                                  is_gain ? 0 : target.launch_ns + bytes / target.bytes_per_ns});
     }
   }
-  for (const auto& [first, second, refusal] : refused) {
-    if (kernel_of_node[first] == kernel_of_node[second]) continue;
-    report.refusals.push_back({kernel_of_node[first], kernel_of_node[second],
-                               std::string(name_of(refusal.reason)), describe(refusal)});
+
+  void add_partitions() {
+    const Capture capture = compilation_.options.capture;
+    const std::vector<Cut> cuts = cuts_of(executable_, capture);
+    for (const Stretch stretch : stretches_between(program_, cuts)) {
+      report_.partitions.push_back(partition_entry(executable_, stretch, capture));
+      report_.partitions.back().from = provenance_of(stretch.first, stretch.end);
+    }
+    for (int place = 0; place < count(cuts); ++place) {
+      const Node& node = program_.nodes[place];
+      if (cuts[place] == Cut::None || node.is_packed) continue;
+      report_.cuts.push_back({first_origin_of(node), std::string(name_of(cuts[place])),
+                              std::string(describe(cuts[place]))});
+    }
   }
-  add_partitions(report, executable, compilation.options.capture);
-  for (const Executable& body : executable.bodies) add_to(report, body, compilation);
-}
+
+  Report& report_;
+  const Executable& executable_;
+  const Compilation& compilation_;
+  const Program& program_;
+  Lineage lineage_;
+  Entries entries_;
+};
 
 }  // namespace
 
 Report make_report(const Compilation& compilation) {
   Report report;
-  add_to(report, compilation.executable, compilation);
-  const MemoryPlan plan = plan_memory(compilation.executable.program);
-  report.peak_bytes = plan.peak();
-  for (BufferId id = 0; id < count(plan.lifetimes); ++id) {
-    if (plan.lifetimes[id].first == kNone) continue;
-    if (plan.storages.is_input(id)) report.donated_bytes += plan.storages.bytes(id);
-    if (plan.storages.escapes(id)) report.output_bytes += plan.storages.bytes(id);
-  }
+  Reporter(report, compilation.executable, compilation).run();
   return report;
 }
 

@@ -9,9 +9,13 @@ namespace fw {
 // and then those of each body of its control flow, once.
 struct Report {
   struct Provenance {
+    std::vector<int> operations;  // Places in that list.
     std::vector<std::string> operators;
     std::vector<std::string> sources;
+    std::vector<std::string> modules;
   };
+  // The node that starts a launch, as a watcher of the executor is told.
+  using Site = std::pair<const void*, int>;
   struct KernelEntry {
     std::string name;
     std::string device;
@@ -23,11 +27,14 @@ struct Report {
     int spilled_bytes = 0;
     std::string code;
     std::optional<std::vector<AccessSummary>> accesses;  // Of a user's kernel.
+    Site site;
   };
   struct CallEntry {
     Origin origin;
     std::string reason;
-    double ns = 0;
+    double ns;
+    Provenance from;
+    Site site;
   };
   struct CollectiveEntry {
     Collective collective;
@@ -37,11 +44,26 @@ struct Report {
     Timeline::Transfer transfer;
     int launches_beside;  // Between its start and its wait.
   };
+  struct Entry {
+    std::string_view list;  // "waits" stands for the wait of a collective.
+    int place;
+  };
   // A launch or a wait of the graph itself.
   struct Step {
-    std::string_view list;  // The one that has its entry, or "waits" for that of a collective.
-    int place;
+    Entry entry;
     Period time;
+    int64_t bytes_in_use;
+    std::vector<int> needs = {};  // The steps whose results it reads.
+  };
+  // Memory that counts towards the peak.
+  struct BufferEntry {
+    std::string type;
+    int64_t bytes;
+    int first_step;
+    int last_step;
+    bool is_input;
+    bool is_output;
+    Provenance from;
   };
   // Memory that is changed in place.
   struct UpdatedEntry {
@@ -54,12 +76,14 @@ struct Report {
     int second;
     std::string reason;
     std::string explanation;
+    double ns;  // What one kernel might have saved.
   };
   // A stretch of GPU work with no cut in it.
   struct PartitionEntry {
     int launches;     // Of kernels and calls.
     int cuda_graphs;  // At the traced sizes.
     std::string explanation;
+    Provenance from;
   };
   struct CutEntry {
     Origin origin;
@@ -72,11 +96,13 @@ struct Report {
   int64_t peak_bytes = 0;
   int64_t donated_bytes = 0;
   int64_t output_bytes = 0;
+  std::vector<Origin> operations;  // Those of each program end with one for its outputs.
   std::vector<KernelEntry> kernels;
   std::vector<CallEntry> library_calls;
   std::vector<CallEntry> fallbacks;
   std::vector<CollectiveEntry> collectives;
   std::vector<UpdatedEntry> updated_buffers;
+  std::vector<BufferEntry> buffers;
   std::vector<Step> timeline;
   double ns = 0;
   std::vector<RefusalEntry> refusals;

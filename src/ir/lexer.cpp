@@ -7,7 +7,8 @@
 namespace fw {
 namespace {
 
-constexpr int kLargestName = 10'000'000;
+constexpr int kLargestName = 1'000'000;
+constexpr size_t kMostMebibytes = 256;
 
 bool is_word_letter(char letter) {
   return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_';
@@ -18,11 +19,18 @@ bool is_word_letter(char letter) {
 Lexer::Lexer(std::string_view text) : text_(text) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (text_.starts_with(kByteOrderMark)) text_.remove_prefix(kByteOrderMark.size());
+  if (text_.starts_with("\xFF\xFE") || text_.starts_with("\xFE\xFF"))
+    error("the text is in UTF-16; save it as UTF-8");
+  if (text_.size() > kMostMebibytes << 20) error("the text is longer than ", kMostMebibytes, " MiB");
 }
 
-std::string Lexer::position() const {
-  const std::string_view before = text_.substr(0, at_);
-  return cat("line ", 1 + std::ranges::count(before, '\n'), ", column ", at_ - before.rfind('\n'));
+std::string Lexer::position(size_t offset) const {
+  const std::string_view before = text_.substr(0, offset);
+  // Editors count characters, of which only the first byte is no continuation.
+  const auto column = std::ranges::count_if(before.substr(before.rfind('\n') + 1), [](char byte) {
+    return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80U;
+  });
+  return cat("line ", 1 + std::ranges::count(before, '\n'), ", column ", column + 1);
 }
 
 void Lexer::skip_spaces() {
@@ -76,7 +84,7 @@ std::optional<int> Lexer::accept_name(std::string_view prefix) {
   const char* end = text_.data() + word_end(start);
   int id = 0;
   const auto result = std::from_chars(text_.data() + start, end, id);
-  if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
+  if (result.ec != std::errc() || result.ptr != end || id < 0) return std::nullopt;
   if (id > kLargestName) error("numbers in names go up to ", kLargestName);
   at_ = word_end(start);
   return id;

@@ -31,11 +31,16 @@ class Lexer {
 
   template <class... Parts>
   [[noreturn]] void error(const Parts&... parts) const {
-    fail(position(), ": ", parts...);
+    error_at(at_, parts...);
   }
+  template <class... Parts>
+  [[noreturn]] void error_at(size_t offset, const Parts&... parts) const {
+    fail(position(offset), ": ", parts...);
+  }
+  [[nodiscard]] size_t offset() const { return at_; }
 
  private:
-  [[nodiscard]] std::string position() const;
+  [[nodiscard]] std::string position(size_t offset) const;
   void skip_spaces();
   [[nodiscard]] size_t word_end(size_t start) const;
   template <class Number>

@@ -1,28 +1,53 @@
 #include "ir/parser.h"
 
 #include <map>
+#include <set>
 #include <utility>
 
 #include "ir/builder.h"
 #include "ir/canonical.h"
 #include "ir/lexer.h"
+#include "ir/verifier.h"
 #include "support/containers.h"
 
 namespace fw {
 namespace {
 
 constexpr int kDeepestNesting = 200;
+// Products are multiplied out, so a short text could else ask for any amount of memory.
+constexpr size_t kMostTerms = 1000;
+constexpr int kMostFactors = 200;
 
 class Parser {
  public:
   explicit Parser(std::string_view text) : in_(text) {}
 
-  Program program() && {
+  Program program() {
     while (in_.start_statement()) {
-      statement();
+      statement_start_ = in_.offset();
+      try {
+        statement();
+      } catch (const InternalError& error) {
+        in_.error(error.what());
+      }
       in_.end_statement();
     }
+    for (const auto& [other, offset] : mentioned_) {
+      if (!declared_.contains(other)) in_.error_at(offset, "b", other, " is not declared");
+    }
     return std::move(program_);
+  }
+
+  Program verified_program() {
+    Program parsed = program();
+    try {
+      verify(parsed);
+    } catch (const UnsoundNode& fault) {
+      in_.error_at(node_starts_[fault.node], fault.what());
+    } catch (const InternalError& fault) {
+      in_.error_at(statement_start_, fault.what());
+    }
+    return parsed;
   }
 
  private:
@@ -41,7 +66,7 @@ class Parser {
     } else if (in_.accept("output")) {
       program_.outputs = arguments();
     } else if (in_.accept("origin")) {
-      program_.origins.push_back({in_.text(), in_.text()});
+      origin();
     } else if (in_.accept("from")) {
       next_.origins = numbers();
     } else if (in_.accept("waits")) {
@@ -61,7 +86,15 @@ class Parser {
     }
   }
 
+  void origin() {
+    Origin& parsed = program_.origins.emplace_back(Origin{in_.text(), in_.text()});
+    if (in_.accept("in")) parsed.module = in_.text();
+    if (in_.accept("gives")) parsed.result = in_.text();
+    if (in_.accept("of")) parsed.needs = numbers();
+  }
+
   void add_node(std::variant<Loop, Call> work) {
+    node_starts_.push_back(statement_start_);
     next_.work = std::move(work);
     program_.nodes.push_back(std::exchange(next_, {}));
   }
@@ -113,9 +146,13 @@ class Parser {
 
   Expr term() {
     Expr total = factor();
-    while (true) {
+    for (int factors = 1;; ++factors) {
+      if (factors > kMostFactors) in_.error("a term may have ", kMostFactors, " factors");
       if (in_.accept("*")) {
-        total *= factor();
+        const Expr next = factor();
+        if ((total->terms.size() + 1) * (next->terms.size() + 1) > kMostTerms)
+          in_.error("a product may have ", kMostTerms, " terms when it is multiplied out");
+        total *= next;
       } else if (in_.accept("/")) {
         total = floor_div(total, factor());
       } else if (in_.accept("mod")) {
@@ -152,7 +189,7 @@ class Parser {
   }
 
   BufferId known_buffer(int id) {
-    if (id >= count(program_.buffers)) in_.error("b", id, " is not declared");
+    if (!declared_.contains(id)) in_.error("b", id, " is not declared");
     return id;
   }
   BufferId known_buffer() { return known_buffer(in_.name("b")); }
@@ -190,16 +227,22 @@ class Parser {
     return parsed;
   }
 
+  // It may be declared further down.
+  BufferId other_buffer() {
+    return mentioned_.emplace_back(in_.name("b"), statement_start_).first;
+  }
+
   void buffer() {
     const int id = in_.name("b");
     Buffer parsed{.dtype = named("a type", dtype_named), .layout = layout()};
     parsed.device = device();
-    if (in_.accept("updates")) parsed.updates = in_.name("b");
-    if (in_.accept("aliases")) parsed.aliases = in_.name("b");
-    if (in_.accept("reuses")) parsed.reuses = in_.name("b");
-    if (in_.accept("in")) parsed.part_of = in_.name("b");
+    if (in_.accept("updates")) parsed.updates = other_buffer();
+    if (in_.accept("aliases")) parsed.aliases = other_buffer();
+    if (in_.accept("reuses")) parsed.reuses = other_buffer();
+    if (in_.accept("in")) parsed.part_of = other_buffer();
     parsed.is_donated = in_.accept("donated");
     parsed.keeps_address = in_.accept("fixed");
+    if (!declared_.insert(id).second) in_.error("b", id, " is declared twice");
     if (id >= count(program_.buffers)) program_.buffers.resize(id + 1);
     program_.buffers[id] = std::move(parsed);
   }
@@ -305,11 +348,16 @@ class Parser {
   Node next_;  // What has been said of the next node.
   Loop loop_;  // The one being read.
   std::map<int, ValueId> values_;
+  std::set<BufferId> declared_;
+  std::vector<std::pair<BufferId, size_t>> mentioned_;
+  std::vector<size_t> node_starts_;  // Offsets in the text.
+  size_t statement_start_ = 0;
   int depth_ = 0;
 };
 
 }  // namespace
 
 Program parse_program(std::string_view text) { return Parser(text).program(); }
+Program read_program(std::string_view text) { return Parser(text).verified_program(); }
 
 }  // namespace fw

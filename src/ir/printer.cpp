@@ -73,7 +73,10 @@ class Printer {
                  end(symbol->range.high), " hint ", symbol->hint, "\n");
     }
     for (const Origin& origin : program_.origins) {
-      out += cat("origin ", quote(origin.op), " ", quote(origin.source), "\n");
+      out += cat("origin ", quote(origin.op), " ", quote(origin.source));
+      if (!origin.module.empty()) out += cat(" in ", quote(origin.module));
+      if (!origin.result.empty()) out += cat(" gives ", quote(origin.result));
+      out += origin.needs.empty() ? "\n" : cat(" of ", join(origin.needs, " "), "\n");
     }
     for (const BufferId id : program_.buffers_in_use()) out += buffer_text(id);
     return out;
@@ -82,7 +85,7 @@ class Printer {
   [[nodiscard]] std::string buffer_text(BufferId id) const {
     const Buffer& buffer = program_.buffers[id];
     std::string out =
-        cat("buffer b", id, " ", name_of(buffer.dtype), list_text(buffer.layout.sizes));
+cat("buffer b", id, " ", type_text(buffer.dtype, buffer.layout));
     if (buffer.layout != Layout::contiguous(buffer.layout.sizes)) {
       out += cat(" strides ", list_text(buffer.layout.strides));
     }
@@ -141,6 +144,10 @@ class Printer {
 };
 
 }  // namespace
+
+std::string type_text(DType dtype, const Layout& layout) {
+  return cat(name_of(dtype), list_text(layout.sizes));
+}
 
 std::string device_name(DeviceId device) { return device == kCpu ? "cpu" : cat("cuda", device); }
 

@@ -99,28 +99,35 @@ class Verifier {
   explicit Verifier(const Program& program) : program_(program), defined_(program.buffers.size()) {}
 
   void run() {
+    for (int place = 0; place < count(program_.origins); ++place) {
+      for (const int earlier : program_.origins[place].needs)
+        ensure(earlier < place, "origin ", place, " needs a later one");
+    }
     define(buffers_in(program_.inputs));
+    for (const BufferId id : buffers_in(program_.inputs)) is_input_[id] = true;
+    ensure(program_.nodes.empty() || !program_.nodes[0].is_packed, "the first node is packed");
     define(program_.unwritten_empties());
     symbols_ = symbols_bound_by(program_.inputs);
     for (int position = 0; position < count(program_.nodes); ++position) {
       const Node& node = program_.nodes[position];
-      for (const int origin : node.origins) {
-        ensure(origin < count(program_.origins), "node ", position, " has an unknown origin");
-      }
+      if (std::ranges::any_of(node.origins, [&](int id) { return id >= count(program_.origins); }))
+        throw UnsoundNode(position, cat("node ", position, " has an unknown origin"));
       try {
         if (!node.is_packed) verify_pack(program_.pack_at(position));
         verify_flight(node);
         verify_node(node);
       } catch (const InternalError& error) {
-        bug("node ", position, ": ", error.what(), "; it comes from ",
-            describe_origins(program_, node));
+        throw UnsoundNode(position, cat("node ", position, ": ", error.what(), "; it comes from ", describe_origins(program_, node)));
       }
     }
     ensure(in_flight_.empty(), "a collective is never waited for");
     // An output on an input's memory is meant to show what was written there.
     for (const BufferId id : buffers_in(program_.inputs)) defined_[id] = State::Live;
     use(buffers_in(program_.outputs));
-    for (const Commit& commit : program_.commits) use({commit.value});
+    for (const auto& [input, value] : program_.commits) {
+      use({value});
+      ensure(is_input_[input] && !is_input_[value], "a commit needs an input, and a value that is written");
+    }
     std::vector<Expr> output_symbols;
     collect_symbols(program_.outputs, output_symbols);
     use_symbols(output_symbols);
@@ -219,6 +226,7 @@ class Verifier {
 
   const Program& program_;
   std::vector<State> defined_;
+  std::vector<bool> is_input_ = std::vector<bool>(program_.buffers.size());
   std::vector<Expr> symbols_;
   std::set<Token> awaited_;
   std::map<BufferId, const Node*> in_flight_;
@@ -232,7 +240,7 @@ std::string describe_origins(const Program& program, const Node& node) {
   if (node.origins.empty()) return "no operator";
   return join(node.origins, ", ", [&](int id) {
     const Origin& origin = program.origins[id];
-    return origin.source.empty() ? origin.op : cat(origin.op, " (", origin.source, ")");
+    return cat(origin.op, origin.module.empty() ? "" : " in ", origin.module, origin.source.empty() ? "" : cat(" (", origin.source, ")"));
   });
 }
 

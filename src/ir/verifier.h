@@ -1,8 +1,15 @@
 #pragma once
 
 #include "ir/program.h"
+#include "support/error.h"
 
 namespace fw {
+
+class UnsoundNode : public InternalError {
+ public:
+  UnsoundNode(int node, const std::string& message) : InternalError(message), node(node) {}
+  int node;
+};
 
 // Checks types, and that values, buffers and symbols are defined once and before their uses.
 // Throws InternalError naming the node, its operators and their source lines.

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "ir/canonical.h"
+#include "ir/printer.h"
 #include "support/containers.h"
 #include "support/error.h"
 
@@ -142,7 +143,12 @@ Argument Lowering::resolve(const AtenArgument& argument) {
 }
 
 void Lowering::begin(const AtenNode& node, std::vector<int> after_nodes) {
-  program_.origins.push_back(node.origin);
+  Origin& origin = program_.origins.emplace_back(node.origin);
+  for_each_value(node.arguments, [&](int value) {
+    if (makers_[value] != kNone) push_unique(origin.needs, makers_[value]);
+  });
+  if (!node.results.empty() && node.results[0] != kNone && is_native(traced(node.results[0]).dtype))
+    origin.result = type_text(traced(node.results[0]).dtype, traced(node.results[0]).layout);
   facts_.temporaries.emplace_back();
   first_new_buffer_ = count(program_.buffers);
   std::vector<BufferId> after;

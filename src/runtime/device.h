@@ -80,6 +80,8 @@ std::shared_ptr<Device> make_hosted_cuda_device(const Target& target, std::strin
                                                 std::string primitives, std::string library);
 // Makes `step` a node of the graph that this thread is capturing on that device, if there is one.
 bool add_to_hosted_capture(std::function<void()> step);
+// Only generates.
+std::shared_ptr<Device> make_source_device(const Target& target);
 // Runs the reference interpreter. The target only steers fusion.
 std::shared_ptr<Device> make_interpreter_device(const Target& target);
 

@@ -72,6 +72,7 @@ class Assembler {
         addressed_(addressed_buffers(program_)) {}
 
   void run() {
+    result_.is_addressed = addressed_;
     result_.inputs = receive(program_.inputs);
     for (const BufferId id : program_.unwritten_empties()) emit(Executable::Allocate{id});
     const auto dying = last_uses(program_);

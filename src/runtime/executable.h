@@ -8,6 +8,15 @@ namespace fw {
 
 class Replayer;
 
+// What is checked after each launch.
+struct Checks {
+  bool completion = false;  // The GPU has finished it without an error.
+  bool finite = false;
+  bool values = false;  // Against the interpreter's.
+
+  [[nodiscard]] bool any() const { return completion || finite || values; }
+};
+
 // A scheduled program as a flat list of instructions.
 struct Executable {
   // Takes one input, or one result of a call.
@@ -65,10 +74,15 @@ struct Executable {
   std::vector<int> first_instructions = {};
   std::shared_ptr<Replayer> replayer = {};  // Null if it uses no CUDA graph.
   std::vector<Executable> bodies = {};      // Of its control flow.
+  std::vector<bool> is_addressed = {};  // By buffer, as in Receive.
   std::optional<MemoryPlan> plan_to_check = {};
+  Checks checks = {};
   // Sizes of the inputs. If one of them is negative, `fallback` gives what is to run instead.
   std::vector<Expr> assumptions = {};
   std::function<const Executable&(Launcher&)> fallback = {};
+
+  // A replay would skip the checks.
+  [[nodiscard]] bool may_replay() const { return !plan_to_check && !checks.any(); }
 };
 
 Executable assemble(Program program, Devices devices, const Planner& planner,

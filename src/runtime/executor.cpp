@@ -4,6 +4,7 @@
 
 #include "runtime/building.h"
 #include "runtime/control_flow.h"
+#include "runtime/kernel_checks.h"
 #include "runtime/library_threads.h"
 #include "runtime/memory_check.h"
 #include "runtime/pages.h"
@@ -25,31 +26,58 @@ class Execution final : public Frame {
       : executable_(executable), program_(executable.program), host_(host) {
     slots.resize(program_.buffers.size());
     symbols.resize(executable.symbols);
-    if (executable.plan_to_check) check_.emplace(program_, *executable.plan_to_check, host);
   }
   Execution(const Execution&) = delete;
   Execution& operator=(const Execution&) = delete;
 
-  std::vector<Ref> run(std::vector<Ref> inputs) {
-    for (const int place : program_.constants) inputs.push_back(host_.object(place));
-    if (inputs.size() != executable_.inputs.size()) {
-      fail("the compiled graph takes ", executable_.inputs.size(), " inputs, not ", inputs.size());
+  ~Execution() override {
+    try {
+      if (owns_device_ && callers_device_ != device_) host_.exchange_device(callers_device_);
+    } catch (...) {  // NOLINT(bugprone-empty-catch): a broken device fails the next call too.
     }
+  }
+
+  std::vector<Ref> run(std::vector<Ref> inputs) {
+    if (executable_.plan_to_check) check_.emplace(program_, *executable_.plan_to_check, host_);
+    if (!accept(inputs)) return execute(executable_.fallback(host_), host_, std::move(inputs));
+    const Host::Watcher watcher = host_.watcher();
+    is_observed_ = watcher != Host::Watcher::None || executable_.checks.any();
+    executable_.replayer && watcher != Host::Watcher::Stopwatch
+        ? executable_.replayer->run(executable_, *this, host_)
+        : run_steps(0, count(executable_.instructions));
+    if (check_) check_->ends();
+    return outputs();
+  }
+
+  // Takes the inputs, unless they break what was assumed of their sizes.
+  bool accept(std::vector<Ref>& inputs) {
+    const size_t wanted = executable_.inputs.size() - program_.constants.size();
+    if (inputs.size() != wanted)
+      fail("the compiled graph takes ", wanted, " inputs, not ", inputs.size());
+    for (const int place : program_.constants) inputs.push_back(host_.object(place));
     bind_symbols(executable_.inputs, inputs);
     const auto holds = [&](Expr size) { return value_of(size) >= 0; };
     if (!std::ranges::all_of(executable_.assumptions, holds)) {
-      for (size_t i = 0; i < program_.constants.size(); ++i) inputs.pop_back();
-      return execute(executable_.fallback(host_), host_, std::move(inputs));
+      while (inputs.size() > wanted) inputs.pop_back();
+      return false;
     }
     receive(executable_.inputs, std::move(inputs), "the caller");
-    executable_.replayer ? executable_.replayer->run(executable_, *this, host_)
-                         : run_steps(0, count(executable_.instructions));
-    if (check_) check_->ends();
-    std::vector<Ref> outputs;
-    outputs.reserve(program_.outputs.size());
+    return true;
+  }
 
-    for (const Argument& output : program_.outputs) outputs.push_back(output_for(output));
-    return outputs;
+  std::vector<Ref> outputs() override {
+    std::vector<Ref> objects;
+    objects.reserve(program_.outputs.size());
+    for (const Argument& output : program_.outputs) objects.push_back(output_for(output));
+    return objects;
+  }
+
+  void take(const std::vector<Executable::Receive>& steps, std::vector<Ref> objects,
+            std::string_view source) override {
+    if (objects.size() < steps.size())
+      fail(source, " returned ", objects.size(), " values, but ", steps.size(), " in tracing");
+    bind_symbols(steps, objects);
+    receive(steps, std::move(objects), source);
   }
 
   void run_steps(int first, int end) override {
@@ -79,12 +107,8 @@ class Execution final : public Frame {
     auto made = std::make_unique<Execution>(executable_, host_);
     made->symbols = symbols;
     made->device_ = device_;
-    made->may_claim_ = false;
+    made->owns_device_ = made->may_claim_ = false;
     return made;
-  }
-
-  void restore_device() {
-    if (callers_device_ != device_) host_.exchange_device(callers_device_);
   }
 
   void operator()(const Executable::Allocate& step) {
@@ -132,7 +156,7 @@ class Execution final : public Frame {
       host_.run_unlocked([&] { build_for_launch(executable_, step, key_, symbols); });
       variant = kernel.find(key_);
     }
-    variant->launch(members_, device, host_);
+    observed(step.node, kernel.name(), [&] { variant->launch(members_, device, host_); });
   }
 
   void operator()(const Executable::RunCall& step) {
@@ -140,13 +164,7 @@ class Execution final : public Frame {
     const Call& call = *program_.nodes[step.node].call();
     std::optional<LibraryOnOneThread> alone;
     if (step.is_on_one_thread) alone.emplace(host_);
-    std::vector<Ref> results = results_of(call);
-    if (results.size() < step.results.size()) {
-      fail(call.name, " returned ", results.size(), " values, but ", step.results.size(),
-           " in tracing");
-    }
-    bind_symbols(step.results, results);
-    receive(step.results, std::move(results), call.name);
+    observed(step.node, {}, [&] { take(step.results, results_of(call), call.name); });
   }
 
   void operator()(const Executable::RunUserKernel& step) {
@@ -163,10 +181,15 @@ class Execution final : public Frame {
       if (program_.buffers[id].updates != kNone)
         given.updated.emplace_back(slots[id].data, bytes_of(id));
     }
-    step.launch->launch(given, host_);
+    observed(step.node, step.launch->kernel().name, [&] { step.launch->launch(given, host_); });
   }
 
  private:
+  template <class Launch>
+  void observed(int node, const std::string& kernel, const Launch& launch) {
+    is_observed_ ? run_observed(executable_, node, kernel, *this, host_, launch) : launch();
+  }
+
   [[nodiscard]] int64_t value_of(Expr e) const {
     return e.is(Expr::Kind::Constant) ? e->number : evaluate(e, {symbols});
   }
@@ -255,7 +278,7 @@ class Execution final : public Frame {
     return host_.view(object.get(), facts.sizes, facts.strides, 0);
   }
 
-  std::vector<Ref> objects_for(const std::vector<Argument>& arguments) {
+  std::vector<Ref> objects_for(const std::vector<Argument>& arguments) override {
     std::vector<Ref> objects;
     objects.reserve(arguments.size());
     for (const Argument& argument : arguments) objects.push_back(object_for(argument));
@@ -356,6 +379,8 @@ class Execution final : public Frame {
   const Program& program_;
   Host& host_;
   bool may_claim_ = true;
+  bool owns_device_ = true;
+  bool is_observed_ = false;
   DeviceId device_ = kCpu;  // The CUDA device that we made current, if any.
   DeviceId callers_device_ = kCpu;
   std::vector<int64_t> sizes_;
@@ -369,15 +394,17 @@ class Execution final : public Frame {
 }  // namespace
 
 std::vector<Ref> execute(const Executable& executable, Host& host, std::vector<Ref> inputs) {
-  Execution frame(executable, host);
-  try {
-    auto outputs = frame.run(std::move(inputs));
-    frame.restore_device();
-    return outputs;
-  } catch (...) {
-    frame.restore_device();
-    throw;
-  }
+  return Execution(executable, host).run(std::move(inputs));
+}
+
+std::unique_ptr<Frame> empty_frame(const Executable& executable, Host& host) {
+  return std::make_unique<Execution>(executable, host);
+}
+
+std::unique_ptr<Frame> start_frame(const Executable& executable, Host& host, std::vector<Ref> inputs) {
+  auto frame = std::make_unique<Execution>(executable, host);
+  if (!frame->accept(inputs)) fail("these sizes are too far from those that the graph was scheduled for");
+  return frame;
 }
 
 }  // namespace fw

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/host.h"
+#include "runtime/executable.h"
 
 namespace fw {
 
@@ -21,6 +21,11 @@ class Frame {
   virtual void run_steps(int first, int end) = 0;
   virtual void allocate(BufferId id) = 0;
   virtual void enter(DeviceId device) = 0;
+  // Binds the symbols that the objects define, and then holds them. `source` has given them.
+  virtual void take(const std::vector<Executable::Receive>& steps, std::vector<Ref> objects,
+                    std::string_view source) = 0;
+  virtual std::vector<Ref> objects_for(const std::vector<Argument>& arguments) = 0;
+  virtual std::vector<Ref> outputs() = 0;
   // A frame with the same symbols, on the same device, that holds no buffer.
   [[nodiscard]] virtual std::unique_ptr<Frame> twin() const = 0;
 

@@ -42,7 +42,7 @@ int64_t checked_blocks(int64_t blocks, const Launch& entry) {
 
 class GpuRunnable final : public Runnable {
  public:
-  GpuRunnable(const Recipe& recipe, GpuDevice& device)
+  GpuRunnable(const Recipe& recipe, GpuDevice* device)
       : device_(device), is_pack_(is_pack(recipe)) {
     int members = 0;
     for (const auto& [kernel, plan, size] : recipe.families) {
@@ -147,7 +147,7 @@ class GpuRunnable final : public Runnable {
       for (const auto* list : {&layout.sizes, &layout.strides}) {
         for (const Expr number : *list) numbers.push_back(evaluate(number, {member.symbols}));
       }
-      maps.push_back(device_.tensor_map(
+      maps.push_back(device_->tensor_map(
           device, format, reinterpret_cast<int64_t>(member.pointers[buffer]), numbers));
     }
     return maps;
@@ -199,7 +199,7 @@ class GpuRunnable final : public Runnable {
     return bounds;
   }
 
-  GpuDevice& device_;
+  GpuDevice* device_;  // Null if it is not to run.
   bool is_pack_;
   std::vector<Family> families_;
 };
@@ -219,6 +219,8 @@ std::optional<Recipe> with_fewer_blocks(Recipe recipe) {
 }
 
 }  // namespace
+
+std::string gpu_code_of(const Recipe& recipe) { return GpuRunnable(recipe, nullptr).code; }
 
 std::string GpuDevice::library_of(std::vector<ScalarFunction> functions) {
   sort_unique(functions);
@@ -256,7 +258,7 @@ Runnables GpuDevice::build(std::span<const Recipe> batch) {
   std::vector<std::unique_ptr<GpuRunnable>> drafts;
   std::vector<Generated> codes;
   for (const Recipe& recipe : batch) {
-    drafts.push_back(std::make_unique<GpuRunnable>(recipe, *this));
+    drafts.push_back(std::make_unique<GpuRunnable>(recipe, this));
     for (const Group& group : drafts.back()->groups) codes.push_back(group.code);
   }
   const auto modules = modules_.find(codes, toolchain());

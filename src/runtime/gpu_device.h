@@ -49,6 +49,9 @@ struct GpuCopy {
 };
 class GpuCopier;
 
+// Without its preludes.
+std::string gpu_code_of(const Recipe& recipe);
+
 class GpuDevice : public Device {
  public:
   using Device::Device;

@@ -93,6 +93,23 @@ class Host : public Launcher {
   // Differs whenever library calls might launch something else. Negative if they must really be
   // made.
   virtual int64_t library_settings() = 0;
+
+  // A profiler names the launches that it sees, and a stopwatch has to see them all.
+  enum class Watcher : uint8_t { None, Profiler, Stopwatch };
+  virtual Watcher watcher() = 0;
+  struct Watched {
+    const std::string& label;
+    const void* executable;
+    int node;
+    DeviceId device;
+  };
+  virtual void run_watched(const Watched& launch, const std::function<void()>& work) = 0;
+  // Waits for the current stream. Returns the device's error, if it has one.
+  virtual std::string synchronize(DeviceId device) = 0;
+  // Empty if all its elements are finite.
+  virtual std::string describe_non_finite(void* tensor) = 0;
+  virtual Ref copy_to_cpu(void* tensor) = 0;
+  virtual void save(void* object, const std::string& path) = 0;
 };
 
 }  // namespace fw

@@ -21,8 +21,7 @@ GpuDevice& gpu_of(const Executable& executable) {
 }  // namespace
 
 std::shared_ptr<Replayer> Replayer::make(const Executable& executable, Capture capture) {
-  // A replay would skip the checks of memory.
-  if (capture == Capture::Never || executable.plan_to_check ||
+  if (capture == Capture::Never || !executable.may_replay() ||
       dynamic_cast<GpuDevice*>(executable.devices.gpu.get()) == nullptr)
     return nullptr;
   auto made = std::make_shared<Replayer>(executable, capture, cuts_of(executable, capture));

@@ -10,6 +10,9 @@ namespace fw {
 
 // Gives a kernel its plan. Any thread may call it.
 using Planner = std::function<std::optional<Plan>(const Kernel&, Device&)>;
+inline std::optional<Plan> plan_by_estimate(const Kernel& kernel, Device& device) {
+  return plan_kernel(kernel.loop, kernel.buffers, device.target());
+}
 
 // A kernel or a pack, compiled for each kind of launch that it meets.
 class LaunchVariants {

@@ -61,6 +61,8 @@ Program share_equal_loops(Program program) {
         room -= is_shared[earlier] ? 0 : bytes;
         is_shared[earlier] = true;
         stand_ins[writes[0]] = earlier;
+        extend(program.nodes[*equal].origins, node.origins);
+        sort_unique(program.nodes[*equal].origins);
         continue;
       }
       if (earlier == kNone) similar.push_back(count(program.nodes));

@@ -66,7 +66,7 @@ class Fuser {
         if (other < id) continue;
         const Verdict verdict = judge_.merging(id, other);
         if (const auto* refusal = std::get_if<Refusal>(&verdict))
-          found.push_back({id, other, *refusal});
+          found.push_back({id, other, *refusal, bytes});
       }
     }
     return found;

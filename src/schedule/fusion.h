@@ -20,6 +20,7 @@ struct RefusedPair {
   int first;
   int second;
   Refusal refusal;
+  double bytes;  // The traffic that one loop would spare.
 };
 std::vector<RefusedPair> explain_refusals(Program fused, const FusionSettings& settings);
 

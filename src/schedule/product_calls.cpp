@@ -19,9 +19,14 @@ std::optional<ProductCall> ProductCall::of(const Node& node) {
   if (call == nullptr || call->role != Call::Role::Library) return std::nullopt;
   const bool adds = call->name == "aten.addmm.default" || call->name == "aten.baddbmm.default";
   const bool is_plain = call->name == "aten.mm.default" || call->name == "aten.bmm.default";
-  if ((!adds && !is_plain) || !call->results.at(0).is(Argument::Kind::Tensor)) return std::nullopt;
+  if ((!adds && !is_plain) || call->arguments.size() != (adds ? 5 : 2) || call->results.empty())
+    return std::nullopt;
   const auto arguments = std::span(call->arguments).subspan(adds ? 1 : 0);
   ProductCall product{arguments[0].view, arguments[1].view, call->results[0].view};
+  const int rank = product.result.rank();
+  if (rank < 2 || product.left.rank() != rank || product.right.rank() != rank ||
+      (adds && (!call->arguments[0].is(Argument::Kind::Tensor) || call->arguments[0].view.rank() > rank)))
+    return std::nullopt;
   if (!adds) return product;
   const auto beta = number_in(arguments[2]);
   const auto alpha = number_in(arguments[3]);

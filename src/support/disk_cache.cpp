@@ -214,6 +214,26 @@ void configure(Settings settings) {
   state().limit = limit_in_bytes();
 }
 
+Contents contents() {
+  const std::lock_guard lock(state().mutex);
+  Contents found{root_path(), state().limit, {}};
+  for (const char* name : kShelves) {
+    Contents::Shelved& shelf = found.shelves.emplace_back(Contents::Shelved{name});
+    const auto folder = open_below(found.folder, name, {});
+    for (const auto& file : folder ? folder->files() : std::vector<PrivateFolder::File>()) {
+      if (!is_ours(file.name)) continue;
+      ++shelf.entries;
+      shelf.bytes += file.bytes;
+    }
+  }
+  return found;
+}
+
+void clear() {
+  const std::lock_guard lock(state().mutex);
+  shrink_to(-1);
+}
+
 bool has_news() { return state().has_news; }
 
 News take_news() {

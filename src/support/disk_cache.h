@@ -22,6 +22,20 @@ struct Settings {
 // Throws Error if FUSEWIRE_CACHE_MIB is no size.
 void configure(Settings settings);
 
+struct Contents {
+  struct Shelved {
+    std::string name;
+    int entries = 0;
+    int64_t bytes = 0;
+  };
+  std::string folder;  // Empty if the user has no home.
+  int64_t limit;
+  std::vector<Shelved> shelves;
+};
+Contents contents();
+// Removes its own entries, and nothing else that the folder holds.
+void clear();
+
 // An entry, in the form that the host can take to another machine.
 struct Parcel {
   std::string name;

@@ -1,11 +1,16 @@
 #include "text_ir.h"
 
+#include <random>
+
+#include "driver/text_programs.h"
+#include "support/containers.h"
+
 namespace fw {
 namespace {
 
 constexpr std::string_view kEverything = R"(symbol s0 from 2 to any hint 64
 symbol s1 from 0 to 100 hint 50
-origin "aten.index.Tensor" "model.py:3: y = x[\042i\042]"
+origin "aten.index.Tensor" "model.py:3: y = x[\042i\042]" in "blocks.0" gives "f32[5, 8]"
 buffer b0 f32[s0, 8] strides [1, s0] cuda0
 buffer b1 i64[5] cuda0
 buffer b2 bf16[5] cuda0
@@ -75,6 +80,106 @@ TEST(TextIr, EveryTruncationParsesOrRaisesAnError) {
     }
   }
   EXPECT_GT(rejected, 500);
+}
+
+TEST(TextIr, StatesItsLimits) {
+  const auto fault = [](const std::string& text) {
+    return message_of<Error>([&] { read_program(text); });
+  };
+  std::string symbols;
+  std::string product = "1";
+  std::string quotient = "s0";
+  for (int id = 0; id < 300; ++id) {
+    symbols += cat("symbol s", id, " from 1 to 9 hint 2\n");
+    product += cat("*(s", id, " + 1)");
+    quotient += cat(" mod s", id);
+  }
+  EXPECT_TRUE(mentions(fault(cat(symbols, "output (", product, ")")), "may have 1000 terms"));
+  EXPECT_TRUE(mentions(fault(cat(symbols, "output (", quotient, ")")), "may have 200 factors"));
+  EXPECT_TRUE(mentions(fault("buffer b2000000 f32[] cpu"), "go up to 1000000"));
+  EXPECT_TRUE(mentions(fault("\xFF\xFEi"), "save it as UTF-8"));
+  EXPECT_TRUE(mentions(fault(std::string((size_t{256} << 20) + 1, ' ')), "longer than 256 MiB"));
+}
+
+TEST(TextIr, AFaultInTheMeaningHasItsLineToo) {
+  const auto fault = [](const std::string& text) {
+    return message_of<Error>([&] { read_program(text); });
+  };
+  EXPECT_TRUE(mentions(fault("buffer b0 f32[4] cpu\n\n  library 0 \"f\" (b0) gives ()\noutput ()"),
+                       "line 3, column 3: node 0: b0 is read before it is written"));
+  EXPECT_TRUE(mentions(fault("\nbuffer b0 f32[4] cpu updates b7\n\n"), "line 2, column 1: b7 is not declared"));
+  EXPECT_TRUE(mentions(fault("origin \"é\" x"), "line 1, column 12"));
+}
+
+constexpr std::string_view kLayer = R"(buffer b0 bf16[64, 32] cuda0
+buffer b1 bf16[64, 64] cuda0
+buffer b2 f32[64] cuda0
+buffer b3 f32[64] cuda0 updates b2
+buffer b4 f32[64] cuda0 updates b3
+buffer b5 f32[64] cpu
+buffer b6 f32[64] cpu
+input (b0, b5)
+library 9 "aten.mm.default" (b0, b0[32, 64] strides [1, 32] at 0) gives (b1)
+signals 0
+loop cuda0 (i0 < 64, i1 < 64) {
+  %0 = load bf16 b1[64*i0 + i1]
+  %1 = cast f32 %0
+  %2 = reduce.sum f32 %1 over i1
+  store f32 b2[i0] %2 over i0
+}
+collective 8 "sum" (list(b3)) gives () ordered updates b3 all_reduce among 8 "0"
+wait 7 "wait" (list(b4), list()) gives () ordered updates b4
+waits 0
+loop cpu (i0 < 64) {
+  %0 = load f32 b5[63 - i0]
+  %1 = scan.sum f32 %0 over i0
+  store f32 b6[i0] %1 over i0
+}
+output (b4, b6)
+)";
+
+// Changes, drops or repeats a few tokens or lines, mostly for others of their kind.
+std::string damaged(std::string_view text, std::mt19937& random) {
+  std::vector<std::string> tokens = {""};
+  const auto kind_of = [](char letter) {
+    return std::isdigit(letter) != 0 ? 1 : std::isalpha(letter) != 0 || letter == '_' ? 2 : 0;
+  };
+  for (const char letter : text) {
+    if (tokens.back().empty() || kind_of(letter) == 0 || kind_of(letter) != kind_of(tokens.back()[0]))
+      tokens.emplace_back();
+    tokens.back() += letter;
+  }
+  const std::array<std::string, 8> extremes = {"0", "1", "-1", "999999", "4294967296", "9223372036854775807", "\xFF", ""};
+  for (auto edits = 1 + random() % 3; edits > 0; --edits) {
+    std::string& token = tokens[1 + random() % (tokens.size() - 1)];
+    const std::string old = token;
+    for (int tries = 0; tries < 20 && (token == old || kind_of(token[0]) != kind_of(old[0])); ++tries)
+      token = tokens[1 + random() % (tokens.size() - 1)];
+    if (random() % 5 == 0) token = extremes[random() % extremes.size()];
+  }
+  return join(tokens, "");
+}
+
+TEST(TextIr, DamagedTextCompilesOrRaisesAnError) {
+  const char* asked = std::getenv("FUSEWIRE_FUZZ_ROUNDS");  // NOLINT(concurrency-mt-unsafe)
+  const int rounds = asked != nullptr ? std::stoi(asked) : 3000;
+  const Targets targets{Target::cpu(2, 64), Target::h100()};
+  int compiled = 0;
+  for (int round = 0; round < rounds; ++round) {
+    std::mt19937 random(round);
+    const std::string text = damaged(round % 2 == 0 ? kEverything : kLayer, random);
+    SCOPED_TRACE(text);
+    try {
+      const std::string printed = to_text(read_program(text));
+      EXPECT_EQ(to_text(read_program(printed)), printed);
+    } catch (const Error& error) {
+      EXPECT_TRUE(std::string_view(error.what()).starts_with("line ")) << error.what();
+      continue;
+    }
+    const std::string fault = message_of<std::runtime_error>([&] { stage_of_text(text, "source", targets, {}); });
+    compiled += fault == "nothing was thrown" ? 1 : 0;
+  }
+  EXPECT_GT(compiled, rounds / 50);
 }
 
 std::string fault_in(const std::string& body) {

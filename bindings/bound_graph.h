@@ -1,0 +1,10 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace fw {
+
+// Adds the classes through which Python runs a compilation: whole, or piece by piece.
+void bind_execution(nanobind::module_& module);
+
+}  // namespace fw

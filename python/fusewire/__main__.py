@@ -1,0 +1,5 @@
+import sys
+
+from fusewire._command import main
+
+sys.exit(main())

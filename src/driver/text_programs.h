@@ -1,0 +1,13 @@
+#pragma once
+
+#include "driver/compile.h"
+
+// Programs that come as text IR.
+namespace fw {
+
+// The program after the stage of that name, or for "source" its generated kernels. Throws Error for
+// a fault in the text, with its line.
+std::string stage_of_text(std::string_view text, const std::string& stage, const Targets& targets,
+                          const Options& options);
+
+}  // namespace fw

@@ -1,0 +1,135 @@
+"""The `fusewire` command."""
+
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import fresh_processes
+from fusewire import _command
+
+SOFTMAX = Path(__file__).parents[2] / "examples" / "softmax.fw"
+SCRIPT = """
+import os, sys, torch
+from beside import SIZE
+print(torch.compile(lambda x: x.sin(), backend="fusewire")(torch.ones(SIZE)).shape, sys.argv[1:])
+os.chdir("/")
+"""
+
+
+@pytest.fixture
+def command(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", sys.argv[:])
+    monkeypatch.setattr(sys, "path", sys.path[:])
+
+    def run(*words):
+        try:
+            status = _command.main(list(map(str, words)))
+        except SystemExit as leaving:
+            status = leaving.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize(("end", "status"), [("", 0), ("sys.exit(3)", 3), ("1 / 0", 1)])
+def test_explain_writes_the_page_however_the_script_ends(command, tmp_path, end, status):
+    (tmp_path / "beside.py").write_text("SIZE = 7")
+    (tmp_path / "my script.py").write_text(SCRIPT + end)
+    got, out, err = command("explain", "--measure", "--dot", "g.dot", "my script.py", "-o", "x")
+    assert (got, out) == (status, "torch.Size([7]) ['-o', 'x']\n")
+    assert "1 graph in" in err
+    assert ("ZeroDivisionError" in err) == (status == 1)
+    assert '"measured_seconds"' in (tmp_path / "fusewire.html").read_text()
+    assert "fw_sin" in (tmp_path / "g.dot").read_text()
+
+
+def test_explain_checks_its_paths_before_it_runs(command, tmp_path):
+    (tmp_path / "script.py").write_text("print('ran')")
+    for words, complaint in (
+        (["absent.py"], "No such file"),
+        (["-o", "no/such/page.html", "script.py"], "cannot write the report"),
+        (["-o", "script.py", "script.py"], "cannot write the report"),
+    ):
+        status, out, err = command("explain", *words)
+        assert (status, out) == (1, "")
+        assert complaint in err
+    assert "no graph was compiled" in command("explain", "script.py")[2]
+    assert not (tmp_path / "fusewire.html").exists()
+
+
+def test_compile_gives_each_stage_and_takes_it_back(command, tmp_path):
+    source = command("compile", SOFTMAX)[1]
+    assert source.count("FW_KERNEL") == 1
+    assert source != command("compile", SOFTMAX, "--option", "fusion=false")[1]
+    for stage, loops in {"read": 3, "fuse": 1, "products": 1, "place": 1, "arrange": 1}.items():
+        assert command("compile", SOFTMAX, "--stage", stage, "-o", "out.fw")[0] == 0
+        assert (tmp_path / "out.fw").read_text().count("loop cuda0") == loops
+        assert command("compile", "out.fw")[1] == source
+
+
+def test_compile_follows_the_named_target(command, tmp_path):
+    (tmp_path / "cpu.fw").write_text(SOFTMAX.read_text().replace("cuda0", "cpu"))
+    codes = {command("compile", "cpu.fw", "--cpu", name)[1] for name in _command.VECTOR_BYTES}
+    assert len(codes) == 3
+    assert command("compile", SOFTMAX, "--target", "a100")[0] == 0
+
+
+def test_compile_takes_files_as_editors_save_them(command, tmp_path):
+    folder = tmp_path / 'my "modèles" $(x) \udcff'
+    folder.mkdir()
+    text = SOFTMAX.read_text().replace("  ", "\t").replace("\n", "\r\n")
+    (folder / "a b.fw").write_bytes(text.encode("utf-8-sig"))
+    assert command("compile", folder / "a b.fw") == command("compile", SOFTMAX)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        (b"exp f32", b"exq f32", "bad.fw: line 13, column 11: 'exq' is not an operation"),
+        (b"div f32", b"div i32", "bad.fw: line 23, column 1: node 2: op 2 (div) has the wrong types"),
+        (b"input", b"\xff\x1b[2J", "bad.fw: line 9, column 1: expected a declaration"),
+    ],
+)
+def test_compile_names_a_fault_and_keeps_the_old_output(command, tmp_path, old, new, complaint):
+    (tmp_path / "bad.fw").write_bytes(SOFTMAX.read_bytes().replace(old, new))
+    (tmp_path / "out").write_text("old")
+    status, _, err = command("compile", "bad.fw", "-o", "out")
+    assert (status, (tmp_path / "out").read_text()) == (1, "old")
+    assert complaint in err
+
+
+def test_cache_shows_and_clears_only_its_own(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("FUSEWIRE_CACHE_DIR", str(tmp_path))
+    assert "in all 0 B, of at most 1024 MiB" in command("cache")[1]
+    torch.compile(lambda x: x.erf() + 17, backend="fusewire")(torch.ones(3))
+    assert "in all 0 B" not in command("cache", "show")[1]
+    (tmp_path / "kernels" / "notes.txt").write_text("mine")
+    status, out, _ = command("cache", "clear")
+    assert (status, "in all 0 B" in out) == (0, True)
+    assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["notes.txt"]
+
+
+def doctors_lines(file):
+    with open(file, "w") as sys.stdout:
+        status = _command.main(["doctor"])
+    sys.stdout = sys.__stdout__
+    return status, {line.split()[0]: line for line in file.read_text().splitlines()}
+
+
+def test_doctor_finds_a_sound_machine_sound(tmp_path):
+    status, lines = fresh_processes.run(doctors_lines, tmp_path / "out")
+    assert (status, lines["CPU"].split()[1]) == (0, "ok")
+    assert lines["GPU"].split()[1] == ("ok" if torch.cuda.is_available() else "absent")
+
+
+def test_doctor_says_how_to_mend_what_is_broken(tmp_path):
+    (tmp_path / "shared").mkdir()
+    (tmp_path / "shared").chmod(0o777)
+    broken = {"CXX": "/no/such/g++", "FUSEWIRE_CACHE_DIR": tmp_path / "shared"}
+    status, lines = fresh_processes.run(doctors_lines, tmp_path / "out", **broken)
+    assert status == 1
+    assert "BROKEN" in lines["CPU"] and "apt install g++" in lines["CPU"]
+    assert "BROKEN" in lines["Cache"] and "chmod go-w" in lines["Cache"]
