@@ -10,6 +10,10 @@ void add_buffers(Report& report, const Program& program, const MemoryPlan& plan,
                  const std::vector<int>& step_of_node) {
   std::vector<std::vector<int>> origins(program.buffers.size());
   for (const Node& node : program.nodes) {
+    // An input stands for what it was saved for.
+    for (const BufferId id : program.reads(node)) {
+      if (program.buffers[id].is_donated) extend(origins[id], node.origins);
+    }
     for (const BufferId id : node.writes()) extend(origins[plan.storages.of(id)], node.origins);
   }
   for (BufferId id = 0; id < count(plan.lifetimes); ++id) {

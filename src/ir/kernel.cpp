@@ -162,8 +162,9 @@ std::string kernel_name(const Program& program, std::span<const Node> nodes) {
         push_unique(names, short_name(program.origins[origin].op));
     }
   }
-  // Compound operators have the longer names, and say most about the kernel.
+  // After matrix products, compound operators say most about a kernel. They have the longer names.
   const auto weight = [](const std::string& name) {
+    if (name.ends_with("mm")) return SIZE_MAX;
     return name == "to_copy" || name == "clone" ? 0 : name.size();
   };
   while (count(names) > kOperatorsInName) names.erase(std::ranges::min_element(names, {}, weight));

@@ -8,6 +8,12 @@
 
 namespace fw {
 
+// Its message starts with a line and a column.
+class TextError : public Error {
+ public:
+  using Error::Error;
+};
+
 // Reads the tokens of the text IR. A '#' starts a comment, and statements end with their line.
 class Lexer {
  public:
@@ -35,7 +41,7 @@ class Lexer {
   }
   template <class... Parts>
   [[noreturn]] void error_at(size_t offset, const Parts&... parts) const {
-    fail(position(offset), ": ", parts...);
+    throw TextError(cat(position(offset), ": ", parts...));
   }
   [[nodiscard]] size_t offset() const { return at_; }
 

@@ -16,6 +16,7 @@ namespace {
 constexpr int kDeepestNesting = 200;
 // Products are multiplied out, so a short text could else ask for any amount of memory.
 constexpr size_t kMostTerms = 1000;
+constexpr int kLargestElement = 8;
 constexpr int kMostFactors = 200;
 
 class Parser {
@@ -27,7 +28,9 @@ class Parser {
       statement_start_ = in_.offset();
       try {
         statement();
-      } catch (const InternalError& error) {
+      } catch (const TextError&) {
+        throw;
+      } catch (const std::runtime_error& error) {
         in_.error(error.what());
       }
       in_.end_statement();
@@ -44,7 +47,7 @@ class Parser {
       verify(parsed);
     } catch (const UnsoundNode& fault) {
       in_.error_at(node_starts_[fault.node], fault.what());
-    } catch (const InternalError& fault) {
+    } catch (const std::runtime_error& fault) {
       in_.error_at(statement_start_, fault.what());
     }
     return parsed;
@@ -236,6 +239,8 @@ class Parser {
     const int id = in_.name("b");
     Buffer parsed{.dtype = named("a type", dtype_named), .layout = layout()};
     parsed.device = device();
+    // These throw if the buffer is too large to count.
+    std::ignore = parsed.layout.numel() + parsed.layout.reach() * kLargestElement;
     if (in_.accept("updates")) parsed.updates = other_buffer();
     if (in_.accept("aliases")) parsed.aliases = other_buffer();
     if (in_.accept("reuses")) parsed.reuses = other_buffer();

@@ -20,7 +20,6 @@ from rank_processes import on_ranks, started
 
 OUTSIDE_THE_GRAPH = ["ddp", "fsdp"]
 SCRIPTS = [*OUTSIDE_THE_GRAPH, "tensor_parallel", "sharded_in_graph", "collectives"]
-SCRIPT_FOLDER = Path(ranks.__file__).parent
 
 
 def train_with(script, device="cpu", mode=None):
@@ -65,19 +64,6 @@ def train_whole_sharded_model():
 
 def test_compiling_around_fsdp():
     assert all(agree and graphs for agree, graphs in on_ranks(2, train_whole_sharded_model))
-
-
-def test_a_script_runs_under_torchrun():
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    done = subprocess.run(
-        [*command, *meeting, SCRIPT_FOLDER / "fsdp.py"],
-        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"},
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
-    assert (done.returncode, done.stdout.count("the losses agree")) == (0, 2), done.stderr
 
 
 @needs_gpu

@@ -42,8 +42,7 @@ def trained(backend="fusewire", device="cpu", **settings):
 def test_forward_and_backward_lead_back(engine):
     report, _ = trained(engines.backend(engine), engines.device_of(engine))
     for graph in report.to_dict()["graphs"]:
-        made = [buffer for buffer in graph["buffers"] if not buffer["is_input"]]
-        for entry in graph["kernels"] + graph["library_calls"] + made:
+        for entry in graph["kernels"] + graph["library_calls"] + graph["buffers"]:
             assert all("test_provenance.py" in source for source in entry["sources"])
             assert entry["sources"] and entry["modules"], entry["operators"]
             operators = [graph["operations"][place]["operator"] for place in entry["operations"]]

@@ -101,6 +101,7 @@ function graphView(model, codes) {
   return linkedView(model, codes, (selecting) => {
     const before = model.operations.map((operation) => ({
       needs: operation.needs,
+      isHidden: operation.operator === "output" && operation.launches.length === 0,
       label: shortOperator(operation.operator),
       tip: [operation.operator, operation.result, operation.module, operation.source].filter(Boolean).join("\n"),
       colour: `var(--${operation.launches[0]?.list ?? "paper"})`,

@@ -46,7 +46,7 @@ function memoryView(model, _codes, open) {
       html("h2", {}, `${sizeText(bytes_in_use)} alive ${place === peak ? "at the peak, " : ""}during `, link(launch.name, () => open(launch))),
       table(["Size", "Tensor", "Made by", "Kept until", "Where"], buffers.sort((a, b) => b.bytes - a.bytes), (buffer) => [
         sizeText(buffer.bytes), buffer.type,
-        buffer.is_input ? "an earlier graph" : link(maker(buffer).name, () => open(maker(buffer))),
+        buffer.is_input ? "the forward" : link(maker(buffer).name, () => open(maker(buffer))),
         buffer.is_output ? "it is returned or saved" : steps[buffer.steps[1]].launch.name, placeOf(buffer),
       ]),
     );

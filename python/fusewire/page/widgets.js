@@ -139,7 +139,7 @@ function graphColumn(id, title, nodes) {
       for (const need of node.needs) {
         if (isInSight(spot) || isInSight(spots[need])) edges.push(edge(spots[need], spot));
       }
-      if (!isInSight(spot)) return;
+      if (!isInSight(spot) || node.isHidden) return;
       const box = { x: spot.x, y: spot.y, width: BOX.width, height: BOX.height, rx: 4, fill: node.colour };
       const label = node.label.length > 24 ? `${node.label.slice(0, 23)}…` : node.label;
       boxes.push(

@@ -1,0 +1,122 @@
+"""The examples, links and names in the README and the manual."""
+
+import argparse
+import os
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+
+import engines
+import fusewire
+from fusewire import _backend, _core
+from hosted_triton import without_a_gpu
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks_in(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def commands_in(page):
+    lines = [line for block in blocks_in(page, "sh") for line in block.splitlines()]
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def named(pairs):
+    return [pytest.param(item, id=f"{page.stem}-{i}") for i, (page, item) in enumerate(pairs)]
+
+
+@pytest.mark.parametrize(
+    "code", named((page, code) for page in PAGES for code in blocks_in(page, "python"))
+)
+def test_python_example(code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "example.py").write_text(code)
+    with fusewire.explain() as report:
+        if "@triton.jit" not in code:
+            runpy.run_path("example.py")
+        else:
+            services = mock.patch.object(_backend, "Services", lambda **_: engines.SERVICES["hosted-triton"])
+            with without_a_gpu(), services:
+                a, b = torch.randn(2, 3700)
+                got = runpy.run_path("example.py")["f"](a, b)
+            torch.testing.assert_close(got, (0.25 * a.sin() + b).relu())
+            assert "kernel fw_sin_blend_relu" in str(report)
+    assert report.to_dict()["graphs"][0]["kernels"]
+
+
+class Parsed(Exception):
+    pass
+
+
+def check_arguments(words, monkeypatch):
+    """For a script that takes a GPU or many minutes, and whose work other tests cover."""
+    parse = argparse.ArgumentParser.parse_args
+
+    def stop_after_parsing(parser):
+        raise Parsed(parse(parser))
+
+    is_module = words[1] == "-m"
+    monkeypatch.chdir(ROOT if words[1].startswith("tests/") else ROOT / "benchmarks")
+    monkeypatch.setattr(sys, "argv", words[2 if is_module else 1 :])
+    monkeypatch.setattr(argparse.ArgumentParser, "parse_args", stop_after_parsing)
+    assert all(Path(word).exists() for word in words if word.endswith(".py"))
+    with pytest.raises(Parsed):
+        (runpy.run_module if is_module else runpy.run_path)(sys.argv[0], run_name="__main__")
+
+
+@pytest.mark.filterwarnings("ignore:.*found in sys.modules")
+@pytest.mark.parametrize(
+    "words",
+    # The test target itself installs the package.
+    named((p, words) for p in PAGES for words in commands_in(p) if words[0] not in ("cd", "pip")),
+)
+def test_command(words, tmp_path, monkeypatch):
+    if words[0] == "python":
+        return check_arguments(words, monkeypatch)
+    if words[0] == "make":  # It would run these tests again.
+        assert re.search(rf"^{words[1]}:", (ROOT / "Makefile").read_text(), re.MULTILINE)
+        return
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    folders = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    done = subprocess.run(
+        ["env", f"PATH={folders}", "GLOO_SOCKET_IFNAME=lo", *words], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / words[words.index("-o") + 1]).stat().st_size if "-o" in words else done.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+        anchors = [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+        assert anchor in anchors, f"{file}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
+
+
+def test_every_option_is_described():
+    with pytest.raises(_core.Error) as raised:
+        _core.Options.parse("default", {"none": True})
+    for name in str(raised.value).partition("are: ")[2].split(", "):
+        assert f"`{name}`" in (ROOT / "docs/reference.md").read_text()
+
+
+def test_inductors_flags_exist():
+    first_cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/inductor.md").read_text(), re.MULTILINE)
+    flags = set(re.findall(r"`(.*?)`", " ".join(first_cells)))
+    assert flags - torch._inductor.config.get_config_copy().keys() == set()
