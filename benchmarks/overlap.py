@@ -38,8 +38,12 @@ def pace_sockets(bytes_per_second: float) -> None:
                 twin.setsockopt(socket.SOL_SOCKET, SO_MAX_PACING_RATE, rate)
 
 
+def everyone() -> Any:
+    return dist.group.WORLD
+
+
 def gathered(shard: torch.Tensor) -> torch.Tensor:
-    return collectives.wait_tensor(collectives.all_gather_tensor(shard, 0, dist.group.WORLD))
+    return collectives.wait_tensor(collectives.all_gather_tensor(shard, 0, everyone()))
 
 
 def loss_of(x: torch.Tensor, weights: Tensors) -> torch.Tensor:
@@ -84,7 +88,7 @@ def compare(rank: int, folder: str, at_least: float) -> None:
     def communicate() -> None:
         for shard in shards:
             whole = gathered(shard.detach())
-            part = collectives.reduce_scatter_tensor(whole, "sum", 0, dist.group.WORLD)
+            part = collectives.reduce_scatter_tensor(whole, "sum", 0, everyone())
             collectives.wait_tensor(part)
 
     compute()
@@ -95,9 +99,10 @@ def compare(rank: int, folder: str, at_least: float) -> None:
         rate *= sending / work
     pace_sockets(rate)
 
+    both: list[dict[str, Any]] = [{"overlap": False}, {"link": (rate / 1e9, 100)}]
     steps = [
         training_step(torch.compile(sharded_loss, backend="fusewire", options=options), x, shards)
-        for options in ({"overlap": False}, {"link": (rate / 1e9, 100)})
+        for options in both
     ]
     torch.testing.assert_close(*(step() for step in steps), rtol=0, atol=0)
     work, sending, plain, overlapped = seconds_of(compute, communicate, *steps)

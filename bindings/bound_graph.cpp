@@ -46,7 +46,8 @@ struct BoundProgram {
   std::shared_ptr<BoundGraph> graph;
   const Executable* executable;
 
-  [[nodiscard]] nb::tuple run(const Piece& piece, std::vector<int64_t> symbols, const nb::list& given) const {
+  [[nodiscard]] nb::tuple run(const Piece& piece, std::vector<int64_t> symbols,
+                              const nb::list& given) const {
     nb::list results;
     for (Ref& result : run_piece(*executable, piece, *graph->host, symbols, refs_to(given)))
       results.append(from_ref(std::move(result)));
@@ -62,19 +63,23 @@ void bind_pieces(nb::module_& module) {
       .def_ro("gives", &Piece::gives)
       .def_ro("bodies", &Piece::bodies);
   nb::class_<BoundProgram>(module, "BoundProgram")
-      .def("__init__", [](BoundProgram* self, std::shared_ptr<BoundGraph> graph) {
+      .def("__init__",
+           [](BoundProgram* self, std::shared_ptr<BoundGraph> graph) {
              const Executable* executable = &graph->compilation->executable;
              new (self) BoundProgram{std::move(graph), executable};
            })
-      .def("body", [](const BoundProgram& self, int place) {
+      .def("body",
+           [](const BoundProgram& self, int place) {
              return BoundProgram{self.graph, &self.executable->bodies.at(place)};
            })
       .def("pieces", [](const BoundProgram& self) { return pieces_of(*self.executable); })
-      .def("inputs", [](const BoundProgram& self) {
+      .def("inputs",
+           [](const BoundProgram& self) {
              const Program& program = self.executable->program;
              return program.inputs.size() - program.constants.size();
            })
-      .def("outputs", [](const BoundProgram& self) { return self.executable->program.outputs.size(); })
+      .def("outputs",
+           [](const BoundProgram& self) { return self.executable->program.outputs.size(); })
       .def("has_symbols", [](const BoundProgram& self) { return self.executable->symbols > 0; })
       .def("run", &BoundProgram::run);
 }

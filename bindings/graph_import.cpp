@@ -87,7 +87,8 @@ AtenNode node_from(nb::handle given) {
   const nb::object collective = given.attr("collective");
   return {
       .origin = {nb::cast<std::string>(given.attr("name")),
-                 nb::cast<std::string>(given.attr("source")), nb::cast<std::string>(given.attr("module"))},
+                 nb::cast<std::string>(given.attr("source")),
+                 nb::cast<std::string>(given.attr("module"))},
       .callee = nb::cast<int>(given.attr("callee")),
       .effect = static_cast<Call::Effect>(nb::cast<int>(given.attr("effect"))),
       .is_service = nb::cast<bool>(given.attr("is_service")),

@@ -137,7 +137,8 @@ void bind_cache(nb::module_& module) {
   module.def("cache_contents", [] {
     const Contents found = contents();
     nb::list shelves;
-    for (const auto& [name, entries, bytes] : found.shelves) shelves.append(nb::make_tuple(name, entries, bytes));
+    for (const auto& [name, entries, bytes] : found.shelves)
+      shelves.append(nb::make_tuple(name, entries, bytes));
     return nb::make_tuple(bytes_of(found.folder), found.limit, shelves);
   });
   module.def("take_cache_news", [] {
@@ -157,14 +158,21 @@ void bind_text_programs(nb::module_& module) {
     run_without_gil([&] { made = stage_of_text(given, stage, {cpu, gpu}, options); });
     return made;
   });
-  module.def("compile_text", [](const nb::bytes& text, const Options& options, std::shared_ptr<Device> cpu, std::shared_ptr<Device> gpu) {
+  module.def(
+      "compile_text",
+      [](const nb::bytes& text, const Options& options, std::shared_ptr<Device> cpu,
+         std::shared_ptr<Device> gpu) {
         const Program program = read_program(text_of(text));
         for (const Node& node : program.nodes) {
-          if (node.loop() == nullptr) fail("only loops can be run from text, not the call ", quote(node.call()->name));
-          if (node.loop()->device != kCpu && !gpu) fail("the program needs a GPU, and there is none");
+          if (node.loop() == nullptr)
+            fail("only loops can be run from text, not the call ", quote(node.call()->name));
+          if (node.loop()->device != kCpu && !gpu)
+            fail("the program needs a GPU, and there is none");
         }
-        return std::make_shared<Compilation>(compile_program(program, options, {std::move(cpu), std::move(gpu)}));
-      }, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+        return std::make_shared<Compilation>(
+            compile_program(program, options, {std::move(cpu), std::move(gpu)}));
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }
 
 void bind_compiler(nb::module_& module) {

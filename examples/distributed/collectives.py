@@ -23,7 +23,8 @@ class Shared(torch.autograd.Function):
     @staticmethod
     def backward(_context: Any, gradient: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
         share = gradient / dist.get_world_size()
-        return collectives.wait_tensor(collectives.all_reduce(share, "sum", dist.group.WORLD))
+        everyone: Any = dist.group.WORLD
+        return collectives.wait_tensor(collectives.all_reduce(share, "sum", everyone))
 
 
 def prepare(model: Transformer, _mesh: DeviceMesh, compile_model: Compile) -> Any:

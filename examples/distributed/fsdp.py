@@ -13,7 +13,8 @@ from ranks import Compile, Scheme, Transformer, main
 
 def prepare(model: Transformer, mesh: DeviceMesh, compile_model: Compile) -> Any:
     for place, block in enumerate(model.blocks):
-        model.blocks[place] = fully_shard(compile_model(block), mesh=mesh)
+        model.blocks[place] = compile_model(block)
+        fully_shard(model.blocks[place], mesh=mesh)
     return fully_shard(model, mesh=mesh)
 
 

@@ -1,4 +1,4 @@
-"""Sharded parameters through DTensor. Each is gathered where it is used, and its gradient scattered.
+"""Sharded parameters through DTensor. Each is gathered for its use, and its gradient scattered.
 Fusewire gathers ahead, buckets the small ones, and scatters while the backward goes on.
 
 torchrun --standalone --nproc-per-node 2 sharded_in_graph.py

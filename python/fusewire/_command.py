@@ -25,7 +25,11 @@ def explain(args: argparse.Namespace) -> int:
     page, dot = (path and Path(path).absolute() for path in (args.output, args.dot))
     script.open("rb").close()
     for path in filter(None, (page, dot)):
-        if path.is_dir() or not os.access(path.parent, os.W_OK) or path.resolve() == script.resolve():
+        if (
+            path.is_dir()
+            or not os.access(path.parent, os.W_OK)
+            or path.resolve() == script.resolve()
+        ):
             raise _core.Error(f"cannot write the report to {path}")
     sys.argv = [args.script, *args.arguments]
     sys.path.insert(0, str(script.resolve().parent))

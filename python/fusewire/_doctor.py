@@ -69,7 +69,9 @@ def gpu() -> str:
             _core.Target.of_gpu(0)
         except _core.Error as error:
             raise Absent(str(error)) from None
-        raise RuntimeError(f"PyTorch cannot use it. Install a driver for CUDA {torch.version.cuda}.")
+        raise RuntimeError(
+            f"PyTorch cannot use it. Install a driver for CUDA {torch.version.cuda}."
+        )
     index = torch.cuda.current_device()
     run_a_kernel(torch.device("cuda", index))
     architecture = _host.gpu_device(index).target.architecture

@@ -79,7 +79,9 @@ def bytes_copied_per_second(device: int) -> float:
     """Those that are read, and those that are written."""
     where = "cpu" if device == CPU else f"cuda:{device}"
     source, target = torch.ones(2, BYTES_TO_COPY // 4, dtype=torch.int32, device=where)
-    return 2 * BYTES_TO_COPY / min(seconds_of(lambda: target.copy_(source), device) for _ in range(5))
+    return (
+        2 * BYTES_TO_COPY / min(seconds_of(lambda: target.copy_(source), device) for _ in range(5))
+    )
 
 
 def synchronize(device: int) -> str:

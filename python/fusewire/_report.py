@@ -27,7 +27,9 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """Plain data that `json.dumps` takes. docs/reference.md lists the fields."""
         graphs = copy.deepcopy(self._graphs)
-        for entry in (entry for graph in graphs for name in MEASURED_LISTS for entry in graph[name]):
+        for entry in (
+            entry for graph in graphs for name in MEASURED_LISTS for entry in graph[name]
+        ):
             timing = self._stopwatch.timings.get(entry.pop("site"))
             if timing is None:
                 continue

@@ -46,8 +46,8 @@ def describe_kernels(kernels: list[dict[str, Any]]) -> Iterator[str]:
         yield f"  kernel {name}" + (f" (x{len(runs)})" if len(runs) > 1 else "")
         registers = f"; {first['registers']} registers" if first["registers"] else ""
         yield (
-            f"    {first['device']}: {first['tiling']}{registers}; moves {size_text(first['bytes'])} "
-            f"in about {microseconds(first['estimated_seconds'])}"
+            f"    {first['device']}: {first['tiling']}{registers}; "
+            f"moves {size_text(first['bytes'])} in about {microseconds(first['estimated_seconds'])}"
         )
         if "measured_seconds" in first:
             yield (

@@ -59,7 +59,7 @@ class Translator:
             name = f"branch_{len(list(self._root.children()))}"
             self._root.add_module(name, Translator(body).module(range(body.outputs())))
             bodies.append(self._graph.get_attr(name))
-        arguments = predicate, *bodies, tuple(self._items(operands, yes.inputs()))
+        arguments: Any = predicate, *bodies, tuple(self._items(operands, yes.inputs()))
         return self._items(self._graph.call_function(_torch.cond, arguments), yes.outputs())
 
     def module(self, output_places: Sequence[int]) -> fx.GraphModule:

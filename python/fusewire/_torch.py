@@ -302,7 +302,8 @@ def is_distributed() -> bool:
 def process_group(given: Any) -> Any:
     """A graph holds its name, the group itself, or what stands for that in tracing."""
     if isinstance(given, str):
-        return torch.distributed.distributed_c10d._resolve_process_group(given)  # type: ignore[arg-type]
+        groups: Any = torch.distributed.distributed_c10d
+        return groups._resolve_process_group(given)
     return getattr(given, "real_obj", given)
 
 

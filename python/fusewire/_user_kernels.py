@@ -9,7 +9,7 @@ from torch import fx
 from fusewire import _torch
 from fusewire._graph import CPU, NO_VALUE, Argument, Effect, KernelConfig, Node, UserKernel
 from fusewire._operation import Operation
-from fusewire._source_lines import printable, source_line
+from fusewire._source_lines import module_path, printable, source_line
 from fusewire._values import Values, is_native
 
 if TYPE_CHECKING:
@@ -165,6 +165,7 @@ def translate(importer: "Importer", op: Operation) -> Any:
         Node(
             name=f"triton.{kernel.name}",
             source=source_line(op.node.meta.get("stack_trace") or ""),
+            module=module_path(op.node.meta),
             callee=values.in_table(kernel),
             effect=int(Effect.NONE if changed else Effect.ORDERED),
             is_service=False,

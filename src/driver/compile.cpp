@@ -160,8 +160,9 @@ Program recall_or_schedule(const Job& job, const LoweringSettings& settings,
 
 Executable build(const Job& job, const Program& program, const UserFusion& user) {
   const Options& options = job.options;
-  Executable executable = assemble(program, job.devices, planner_for(options, job.graph.deterministic),
-                                   user.kernels, user.assumptions);
+  Executable executable =
+      assemble(program, job.devices, planner_for(options, job.graph.deterministic), user.kernels,
+               user.assumptions);
   if (options.check_memory) executable.plan_to_check = plan_memory(program);
   executable.checks = {options.synchronize, options.check_finite, options.check_kernels};
   executable.replayer = Replayer::make(executable, options.capture);
@@ -173,7 +174,8 @@ Executable build(const Job& job, const Program& program, const UserFusion& user)
 Program schedule_alone(const Program& program, const Options& options, const Devices& devices,
                        Trace& trace) {
   const auto reuses = [](const Buffer& buffer) { return buffer.reuses != kNone; };
-  if (std::ranges::any_of(program.buffers, reuses) || std::ranges::any_of(program.nodes, &Node::is_packed))
+  if (std::ranges::any_of(program.buffers, reuses) ||
+      std::ranges::any_of(program.nodes, &Node::is_packed))
     return program;
   AtenGraph graph;
   graph.visible_outputs = count(program.outputs);
@@ -202,7 +204,8 @@ Compilation run_stages(const Job& job, std::optional<Refusal> veto) {
   notes.merge(user.notes);
   if (!veto && !options.generate_products.has_value())
     extend(user.assumptions, limits_of_products(program, job.devices.targets().gpu));
-  Executable executable = trace.stage("compile", &program, [&] { return build(job, program, user); });
+  Executable executable =
+      trace.stage("compile", &program, [&] { return build(job, program, user); });
   executable.bodies = std::move(bodies);
   if (!executable.assumptions.empty()) executable.fallback = fallback_for(job);
   return {std::move(executable),
@@ -222,8 +225,10 @@ std::vector<Stage> scheduling_stages(const Program& program, const Options& opti
   return std::move(trace.stages);
 }
 
-Compilation compile_program(const Program& program, const Options& options, const Devices& devices) {
-  if (std::ranges::any_of(program.nodes, [](const Node& node) { return node.is(Call::Role::User); }))
+Compilation compile_program(const Program& program, const Options& options,
+                            const Devices& devices) {
+  if (std::ranges::any_of(program.nodes,
+                          [](const Node& node) { return node.is(Call::Role::User); }))
     fail("the program calls a Triton kernel, which its text does not hold");
   Trace trace(false);
   const Program scheduled = schedule_alone(program, options, devices, trace);

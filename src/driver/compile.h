@@ -25,7 +25,8 @@ Compilation compile(const AtenGraph& graph, const UserKernels& user_kernels, con
                     const Devices& devices, bool keep_text, const std::string& digest);
 
 // For a program that was read as text. One that has been placed in memory is not scheduled again.
-std::vector<Stage> scheduling_stages(const Program& program, const Options& options, const Devices& devices);
+std::vector<Stage> scheduling_stages(const Program& program, const Options& options,
+                                     const Devices& devices);
 Compilation compile_program(const Program& program, const Options& options, const Devices& devices);
 
 }  // namespace fw

@@ -104,11 +104,12 @@ void Options::set_mode(const std::string& mode) {
 std::string Options::text() const {
   const Link link = communication.link.value_or(Link{0, 0});
   return cat("fusion=", fusion, " eager_random=", eager_random, " mixed=", mixed_reductions,
-             " checks=", check_memory, check_finite, check_kernels, synchronize, " products=", generate_products.has_value(),
-             generate_products.value_or(false), " tf32=", allows_tf32, " autotune=", autotune,
-             " capture=", static_cast<int>(capture), " overlap=", communication.overlaps,
-             " room=", communication.room_bytes.value_or(-1), " buckets=", communication.buckets,
-             " link=", shortest_decimal(link.bytes_per_ns), " ", shortest_decimal(link.latency_ns));
+             " checks=", check_memory, check_finite, check_kernels, synchronize,
+             " products=", generate_products.has_value(), generate_products.value_or(false),
+             " tf32=", allows_tf32, " autotune=", autotune, " capture=", static_cast<int>(capture),
+             " overlap=", communication.overlaps, " room=", communication.room_bytes.value_or(-1),
+             " buckets=", communication.buckets, " link=", shortest_decimal(link.bytes_per_ns), " ",
+             shortest_decimal(link.latency_ns));
 }
 
 }  // namespace fw

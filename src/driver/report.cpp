@@ -106,7 +106,8 @@ class Reporter {
     add_kernels();
     add_calls(timeline);
     for (const Timeline::Transfer& transfer : timeline.transfers) add_collective(transfer);
-    if (&executable_ == &compilation_.executable) add_timeline(report_, program_, timeline, entries_);
+    if (&executable_ == &compilation_.executable)
+      add_timeline(report_, program_, timeline, entries_);
     add_updated_buffers(report_, lineage_);
     add_refusals();
     if (executable_.devices.gpu) add_partitions();
@@ -195,7 +196,8 @@ class Reporter {
       for (const auto& [buffer, refusal] : notes_of(place).refusals) {
         if (!writers.contains(buffer)) continue;
         const auto bytes = static_cast<double>(program_.buffers[buffer].bytes(traced_size));
-        refused.push_back({std::min(place, writers[buffer]), std::max(place, writers[buffer]), refusal, 2 * bytes});
+        refused.push_back({std::min(place, writers[buffer]), std::max(place, writers[buffer]),
+                           refusal, 2 * bytes});
       }
     }
     return refused;
@@ -208,8 +210,10 @@ class Reporter {
       const int other = entries_[second].value().place;
       if (one == other) continue;
       const Target& target = targets.of(program_.device_of(program_.nodes[first]));
-      const bool is_gain = refusal.reason == Refusal::Reason::Slower || refusal.reason == Refusal::Reason::Overlap;
-      report_.refusals.push_back({one, other, std::string(name_of(refusal.reason)), describe(refusal),
+      const bool is_gain =
+          refusal.reason == Refusal::Reason::Slower || refusal.reason == Refusal::Reason::Overlap;
+      report_.refusals.push_back({one, other, std::string(name_of(refusal.reason)),
+                                  describe(refusal),
                                   is_gain ? 0 : target.launch_ns + bytes / target.bytes_per_ns});
     }
   }

@@ -22,9 +22,10 @@ void add_buffers(Report& report, const Program& program, const MemoryPlan& plan,
     if (first == kNone || bytes == 0) continue;
     if (plan.storages.is_input(id)) report.donated_bytes += bytes;
     if (plan.storages.escapes(id)) report.output_bytes += bytes;
-    report.buffers.push_back({type_text(program.buffers[id].dtype, program.buffers[id].layout), bytes,
-                              step_of_node[first], step_of_node[last], plan.storages.is_input(id),
-                              plan.storages.escapes(id), Lineage{program, 0}.of(origins[id])});
+    report.buffers.push_back({type_text(program.buffers[id].dtype, program.buffers[id].layout),
+                              bytes, step_of_node[first], step_of_node[last],
+                              plan.storages.is_input(id), plan.storages.escapes(id),
+                              Lineage{program, 0}.of(origins[id])});
   }
 }
 

@@ -20,8 +20,9 @@ std::string stage_of_text(std::string_view text, const std::string& stage, const
   extend(stages, scheduling_stages(program, options, devices));
   const auto found = std::ranges::find(stages, stage, &Stage::name);
   if (found == stages.end()) {
-    fail("this program has no stage ", quote(stage), ". Its stages are: ",
-         join(stages, ", ", [](const Stage& each) { return each.name; }), ", source");
+    fail("this program has no stage ", quote(stage),
+         ". Its stages are: ", join(stages, ", ", [](const Stage& each) { return each.name; }),
+         ", source");
   }
   return found->text;
 }

@@ -21,7 +21,8 @@ Lexer::Lexer(std::string_view text) : text_(text) {
   if (text_.starts_with(kByteOrderMark)) text_.remove_prefix(kByteOrderMark.size());
   if (text_.starts_with("\xFF\xFE") || text_.starts_with("\xFE\xFF"))
     error("the text is in UTF-16; save it as UTF-8");
-  if (text_.size() > kMostMebibytes << 20) error("the text is longer than ", kMostMebibytes, " MiB");
+  if (text_.size() > kMostMebibytes << 20)
+    error("the text is longer than ", kMostMebibytes, " MiB");
 }
 
 std::string Lexer::position(size_t offset) const {

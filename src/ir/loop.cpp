@@ -57,4 +57,10 @@ std::vector<int> axes_in(AxisSet set) {
   return axes;
 }
 
+AxisSet set_of(const std::vector<int>& axes) {
+  AxisSet set = 0;
+  for (const int axis : axes) set |= axis_bit(axis);
+  return set;
+}
+
 }  // namespace fw

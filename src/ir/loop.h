@@ -40,5 +40,6 @@ struct Loop {
 };
 
 std::vector<int> axes_in(AxisSet set);
+AxisSet set_of(const std::vector<int>& axes);
 
 }  // namespace fw

@@ -1,27 +1,22 @@
 #include "ir/parser.h"
 
-#include <map>
 #include <set>
 #include <utility>
 
 #include "ir/builder.h"
 #include "ir/canonical.h"
-#include "ir/lexer.h"
+#include "ir/expression_parser.h"
 #include "ir/verifier.h"
 #include "support/containers.h"
 
 namespace fw {
 namespace {
 
-constexpr int kDeepestNesting = 200;
-// Products are multiplied out, so a short text could else ask for any amount of memory.
-constexpr size_t kMostTerms = 1000;
 constexpr int kLargestElement = 8;
-constexpr int kMostFactors = 200;
 
-class Parser {
+class Parser : ExpressionParser {
  public:
-  explicit Parser(std::string_view text) : in_(text) {}
+  explicit Parser(std::string_view text) : ExpressionParser(text) {}
 
   Program program() {
     while (in_.start_statement()) {
@@ -108,100 +103,11 @@ class Parser {
     return found;
   }
 
-  // Parses "item, item, ..." between the brackets.
-  template <class Item>
-  void list(std::string_view open, std::string_view close, Item item) {
-    if (++depth_ > kDeepestNesting) in_.error("brackets nest deeper than ", kDeepestNesting);
-    in_.expect(open);
-    if (!in_.accept(close)) {
-      do {
-        item();
-      } while (in_.accept(","));
-      in_.expect(close);
-    }
-    --depth_;
-  }
-
-  std::vector<Expr> expressions(std::string_view open = "[", std::string_view close = "]") {
-    std::vector<Expr> items;
-    list(open, close, [&] { items.push_back(expression()); });
-    return items;
-  }
-
-  std::vector<Expr> exactly(size_t wanted, std::string_view open, std::string_view close) {
-    auto items = expressions(open, close);
-    if (items.size() != wanted) in_.error("expected ", wanted, " expressions, not ", items.size());
-    return items;
-  }
-
-  Expr expression() {
-    Expr total = in_.accept("-") ? -term() : term();
-    while (true) {
-      if (in_.accept("+")) {
-        total += term();
-      } else if (in_.accept("-")) {
-        total = total - term();
-      } else {
-        return total;
-      }
-    }
-  }
-
-  Expr term() {
-    Expr total = factor();
-    for (int factors = 1;; ++factors) {
-      if (factors > kMostFactors) in_.error("a term may have ", kMostFactors, " factors");
-      if (in_.accept("*")) {
-        const Expr next = factor();
-        if ((total->terms.size() + 1) * (next->terms.size() + 1) > kMostTerms)
-          in_.error("a product may have ", kMostTerms, " terms when it is multiplied out");
-        total *= next;
-      } else if (in_.accept("/")) {
-        total = floor_div(total, factor());
-      } else if (in_.accept("mod")) {
-        total = mod(total, factor());
-      } else {
-        return total;
-      }
-    }
-  }
-
-  Expr factor() {
-    if (in_.peek() == '(') return exactly(1, "(", ")")[0];
-    using Binary = Expr (*)(Expr, Expr);
-    for (const auto& [name, build] : std::initializer_list<std::pair<const char*, Binary>>{
-             {"min", min}, {"max", max}, {"within", Expr::within}}) {
-      if (!in_.accept(name)) continue;
-      const auto operands = exactly(2, "(", ")");
-      return build(operands[0], operands[1]);
-    }
-    if (const auto id = in_.accept_name("s")) {
-      if (!symbols_.contains(*id)) in_.error("s", *id, " is not declared");
-      return symbols_[*id];
-    }
-    if (const auto id = in_.accept_name("i")) return loop_.axis(known_axis(*id));
-    if (in_.peek() != '%') return in_.integer();
-    const ValueId id = value();
-    if (!loop_.ops[id].is(OpKind::CheckIndex)) in_.error("only a checked value can be an index");
-    return Expr::indirect(id, loop_.ops[id].index);
-  }
-
-  int known_axis(int id) {
-    if (id >= loop_.rank()) in_.error("i", id, " is not an axis here");
-    return id;
-  }
-
   BufferId known_buffer(int id) {
     if (!declared_.contains(id)) in_.error("b", id, " is not declared");
     return id;
   }
   BufferId known_buffer() { return known_buffer(in_.name("b")); }
-
-  ValueId value() {
-    const int name = in_.name("%");
-    if (!values_.contains(name)) in_.error("%", name, " is not defined");
-    return values_[name];
-  }
 
   template <class Lookup>
   auto named(std::string_view what, Lookup lookup) {
@@ -231,9 +137,7 @@ class Parser {
   }
 
   // It may be declared further down.
-  BufferId other_buffer() {
-    return mentioned_.emplace_back(in_.name("b"), statement_start_).first;
-  }
+  BufferId other_buffer() { return mentioned_.emplace_back(in_.name("b"), statement_start_).first; }
 
   void buffer() {
     const int id = in_.name("b");
@@ -347,17 +251,12 @@ class Parser {
     return std::exchange(loop_, {});
   }
 
-  Lexer in_;
   Program program_;
-  std::map<int, Expr> symbols_;
   Node next_;  // What has been said of the next node.
-  Loop loop_;  // The one being read.
-  std::map<int, ValueId> values_;
   std::set<BufferId> declared_;
   std::vector<std::pair<BufferId, size_t>> mentioned_;
   std::vector<size_t> node_starts_;  // Offsets in the text.
   size_t statement_start_ = 0;
-  int depth_ = 0;
 };
 
 }  // namespace

@@ -84,8 +84,7 @@ class Printer {
 
   [[nodiscard]] std::string buffer_text(BufferId id) const {
     const Buffer& buffer = program_.buffers[id];
-    std::string out =
-cat("buffer b", id, " ", type_text(buffer.dtype, buffer.layout));
+    std::string out = cat("buffer b", id, " ", type_text(buffer.dtype, buffer.layout));
     if (buffer.layout != Layout::contiguous(buffer.layout.sizes)) {
       out += cat(" strides ", list_text(buffer.layout.strides));
     }

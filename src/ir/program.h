@@ -185,9 +185,9 @@ std::optional<Call::Builtin> builtin_named(std::string_view name);
 // An operator of the traced graph.
 struct Origin {
   std::string op;
-  std::string source;  // "file:line: code", or empty.
-  std::string module = {};  // Its path in the model, or empty.
-  std::string result = {};  // The type and sizes of its first result.
+  std::string source;           // "file:line: code", or empty.
+  std::string module = {};      // Its path in the model, or empty.
+  std::string result = {};      // The type and sizes of its first result.
   std::vector<int> needs = {};  // The operators whose results it takes.
 
   bool operator==(const Origin&) const = default;

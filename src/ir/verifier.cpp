@@ -117,7 +117,8 @@ class Verifier {
         verify_flight(node);
         verify_node(node);
       } catch (const InternalError& error) {
-        throw UnsoundNode(position, cat("node ", position, ": ", error.what(), "; it comes from ", describe_origins(program_, node)));
+        throw UnsoundNode(position, cat("node ", position, ": ", error.what(), "; it comes from ",
+                                        describe_origins(program_, node)));
       }
     }
     ensure(in_flight_.empty(), "a collective is never waited for");
@@ -126,7 +127,8 @@ class Verifier {
     use(buffers_in(program_.outputs));
     for (const auto& [input, value] : program_.commits) {
       use({value});
-      ensure(is_input_[input] && !is_input_[value], "a commit needs an input, and a value that is written");
+      ensure(is_input_[input] && !is_input_[value],
+             "a commit needs an input, and a value that is written");
     }
     std::vector<Expr> output_symbols;
     collect_symbols(program_.outputs, output_symbols);
@@ -240,7 +242,8 @@ std::string describe_origins(const Program& program, const Node& node) {
   if (node.origins.empty()) return "no operator";
   return join(node.origins, ", ", [&](int id) {
     const Origin& origin = program.origins[id];
-    return cat(origin.op, origin.module.empty() ? "" : " in ", origin.module, origin.source.empty() ? "" : cat(" (", origin.source, ")"));
+    return cat(origin.op, origin.module.empty() ? "" : " in ", origin.module,
+               origin.source.empty() ? "" : cat(" (", origin.source, ")"));
   });
 }
 

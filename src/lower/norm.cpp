@@ -1,156 +1,15 @@
 // Layer, RMS, group and batch normalisation: one computation over different dimensions.
 
-#include "lower/reducing.h"
+#include "lower/normalizing.h"
 #include "support/containers.h"
 
 namespace fw {
 namespace {
 
-// A row this short stays in registers or cache, where two passes cost less than Welford's update.
-constexpr int64_t kLongestRowForTwoPasses = 8192;
 // With fewer points to a channel, its own sums would cost too much beside them.
 constexpr int64_t kSmallestPlane = 128;
 
-// All tensors broadcast against `input`.
-struct Norm {
-  Tensor input;
-  ReducedShape shape;  // What the statistics are taken over.
-  std::optional<Tensor> weight = {};
-  std::optional<Tensor> mean = {};  // Missing for RMS norm.
-  Tensor inverse_deviation = {};
-
-  [[nodiscard]] DType type() const { return math_type(input.dtype); }
-  Value get(Body& body, const Tensor& tensor, const Position& at) const {
-    return body.load(tensor, at).to(type());
-  }
-  Value normalized(Body& body, const Position& at) const {
-    const Value x = get(body, input, at);
-    return (mean ? x - get(body, *mean, at) : x) * get(body, inverse_deviation, at);
-  }
-  Value weighted(Body& body, Value value, const Position& at) const {
-    return weight ? value * get(body, *weight, at) : value;
-  }
-};
-
-using Reshape = std::function<Tensor(const Tensor&)>;
-
-std::optional<Tensor> optional_tensor(const Site& site, int place, const Reshape& reshape) {
-  return site.has(place) ? std::optional(reshape(site.tensor(place))) : std::nullopt;
-}
-
 Tensor unchanged(const Tensor& tensor) { return tensor; }
-
-Value inverse_root(Value variance, Value epsilon) {
-  return apply(OpKind::Rsqrt, variance + epsilon);
-}
-
-// Sets the norm's mean and inverse deviation, and returns the biased variance.
-Tensor measure(const Site& site, Norm& norm, int epsilon, bool is_row_contiguous) {
-  const bool two_passes = is_row_contiguous && norm.shape.count()->hint <= kLongestRowForTwoPasses;
-  const Tensor mean = site.temporary(norm.type(), norm.shape.kept());
-  Tensor variance = site.temporary(norm.type(), norm.shape.kept());
-  norm.inverse_deviation = site.temporary(norm.type(), norm.shape.kept());
-  for_each_row(site, norm.shape, [&](const Row& row) {
-    const auto x = [&](const Position& at) { return norm.get(row.body, norm.input, at); };
-    const Value count = row.count(norm.type());
-    const Value center = two_passes ? row.sum(x) / count : row.fold(Combine::Mean, x);
-    const auto squared = [&](const Position& at) { return (x(at) - center) * (x(at) - center); };
-    const Value spread = (two_passes ? row.sum(squared) : row.fold(Combine::Deviations, x)) / count;
-    row.store(mean, center);
-    row.store(variance, spread);
-    row.store(norm.inverse_deviation,
-              inverse_root(spread, site.operand(row.body, epsilon, {}, norm.type())));
-  });
-  norm.mean = mean;
-  return variance;
-}
-
-void normalize(const Site& site, const Norm& norm, const std::optional<Tensor>& bias,
-               const Tensor& output) {
-  site.fill(output, [&](Body& body, const Position& at) {
-    const Value x = norm.normalized(body, at);
-    if (!bias) return norm.weighted(body, x, at);
-    const Value shift = norm.get(body, *bias, at);
-    return norm.weight ? fused_multiply_add(x, norm.get(body, *norm.weight, at), shift) : x + shift;
-  });
-}
-
-// Results 1 and 2: the statistics that the backward needs.
-void give_statistics(const Site& site, const Norm& norm, const Reshape& reshape) {
-  int result = 1;
-  for (const auto& statistic : {norm.mean, std::optional(norm.inverse_deviation)}) {
-    if (!statistic) continue;
-    const Tensor saved = site.output(result++);
-    if (saved.numel() == 0) continue;
-    site.fill(reshape(saved),
-              [&](Body& body, const Position& at) { return body.load(*statistic, at); });
-  }
-}
-
-// Of the gradient, and of its product with the normalized input.
-struct GradientSums {
-  Tensor plain;
-  Tensor projected;
-};
-
-// A weight that is constant along each row moves out of the sums, which are then the very sums
-// that the gradients of the weight and the bias need.
-bool weight_varies(const Norm& norm) {
-  return norm.weight &&
-         !(norm.weight->rank() == norm.input.rank() && norm.weight->sizes == norm.shape.kept());
-}
-
-Value weighted_for_sums(Body& body, const Norm& norm, const Tensor& tensor, const Position& at) {
-  const Value value = norm.get(body, tensor, at);
-  return weight_varies(norm) ? norm.weighted(body, value, at) : value;
-}
-
-GradientSums gradient_means(const Site& site, const Norm& norm, const Tensor& gradient) {
-  GradientSums means{site.temporary(norm.type(), norm.shape.kept()),
-                     site.temporary(norm.type(), norm.shape.kept())};
-  for_each_row(site, norm.shape, [&](const Row& row) {
-    const auto g = [&](const Position& at) {
-      return weighted_for_sums(row.body, norm, gradient, at);
-    };
-    const Value share = 1 / row.count(norm.type());
-    row.store(means.plain, share * row.sum(g));
-    row.store(means.projected, share * row.sum([&](const Position& at) {
-      return g(at) * norm.normalized(row.body, at);
-    }));
-  });
-  return means;
-}
-
-// The gradient of the input, when the statistics came from it.
-void input_gradient(const Site& site, const Norm& norm, const Tensor& gradient,
-                    const GradientSums& means, const Tensor& result) {
-  site.fill(result, [&](Body& body, const Position& at) {
-    Value g = weighted_for_sums(body, norm, gradient, at);
-    if (norm.mean) g = g - body.load(means.plain, at);
-    g = fused_multiply_add(-norm.normalized(body, at), body.load(means.projected, at), g);
-    const Value scale = norm.get(body, norm.inverse_deviation, at);
-    return g * (weight_varies(norm) ? scale : norm.weighted(body, scale, at));
-  });
-}
-
-void input_gradient(const Site& site, const Norm& norm, const Tensor& gradient,
-                    const Tensor& result) {
-  input_gradient(site, norm, gradient, gradient_means(site, norm, gradient), result);
-}
-
-// Results 1 and 2, where wanted: the gradients of the weight and the bias.
-void parameter_gradients(const Site& site, const Norm& norm, const Tensor& gradient,
-                         const std::vector<int>& summed, const Reshape& reshape) {
-  for_each_row(site, ReducedShape(norm.input.sizes, summed), [&](const Row& row) {
-    for (const int result : {1, 2}) {
-      if (!site.wants(result)) continue;
-      row.store(reshape(site.output(result)), row.sum([&](const Position& at) {
-        const Value g = norm.get(row.body, gradient, at);
-        return result == 1 ? g * norm.normalized(row.body, at) : g;
-      }));
-    }
-  });
-}
 
 Norm over_trailing_dimensions(const Site& site, int input, int shape, int weight) {
   const Tensor x = site.tensor(input);

@@ -43,13 +43,15 @@ Slack slack_of(const Loop& loop, ValueId store) {
     const Op& op = loop.ops[id];
     Slack& slack = slacks[id];
     for_each_input(op, [&](ValueId input) {
-      slack = {std::max(slack.share, slacks[input].share), slack.may_jump || slacks[input].may_jump};
+      slack = {std::max(slack.share, slacks[input].share),
+               slack.may_jump || slacks[input].may_jump};
     });
     const bool is_step = op.kind >= OpKind::Floor && op.kind <= OpKind::Round;
     slack.may_jump |= slack.share > 0 && (!is_float(op.dtype) || is_step || op.is(OpKind::Rem));
     // Points that hit one element may come in any order.
     slack.may_jump |= op.is_scatter() && op.combine == Combine::Assign && !op.ordered;
-    if (slack.share > 0 || is_inexact(op)) slack.share = std::max(slack.share, slack_of_type(op.dtype));
+    if (slack.share > 0 || is_inexact(op))
+      slack.share = std::max(slack.share, slack_of_type(op.dtype));
     // Its factors may be cut to TF32.
     if (op.is(OpKind::Dot) && loop.ops[op.args[0]].dtype == DType::F32)
       slack.share = std::max(slack.share, slack_of_type(DType::F16));
@@ -126,8 +128,9 @@ std::optional<Difference> Comparison::compare(const Node& node, ValueId store,
     const Scalar wanted = element_of(expected, place, op);
     const Scalar got = element_of(static_cast<const char*>(facts.data), place, op);
     const double gap = std::abs(got.real() - wanted.real());
-    const bool is_near = (std::isnan(got.real()) && std::isnan(wanted.real())) || got.real() == wanted.real() ||
-                         (std::isfinite(gap) && gap <= slack.share * (std::abs(wanted.real()) + typical));
+    const bool is_near =
+        (std::isnan(got.real()) && std::isnan(wanted.real())) || got.real() == wanted.real() ||
+        (std::isfinite(gap) && gap <= slack.share * (std::abs(wanted.real()) + typical));
     if (got == wanted || (is_float(op.dtype) && is_near)) continue;
     if (wrong++ == 0) {
       first = cat("at offset ", place, " it has ", text_of(got, op.dtype), " for ",

@@ -74,7 +74,7 @@ struct Executable {
   std::vector<int> first_instructions = {};
   std::shared_ptr<Replayer> replayer = {};  // Null if it uses no CUDA graph.
   std::vector<Executable> bodies = {};      // Of its control flow.
-  std::vector<bool> is_addressed = {};  // By buffer, as in Receive.
+  std::vector<bool> is_addressed = {};      // By buffer, as in Receive.
   std::optional<MemoryPlan> plan_to_check = {};
   Checks checks = {};
   // Sizes of the inputs. If one of them is negative, `fallback` gives what is to run instead.

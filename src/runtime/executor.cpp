@@ -42,7 +42,7 @@ class Execution final : public Frame {
     if (!accept(inputs)) return execute(executable_.fallback(host_), host_, std::move(inputs));
     const Host::Watcher watcher = host_.watcher();
     is_observed_ = watcher != Host::Watcher::None || executable_.checks.any();
-    executable_.replayer && watcher != Host::Watcher::Stopwatch
+    executable_.replayer&& watcher != Host::Watcher::Stopwatch
         ? executable_.replayer->run(executable_, *this, host_)
         : run_steps(0, count(executable_.instructions));
     if (check_) check_->ends();
@@ -401,9 +401,11 @@ std::unique_ptr<Frame> empty_frame(const Executable& executable, Host& host) {
   return std::make_unique<Execution>(executable, host);
 }
 
-std::unique_ptr<Frame> start_frame(const Executable& executable, Host& host, std::vector<Ref> inputs) {
+std::unique_ptr<Frame> start_frame(const Executable& executable, Host& host,
+                                   std::vector<Ref> inputs) {
   auto frame = std::make_unique<Execution>(executable, host);
-  if (!frame->accept(inputs)) fail("these sizes are too far from those that the graph was scheduled for");
+  if (!frame->accept(inputs))
+    fail("these sizes are too far from those that the graph was scheduled for");
   return frame;
 }
 

@@ -10,6 +10,7 @@ std::vector<Ref> execute(const Executable& executable, Host& host, std::vector<R
 
 // For running its instructions apart, with no checks. The second has taken the inputs.
 std::unique_ptr<Frame> empty_frame(const Executable& executable, Host& host);
-std::unique_ptr<Frame> start_frame(const Executable& executable, Host& host, std::vector<Ref> inputs);
+std::unique_ptr<Frame> start_frame(const Executable& executable, Host& host,
+                                   std::vector<Ref> inputs);
 
 }  // namespace fw

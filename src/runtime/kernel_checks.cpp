@@ -43,25 +43,27 @@ void run_observed(const Executable& executable, int node, const std::string& ker
                   Host& host, const std::function<void()>& launch) {
   const Program& program = executable.program;
   const auto pack = program.pack_at(node);
-  if (pack[0].is(Call::Role::Service) && pack[0].call()->builtin != Call::Builtin::Join) return launch();
-    const std::string label = label_of(program, pack[0], kernel);
-    const DeviceId device = program.device_of(pack[0]);
-    std::optional<Comparison> comparison;
-    if (executable.checks.values && pack[0].loop() != nullptr)
-      comparison.emplace(program, pack, frame, host);
-    host.run_watched({label, &executable, node, device}, launch);
-    if (executable.checks.completion && device != kCpu) {
-      const std::string fault = host.synchronize(device);
-      if (!fault.empty())
-        fail(label, " failed on the GPU: ", fault, "\nIt comes from ", describe_origins(program, pack[0]));
-    }
-    if (const auto difference = comparison ? comparison->first_difference() : std::nullopt) {
-      fail(label, " differs from the interpreter: ", difference->text, ". It comes from ",
-           describe_origins(program, *difference->node),
-           save_reproducer(executable, *difference, *comparison, frame, host));
-    }
-    for (const Node& member : executable.checks.finite ? pack : pack.first(0))
-      check_finite(program, member, label, frame, host);
+  if (pack[0].is(Call::Role::Service) && pack[0].call()->builtin != Call::Builtin::Join)
+    return launch();
+  const std::string label = label_of(program, pack[0], kernel);
+  const DeviceId device = program.device_of(pack[0]);
+  std::optional<Comparison> comparison;
+  if (executable.checks.values && pack[0].loop() != nullptr)
+    comparison.emplace(program, pack, frame, host);
+  host.run_watched({label, &executable, node, device}, launch);
+  if (executable.checks.completion && device != kCpu) {
+    const std::string fault = host.synchronize(device);
+    if (!fault.empty())
+      fail(label, " failed on the GPU: ", fault, "\nIt comes from ",
+           describe_origins(program, pack[0]));
+  }
+  if (const auto difference = comparison ? comparison->first_difference() : std::nullopt) {
+    fail(label, " differs from the interpreter: ", difference->text, ". It comes from ",
+         describe_origins(program, *difference->node),
+         save_reproducer(executable, *difference, *comparison, frame, host));
+  }
+  for (const Node& member : executable.checks.finite ? pack : pack.first(0))
+    check_finite(program, member, label, frame, host);
 }
 
 }  // namespace fw

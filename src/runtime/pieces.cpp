@@ -31,9 +31,12 @@ Piece launch_at(const Executable& executable, int node) {
   }
   std::vector<BufferId> freed;
   for (const auto& instruction : instructions_of(executable, node)) {
-    if (const auto* step = std::get_if<Executable::Reuse>(&instruction)) piece.takes.push_back(step->old);
-    if (const auto* step = std::get_if<Executable::Claim>(&instruction)) piece.takes.push_back(step->old);
-    if (const auto* step = std::get_if<Executable::Free>(&instruction)) freed.push_back(step->buffer);
+    if (const auto* step = std::get_if<Executable::Reuse>(&instruction))
+      piece.takes.push_back(step->old);
+    if (const auto* step = std::get_if<Executable::Claim>(&instruction))
+      piece.takes.push_back(step->old);
+    if (const auto* step = std::get_if<Executable::Free>(&instruction))
+      freed.push_back(step->buffer);
     if (const auto* step = std::get_if<Executable::RunKernel>(&instruction))
       piece.name = executable.kernels[step->kernel]->name();
     if (const auto* step = std::get_if<Executable::RunUserKernel>(&instruction))
@@ -54,8 +57,10 @@ void take_buffers(const Executable& executable, const Piece& piece, Frame& frame
   std::vector<Executable::Receive> steps;
   steps.reserve(piece.takes.size());
   for (const BufferId id : piece.takes) {
-    steps.push_back({Argument::of(executable.program.whole(id)), {},
-                     executable.is_addressed[id] || executable.program.buffers[id].part_of != kNone});
+    steps.push_back(
+        {Argument::of(executable.program.whole(id)),
+         {},
+         executable.is_addressed[id] || executable.program.buffers[id].part_of != kNone});
   }
   frame.run_steps(0, start_of(executable));
   frame.take(steps, std::move(given), "the graph");
@@ -72,7 +77,8 @@ std::vector<Piece> pieces_of(const Executable& executable) {
       pieces.push_back(launch_at(executable, node));
       continue;
     }
-    pieces.push_back({Kind::Arguments, node, "branch_inputs", buffers_in(call->arguments), {}, call->bodies});
+    pieces.push_back(
+        {Kind::Arguments, node, "branch_inputs", buffers_in(call->arguments), {}, call->bodies});
     pieces.push_back({Kind::Results, node, "branch_results", {}, buffers_in(call->results)});
   }
   pieces.push_back({Kind::Outputs, kNone, "outputs", buffers_in(program.outputs)});
@@ -102,7 +108,8 @@ std::vector<Ref> run_piece(const Executable& executable, const Piece& piece, Hos
     const int first = executable.first_instructions[piece.node];
     frame->run_steps(first, first + count(instructions_of(executable, piece.node)));
   }
-  if (piece.kind == Kind::Arguments) results = frame->objects_for(program.nodes[piece.node].call()->arguments);
+  if (piece.kind == Kind::Arguments)
+    results = frame->objects_for(program.nodes[piece.node].call()->arguments);
   if (piece.kind == Kind::Outputs) results = frame->outputs();
   for (const BufferId id : piece.gives) results.push_back(std::move(frame->slots[id].tensor));
   symbols = frame->symbols;

@@ -28,7 +28,8 @@ class Reducer {
       if (!differs(candidate)) continue;
       smallest = std::move(candidate);
       suspects.clear();
-      for_each_input(node_.loop()->ops[suspect], [&](ValueId input) { push_unique(suspects, input); });
+      for_each_input(node_.loop()->ops[suspect],
+                     [&](ValueId input) { push_unique(suspects, input); });
     }
     return smallest;
   }
@@ -41,7 +42,9 @@ class Reducer {
         continue;
       }
       // An old version lay where its new one does.
-      const auto is_its = [&](BufferId id) { return program.buffers[id].updates == input.view.buffer; };
+      const auto is_its = [&](BufferId id) {
+        return program.buffers[id].updates == input.view.buffer;
+      };
       const auto next = std::ranges::find_if(written_, is_its);
       inputs.push_back(comparison_.earlier(next == written_.end() ? input.view.buffer : *next));
     }
@@ -93,7 +96,8 @@ class Reducer {
         sizes.push_back(whole.extents[axis]);
         position.push_back(whole.axis(axis));
       }
-      buffers.push_back({.dtype = op.dtype, .device = whole.device, .layout = Layout::contiguous(sizes)});
+      buffers.push_back(
+          {.dtype = op.dtype, .device = whole.device, .layout = Layout::contiguous(sizes)});
       builder.add({.kind = OpKind::Store,
                    .dtype = op.dtype,
                    .args = {copies[wanted], kNone, kNone},

@@ -25,7 +25,8 @@ std::optional<ProductCall> ProductCall::of(const Node& node) {
   ProductCall product{arguments[0].view, arguments[1].view, call->results[0].view};
   const int rank = product.result.rank();
   if (rank < 2 || product.left.rank() != rank || product.right.rank() != rank ||
-      (adds && (!call->arguments[0].is(Argument::Kind::Tensor) || call->arguments[0].view.rank() > rank)))
+      (adds &&
+       (!call->arguments[0].is(Argument::Kind::Tensor) || call->arguments[0].view.rank() > rank)))
     return std::nullopt;
   if (!adds) return product;
   const auto beta = number_in(arguments[2]);

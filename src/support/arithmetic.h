@@ -3,6 +3,8 @@
 #include <bit>
 #include <cstdint>
 
+#include "support/error.h"
+
 namespace fw {
 
 // Rounds towards negative infinity. A zero divisor gives 0: it arises only from empty tensors.
@@ -27,6 +29,18 @@ constexpr int64_t power_of_two_above(int64_t value) {
 
 constexpr int64_t power_of_two_below(int64_t value) {
   return value <= 1 ? 1 : static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(value)));
+}
+
+inline int64_t checked_product(int64_t a, int64_t b) {
+  int64_t result = 0;
+  if (__builtin_mul_overflow(a, b, &result)) fail("a size or an index does not fit in 64 bits");
+  return result;
+}
+
+inline int64_t checked_sum(int64_t a, int64_t b) {
+  int64_t result = 0;
+  if (__builtin_add_overflow(a, b, &result)) fail("a size or an index does not fit in 64 bits");
+  return result;
 }
 
 }  // namespace fw

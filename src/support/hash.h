@@ -14,12 +14,6 @@ constexpr uint64_t mix(uint64_t seed, uint64_t value) {
   return state ^ (state >> 29U);
 }
 
-constexpr uint64_t hash_text(std::string_view text) {
-  uint64_t state = text.size();
-  for (const char letter : text) state = mix(state, static_cast<unsigned char>(letter));
-  return state;
-}
-
 // 32 hexadecimal digits. They expose damage, but are no defence against forgery.
 std::string digest_of(std::string_view bytes);
 

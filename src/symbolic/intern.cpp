@@ -196,7 +196,7 @@ Expr sum(int64_t constant_term, std::vector<Term> terms) {
   size_t kept = 0;
   for (const Term& term : terms) {
     if (kept > 0 && terms[kept - 1].monomial == term.monomial) {
-      terms[kept - 1].coefficient += term.coefficient;
+      terms[kept - 1].coefficient = checked_sum(terms[kept - 1].coefficient, term.coefficient);
     } else {
       terms[kept++] = term;
     }

@@ -1,5 +1,6 @@
 #include "symbolic/polynomial.h"
 
+#include "support/arithmetic.h"
 #include "support/containers.h"
 #include "support/error.h"
 #include "symbolic/intern.h"
@@ -8,18 +9,6 @@ namespace fw {
 namespace {
 
 using Kind = Expr::Kind;
-
-int64_t checked_product(int64_t a, int64_t b) {
-  int64_t result = 0;
-  if (__builtin_mul_overflow(a, b, &result)) fail("a size or an index does not fit in 64 bits");
-  return result;
-}
-
-int64_t checked_sum(int64_t a, int64_t b) {
-  int64_t result = 0;
-  if (__builtin_add_overflow(a, b, &result)) fail("a size or an index does not fit in 64 bits");
-  return result;
-}
 
 // Without recombine(), which itself needs this.
 Expr plain_sum(Expr a, Expr b) {

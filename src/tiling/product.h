@@ -29,12 +29,6 @@ struct Product {
   }
 };
 
-inline AxisSet set_of(const std::vector<int>& axes) {
-  AxisSet set = 0;
-  for (const int axis : axes) set |= axis_bit(axis);
-  return set;
-}
-
 // Nothing if no tiling covers it. That depends on its structure alone.
 std::optional<Product> find_product(const Loop& loop, bool is_transposed);
 

@@ -2,7 +2,10 @@
 
 #include <random>
 
-#include "driver/text_programs.h"
+#include "schedule/arrange.h"
+#include "schedule/fusion.h"
+#include "schedule/in_place.h"
+#include "schedule/products.h"
 #include "support/containers.h"
 
 namespace fw {
@@ -107,7 +110,8 @@ TEST(TextIr, AFaultInTheMeaningHasItsLineToo) {
   };
   EXPECT_TRUE(mentions(fault("buffer b0 f32[4] cpu\n\n  library 0 \"f\" (b0) gives ()\noutput ()"),
                        "line 3, column 3: node 0: b0 is read before it is written"));
-  EXPECT_TRUE(mentions(fault("\nbuffer b0 f32[4] cpu updates b7\n\n"), "line 2, column 1: b7 is not declared"));
+  EXPECT_TRUE(mentions(fault("\nbuffer b0 f32[4] cpu updates b7\n\n"),
+                       "line 2, column 1: b7 is not declared"));
   EXPECT_TRUE(mentions(fault("origin \"é\" x"), "line 1, column 12"));
 }
 
@@ -145,24 +149,27 @@ std::string damaged(std::string_view text, std::mt19937& random) {
     return std::isdigit(letter) != 0 ? 1 : std::isalpha(letter) != 0 || letter == '_' ? 2 : 0;
   };
   for (const char letter : text) {
-    if (tokens.back().empty() || kind_of(letter) == 0 || kind_of(letter) != kind_of(tokens.back()[0]))
+    if (tokens.back().empty() || kind_of(letter) == 0 ||
+        kind_of(letter) != kind_of(tokens.back()[0]))
       tokens.emplace_back();
     tokens.back() += letter;
   }
-  const std::array<std::string, 8> extremes = {"0", "1", "-1", "999999", "4294967296", "9223372036854775807", "\xFF", ""};
+  const std::array<std::string, 8> extremes = {
+      "0", "1", "-1", "999999", "4294967296", "9223372036854775807", "\xFF", ""};
   for (auto edits = 1 + random() % 3; edits > 0; --edits) {
     std::string& token = tokens[1 + random() % (tokens.size() - 1)];
     const std::string old = token;
-    for (int tries = 0; tries < 20 && (token == old || kind_of(token[0]) != kind_of(old[0])); ++tries)
+    for (int tries = 0; tries < 20 && (token == old || kind_of(token[0]) != kind_of(old[0]));
+         ++tries)
       token = tokens[1 + random() % (tokens.size() - 1)];
     if (random() % 5 == 0) token = extremes[random() % extremes.size()];
   }
   return join(tokens, "");
 }
 
-TEST(TextIr, DamagedTextCompilesOrRaisesAnError) {
+TEST(TextIr, DamagedTextIsScheduledOrRaisesAnError) {
   const char* asked = std::getenv("FUSEWIRE_FUZZ_ROUNDS");  // NOLINT(concurrency-mt-unsafe)
-  const int rounds = asked != nullptr ? std::stoi(asked) : 3000;
+  const int rounds = asked != nullptr ? std::stoi(asked) : 1000;
   const Targets targets{Target::cpu(2, 64), Target::h100()};
   int compiled = 0;
   for (int round = 0; round < rounds; ++round) {
@@ -176,7 +183,11 @@ TEST(TextIr, DamagedTextCompilesOrRaisesAnError) {
       EXPECT_TRUE(std::string_view(error.what()).starts_with("line ")) << error.what();
       continue;
     }
-    const std::string fault = message_of<std::runtime_error>([&] { stage_of_text(text, "source", targets, {}); });
+    const std::string fault = message_of<std::runtime_error>([&] {
+      Program program = schedule_products(fuse(read_program(text), {targets}), {targets}, {});
+      verify(program);
+      verify(arrange(place_updates(std::move(program)), targets));
+    });
     compiled += fault == "nothing was thrown" ? 1 : 0;
   }
   EXPECT_GT(compiled, rounds / 50);

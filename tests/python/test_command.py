@@ -1,5 +1,7 @@
 """The `fusewire` command."""
 
+import random
+import re
 import sys
 from pathlib import Path
 
@@ -89,7 +91,11 @@ def test_compile_takes_files_as_editors_save_them(command, tmp_path):
     ("old", "new", "complaint"),
     [
         (b"exp f32", b"exq f32", "bad.fw: line 13, column 11: 'exq' is not an operation"),
-        (b"div f32", b"div i32", "bad.fw: line 23, column 1: node 2: op 2 (div) has the wrong types"),
+        (
+            b"div f32",
+            b"div i32",
+            "bad.fw: line 23, column 1: node 2: op 2 (div) has the wrong types",
+        ),
         (b"input", b"\xff\x1b[2J", "bad.fw: line 9, column 1: expected a declaration"),
     ],
 )
@@ -99,6 +105,21 @@ def test_compile_names_a_fault_and_keeps_the_old_output(command, tmp_path, old, 
     status, _, err = command("compile", "bad.fw", "-o", "out")
     assert (status, (tmp_path / "out").read_text()) == (1, "old")
     assert complaint in err
+
+
+def test_compile_survives_damaged_text(command, tmp_path):
+    pick, statuses = random.Random(0), []
+    words = re.split(r"(\d+|[a-z_]+)", SOFTMAX.read_text().partition("\n")[2])
+    for _ in range(400):
+        damaged = words[:]
+        for place in pick.sample(range(1, len(words), 2), pick.randint(1, 2)):
+            like = [word for word in words[1::2] if word.isdigit() == words[place].isdigit()]
+            damaged[place] = pick.choice([*like, str(2**40)])
+        (tmp_path / "damaged.fw").write_text("".join(damaged))
+        status, _, err = command("compile", "damaged.fw")
+        assert err.startswith("fusewire: ") == (status == 1)
+        statuses.append(status)
+    assert 20 < statuses.count(0) < 380
 
 
 def test_cache_shows_and_clears_only_its_own(command, tmp_path, monkeypatch):

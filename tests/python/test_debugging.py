@@ -54,7 +54,8 @@ def with_a_faulty_compiler(folder):
     """Its tanh is a sine."""
     compiler = folder / "faulty"
     compiler.write_text(
-        '#!/bin/sh\nfor word; do case $word in *.cpp) sed -i "/^FW_KERNEL/,\\$s/fw::tanh(/fw::sin(/" '
+        "#!/bin/sh\nfor word; do case $word in *.cpp) "
+        'sed -i "/^FW_KERNEL/,\\$s/fw::tanh(/fw::sin(/" '
         '"$word";; esac; done\nexec g++ "$@"\n'
     )
     compiler.chmod(0o755)
@@ -100,7 +101,9 @@ def failure_on_the_gpu():
 
 @needs_gpu
 def test_synchronizing_names_the_kernel_that_failed_on_the_gpu():
-    assert re.match(r"(?s)fw_index failed on the GPU.*x\[at\]", fresh_processes.run(failure_on_the_gpu))
+    assert re.match(
+        r"(?s)fw_index failed on the GPU.*x\[at\]", fresh_processes.run(failure_on_the_gpu)
+    )
 
 
 @pytest.mark.parametrize(("setting", "has_ir"), [("fusewire", False), ("+fusewire", True)])

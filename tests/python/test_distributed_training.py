@@ -3,10 +3,7 @@
 import importlib
 import os
 import signal
-import subprocess
-import sys
 from concurrent.futures.process import BrokenProcessPool
-from pathlib import Path
 
 import pytest
 import torch

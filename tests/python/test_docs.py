@@ -45,7 +45,9 @@ def test_python_example(code, tmp_path, monkeypatch):
         if "@triton.jit" not in code:
             runpy.run_path("example.py")
         else:
-            services = mock.patch.object(_backend, "Services", lambda **_: engines.SERVICES["hosted-triton"])
+            services = mock.patch.object(
+                _backend, "Services", lambda **_: engines.SERVICES["hosted-triton"]
+            )
             with without_a_gpu(), services:
                 a, b = torch.randn(2, 3700)
                 got = runpy.run_path("example.py")["f"](a, b)
@@ -89,10 +91,15 @@ def test_command(words, tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     folders = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     done = subprocess.run(
-        ["env", f"PATH={folders}", "GLOO_SOCKET_IFNAME=lo", *words], cwd=tmp_path, capture_output=True, text=True
+        ["env", f"PATH={folders}", "GLOO_SOCKET_IFNAME=lo", *words],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0, done.stderr
-    assert (tmp_path / words[words.index("-o") + 1]).stat().st_size if "-o" in words else done.stdout
+    assert (
+        (tmp_path / words[words.index("-o") + 1]).stat().st_size if "-o" in words else done.stdout
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
@@ -117,6 +124,8 @@ def test_every_option_is_described():
 
 
 def test_inductors_flags_exist():
-    first_cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/inductor.md").read_text(), re.MULTILINE)
+    first_cells = re.findall(
+        r"^\| (`.*?) \|", (ROOT / "docs/inductor.md").read_text(), re.MULTILINE
+    )
     flags = set(re.findall(r"`(.*?)`", " ".join(first_cells)))
     assert flags - torch._inductor.config.get_config_copy().keys() == set()

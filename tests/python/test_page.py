@@ -90,7 +90,8 @@ def test_from_a_source_line_to_its_kernel_and_a_refusal(tmp_path):
 class Checked(nn.Module):
     def forward(self, x):
         torch._assert_async(
-            x.isfinite().all(), '</script><img src=x onerror="alert(1)"><!-- */ \\ \' {{script}} -->'
+            x.isfinite().all(),
+            '</script><img src=x onerror="alert(1)"><!-- */ \\ \' {{script}} -->',
         )
         return x.sin().sort().values
 
@@ -111,7 +112,9 @@ def test_users_text_stays_text_in_generated_code(engine):
         assert kernel["modules"][0].endswith(HOSTILE)
     with pytest.raises(RuntimeError) as raised:
         compiled(torch.full((8,), torch.inf))
-    assert '</script><img src=x onerror="alert(1)"><!-- */ \\ \' {{script}} -->' in str(raised.value)
+    assert '</script><img src=x onerror="alert(1)"><!-- */ \\ \' {{script}} -->' in str(
+        raised.value
+    )
 
 
 @needs_chromium
@@ -131,7 +134,9 @@ def test_users_text_stays_text_in_the_page(tmp_path):
 @pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
 def test_users_text_stays_text_for_graphviz(tmp_path):
     hostile_report()[0].save_dot(tmp_path / "graph.dot")
-    drawn = subprocess.run(["dot", "-Tsvg", tmp_path / "graph.dot"], capture_output=True, check=True)
+    drawn = subprocess.run(
+        ["dot", "-Tsvg", tmp_path / "graph.dot"], capture_output=True, check=True
+    )
     texts = list(ElementTree.fromstring(drawn.stdout).itertext())
     assert any(text.endswith(HOSTILE) for text in texts)
     assert "aten.sort.default" in texts

@@ -70,8 +70,7 @@ void Parts::write_second_launch() {
   const int width = kFinishingThreads / depth;
   Point row = w_.begin(ceil_div(points_, width), kFinishingThreads, true, false);
   w_.place_element(row, "row", w_.block * width + mod(w_.thread, width), axes_);
-  AxisSet folded = w_.loop.all_axes();
-  for (const int axis : axes_) folded &= ~axis_bit(axis);
+  const AxisSet folded = w_.loop.all_axes() & ~set_of(axes_);
   const Expr folded_thread = floor_div(w_.thread, width);
   w_.declare_scratch(all(), 1, kFinishingThreads, width);
   for (const Accumulator& a : all()) w_.start(a.name, a.first, 1);

@@ -1,0 +1,98 @@
+// The part of Lowering that adds calls.
+
+#include "lower/lowering.h"
+
+namespace fw {
+
+void Lowering::add_call(Call call) {
+  for (const BufferId id : buffers_in(call.results)) writers_[id] = Writer::Call;
+  for (const Expr symbol : symbols_bound_by(call.results)) push_unique(known_symbols_, symbol);
+  add_node(std::move(call));
+}
+
+void Lowering::start_mutations(const AtenNode& node, Call& call) {
+  for (const auto& [before, after] : node.mutations) {
+    Tensor old = as_traced(before);
+    if (!is_whole(old) || is_cheap_to_copy(old)) old = copy(old, old.dtype, traced(before).layout);
+    const Tensor next = tensors_[after] = next_version(old);
+    call.updated.push_back(next.buffer);
+    const AtenValue& base = traced(after);
+    for_each_value(node.arguments, [&](int value) {
+      const AtenValue& window = traced(value);
+      if (window.storage != base.storage) return;
+      const View view{window.layout, next.buffer, window.storage_offset - base.storage_offset};
+      tensors_[value] = {view, next.dtype, next.device};
+    });
+  }
+}
+
+void Lowering::add_call(const AtenNode& node, Call::Role role, std::string reason) {
+  Call call{.name = node.origin.op,
+            .callee = node.callee,
+            .role = role,
+            .effect = node.effect,
+            .reason = std::move(reason),
+            .keywords = node.keywords,
+            .builtin = node.builtin,
+            .bodies = node.bodies,
+            .hazard = node.hazard};
+  start_mutations(node, call);
+  for (const AtenArgument& argument : node.arguments) call.arguments.push_back(resolve(argument));
+  for_each_leaf(call.arguments, [&](Argument& leaf) {
+    if (!node.needs_contiguous || !leaf.is(Argument::Kind::Tensor)) return;
+    const Buffer given = buffer(leaf.view.buffer);
+    const Layout wanted = Layout::contiguous(leaf.view.sizes);
+    if (!is_native(given.dtype) || leaf.view.addresses_like(wanted) ||
+        contains(call.updated, leaf.view.buffer))
+      return;
+    leaf.view = copy({leaf.view, given.dtype, given.device}, given.dtype, wanted);
+  });
+  for (const int value : node.results) {
+    call.results.push_back(value == kNone ? Argument()
+                                          : receive(value, traced(value).layout, Writer::Call));
+    if (value == kNone || traced(value).storage == kNone) continue;
+    BufferId& aliases = program_.buffers.back().aliases;
+    for (const int earlier : node.results) {
+      if (earlier == value) break;
+      if (earlier != kNone && traced(earlier).storage == traced(value).storage) {
+        aliases = tensors_[earlier].buffer;
+      }
+    }
+    for_each_value(node.arguments, [&](int argument) {
+      if (traced(argument).storage == traced(value).storage) aliases = as_traced(argument).buffer;
+    });
+  }
+  add_call(std::move(call));
+}
+
+Tensor Lowering::fresh_seed(DeviceId device, bool drawn_here) {
+  const int fresh = count(program_.nodes);
+  const int position = drawn_here ? fresh : seed_calls_.emplace(device, fresh).first->second;
+  if (position == fresh) {
+    add_call({.name = "draw_seeds",
+              .callee = static_cast<int>(HostFunction::DrawSeeds),
+              .role = Call::Role::Service,
+              .effect = Call::Effect::Ordered,
+              .arguments = {Argument::of(Expr(0)), Argument::of(Expr(device))},
+              .results = {Argument::of(allocate(DType::I64, device, Layout::contiguous({0})))},
+              .hazard = Call::Hazard::Random});
+  }
+  Call& call = std::get<Call>(program_.nodes[position].work);
+  const BufferId seeds = call.results[0].view.buffer;
+  const Expr taken = call.arguments[0].number;
+  call.arguments[0].number = program_.buffers[seeds].layout.sizes[0] = taken + 1;
+  call.results[0].view = program_.whole(seeds);
+  return {View{{}, seeds, taken}, DType::I64, device};
+}
+
+Tensor Lowering::scalar_as_tensor(const Tensor& object) {
+  Tensor number = allocate(DType::F64, kCpu, {});
+  add_call({.name = "scalar_to_tensor",
+            .callee = static_cast<int>(HostFunction::ScalarToTensor),
+            .role = Call::Role::Service,
+            .arguments = {Argument::of(object)},
+            .results = {Argument::of(number)}});
+  return number;
+}
+
+}  // namespace fw

@@ -1,0 +1,86 @@
+// The part of Lowering that turns changes of tensors into versions of buffers.
+
+#include "lower/lowering.h"
+
+namespace fw {
+
+// Copying a loop's result costs nothing once fused, and leaves the original to its other readers.
+bool Lowering::is_cheap_to_copy(const Tensor& tensor) const {
+  return writers_[tensor.buffer] == Writer::Loop && buffer(tensor.buffer).updates == kNone;
+}
+
+bool Lowering::is_zeros(const Tensor& tensor) const {
+  if (!is_cheap_to_copy(tensor)) return false;
+  const auto writer =
+      std::find_if(program_.nodes.rbegin(), program_.nodes.rend(),
+                   [&](const Node& node) { return contains(node.writes(), tensor.buffer); });
+  const Loop* loop = writer == program_.nodes.rend() ? nullptr : writer->loop();
+  return loop != nullptr && loop->size() == 2 && loop->ops[0].is(OpKind::Constant) &&
+         loop->ops[0].literal == Scalar();
+}
+
+Tensor Lowering::update(const Tensor& base, const std::function<bool(const Tensor&)>& write) {
+  const Layout dense = Layout::dense(base.sizes, base.order());
+  const Tensor next = next_version(can_be_updated(base) ? base : copy(base, base.dtype, dense));
+  return write(next) ? next : copy(base, base.dtype, dense);
+}
+
+Tensor Lowering::next_version(Tensor tensor) {
+  const BufferId old = tensor.buffer;
+  tensor.buffer = allocate(tensor.dtype, tensor.device, buffer(old).layout).buffer;
+  program_.buffers[tensor.buffer].updates = old;
+  return tensor;
+}
+
+Tensor Lowering::version_for_user_kernel(BufferId old) {
+  Tensor start{program_.whole(old), buffer(old).dtype, buffer(old).device};
+  const bool is_fresh = uninitialized_.contains(old);
+  if (!is_fresh && is_cheap_to_copy(start)) start = copy(start, start.dtype, start);
+  Tensor next = is_fresh ? allocate(start.dtype, start.device, start) : next_version(start);
+  writers_[next.buffer] = Writer::Call;
+  before_user_kernel_[next.buffer] = old;
+  return next;
+}
+
+std::optional<Tensor> Lowering::after_user_kernel(Tensor base, const View& window,
+                                                  const Tensor& part) const {
+  const auto before = before_user_kernel_.find(part.buffer);
+  if (before == before_user_kernel_.end() ||
+      (base.buffer != before->second && base.buffer != part.buffer) ||
+      window.offset != part.offset || !window.addresses_like(part))
+    return std::nullopt;
+  base.buffer = part.buffer;
+  return base;
+}
+
+bool Lowering::is_version_of_input(const Tensor& tensor) const {
+  BufferId first = tensor.buffer;
+  while (buffer(first).updates != kNone) first = buffer(first).updates;
+  return writers_[first] == Writer::Caller && (is_whole(tensor) || spans_buffer(tensor));
+}
+
+bool Lowering::overwrite_input(int target, int source) {
+  BufferId id = tensors_[target].buffer;
+  const auto earlier = std::ranges::find(program_.commits, id, &Commit::value);
+  if (earlier != program_.commits.end()) id = earlier->input;
+  if (writers_[id] != Writer::Caller || !is_whole(tensors_[target]) || is_relaid(target)) {
+    return false;
+  }
+  const Buffer storage = buffer(id);
+  Tensor next = tensors_[source];
+  // The end of a chain of updates can stay where the chain began.
+  const bool is_update = buffer(next.buffer).updates != kNone && is_whole(next) &&
+                         next.dtype == storage.dtype && next.addresses_like(storage.layout) &&
+                         !is_returned(traced(source).storage) &&
+                         std::ranges::count(program_.commits, next.buffer, &Commit::value) == 0;
+  if (!is_update) {
+    next.device = storage.device;
+    next = copy(next, storage.dtype, storage.layout);
+  }
+  std::erase_if(program_.commits, [&](const Commit& commit) { return commit.input == id; });
+  if (storage.layout.numel() != 0) program_.commits.push_back({id, next.buffer});
+  tensors_[target] = next;
+  return true;
+}
+
+}  // namespace fw
