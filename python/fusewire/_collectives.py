@@ -114,8 +114,10 @@ def guard_small_sizes(module: fx.GraphModule, options: _core.Options, all_on_gpu
     """
     graphs = (inner.graph for inner in module.modules() if isinstance(inner, fx.GraphModule))
     for node in (node for graph in graphs for node in graph.nodes):
+        if name_of(node.target) not in WITH_COALESCED_FORM:
+            continue
         op = Operation(node, node.target, node.args, node.kwargs, None)
-        if name_of(op.target) not in WITH_COALESCED_FORM or not is_understood(op):
+        if not is_understood(op):
             continue
         collective, sent = describe(op), traced(op.args[0])
         most = options.most_bytes_to_bucket(collective, sent.is_cuda or all_on_gpu)

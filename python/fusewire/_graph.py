@@ -24,6 +24,7 @@ class Hazard(IntEnum):
     NONE = 0
     TAGGED_UNSAFE = 1
     RANDOM = 2
+    MAY_COMMUNICATE = 3
 
 
 class Value(NamedTuple):

@@ -73,8 +73,9 @@ class Operation:
             return Effect.MUTATES
         is_random = torch.Tag.nondeterministic_seeded in target.tags
         is_silent = bool(schema.returns) or schema.is_mutable
-        may_communicate = target.namespace not in ("aten", "prims") and _torch.is_distributed()
-        is_ordered = is_random or not is_silent or may_communicate
+        # It has room for one hazard only.
+        is_unsafe = torch.Tag.cudagraph_unsafe in target.tags
+        is_ordered = is_random or not is_silent or (is_unsafe and self.may_communicate)
         return Effect.ORDERED if is_ordered else Effect.NONE
 
     @property
@@ -90,7 +91,15 @@ class Operation:
             for parameter, given in zip(parameters, self.flattened()[1], strict=True):
                 if parameter.name == "dropout_p":
                     return Hazard.NONE if given == 0 else Hazard.RANDOM
-        return Hazard.RANDOM if torch.Tag.nondeterministic_seeded in tags else Hazard.NONE
+        if torch.Tag.nondeterministic_seeded in tags:
+            return Hazard.RANDOM
+        return Hazard.MAY_COMMUNICATE if self.may_communicate else Hazard.NONE
+
+    @property
+    def may_communicate(self) -> bool:
+        namespace = self.target.namespace
+        is_custom = namespace not in ("aten", "prims") and "c10d" not in namespace
+        return is_custom and _torch.is_distributed()
 
     @property
     def needs_contiguous(self) -> bool:

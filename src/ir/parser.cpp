@@ -196,6 +196,7 @@ class Parser : ExpressionParser {
     while (const auto body = in_.accept_name("body")) parsed.bodies.push_back(*body);
     if (in_.accept("unsafe")) parsed.hazard = Call::Hazard::TaggedUnsafe;
     if (in_.accept("random")) parsed.hazard = Call::Hazard::Random;
+    if (in_.accept("communicates")) parsed.hazard = Call::Hazard::MayCommunicate;
     if (role == Call::Role::Collective) {
       parsed.collective.kind = named("a collective", collective_named);
       in_.expect("among");

@@ -124,7 +124,7 @@ class Printer {
   [[nodiscard]] std::string call_text(const Call& call) const {
     constexpr std::array kRoles = {"library", "fallback", "service", "user", "collective", "wait"};
     constexpr std::array kEffects = {"", " ordered", " mutates"};
-    constexpr std::array kHazards = {"", " unsafe", " random"};
+    constexpr std::array kHazards = {"", " unsafe", " random", " communicates"};
     std::string out = cat(kRoles[static_cast<size_t>(call.role)], " ", call.callee, " ",
                           quote(call.name), " ", arguments_text(call.arguments));
     if (!call.keywords.empty()) out += cat(" keywords ", join(call.keywords, " ", quote));

@@ -144,8 +144,13 @@ struct Call {
     Ordered,  // Keeps its order among ordered calls and is never removed.
     Mutates,  // Also runs after every earlier node.
   };
-  // What the operator says of itself that keeps it out of CUDA graphs.
-  enum class Hazard : uint8_t { None, TaggedUnsafe, Random };
+  enum class Hazard : uint8_t {
+    None,
+    TaggedUnsafe,  // These two keep it out of CUDA graphs.
+    Random,
+    MayCommunicate,  // A custom operator in a process with peers. It keeps its place among
+                     // collectives.
+  };
 
   // What the executor does itself, in place of calling the host. Arguments in brackets are lists.
   enum class Builtin : uint8_t {

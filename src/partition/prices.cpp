@@ -162,7 +162,8 @@ class Pricer {
     // If costs had a say in whether that collective runs again, ranks could disagree.
     if (phase != Phase::Checkpointed && needs_repeated_collective(node))
       return phase == Phase::Either ? Freedom::Backward : Freedom::Never;
-    const bool has_effect = traced.effect != Call::Effect::None;
+    const bool has_effect =
+        traced.effect != Call::Effect::None || traced.hazard == Call::Hazard::MayCommunicate;
     if (phase == Phase::Either && (has_effect || has_call(node))) return Freedom::Backward;
     if (traced.is_service || traced.effect == Call::Effect::Mutates) return Freedom::Never;
     if (phase == Phase::Checkpointed) return Freedom::Loops;

@@ -31,7 +31,7 @@ bool is_fence(const AtenNode& node) {
   const bool is_harmless = node.collective || node.is_wait || node.is_service ||
                            node.hazard == Call::Hazard::Random ||
                            is_library_operator(node.origin.op);
-  return node.effect == Call::Effect::Mutates ||
+  return node.effect == Call::Effect::Mutates || node.hazard == Call::Hazard::MayCommunicate ||
          (node.effect != Call::Effect::None && !is_harmless) || !node.bodies.empty() ||
          !node.after_values.empty() || !node.after_nodes.empty();
 }

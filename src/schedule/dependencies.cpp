@@ -12,9 +12,11 @@ namespace {
 
 // A custom operator or a body may hold a collective that we cannot see.
 bool may_communicate(const Call& call) {
+  const bool is_opaque = !call.bodies.empty() ||
+                         (call.role == Call::Role::Fallback && !call.name.starts_with("aten."));
   return call.role == Call::Role::Collective || call.effect == Call::Effect::Mutates ||
-         !call.bodies.empty() ||
-         (call.role == Call::Role::Fallback && !call.name.starts_with("aten."));
+         call.hazard == Call::Hazard::MayCommunicate ||
+         (call.effect == Call::Effect::Ordered && is_opaque);
 }
 
 }  // namespace
@@ -55,10 +57,11 @@ Dependencies::Dependencies(Program& program)
         if (reader != id) add({reader, id});
       }
     }
-    if (effect == Call::Effect::None) continue;
+    if (this->node(id).call() == nullptr) continue;
     const Call& call = *this->node(id).call();
     if (may_communicate(call)) follow(last_collective, id);
-    if (call.role != Call::Role::Collective && call.role != Call::Role::Wait)
+    if (effect != Call::Effect::None && call.role != Call::Role::Collective &&
+        call.role != Call::Role::Wait)
       follow(last_effect, id);
   }
   program.nodes.clear();

@@ -39,7 +39,9 @@ std::string_view obstacle_to(const ProductCall& product, const Program& program,
       !is_like_result(product.right) || !is_like_result(product.addend.value_or(product.left)))
     return "no kernel is generated for its types";
   if (product.left.numel() == 0 || product.right.numel() == 0) return "it is empty";
-  if (product.left.sizes.back() != product.right.sizes.end()[-2])
+  std::vector<Expr> sizes = product.left.sizes;
+  sizes.back() = product.right.sizes.back();
+  if (product.left.sizes.back() != product.right.sizes.end()[-2] || sizes != product.result.sizes)
     return "it is not known that its sizes agree";
   std::vector<Expr> symbols;
   collect_symbols(product.left.numel() * product.right.numel(), symbols);

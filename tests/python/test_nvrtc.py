@@ -53,5 +53,7 @@ def test_many_kernels_at_once_are_built_by_further_processes(monkeypatch):
     before = fresh_processes.child_page_faults()
     with ThreadPoolExecutor(len(requests)) as threads:
         at_once = threads.map(lambda given: compile_graph(*given[:4], unused, *given[5:]), requests)
-    assert [made.report()["kernels"] for made in at_once] == [graph["kernels"] for graph in in_turn]
+    for made, graph in zip(at_once, in_turn, strict=True):
+        # A site is an address, which only the report's stopwatch needs.
+        assert made.report()["kernels"] == [{**kernel, "site": ANY} for kernel in graph["kernels"]]
     assert fresh_processes.child_page_faults() > before

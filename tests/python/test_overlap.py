@@ -131,6 +131,26 @@ def test_no_bucket_forms_across_another_group():
     assert tensors_in_calls(fn, halves(4, 8)) == [1, 1, 2]
 
 
+@torch.library.custom_op("fusewire_tests::hidden_collective", mutates_args=())
+def hidden_collective(x: torch.Tensor) -> torch.Tensor:
+    return x.clone()
+
+
+hidden_collective.register_fake(torch.empty_like)
+
+
+def test_a_custom_operator_keeps_its_place_among_collectives():
+    def fn(x, y):
+        return summed(x[0]), hidden_collective(y @ y), summed(x[1])
+
+    graph = planned(fn, halves(2, 8), halves(4096, 4096), cuda_graphs=True)
+    order = [
+        step["list"] for step in graph["timeline"] if step["list"] in ("collectives", "fallbacks")
+    ]
+    assert order == ["collectives", "fallbacks", "collectives"]
+    assert all("hidden" not in cut["operator"] for cut in graph["cuts"])
+
+
 def test_small_gathers_do_not_hold_back_the_layers():
     def fn(x, shards, biases):
         for shard, bias in zip(shards, biases, strict=True):
