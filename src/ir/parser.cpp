@@ -239,6 +239,7 @@ class Parser : ExpressionParser {
       in_.expect("<");
       loop_.extents.push_back(expression());
     });
+    std::ignore = loop_.points(loop_.all_axes()) * kLargestElement;
     in_.expect("{");
     while (in_.start_statement() && in_.peek() != '}') {
       const auto name = in_.accept_name("%");

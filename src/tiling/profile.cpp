@@ -117,10 +117,10 @@ int Profile::best_lane_axis() const {
     if (!has_axis(among, axis)) continue;
     double weight = 0;
     for (const Access& access : accesses) {
-      const int64_t step = stride(access, axis);
+      const auto step = static_cast<double>(stride(access, axis));
       // A pointwise kernel can stage its loads but not its stores.
       const double share = access.is_store ? (passes.serial == 0 ? 8 : 1.1) : 1;
-      if (step != 0) weight += share * access.footprint / static_cast<double>(step * step);
+      if (step != 0) weight += share * access.footprint / (step * step);
     }
     if (weight > best_weight) std::tie(best, best_weight) = std::pair(axis, weight);
   }
