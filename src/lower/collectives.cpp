@@ -20,22 +20,6 @@ Call waiting_call(std::vector<Argument> awaited, std::vector<Argument> held) {
 
 }  // namespace
 
-CollectiveLowering::CollectiveLowering(Lowering& lowering, const AtenGraph& graph)
-    : lowering_(lowering),
-      changes_inputs_(std::ranges::any_of(
-          graph.nodes, [](const AtenNode& node) { return node.effect == Call::Effect::Mutates; })) {
-}
-
-std::vector<int> CollectiveLowering::waits_ahead_of(const AtenNode& node) const {
-  std::vector<int> places;
-  if (waits_.empty()) return places;
-  for_each_value(node.arguments, [&](int value) {
-    const auto found = waits_.find(lowering_.tensor(value).buffer);
-    if (found != waits_.end()) places.push_back(found->second);
-  });
-  return places;
-}
-
 void CollectiveLowering::finish_for(const AtenNode& node) {
   const auto finish_value = [&](int value) {
     if (const auto found = flight_of_.find(value); found != flight_of_.end())
@@ -118,21 +102,17 @@ void CollectiveLowering::start(const AtenNode& node) {
 
 // Our own collectives have been waited for by now, and nothing is ever in flight in a loop's
 // result.
-void CollectiveLowering::wait(const AtenNode& node, int place) {
+void CollectiveLowering::wait(const AtenNode& node) {
   std::vector<Argument> awaited;
-  // We cannot see what such a collective reads, and that may be an input which is to change.
-  bool is_barrier = changes_inputs_;
   for (const AtenArgument& given : node.arguments[0].items) {
     const Tensor tensor = lowering_.tensor(given.value);
-    const bool is_from_call = lowering_.is_from_call(tensor);
-    if (!is_from_call && !lowering_.is_input(tensor)) continue;
-    awaited.push_back(Argument::of(tensor));
-    is_barrier |= is_from_call;
-    waits_[tensor.buffer] = place;
+    if (lowering_.is_from_call(tensor) || lowering_.is_input(tensor))
+      awaited.push_back(Argument::of(tensor));
   }
   if (!awaited.empty()) {
+    // We cannot see what such a collective reads, so no work moves past its wait.
     Call call = waiting_call(std::move(awaited), {});
-    if (is_barrier) call.effect = Call::Effect::Mutates;
+    call.effect = Call::Effect::Mutates;
     lowering_.add_call(std::move(call));
   }
   for (int i = 0; i < count(node.results); ++i) {

@@ -9,16 +9,14 @@ namespace fw {
 // for buffers keep everything else away from what is in flight.
 class CollectiveLowering {
  public:
-  CollectiveLowering(Lowering& lowering, const AtenGraph& graph);
+  explicit CollectiveLowering(Lowering& lowering) : lowering_(lowering) {}
 
-  // The traced waits for inputs that the operator uses, by their places in the graph.
-  [[nodiscard]] std::vector<int> waits_ahead_of(const AtenNode& node) const;
   // Waits for those of the operator's arguments that are in flight.
   void finish_for(const AtenNode& node);
   void finish_all();
 
   void start(const AtenNode& node);
-  void wait(const AtenNode& node, int place);
+  void wait(const AtenNode& node);
 
  private:
   struct Flight {
@@ -32,11 +30,9 @@ class CollectiveLowering {
   void finish(Flight& flight);
 
   Lowering& lowering_;
-  bool changes_inputs_;
   std::vector<Flight> flights_;
-  bool is_last_open_ = false;      // Another operator is to join its bucket.
-  std::map<int, int> flight_of_;   // By value.
-  std::map<BufferId, int> waits_;  // By input.
+  bool is_last_open_ = false;     // Another operator is to join its bucket.
+  std::map<int, int> flight_of_;  // By value.
 };
 
 }  // namespace fw

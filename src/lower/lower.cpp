@@ -140,16 +140,15 @@ std::vector<Arrangement> output_arrangements(const AtenGraph& graph, const Progr
 
 Lowered lower_to_loops(const AtenGraph& graph, const LoweringSettings& settings) {
   Lowering lowering(graph, settings.draws_as_eager, storages_of_calls(graph));
-  CollectiveLowering collectives(lowering, graph);
-  for (int place = 0; place < count(graph.nodes); ++place) {
-    const AtenNode& node = graph.nodes[place];
-    lowering.begin(node, collectives.waits_ahead_of(node));
+  CollectiveLowering collectives(lowering);
+  for (const AtenNode& node : graph.nodes) {
+    lowering.begin(node);
     try {
       collectives.finish_for(node);
       if (node.collective) {
         collectives.start(node);
       } else if (node.is_wait) {
-        collectives.wait(node, place);
+        collectives.wait(node);
       } else {
         lower_node(lowering, node, settings);
       }

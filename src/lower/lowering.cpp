@@ -142,7 +142,7 @@ Argument Lowering::resolve(const AtenArgument& argument) {
   return resolved;
 }
 
-void Lowering::begin(const AtenNode& node, std::vector<int> after_nodes) {
+void Lowering::begin(const AtenNode& node) {
   Origin& origin = program_.origins.emplace_back(node.origin);
   for_each_value(node.arguments, [&](int value) {
     if (makers_[value] != kNone) push_unique(origin.needs, makers_[value]);
@@ -154,8 +154,7 @@ void Lowering::begin(const AtenNode& node, std::vector<int> after_nodes) {
   std::vector<BufferId> after;
   after.reserve(node.after_values.size());
   for (const int value : node.after_values) after.push_back(tensors_[value].buffer);
-  extend(after_nodes, node.after_nodes);
-  ordering_.begin(node, after, after_nodes);
+  ordering_.begin(node, after);
 }
 
 void Lowering::end(const AtenNode& node) {

@@ -52,9 +52,8 @@ class Lowering {
   Argument resolve(const AtenArgument& argument);
   void define(int value, Tensor tensor) { tensors_[value] = std::move(tensor); }
 
-  // The nodes that are added between these two come from this operator. They also run after
-  // the operators at the places `after_nodes`.
-  void begin(const AtenNode& node, std::vector<int> after_nodes = {});
+  // The nodes that are added between these two come from this operator.
+  void begin(const AtenNode& node);
   void end(const AtenNode& node);
   // The last node does the work of so many operators, up to this one.
   void credit_last_operators(int how_many);

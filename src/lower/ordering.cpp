@@ -1,5 +1,7 @@
 #include "lower/ordering.h"
 
+#include <utility>
+
 #include "support/containers.h"
 
 namespace fw {
@@ -10,11 +12,10 @@ Token Ordering::signalled_by(int node) {
   return node;
 }
 
-void Ordering::begin(const AtenNode& traced, const std::vector<BufferId>& after,
-                     const std::vector<int>& after_nodes) {
+void Ordering::begin(const AtenNode& traced, const std::vector<BufferId>& after) {
   first_nodes_.push_back(count(program_.nodes));
 
-  waits_.clear();
+  if (!std::exchange(shares_next_call_, traced.shares_next_call)) waits_.clear();
   const auto inherit = [&](int value) {
     if (inherited_.contains(value)) extend(waits_, inherited_[value]);
   };
@@ -23,7 +24,7 @@ void Ordering::begin(const AtenNode& traced, const std::vector<BufferId>& after,
   for (const BufferId buffer : after) {
     if (writers_.contains(buffer)) waits_.push_back(signalled_by(writers_[buffer]));
   }
-  for (const int earlier : after_nodes) {
+  for (const int earlier : traced.after_nodes) {
     for (int node = first_nodes_[earlier]; node < first_nodes_[earlier + 1]; ++node) {
       waits_.push_back(signalled_by(node));
     }

@@ -13,8 +13,7 @@ class Ordering {
 
   // The nodes that are added from here on come from `traced`. `after` has the buffers of its
   // `after_values`.
-  void begin(const AtenNode& traced, const std::vector<BufferId>& after,
-             const std::vector<int>& after_nodes);
+  void begin(const AtenNode& traced, const std::vector<BufferId>& after);
   // `value` is a result of the current operator that no node of it computes, such as a view. So
   // whatever reads it waits in its place.
   void pass_on_to(int value);
@@ -32,6 +31,7 @@ class Ordering {
   std::map<int, std::vector<Token>> inherited_;  // By value.
   std::vector<Token> waits_;                     // Of the current operator.
 
+  bool shares_next_call_ = false;  // Then that call has to wait for these too.
   int last_size_check_ = kNone;
   std::vector<int> asserts_;  // Since the last call with a visible effect.
 };

@@ -113,6 +113,7 @@ class Placer {
       const BufferId old = program_.buffers[next].updates;
       if (old == kNone || program_.buffers[next].reuses != kNone) continue;
       const BufferId copy = append_copy(old, kNone, node.origins);
+      program_.nodes.back().waits = node.waits;
       program_.buffers[next].updates = program_.buffers[next].reuses = copy;
     }
     for (const BufferId id : node.writes()) origins_[id] = node.origins;

@@ -151,6 +151,21 @@ def test_a_custom_operator_keeps_its_place_among_collectives():
     assert all("hidden" not in cut["operator"] for cut in graph["cuts"])
 
 
+def test_nothing_reads_an_input_before_the_wait_for_it():
+    def fn(x, y):
+        arrived = fc.wait_tensor(x)
+        return summed(arrived), summed(y), gathered(arrived), arrived.index_put((y[0].long(),), y)
+
+    with fusewire.explain() as report:
+        graph = planned(fn, halves(8, 8), halves(8, 8))
+    assert [sent["tensors"] for sent in graph["collectives"]] == [2, 1]
+    targets = [node.target for node in report.to_fx(0).graph.nodes if node.op == "call_function"]
+    assert [each.__name__ for each in targets if each.__name__ != "getitem"][:2] == [
+        "inputs",
+        "wait",
+    ]
+
+
 def test_small_gathers_do_not_hold_back_the_layers():
     def fn(x, shards, biases):
         for shard, bias in zip(shards, biases, strict=True):
