@@ -15,8 +15,8 @@ SOURCES := CMakeLists.txt pyproject.toml \
 CXX_FILES := $(shell find src bindings tests benchmarks -name '*.cpp' -o -name '*.h')
 JOBS := $(shell nproc)
 
-.PHONY: demo test test-cpp test-python test-sanitized sweep fuzz fuzz-triton fuzz-text scaling docs lint \
-        format environment clean
+.PHONY: demo test test-cpp test-python test-long test-sanitized sweep fuzz fuzz-triton fuzz-text \
+        scaling docs lint format environment clean
 
 demo: $(VENV)/.fusewire
 	$(BIN)/python examples/train_transformer.py
@@ -29,7 +29,11 @@ test-cpp: build/.wheel
 
 # A thread that spins would take its core from another worker.
 test-python: $(VENV)/.fusewire $(VENV)/.test
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n $(JOBS) --dist worksteal $(PYTEST_ARGS)
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n $(JOBS) --dist worksteal -m 'not long' \
+	  $(PYTEST_ARGS)
+
+test-long: $(VENV)/.fusewire $(VENV)/.test
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n $(JOBS) --dist worksteal -m long
 
 test-sanitized: build/.sanitized
 	$(TOOLS)/cmake --build build/cmake-sanitized --target fusewire_tests

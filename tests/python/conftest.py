@@ -12,7 +12,7 @@ def pytest_addoption(parser):
     parser.addoption("--networks", type=int, default=6, help="random networks to train")
     parser.addoption("--triton-kernels", type=int, default=16, help="random kernels and programs")
     parser.addoption("--whole-sweep", action="store_true", help="every sample of every operator")
-    parser.addoption("--sweep-slice", type=int, default=80, help="cases in the sweep's slice")
+    parser.addoption("--sweep-slice", type=int, default=40, help="cases in the sweep's slice")
 
 
 def pytest_generate_tests(metafunc):

@@ -174,7 +174,7 @@ def run_programs(engine, settings):
     ("engine", "size", "settings"),
     [
         ("cpu", 3, {}),
-        ("hosted-cuda", 2, {}),
+        pytest.param("hosted-cuda", 2, {}, marks=pytest.mark.long),
         pytest.param("cuda", 1, {}, marks=needs_gpu, id="gpu"),
         pytest.param("cuda", 1, {"mode": "reduce-overhead"}, marks=needs_gpu, id="gpu-replayed"),
     ],

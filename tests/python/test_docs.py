@@ -32,7 +32,16 @@ def commands_in(page):
 
 
 def named(pairs):
-    return [pytest.param(item, id=f"{page.stem}-{i}") for i, (page, item) in enumerate(pairs)]
+    def marks(item):
+        trains = isinstance(item, list) and any(
+            word.startswith("examples/") and word.endswith(".py") for word in item
+        )
+        return [pytest.mark.long] if trains else []
+
+    return [
+        pytest.param(item, id=f"{page.stem}-{i}", marks=marks(item))
+        for i, (page, item) in enumerate(pairs)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -40,6 +49,8 @@ def named(pairs):
 )
 def test_python_example(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # Artifacts that an example loads would else answer for the cache of later tests.
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "artifacts"))
     (tmp_path / "example.py").write_text(code)
     with fusewire.explain() as report:
         if "@triton.jit" not in code:

@@ -6,7 +6,9 @@ import fuzz
 import fuzz_programs
 
 
-@pytest.mark.parametrize("group", range(16))
+@pytest.mark.parametrize(
+    "group", [*range(8), *(pytest.param(n, marks=pytest.mark.long) for n in range(8, 16))]
+)
 def test_random_programs(group):
     passed, _, reports = fuzz.check_group(group)
     assert not reports, "\n".join(reports)

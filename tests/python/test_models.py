@@ -55,6 +55,7 @@ def test_generate_gives_eagers_greedy_tokens(engine):
     assert not any(graph["fallbacks"] for graph in graphs)
 
 
+@pytest.mark.long
 @REAL_DEVICES
 def test_training_over_changing_sizes_compiles_once(engine):
     model = GqaModel(99, 64, 1).to(engine)

@@ -11,10 +11,17 @@ from suites import kernels, models
 from workload import Target
 
 LIBRARY_WORK = ("mm", "convolution", "attention")
+OTHER_MODELS = [
+    pytest.param(build, marks=pytest.mark.long)
+    for build in models.WORKLOADS
+    if build is not models.gqa_train
+]
 
 
 @pytest.mark.parametrize("engine", ["cpu", pytest.param("cuda", marks=needs_gpu, id="gpu")])
-@pytest.mark.parametrize("build", kernels.WORKLOADS + models.WORKLOADS, ids=lambda b: b.__name__)
+@pytest.mark.parametrize(
+    "build", [*kernels.WORKLOADS, models.gqa_train, *OTHER_MODELS], ids=lambda b: b.__name__
+)
 def test_workload(build, engine):
     def first_step(backend):
         torch.manual_seed(0)
