@@ -25,7 +25,7 @@ class Report:
         self._stopwatch = _inspection.Stopwatch()
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data that `json.dumps` takes. docs/reference.md lists the fields."""
+        """Plain data that `json.dumps` takes. docs/report.md lists the fields."""
         graphs = copy.deepcopy(self._graphs)
         for entry in (
             entry for graph in graphs for name in MEASURED_LISTS for entry in graph[name]

@@ -35,7 +35,8 @@ Report::KernelEntry user_kernel_entry(const Executable& executable,
   return entry;
 }
 
-Report::KernelEntry kernel_entry(const Executable& executable, const Executable::RunKernel& run) {
+Report::KernelEntry kernel_entry(const Executable& executable, const Executable::RunKernel& run,
+                                 const Timeline& timeline) {
   const Program& program = executable.program;
   const auto pack = program.pack_at(run.node);
   const LaunchVariants& kernel = *executable.kernels[run.kernel];
@@ -45,8 +46,9 @@ Report::KernelEntry kernel_entry(const Executable& executable, const Executable:
   entry.name = kernel.name();
   entry.device = device_name(pack[0].loop()->device);
   entry.tiling = variant.tiling;
+  for (const Period& period : std::span(timeline.nodes).subspan(run.node, pack.size()))
+    entry.estimate.ns += period.length();
   for (const Node& node : pack) {
-    entry.estimate.ns += node_ns(program, node, executable.devices.targets());
     entry.estimate.bytes +=
         estimate_kernel(*node.loop(), program.buffers, target).value_or(Estimate()).bytes;
   }
@@ -103,7 +105,7 @@ class Reporter {
     add_operations();
     const Timeline timeline = estimate_timeline(program_, executable_.devices.targets(),
                                                 compilation_.options.communication);
-    add_kernels();
+    add_kernels(timeline);
     add_calls(timeline);
     for (const Timeline::Transfer& transfer : timeline.transfers) add_collective(transfer);
     if (&executable_ == &compilation_.executable)
@@ -144,12 +146,12 @@ class Reporter {
     report_.kernels.push_back(std::move(entry));
   }
 
-  void add_kernels() {
+  void add_kernels(const Timeline& timeline) {
     for (const auto& instruction : executable_.instructions) {
       if (const auto* user = std::get_if<Executable::RunUserKernel>(&instruction))
         add_kernel(user_kernel_entry(executable_, *user, notes_of(user->node)), user->node, 1);
       if (const auto* run = std::get_if<Executable::RunKernel>(&instruction))
-        add_kernel(kernel_entry(executable_, *run), run->node, count(run->members));
+        add_kernel(kernel_entry(executable_, *run, timeline), run->node, count(run->members));
     }
   }
 

@@ -42,11 +42,13 @@ std::vector<ValueId> Loop::effects() const {
   return values;
 }
 
-std::vector<bool> Loop::needed_by(const std::vector<ValueId>& roots) const {
+std::vector<bool> Loop::needed_by(const std::vector<ValueId>& roots,
+                                  std::optional<OpKind> last) const {
   std::vector<bool> needed(ops.size());
   for (const ValueId root : roots) needed[root] = true;
   for (ValueId value = size() - 1; value >= 0; --value) {
-    if (needed[value]) for_each_input(ops[value], [&](ValueId input) { needed[input] = true; });
+    if (needed[value] && ops[value].kind != last)
+      for_each_input(ops[value], [&](ValueId input) { needed[input] = true; });
   }
   return needed;
 }

@@ -34,8 +34,9 @@ struct Loop {
   // Sorted and without repeats.
   [[nodiscard]] std::vector<BufferId> buffers_of(OpKind access) const;
   [[nodiscard]] std::vector<ValueId> effects() const;
-  // Marks the values that `roots` need, the roots among them.
-  [[nodiscard]] std::vector<bool> needed_by(const std::vector<ValueId>& roots) const;
+  // Marks the values that `roots` need, the roots among them. It does not look behind `last`.
+  [[nodiscard]] std::vector<bool> needed_by(const std::vector<ValueId>& roots,
+                                            std::optional<OpKind> last = {}) const;
   bool operator==(const Loop&) const = default;
 };
 

@@ -100,6 +100,12 @@ struct Argument {
     return {.kind = Kind::List, .items = std::move(items)};
   }
   [[nodiscard]] bool is(Kind other) const { return kind == other; }
+  // Its value, if it is a number that is known when compiling.
+  [[nodiscard]] std::optional<double> known_number() const {
+    if (is(Kind::Real)) return real;
+    const auto whole = is(Kind::Size) || is(Kind::Bool) ? number.constant() : std::nullopt;
+    return whole ? std::optional(static_cast<double>(*whole)) : std::nullopt;
+  }
   bool operator==(const Argument&) const = default;
 };
 

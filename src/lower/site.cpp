@@ -82,12 +82,7 @@ std::vector<int64_t> Site::integers(int place) const {
 }
 
 std::optional<double> Site::literal(int place) const {
-  const Argument& given = argument(place).literal;
-  if (given.is(Kind::Real)) return given.real;
-  if ((given.is(Kind::Size) || given.is(Kind::Bool)) && given.number.constant()) {
-    return static_cast<double>(given.number->number);
-  }
-  return std::nullopt;
+  return argument(place).literal.known_number();
 }
 
 double Site::real(int place) const {

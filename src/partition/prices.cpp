@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "lower/lower.h"
+#include "schedule/timeline.h"
 #include "support/containers.h"
 #include "tiling/library_cost.h"
 #include "tiling/plan.h"
@@ -91,7 +92,7 @@ class Pricer {
     for (int node = 0; node < count(graph_.nodes); ++node) price_node(node);
     for (const Node& node : lowered_.program.nodes) {
       if (node.call() != nullptr && node.call()->role != Call::Role::Service)
-        prices_.call_ns += time_of(node);
+        prices_.call_ns += node_ns(lowered_.program, node, targets_);
     }
     return std::move(prices_);
   }
@@ -325,11 +326,6 @@ class Pricer {
     }
   }
 
-  [[nodiscard]] double time_of(const Node& call) const {
-    const Target& target = targets_.of(lowered_.program.device_of(call));
-    return target.launch_ns + call_ns(*call.call(), lowered_.program.buffers, target);
-  }
-
   void find_needs(int node, NodePrice& price) const {
     std::vector<BufferId> loaded;
     for (const Node* work : work_[node]) {
@@ -359,7 +355,7 @@ class Pricer {
     for (const Node* work : work_[node]) {
       if (!is_relevant(*work)) continue;
       if (work->loop() != nullptr) price_loop(node, *work->loop(), price);
-      if (work->call() != nullptr) price.again_ns += time_of(*work);
+      if (work->call() != nullptr) price.again_ns += node_ns(lowered_.program, *work, targets_);
     }
     // A result that cannot stay in registers is stored, and loops then read it.
     for (const int value : results) {

@@ -42,9 +42,11 @@ class Execution final : public Frame {
     if (!accept(inputs)) return execute(executable_.fallback(host_), host_, std::move(inputs));
     const Host::Watcher watcher = host_.watcher();
     is_observed_ = watcher != Host::Watcher::None || executable_.checks.any();
-    executable_.replayer&& watcher != Host::Watcher::Stopwatch
-        ? executable_.replayer->run(executable_, *this, host_)
-        : run_steps(0, count(executable_.instructions));
+    if (executable_.replayer && watcher != Host::Watcher::Stopwatch) {
+      executable_.replayer->run(executable_, *this, host_);
+    } else {
+      run_steps(0, count(executable_.instructions));
+    }
     if (check_) check_->ends();
     return outputs();
   }

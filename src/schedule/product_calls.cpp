@@ -4,15 +4,6 @@
 #include "ir/canonical.h"
 
 namespace fw {
-namespace {
-
-std::optional<double> number_in(const Argument& argument) {
-  if (argument.is(Argument::Kind::Real)) return argument.real;
-  const auto whole = argument.is(Argument::Kind::Size) ? argument.number.constant() : std::nullopt;
-  return whole ? std::optional(static_cast<double>(*whole)) : std::nullopt;
-}
-
-}  // namespace
 
 std::optional<ProductCall> ProductCall::of(const Node& node) {
   const Call* call = node.call();
@@ -29,8 +20,8 @@ std::optional<ProductCall> ProductCall::of(const Node& node) {
        (!call->arguments[0].is(Argument::Kind::Tensor) || call->arguments[0].view.rank() > rank)))
     return std::nullopt;
   if (!adds) return product;
-  const auto beta = number_in(arguments[2]);
-  const auto alpha = number_in(arguments[3]);
+  const auto beta = arguments[2].known_number();
+  const auto alpha = arguments[3].known_number();
   // A scale of zero means that its operand is not even read.
   if (!beta || !alpha || *alpha == 0) return std::nullopt;
   if (*beta != 0) product.addend = call->arguments[0].view;

@@ -6,8 +6,8 @@
 namespace fw {
 namespace {
 
-// Matrix units do this many operations for each of the plain ones.
-constexpr double kMatrixSpeedup = 16;
+// Of the matrix units' peak, over products, convolutions and attention of usual sizes.
+constexpr double kShareThatLibrariesReach = 0.476;
 // A guess, for the types that only PyTorch handles.
 constexpr int kBytesOfForeignElement = 8;
 
@@ -53,7 +53,8 @@ double call_ns(const Call& call, const std::vector<Buffer>& buffers, const Targe
   }
   const double traffic_ns = bytes / target.bytes_per_ns;
   if (call.role != Call::Role::Library) return traffic_ns;
-  const double rate = target.ops_per_ns * (target.is_gpu ? kMatrixSpeedup : 2);
+  const double rate =
+      target.is_gpu ? kShareThatLibrariesReach * target.matrix_ops_per_ns() : 2 * target.ops_per_ns;
   return std::max(traffic_ns, operations_of(call.name, std::move(tensors), value_of) / rate);
 }
 

@@ -137,13 +137,7 @@ std::vector<ValueId> roundings_of(const Loop& loop, const std::vector<ValueId>& 
 }  // namespace
 
 std::vector<bool> needed_in_epilogue(const Loop& loop, const Product& product) {
-  std::vector<bool> needed(loop.ops.size());
-  for (const ValueId root : product.passes.roots[0]) needed[root] = true;
-  for (ValueId value = loop.size() - 1; value >= 0; --value) {
-    if (needed[value] && !loop.ops[value].is(OpKind::Dot))
-      for_each_input(loop.ops[value], [&](ValueId input) { needed[input] = true; });
-  }
-  return needed;
+  return loop.needed_by(product.passes.roots[0], OpKind::Dot);
 }
 
 const Op* largest_load_for(const Loop& loop, ValueId value) {
