@@ -16,6 +16,7 @@ constexpr int64_t kElementsForEachJump = 1000;
 struct Slack {
   double share = 0;  // Of its own size and the typical one.
   bool may_jump = false;
+  bool has_any_zero = false;  // The larger of two zeros may be either.
 };
 
 double slack_of_type(DType type) {
@@ -29,11 +30,15 @@ double slack_of_type(DType type) {
   }
 }
 
+bool is_selection(const Op& op) {
+  return op.combine == Combine::Max || op.combine == Combine::Min ||
+         op.combine == Combine::ArgMax || op.combine == Combine::ArgMin || op.is(OpKind::Max) ||
+         op.is(OpKind::Min);
+}
+
 bool is_inexact(const Op& op) {
-  const bool is_selection = op.combine == Combine::Max || op.combine == Combine::Min ||
-                            op.combine == Combine::ArgMax || op.combine == Combine::ArgMin;
   return is_float(op.dtype) &&
-         ((op.combine != Combine::Assign && !is_selection) || op.kind >= OpKind::Rsqrt ||
+         ((op.combine != Combine::Assign && !is_selection(op)) || op.kind >= OpKind::Rsqrt ||
           op.is(OpKind::Pow) || op.is(OpKind::Atan2));
 }
 
@@ -43,9 +48,10 @@ Slack slack_of(const Loop& loop, ValueId store) {
     const Op& op = loop.ops[id];
     Slack& slack = slacks[id];
     for_each_input(op, [&](ValueId input) {
-      slack = {std::max(slack.share, slacks[input].share),
-               slack.may_jump || slacks[input].may_jump};
+      slack = {std::max(slack.share, slacks[input].share), slack.may_jump || slacks[input].may_jump,
+               slack.has_any_zero || slacks[input].has_any_zero};
     });
+    slack.has_any_zero |= is_float(op.dtype) && is_selection(op);
     const bool is_step = op.kind >= OpKind::Floor && op.kind <= OpKind::Round;
     slack.may_jump |= slack.share > 0 && (!is_float(op.dtype) || is_step || op.is(OpKind::Rem));
     // Points that hit one element may come in any order.
@@ -62,6 +68,13 @@ Slack slack_of(const Loop& loop, ValueId store) {
 Scalar element_of(const char* memory, int64_t place, const Op& store) {
   if (!store.in_bits) return read_scalar(memory + place * size_of(store.dtype), store.dtype);
   return Scalar::of_integer((static_cast<unsigned char>(memory[place / 8]) >> (place % 8)) & 1U);
+}
+
+bool is_near(double got, double wanted, Slack slack, double typical) {
+  if (std::isnan(got) || std::isnan(wanted)) return std::isnan(got) && std::isnan(wanted);
+  if (slack.share == 0) return slack.has_any_zero && got == wanted;
+  const double gap = std::abs(got - wanted);
+  return std::isfinite(gap) && gap <= slack.share * (std::abs(wanted) + typical);
 }
 
 std::string text_of(Scalar value, DType type) {
@@ -109,12 +122,12 @@ std::optional<Difference> Comparison::compare(const Node& node, ValueId store,
   // Only what the interpreter has changed tells how large the results are.
   const Ref old = host_.copy_to_cpu(before_.at(op.buffer).get());
   const auto* unchanged = static_cast<const char*>(host_.describe(old.get()).data);
+  const Buffer& buffer = program_.buffers[op.buffer];
+  const bool is_stored = buffer.layout.is_dense() && buffer.part_of == kNone;
   double total = 0;
   double changed = 0;
   for (int64_t place = 0; is_float(op.dtype) && place < elements; ++place) {
     const Scalar wanted = element_of(expected, place, op);
-    const bool is_stored = program_.buffers[op.buffer].layout.is_dense() &&
-                           program_.buffers[op.buffer].part_of == kNone;
     if (!std::isfinite(wanted.real()) || (!is_stored && wanted == element_of(unchanged, place, op)))
       continue;
     total += std::abs(wanted.real());
@@ -127,11 +140,8 @@ std::optional<Difference> Comparison::compare(const Node& node, ValueId store,
   for (int64_t place = 0; place < elements; ++place) {
     const Scalar wanted = element_of(expected, place, op);
     const Scalar got = element_of(static_cast<const char*>(facts.data), place, op);
-    const double gap = std::abs(got.real() - wanted.real());
-    const bool is_near =
-        (std::isnan(got.real()) && std::isnan(wanted.real())) || got.real() == wanted.real() ||
-        (std::isfinite(gap) && gap <= slack.share * (std::abs(wanted.real()) + typical));
-    if (got == wanted || (is_float(op.dtype) && is_near)) continue;
+    if (got == wanted || (is_float(op.dtype) && is_near(got.real(), wanted.real(), slack, typical)))
+      continue;
     if (wrong++ == 0) {
       first = cat("at offset ", place, " it has ", text_of(got, op.dtype), " for ",
                   text_of(wanted, op.dtype));

@@ -50,12 +50,11 @@ def test_the_first_kernel_with_a_nan_is_named(engine):
         compiled(x, w)
 
 
-def with_a_faulty_compiler(folder):
-    """Its tanh is a sine."""
+def with_a_faulty_compiler(folder, right="fw::tanh(", wrong="fw::sin("):
     compiler = folder / "faulty"
     compiler.write_text(
         "#!/bin/sh\nfor word; do case $word in *.cpp) "
-        'sed -i "/^FW_KERNEL/,\\$s/fw::tanh(/fw::sin(/" '
+        f'sed -i "/^FW_KERNEL/,\\$s/{right}/{wrong}/" '
         '"$word";; esac; done\nexec g++ "$@"\n'
     )
     compiler.chmod(0o755)
@@ -87,6 +86,25 @@ def test_a_wrong_kernel_is_named_and_reduced(tmp_path, dynamic):
     command = ["compile", str(folder / "program.fw"), "--check", str(folder / "inputs.pt")]
     assert fresh_processes.run(_command.main, command, **faulty) == 1
     assert _command.main(command) == 0
+
+
+def magnitudes_of_zeros():
+    checked = torch.compile(torch.abs, backend="fusewire", options={"check_kernels": True})
+    with pytest.raises(RuntimeError) as raised:
+        checked(torch.tensor([0.0, -0.0, 1.0]))
+    return str(raised.value)
+
+
+def test_a_zero_with_the_wrong_sign_is_found(tmp_path):
+    faulty = with_a_faulty_compiler(tmp_path, "fw::abs(", "(")
+    assert "1 of 3 elements are wrong; at offset 1" in fresh_processes.run(
+        magnitudes_of_zeros, **faulty
+    )
+
+
+def test_the_larger_of_two_zeros_may_be_either(engine):
+    zeros = torch.tensor([0.0, -0.0, -0.0]).repeat(50, 67)[:, 1:]
+    check(engine, lambda x: (x.amax(1) + 1, x.amin(0), x.relu(), -x), zeros, options=ALL_CHECKS)
 
 
 def failure_on_the_gpu():
