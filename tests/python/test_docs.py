@@ -1,10 +1,8 @@
 """The examples, links and names in the README and the manual."""
 
-import argparse
 import os
 import re
 import runpy
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -17,18 +15,7 @@ import engines
 import fusewire
 from fusewire import _backend, _core
 from hosted_triton import without_a_gpu
-
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks_in(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-
-
-def commands_in(page):
-    lines = [line for block in blocks_in(page, "sh") for line in block.splitlines()]
-    return [shlex.split(line, comments=True) for line in lines]
+from manual import PAGES, ROOT, blocks_in, commands_in
 
 
 def named(pairs):
@@ -67,35 +54,17 @@ def test_python_example(code, tmp_path, monkeypatch):
     assert report.to_dict()["graphs"][0]["kernels"]
 
 
-class Parsed(Exception):
-    pass
-
-
-def check_arguments(words, monkeypatch):
-    """For a script that takes a GPU or many minutes, and whose work other tests cover."""
-    parse = argparse.ArgumentParser.parse_args
-
-    def stop_after_parsing(parser):
-        raise Parsed(parse(parser))
-
-    is_module = words[1] == "-m"
-    monkeypatch.chdir(ROOT if words[1].startswith("tests/") else ROOT / "benchmarks")
-    monkeypatch.setattr(sys, "argv", words[2 if is_module else 1 :])
-    monkeypatch.setattr(argparse.ArgumentParser, "parse_args", stop_after_parsing)
-    assert all(Path(word).exists() for word in words if word.endswith(".py"))
-    with pytest.raises(Parsed):
-        (runpy.run_module if is_module else runpy.run_path)(sys.argv[0], run_name="__main__")
-
-
-@pytest.mark.filterwarnings("ignore:.*found in sys.modules")
 @pytest.mark.parametrize(
     "words",
-    # The test target itself installs the package.
-    named((p, words) for p in PAGES for words in commands_in(p) if words[0] not in ("cd", "pip")),
+    # The test target itself installs the package, and the benchmarks have tests of their own.
+    named(
+        (p, words)
+        for p in PAGES
+        for words in commands_in(p)
+        if words[0] not in ("cd", "pip", "python")
+    ),
 )
-def test_command(words, tmp_path, monkeypatch):
-    if words[0] == "python":
-        return check_arguments(words, monkeypatch)
+def test_command(words, tmp_path):
     if words[0] == "make":  # It would run these tests again.
         assert re.search(rf"^{words[1]}:", (ROOT / "Makefile").read_text(), re.MULTILINE)
         return
