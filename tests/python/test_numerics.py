@@ -123,3 +123,12 @@ def test_conversions_of_halves_are_exact(half, engine):
     check(engine, lambda h, x: (h.float(), x.to(half)), every_half, floats, exact=True)
     # Beside doubles, a vector has half as many lanes.
     check(engine, lambda h, x: (h.double(), x.to(half).double()), every_half, floats, exact=True)
+
+
+@pytest.mark.parametrize("engine", ["cpu", "cpu-avx2"])
+def test_an_exponential_does_not_depend_on_its_neighbours(engine):
+    """A vector of ordinary arguments takes a shorter way."""
+    exp = torch.compile(torch.exp, backend=engines.backend(engine))
+    alone = torch.linspace(-105, 90, 1 << 20)
+    beside_infinity = torch.stack([alone, torch.full_like(alone, -math.inf)], 1).flatten()
+    assert torch.equal(exp(alone), exp(beside_infinity)[::2])

@@ -147,6 +147,17 @@ FW_INLINE V exp_f32(V x) {
     return result;
   }
 #endif
+#if defined(__AVX2__) && __has_builtin(__builtin_ia32_movmskps256)
+  // Where every result is a normal number, half the instructions give the same bits.
+  if constexpr (sizeof(V) == 32) {
+    if (__builtin_expect(__builtin_ia32_movmskps256(V(abs(x) < 87.0f)) == 0xff, 1)) {
+      const V biased = fma(x, fill<V>(kLog2OfE), fill<V>(kRounder + 127));
+      const V power = V(bitcast<u32>(biased) << 23);
+      const V r = minus_multiple_of_ln2(x, biased - (kRounder + 127));
+      return fma(expm1_near_zero(r), power, power);
+    }
+  }
+#endif
   const auto counts = ~(x < -104.0f);
   const V inside = V(bitcast<i32>(less_of(fill<V>(89), x)) & counts);
   const V n = nearest_power(inside);
