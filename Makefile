@@ -16,7 +16,7 @@ CXX_FILES := $(shell find src bindings tests benchmarks -name '*.cpp' -o -name '
 JOBS := $(shell nproc)
 
 .PHONY: demo test test-cpp test-python test-long test-sanitized sweep fuzz fuzz-triton fuzz-text \
-        scaling docs lint format environment clean
+        scaling docs lint lint-python lint-cpp format environment clean
 
 demo: $(VENV)/.fusewire
 	$(BIN)/python examples/train_transformer.py
@@ -64,11 +64,15 @@ docs: $(VENV)/.fusewire
 	$(BIN)/python tools/list_operators.py > build/operators.md
 	mv build/operators.md docs/operators.md
 
-lint: build/.wheel $(VENV)/.test
-	clang-format --dry-run --Werror $(CXX_FILES)
+lint: lint-python lint-cpp
+
+lint-python: build/tools/.installed $(VENV)/.test
 	$(TOOLS)/ruff format --check .
 	$(TOOLS)/ruff check .
 	$(TOOLS)/mypy --python-executable $(BIN)/python
+
+lint-cpp: build/.wheel
+	clang-format --dry-run --Werror $(CXX_FILES)
 	$(TOOLS)/python tools/tidy.py build/cmake $(filter %.cpp,$(CXX_FILES))
 
 format: build/tools/.installed

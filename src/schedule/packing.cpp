@@ -14,7 +14,7 @@ namespace {
 
 // Each family of a pack adds to its code, and the greediest decides the registers of all.
 constexpr int kMostFamilies = 24;
-constexpr int kMostOps = 400;
+constexpr int kMostOpsInAPack = 400;
 constexpr double kMostNsOfSmallLoop = 5000;
 constexpr int kPacksToTry = 8;
 constexpr int64_t kNegligibleBytes = 1 << 20;
@@ -109,7 +109,7 @@ class Packer {
         pack.parameter_bytes + joining.parameter_bytes > targets_.of(device).parameter_bytes)
       return false;
     return contains(pack.families, family_of_[id]) ||
-           (count(pack.families) < kMostFamilies && pack.ops + joining.ops <= kMostOps);
+           (count(pack.families) < kMostFamilies && pack.ops + joining.ops <= kMostOpsInAPack);
   }
 
   // Adds `during` to the memory in use at `place`, and `between` strictly between the two places.

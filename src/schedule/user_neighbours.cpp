@@ -19,7 +19,7 @@ using Reason = Refusal::Reason;
 using Epilogue = SplicePlan::Epilogue;
 using Prologue = SplicePlan::Prologue;
 
-constexpr int kMostOps = 400;
+constexpr int kMostSplicedOps = 400;
 constexpr int kMostArguments = 200;
 // The rest hides behind the waits for memory.
 constexpr double kExposedArithmetic = 0.5;
@@ -128,7 +128,7 @@ class Absorber {
     for (const Prologue& prologue : plan.prologues)
       ops += prologue.loop ? prologue.loop->size() : 1;
     for (const Epilogue& epilogue : plan.epilogues) ops += epilogue.loop.size();
-    if (ops > kMostOps) return Refusal{Reason::TooLarge};
+    if (ops > kMostSplicedOps) return Refusal{Reason::TooLarge};
     auto result = spliced(plan);
     if (!result) return Refusal{Reason::IndexMismatch};
     if (count(result->arguments) > kMostArguments) return Refusal{Reason::TooLarge};

@@ -7,14 +7,12 @@
 namespace fw {
 namespace {
 
-using Kind = Collective::Kind;
-
 constexpr int kGpusOfANode = 8;
 constexpr double kMostBytesToBucket = 1 << 20;
 
 // An all-reduce is a reduce-scatter and then an all-gather.
 double rounds_of(const Collective& collective) {
-  return collective.kind == Kind::AllReduce ? 2 : 1;
+  return collective.kind == Collective::Kind::AllReduce ? 2 : 1;
 }
 
 double steps_of(const Collective& collective) {
@@ -24,8 +22,8 @@ double steps_of(const Collective& collective) {
 // How many bytes pass through a rank's link for each that it puts in.
 double traffic_per_byte(const Collective& collective) {
   const double others = collective.ranks - 1;
-  if (collective.kind == Kind::AllGather) return others;
-  if (collective.kind == Kind::Broadcast) return std::min(1.0, others);
+  if (collective.kind == Collective::Kind::AllGather) return others;
+  if (collective.kind == Collective::Kind::Broadcast) return std::min(1.0, others);
   return rounds_of(collective) * others / collective.ranks;
 }
 
@@ -41,7 +39,7 @@ double Link::ns(const Collective& collective, double bytes) const {
 }
 
 int64_t Link::most_bytes_to_bucket(const Collective& collective) const {
-  const double gathered = collective.kind == Kind::AllGather ? collective.ranks : 1;
+  const double gathered = collective.kind == Collective::Kind::AllGather ? collective.ranks : 1;
   const double even = collective.ranks == 1
                           ? HUGE_VAL
                           : ns(collective, 0) * bytes_per_ns / traffic_per_byte(collective);

@@ -12,7 +12,6 @@ namespace fw::triton {
 namespace {
 
 using Facts = std::vector<Fact>;
-using Kind = Access::Kind;
 
 constexpr int kDeepestCalls = 8;
 constexpr int kMostSteps = 200'000;
@@ -177,7 +176,9 @@ class Walker {
     if (!reads && !writes && !combines) return false;
     const int rest = reads ? 1 : 2;
     require(count(in) >= rest && (!reads || op.results.size() == 1), op);
-    Access access = here(op, reads ? Kind::Read : writes ? Kind::Write : Kind::Atomic);
+    Access access = here(op, reads    ? Access::Kind::Read
+                             : writes ? Access::Kind::Write
+                                      : Access::Kind::Atomic);
     const Shape& shape = access.type().shape;
     for (int dim = 0; dim < count(shape); ++dim) access.extents[lane_axis(shape, dim)] = shape[dim];
     if (access.is_through_descriptor()) {
@@ -211,7 +212,7 @@ class Walker {
     access.mask = access.mask & inside;
   }
 
-  [[nodiscard]] Access here(const Operation& op, Kind kind) const {
+  [[nodiscard]] Access here(const Operation& op, Access::Kind kind) const {
     return {kind,
             0,
             {},
@@ -234,8 +235,8 @@ class Walker {
 
   // Whatever gets hold of an address may do anything with it.
   void note_escape(const Operation& op, const Fact& value) {
-    note(here(op, Kind::Read), value.bases);
-    note(here(op, Kind::Write), value.bases);
+    note(here(op, Access::Kind::Read), value.bases);
+    note(here(op, Access::Kind::Write), value.bases);
   }
 
   Facts unknown(const Operation& op, const Facts& in) {
@@ -389,14 +390,15 @@ bool is_ordered_sum(const Operation& op) {
 }
 
 bool Access::is_replaceable() const {
-  const bool is_plain = kind == Kind::Write || (kind == Kind::Read && !is_through_descriptor());
+  const bool is_plain =
+      kind == Access::Kind::Write || (kind == Access::Kind::Read && !is_through_descriptor());
   const bool mask_is_at_hand = !is_through_descriptor() || mask.is_exact;
   return index && is_plain && mask_is_at_hand && !is_in_helper &&
          op->attribute("isVolatile") != "true";
 }
 
 const Type& Access::type() const {
-  return kind == Kind::Read ? op->result_types[0] : op->operand_types[1];
+  return kind == Access::Kind::Read ? op->result_types[0] : op->operand_types[1];
 }
 
 Analysis analyse(const Module& module, const KernelConfig& config,

@@ -7,7 +7,6 @@ namespace fw {
 namespace {
 
 using triton::Access;
-using Kind = Access::Kind;
 
 bool is_stored_later(const Inspection::Site& load, const Inspection::Site& store) {
   const auto is_implied = [&](Expr term) { return contains(load.access->mask.terms, term); };
@@ -41,7 +40,8 @@ Inspection::Inspection(const UserKernel& kernel, std::vector<Argument> arguments
   if (!fault_.empty()) analyses_.clear();
 }
 
-std::vector<Inspection::Site> Inspection::sites(int config, BufferId buffer, Kind kind) const {
+std::vector<Inspection::Site> Inspection::sites(int config, BufferId buffer,
+                                                Access::Kind kind) const {
   std::vector<Site> found;
   for (const Access& access : analyses_[config].accesses) {
     const View& view = arguments[access.place].view;
@@ -53,7 +53,7 @@ std::vector<Inspection::Site> Inspection::sites(int config, BufferId buffer, Kin
   return found;
 }
 
-bool Inspection::has(BufferId buffer, Kind kind) const {
+bool Inspection::has(BufferId buffer, Access::Kind kind) const {
   for (int config = 0; config < configs(); ++config) {
     if (!sites(config, buffer, kind).empty()) return true;
   }
@@ -61,10 +61,10 @@ bool Inspection::has(BufferId buffer, Kind kind) const {
 }
 
 bool Inspection::may_change(BufferId buffer) const {
-  return has(buffer, Kind::Write) || has(buffer, Kind::Atomic);
+  return has(buffer, Access::Kind::Write) || has(buffer, Access::Kind::Atomic);
 }
 
-bool Inspection::can_replace(BufferId buffer, Kind kind) const {
+bool Inspection::can_replace(BufferId buffer, Access::Kind kind) const {
   for (int config = 0; config < configs(); ++config) {
     for (const auto& [access, index] : sites(config, buffer, kind)) {
       if (!index || !access->is_replaceable() || access->type().is_pointer()) return false;
@@ -76,11 +76,11 @@ bool Inspection::can_replace(BufferId buffer, Kind kind) const {
 bool Inspection::covers(BufferId buffer) {
   const auto [known, is_new] = covered_.emplace(buffer, false);
   const Layout& layout = buffers[buffer].layout;
-  if (!is_new || has(buffer, Kind::Atomic) || !layout.is_dense()) return known->second;
+  if (!is_new || has(buffer, Access::Kind::Atomic) || !layout.is_dense()) return known->second;
   Assumptions tried = assumptions;
   for (int config = 0; config < configs(); ++config) {
     std::vector<triton::PlacedStore> stores;
-    for (const auto& [access, index] : sites(config, buffer, Kind::Write)) {
+    for (const auto& [access, index] : sites(config, buffer, Access::Kind::Write)) {
       if (!index) return false;
       stores.push_back({access, *index});
     }
@@ -92,8 +92,8 @@ bool Inspection::covers(BufferId buffer) {
 
 bool Inspection::reads_only_old_values(BufferId buffer) const {
   for (int config = 0; config < configs(); ++config) {
-    const auto stores = sites(config, buffer, Kind::Write);
-    for (const Site& load : sites(config, buffer, Kind::Read)) {
+    const auto stores = sites(config, buffer, Access::Kind::Write);
+    for (const Site& load : sites(config, buffer, Access::Kind::Read)) {
       const auto follows = [&](const Site& store) { return is_stored_later(load, store); };
       if (std::ranges::none_of(stores, follows)) return false;
     }
@@ -112,7 +112,7 @@ std::vector<AccessSummary> summarise(Inspection& inspection) {
     const BufferId buffer = inspection.arguments[access.place].view.buffer;
     lines.push_back({inspection.kernel.argument_names[access.place], access.kind, access.index,
                      access.mask, std::move(axes),
-                     access.kind == Kind::Write && inspection.covers(buffer)});
+                     access.kind == Access::Kind::Write && inspection.covers(buffer)});
   }
   return lines;
 }

@@ -4,8 +4,6 @@
 namespace fw {
 namespace {
 
-using Kind = Tiling::Kind;
-
 // Sums a bf16 matrix along one axis, and keeps the other.
 Plan plan_for_sum(int64_t rows, int64_t columns, int axis, const Target& target) {
   const std::string device = target.is_gpu ? "cuda0" : "cpu";
@@ -21,7 +19,7 @@ Plan plan_for_sum(int64_t rows, int64_t columns, int axis, const Target& target)
 
 TEST(GpuTiling, RowsTakeSixteenBytesAtATime) {
   const Tiling tiling = plan_for_sum(32768, 4096, 1, Target::h100()).tiling;
-  EXPECT_EQ(tiling.kind, Kind::Row);
+  EXPECT_EQ(tiling.kind, Tiling::Kind::Row);
   EXPECT_EQ(tiling.lanes, 8);
   EXPECT_EQ(tiling.splits, 1);
 }
@@ -34,7 +32,7 @@ TEST(GpuTiling, RowsOfOddLengthAreShiftedToStayWide) {
 
 TEST(GpuTiling, TallColumnsAreSplitToFillTheDevice) {
   const Tiling tiling = plan_for_sum(262144, 1024, 0, Target::h100()).tiling;
-  EXPECT_EQ(tiling.kind, Kind::Column);
+  EXPECT_EQ(tiling.kind, Tiling::Kind::Column);
   EXPECT_GE(tiling.splits * 1024 / tiling.lanes / tiling.kept_threads, Target::h100().units);
 }
 
