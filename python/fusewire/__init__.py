@@ -1,5 +1,19 @@
 """A torch.compile backend: `torch.compile(model, backend="fusewire")` needs no import."""
 
-from fusewire._report import explain
+from typing import TYPE_CHECKING
 
 __all__ = ["explain"]
+
+if TYPE_CHECKING:
+    from fusewire._report import explain
+else:
+    # Importing PyTorch takes seconds, and the command often has no need of it.
+    def __getattr__(name: str) -> object:
+        if name != "explain":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from fusewire._report import explain
+
+        return explain
+
+    def __dir__() -> list[str]:
+        return [*globals(), *__all__]

@@ -1,4 +1,4 @@
-"""The `fusewire` command."""
+"""The `fusewire` command. What needs PyTorch is imported late, since that takes seconds."""
 
 import argparse
 import ast
@@ -6,12 +6,15 @@ import os
 import runpy
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-
-from fusewire import _cache, _core, _doctor, _host, _report, _report_files
+import fusewire
+from fusewire import _core
+from fusewire._files import write_whole
 from fusewire._report_text import counted, plain, size_text
+
+if TYPE_CHECKING:
+    from fusewire._report import Report
 
 GPUS = {"h100": _core.Target.h100, "a100": _core.Target.a100, "rtx4090": _core.Target.rtx4090}
 VECTOR_BYTES = {"avx512": 64, "avx2": 32, "simd128": 16}
@@ -31,9 +34,11 @@ def explain(args: argparse.Namespace) -> int:
             or path.resolve() == script.resolve()
         ):
             raise _core.Error(f"cannot write the report to {path}")
+    # Before the script's folder can shadow one of PyTorch's imports.
+    recording = fusewire.explain(measure=args.measure)
     sys.argv = [args.script, *args.arguments]
     sys.path.insert(0, str(script.resolve().parent))
-    with _report.explain(measure=args.measure) as report:
+    with recording as report:
         try:
             runpy.run_path(str(script), run_name="__main__")
         except SystemExit:
@@ -46,7 +51,7 @@ def explain(args: argparse.Namespace) -> int:
     return 0
 
 
-def save(report: _report.Report, page: Path, dot: Path | None) -> None:
+def save(report: "Report", page: Path, dot: Path | None) -> None:
     graphs = len(report.to_dict()["graphs"])
     if graphs == 0:
         print('fusewire: no graph was compiled with backend="fusewire"', file=sys.stderr)
@@ -66,6 +71,10 @@ def option(text: str) -> tuple[str, Any]:
 
 
 def check(text: bytes, inputs: str, options: dict[str, Any]) -> str:
+    import torch
+
+    from fusewire import _cache, _host
+
     services = _host.Services()
     has_gpu = torch.cuda.is_available()
     try:
@@ -74,13 +83,14 @@ def check(text: bytes, inputs: str, options: dict[str, Any]) -> str:
         raise _core.Error(f"cannot load {inputs}: {str(error).splitlines()[0]}") from None
     if not isinstance(values, list):
         raise _core.Error(f"{inputs} holds no list of inputs")
-    compilation = _core.compile_text(
-        text,
-        _core.Options.parse("default", {**options, "check_kernels": True}),
-        services.cpu_device(torch.get_num_threads()),
-        services.gpu_device(torch.cuda.current_device()) if has_gpu else None,
-    )
-    _core.BoundGraph(compilation, services, services.host_functions(), [])(values)
+    with _cache.in_use():
+        compilation = _core.compile_text(
+            text,
+            _core.Options.parse("default", {**options, "check_kernels": True}),
+            services.cpu_device(torch.get_num_threads()),
+            services.gpu_device(torch.cuda.current_device()) if has_gpu else None,
+        )
+        _core.BoundGraph(compilation, services, services.host_functions(), [])(values)
     return "Every kernel agrees with the interpreter.\n"
 
 
@@ -92,20 +102,21 @@ def compile_file(args: argparse.Namespace) -> int:
     cpu = _core.Target.cpu(THREADS_OF_NAMED_CPUS, VECTOR_BYTES[args.cpu])
     try:
         if args.check:
-            with _cache.in_use():
-                made = check(text, args.check, options)
+            made = check(text, args.check, options)
         else:
             made = _core.stage_of_text(text, args.stage, cpu, GPUS[args.target](), parsed)
     except _core.Error as error:
         raise _core.Error(f"{args.file}: {error}") from None
     if args.output:
-        _report_files.write_whole(args.output, made)
+        write_whole(args.output, made)
     else:
         sys.stdout.write(made)
     return 0
 
 
 def cache(args: argparse.Namespace) -> int:
+    from fusewire import _cache
+
     with _cache.in_use():
         if args.action == "clear":
             _core.clear_cache()
@@ -117,6 +128,12 @@ def cache(args: argparse.Namespace) -> int:
     if args.action == "clear" and any(entries for _, entries, _ in shelves):
         raise _core.Error("some files remain: the folder is read-only, or is being written to")
     return 0
+
+
+def doctor(_args: argparse.Namespace) -> int:
+    from fusewire import _doctor
+
+    return _doctor.examine()
 
 
 def parser() -> argparse.ArgumentParser:
@@ -147,7 +164,7 @@ def parser() -> argparse.ArgumentParser:
     one.set_defaults(run=cache)
 
     one = commands.add_parser("doctor", help="say what was found, what is missing and what to do")
-    one.set_defaults(run=lambda _args: _doctor.examine())
+    one.set_defaults(run=doctor)
     return top
 
 
@@ -156,5 +173,10 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         return args.run(args)
     except (_core.Error, _core.InternalError, OSError) as error:
-        print("fusewire:", *map(plain, str(error).splitlines()), sep=" ", file=sys.stderr)
+        cause = (
+            f"{error.filename}: {error.strerror}"
+            if isinstance(error, OSError) and error.filename
+            else str(error)
+        )
+        print("fusewire:", *map(plain, cause.splitlines()), file=sys.stderr)
         return 1

@@ -10,6 +10,7 @@ from typing import Any
 from torch import fx
 
 from fusewire import _core, _inspection, _report_files, _report_text, _to_fx
+from fusewire._files import write_whole
 
 log = logging.getLogger("fusewire")
 
@@ -41,11 +42,11 @@ class Report:
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Writes one page, which needs no network."""
-        _report_files.write_whole(path, _report_files.page(self.to_dict()["graphs"]))
+        write_whole(path, _report_files.page(self.to_dict()["graphs"]))
 
     def save_dot(self, path: str | os.PathLike[str]) -> None:
         """Writes the scheduled graphs for Graphviz."""
-        _report_files.write_whole(path, _report_files.dot(self.to_dict()["graphs"]))
+        write_whole(path, _report_files.dot(self.to_dict()["graphs"]))
 
     def to_fx(self, index: int) -> fx.GraphModule:
         """That graph's scheduled program, with a call for each launch."""

@@ -4,12 +4,9 @@ import base64
 import hashlib
 import json
 import linecache
-import os
 import re
-import secrets
 from collections.abc import Iterator
 from importlib import resources
-from pathlib import Path
 from typing import Any
 
 from fusewire import _report_text
@@ -19,23 +16,6 @@ SOURCE = re.compile(r"(.*?):(\d+): (.*)", re.DOTALL)
 LINES_AROUND = 3
 SCRIPTS = ("widgets.js", "model.js", "explorer.js", "views.js", "main.js")
 COLOURS = {"kernels": "#d8e8ff", "library_calls": "#e4e4e4", "fallbacks": "#ffd9cc"}
-
-
-def write_whole(path: str | os.PathLike[str], text: str) -> None:
-    """An earlier file stays as it is unless all of the new one could be written."""
-    target = Path(path).resolve()
-    if target.exists() and not target.is_file():
-        target.write_text(text, encoding="utf-8")
-        return
-    draft = target.with_name(f".fusewire-{secrets.token_hex(8)}")
-    try:
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        if draft.exists():
-            draft.unlink()
 
 
 def listing_of(graph: dict[str, Any]) -> list[dict[str, Any]]:

@@ -51,7 +51,7 @@ def test_explain_writes_the_page_however_the_script_ends(command, tmp_path, end,
 def test_explain_checks_its_paths_before_it_runs(command, tmp_path):
     (tmp_path / "script.py").write_text("print('ran')")
     for words, complaint in (
-        (["absent.py"], "No such file"),
+        (["absent.py"], "absent.py: No such file"),
         (["-o", "no/such/page.html", "script.py"], "cannot write the report"),
         (["-o", "script.py", "script.py"], "cannot write the report"),
     ):

@@ -35,3 +35,14 @@ def test_the_page_of_operators_is_current(tmp_path):
 
 def test_the_public_surface():
     assert fusewire.__all__ == ["explain"]
+    assert "explain" in dir(fusewire)
+    assert not hasattr(fusewire, "explains")
+
+
+def test_text_ir_is_compiled_without_pytorch(tmp_path):
+    script = (
+        "import sys; sys.modules['torch'] = None; "
+        "from fusewire._command import main; sys.exit(main())"
+    )
+    source = python("-c", script, "compile", ROOT / "examples/softmax.fw", folder=tmp_path)
+    assert source.startswith("FW_KERNEL")
