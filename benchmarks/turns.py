@@ -4,6 +4,7 @@ python turns.py suites/calls.py --backends inductor,fusewire
 """
 
 import argparse
+import math
 import runpy
 import statistics
 from collections.abc import Callable
@@ -13,12 +14,12 @@ import torch
 from measure import Step, compiled, make_step, mean_seconds
 from workload import Target, Workload
 
-CALLS_A_TURN = 200
+SECONDS_A_TURN = 0.01
 
 
-def microseconds(step: Step, device: str) -> float:
+def microseconds(step: Step, device: str, calls: int = 1) -> float:
     sync = torch.cuda.synchronize if device == "cuda" else lambda: None
-    return 1e6 * mean_seconds(step, sync, CALLS_A_TURN)
+    return 1e6 * mean_seconds(step, sync, calls)
 
 
 def compare(build: Callable[[Target], Workload], args: argparse.Namespace) -> str:
@@ -26,12 +27,16 @@ def compare(build: Callable[[Target], Workload], args: argparse.Namespace) -> st
         work = build(Target(args.device))
     steps = [make_step(work, compiled(work, name)) for name in args.backends.split(",")]
     for step in steps:
-        microseconds(step, args.device)
-    rounds = [[microseconds(step, args.device) for step in steps] for _ in range(args.rounds)]
+        step()
+    fastest = min(microseconds(step, args.device) for step in 2 * steps)
+    calls = math.ceil(1e6 * SECONDS_A_TURN / fastest)
+    rounds = [
+        [microseconds(step, args.device, calls) for step in steps] for _ in range(args.rounds)
+    ]
     peer, ours = map(statistics.median, zip(*rounds, strict=True))
     ratios = [first / second for first, second in rounds]
     won = sum(ratio > 1 for ratio in ratios)
-    return f"{peer:7.1f} µs {ours:7.1f} µs  ratio {statistics.median(ratios):.2f}  won {won}"
+    return f"{peer:9.1f} µs {ours:9.1f} µs  ratio {statistics.median(ratios):.2f}  won {won}"
 
 
 def main() -> None:

@@ -17,6 +17,7 @@ Row = dict[str, Any]
 LARGE_BYTES = 200e6
 LARGEST_ERROR = 0.01
 DIPS_SHOWN = 12
+CLEAR_LOSS = 0.95
 
 
 def share(row: Row) -> float:
@@ -46,6 +47,23 @@ def print_table(large: list[Row]) -> None:
             for shares in columns
         ]
         print(f"{job:32}", *cells)
+
+
+def print_ratios(rows: list[Row], ours: str) -> None:
+    """Against each other backend, point by point."""
+    our_ms = {name_of(row): row["gpu_ms"] for row in rows if row["backend"] == ours}
+    groups: dict[str, dict[str, float]] = {}
+    for row in rows:
+        if row["backend"] != ours and (name := name_of(row)) in our_ms:
+            title = f"{'large' if row['bytes'] > LARGE_BYTES else 'small'} points against"
+            groups.setdefault(f"{title} {row['backend']}", {})[name] = row["gpu_ms"] / our_ms[name]
+    for title, ratios in sorted(groups.items()):
+        worst = min(ratios, key=ratios.__getitem__)
+        print(
+            f"{len(ratios)} {title}: geomean {statistics.geometric_mean(ratios.values()):.2f}x, "
+            f"{sum(ratio < CLEAR_LOSS for ratio in ratios.values())} under {CLEAR_LOSS}, "
+            f"worst {ratios[worst]:.2f}x at {worst}"
+        )
 
 
 def plot(rows: list[Row], path: str) -> None:
@@ -95,6 +113,7 @@ def main() -> int:
     timed = [row for row in rows if row.get("gpu_ms")]
     large = [row for row in timed if row["bytes"] > LARGE_BYTES]
     print_table(large)
+    print_ratios(timed, args.ours)
     ours = sorted((row for row in large if row["backend"] == args.ours), key=share)
     for row in ours[:DIPS_SHOWN]:
         print(f"{share(row):4.0%}  {name_of(row)}")

@@ -49,8 +49,9 @@ def test_table_and_plot(summarise, tmp_path, capsys):
     image = tmp_path / "bandwidth.png"
     rows = [row(0.9), row(0.4, width=1024), row(0.5, "inductor"), row(0.2, moved=1e6, train=True)]
     assert summarise(rows, f"--plot={image}") == 0
-    table = [line.split() for line in capsys.readouterr().out.splitlines()]
-    assert ["all", "60%", "40%", "50%", "50%"] in table
+    printed = capsys.readouterr().out
+    assert ["all", "60%", "40%", "50%", "50%"] in [line.split() for line in printed.splitlines()]
+    assert "1 large points against inductor: geomean 1.80x, 0 under 0.95" in printed
     assert imread(image).std() > 0
 
 

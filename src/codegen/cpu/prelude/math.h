@@ -148,7 +148,7 @@ FW_INLINE V exp_f32(V x) {
   }
 #endif
 #if defined(__AVX2__) && __has_builtin(__builtin_ia32_movmskps256)
-  // Where every result is a normal number, half the instructions give the same bits.
+  // Where every result is a normal number, fewer instructions give the same bits.
   if constexpr (sizeof(V) == 32) {
     if (__builtin_expect(__builtin_ia32_movmskps256(V(abs(x) < 87.0f)) == 0xff, 1)) {
       const V biased = fma(x, fill<V>(kLog2OfE), fill<V>(kRounder + 127));
