@@ -161,11 +161,13 @@ class Points {
     return false;
   }
 
+  void walk_backwards(int id) { parts_ = replaced({{axis(id), extents_[id] - 1 - axis(id)}}); }
+
   // An axis along which the index falls is walked backwards.
   bool reverse() {
     return std::ranges::any_of(live_axes(), [&](int id) {
       if (stride_along(parts_[0], id).value_or(0)->hint >= 0) return false;
-      parts_ = replaced({{axis(id), extents_[id] - 1 - axis(id)}});
+      walk_backwards(id);
       return true;
     });
   }
@@ -224,11 +226,13 @@ class Points {
     for (const Expr atom : atoms([](Expr e) { return e.is(Kind::Div) || e.is(Kind::Mod); })) {
       if (!atom->operands[1].is_size()) continue;
       for (const auto& [scale, variable] : by_variable(atom->operands[0])) {
-        const auto inner = exact_div(atom->operands[1], scale);
+        const bool falls = scale->hint < 0;
+        const auto inner = exact_div(atom->operands[1], falls ? -scale : scale);
         if (!variable.is(Kind::Axis) || !inner || *inner == 1 ||
             !assumptions_.is_nonnegative(*inner - 1))
           continue;
         const int id = static_cast<int>(variable->number);
+        if (falls) walk_backwards(id);  // Only a numerator that rises comes apart.
         const Expr outer = exact_div(extents_[id], *inner).value_or(ceil_div(extents_[id], *inner));
         const Expr whole = future_axis(outer) * *inner + future_axis(*inner, 1);
         auto parts = replaced({{floor_div(variable, *inner), future_axis(outer)},

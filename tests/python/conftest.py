@@ -18,6 +18,7 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     if "triton_seed" in metafunc.fixturenames:
         seeds = set(range(metafunc.config.getoption("--triton-kernels")))
+        seeds.add(833)  # Flat lanes as wide as the matrix, stored backwards, with a ragged end.
         seeds.add(1284)  # A persistent grouped order with as many programs as a band has tiles.
         metafunc.parametrize("triton_seed", sorted(seeds))
 
