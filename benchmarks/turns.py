@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import torch
 
-from measure import Step, compiled, make_step, mean_seconds
+from measure import Step, compiled, gpu_profile, make_step, mean_seconds
 from workload import Target, Workload
 
 SECONDS_A_TURN = 0.01
@@ -30,13 +30,17 @@ def compare(build: Callable[[Target], Workload], args: argparse.Namespace) -> st
         step()
     fastest = min(microseconds(step, args.device) for step in 2 * steps)
     calls = math.ceil(1e6 * SECONDS_A_TURN / fastest)
-    rounds = [
-        [microseconds(step, args.device, calls) for step in steps] for _ in range(args.rounds)
-    ]
+
+    def turn(step: Step) -> float:
+        if args.metric == "gpu_ms":
+            return 1e3 * float(gpu_profile(step)["gpu_ms"])
+        return microseconds(step, args.device, calls)
+
+    rounds = [[turn(step) for step in steps] for _ in range(args.rounds)]
     peer, ours = map(statistics.median, zip(*rounds, strict=True))
     ratios = [first / second for first, second in rounds]
     won = sum(ratio > 1 for ratio in ratios)
-    return f"{peer:9.1f} µs {ours:9.1f} µs  ratio {statistics.median(ratios):.2f}  won {won}"
+    return f"{peer:9.1f} µs {ours:9.1f} µs  ratio {statistics.median(ratios):.3f}  won {won}"
 
 
 def main() -> None:
@@ -45,7 +49,10 @@ def main() -> None:
     parser.add_argument("--backends", default="inductor,fusewire", help="the peer, then ours")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--rounds", type=int, default=200)
+    parser.add_argument("--metric", choices=["ms", "gpu_ms"], default="ms")
     args = parser.parse_args()
+    if args.metric == "gpu_ms" and args.device != "cuda":
+        parser.error("gpu_ms needs a GPU")
     for build in runpy.run_path(args.suite)["WORKLOADS"]:
         print(f"{build.__name__:26} {compare(build, args)} of {args.rounds}", flush=True)
 
