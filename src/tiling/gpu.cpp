@@ -23,7 +23,7 @@ class Planner : GpuPlanner {
     fit_pieces(tiling);
     if (tiling.kind == Kind::Pointwise) return {pointwise(tiling)};
     if (tiling.kind == Kind::Transpose) return {transpose(tiling)};
-    auto found = tiling.kind == Kind::Row ? row_tilings(*this, tiling) : columns(tiling);
+    auto found = tiling.kind == Kind::Row ? row_tilings(*this, tiling) : roomy_columns(tiling);
     const auto reduces = [](const Op& op) { return op.is(OpKind::Reduce); };
     if (passes.has_scan && std::ranges::none_of(loop.ops, reduces))
       found.push_back(chained(tiling));
@@ -122,6 +122,16 @@ class Planner : GpuPlanner {
       found.push_back(tiling);
       if (across == kWarp && passes.can_split() && !tiling.resident) found.push_back(split(tiling));
     }
+    return found;
+  }
+
+  // A thread has a state for each of its columns, so narrower vectors leave room for more sums.
+  [[nodiscard]] std::vector<Tiling> roomy_columns(Tiling basic) const {
+    std::vector<Tiling> found = columns(basic);
+    const auto is_crowded = [&](const Tiling& tiling) { return spills(profile, tiling); };
+    if (basic.lanes < 4 || !std::ranges::all_of(found, is_crowded)) return found;
+    basic.lanes /= 2;
+    extend(found, columns(basic));
     return found;
   }
 

@@ -28,11 +28,23 @@ double fragmentation(const Profile& profile, const Tiling& tiling) {
   return slowdown_of_runs(tiling.kept_threads * tiling.lanes * leading->element_size);
 }
 
+// A thread pays for each operand of a tile, however few of its bytes it takes. With many operands
+// that outlasts their traffic.
+double slowdown_of_thin_shares(const Profile& profile, const Tiling& tiling) {
+  constexpr int kFewOperands = 6;
+  constexpr double kFullShareBytes = 16;
+  const Access* leading = profile.leading(tiling.lane_axis);
+  if (leading == nullptr || profile.streams(true) <= kFewOperands) return 1;
+  const int bytes = leading->element_size * tiling.lanes * tiling.unroll;
+  return std::max(1.0, std::sqrt(kFullShareBytes / bytes));
+}
+
 // While a block works on its tile it loads nothing, unless it fetches ahead.
 double idling(const Profile& profile, const Tiling& tiling, const Target& target) {
   if (tiling.is_chained) return 1.2;
   if (!tiling.has_row_tiles()) return 1;
-  if (tiling.is_mixed) return tiling.prefetches ? 1.4 : 1;
+  if (tiling.is_mixed)
+    return (tiling.prefetches ? 1.4 : 1) * slowdown_of_thin_shares(profile, tiling);
   constexpr std::array kByBlocks = {1.4, 1.2, 1.06, 1.0};
   return kByBlocks[std::min(resident_blocks(profile, tiling, target), count(kByBlocks)) - 1];
 }

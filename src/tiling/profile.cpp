@@ -222,10 +222,10 @@ double Profile::least_traffic() const {
   return total;
 }
 
-int Profile::streams() const {
+int Profile::streams(bool with_stores) const {
   const double whole = points(loop.all_axes());
   return static_cast<int>(std::ranges::count_if(accesses, [&](const Access& access) {
-    return !access.is_store && 2 * access.bytes >= whole * access.element_size;
+    return (with_stores || !access.is_store) && 2 * access.bytes >= whole * access.element_size;
   }));
 }
 

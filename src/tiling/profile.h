@@ -36,8 +36,8 @@ class Profile {
   // To and from main memory, if each element travels once.
   [[nodiscard]] double least_traffic() const;
 
-  // How many large loads a thread issues for one vector.
-  [[nodiscard]] int streams() const;
+  // How many large loads, and perhaps stores, a thread issues for one vector.
+  [[nodiscard]] int streams(bool with_stores = false) const;
   // The state that a column carries from row to row.
   [[nodiscard]] int column_words(bool with_totals = false) const;
 

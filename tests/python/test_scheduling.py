@@ -121,6 +121,32 @@ def test_no_count_of_column_sums_spills(count):
     assert [kernel["spilled_bytes"] for kernel in outcome.kernels] == [0] * len(outcome.kernels)
 
 
+def gains_and_their_sums(g, xs, gains):
+    return [g * gain for gain in gains], [(g.float() * x).sum(0) for x in xs]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "width", "count", "lanes"),
+    [(BF16, 256, 12, 4), (BF16, 333, 16, 4), (torch.float32, 256, 24, 2)],
+)
+def test_many_column_sums_take_narrower_vectors(engine, dtype, width, count, lanes):
+    g, *xs = (randn(1500, width, dtype=dtype) for _ in range(count + 1))
+    gains = [randn(width, dtype=dtype) for _ in range(count)]
+    outcome = check(engine, gains_and_their_sums, g, xs, gains)
+    if engine != "cpu":
+        columns = [tiling for tiling in outcome.tilings if tiling.startswith("column")]
+        assert [f" {lanes} lanes" in tiling for tiling in columns] == [True], outcome.tilings
+
+
+@pytest.mark.parametrize("width", [1024, 4096])
+def test_column_sums_split_before_a_thread_has_one_element_of_each_tile(width, monkeypatch):
+    monkeypatch.setattr("suites.column_sums.WIDTH", width)
+    monkeypatch.setattr(GpuSized, "dtype", torch.float32)
+    work = weighted_residuals(14, GpuSized("cpu"))
+    tilings = schedule(work.fn, *work.args).tilings
+    assert not any(" 1 lanes x 1," in tiling for tiling in tilings), tilings
+
+
 def test_reductions_write_straight_into_a_concatenation(engine):
     def fn(a, b):
         return torch.cat([a.softmax(1), F.layer_norm(b, (96,))], 1)
