@@ -69,7 +69,7 @@ class GraphCompiler:
             fw_compiler=_torch.caching(CompiledGraph, forward) if self._is_kept else forward,
             bw_compiler=functools.partial(self.compile, "backward"),
             partition_fn=self.partition,
-            decompositions=DECOMPOSITIONS,
+            decompositions=DECOMPOSITIONS,  # type: ignore[arg-type]
             keep_inference_input_mutations=True,
         )
         with (

@@ -118,7 +118,7 @@ def expression_of(size: torch.SymInt) -> sympy.Expr:
 
 def bounds_of(size: torch.SymInt, part: sympy.Expr) -> tuple[int | None, int | None]:
     """The range that guards and run-time asserts give `part`, a part of `size`."""
-    bounds = size.node.shape_env.bound_sympy(part)
+    bounds = size.node.shape_env.bound_sympy(part)  # type: ignore[union-attr]
     low, high = (
         int(end) if isinstance(end, sympy.Integer) and abs(end) < 2**62 else None
         for end in (bounds.lower, bounds.upper)
@@ -128,7 +128,7 @@ def bounds_of(size: torch.SymInt, part: sympy.Expr) -> tuple[int | None, int | N
 
 def hint_of(size: torch.SymInt, part: sympy.Expr) -> int | None:
     """The value that `part` had in tracing, unless it depends on data."""
-    value = part.xreplace(size.node.shape_env.backed_var_to_val)
+    value = part.xreplace(size.node.shape_env.backed_var_to_val)  # type: ignore[union-attr]
     return int(value) if value.is_number else None
 
 
@@ -147,7 +147,7 @@ def rebuilds_views_at_absolute_offsets() -> bool:
     """Later releases count a returned view's offset from the input that it is a view of."""
     with outside_tracing():
         base, output = torch.empty(3, device="cpu")[1:], torch.empty(1, device="cpu")
-        return gen_alias_from_base(base, output, False, replay_views=False).storage_offset() == 0
+        return gen_alias_from_base(base, output, False, replay_views=False).storage_offset() == 0  # type: ignore[return-value]
 
 
 def elementwise_order(*operands: torch.Tensor) -> list[int]:
