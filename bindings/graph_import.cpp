@@ -116,7 +116,8 @@ AtenInput input_from(nb::handle given) {
   return {nb::cast<int>(given.attr("value")),
           {nb::cast<std::vector<int>>(given.attr("order")), nb::cast<int>(given.attr("padding"))},
           nb::cast<bool>(given.attr("is_donated")),
-          nb::cast<bool>(given.attr("is_static"))};
+          nb::cast<bool>(given.attr("is_static")),
+          nb::cast<bool>(given.attr("is_mutated"))};
 }
 
 }  // namespace
@@ -133,6 +134,8 @@ AtenGraph import_graph(nb::handle graph) {
           .outputs = list_from(graph.attr("outputs"), argument_from),
           .visible_outputs = nb::cast<int>(graph.attr("visible_outputs")),
           .deterministic = nb::cast<bool>(graph.attr("deterministic")),
+          .fills_empty = nb::cast<bool>(graph.attr("fills_empty")),
+          .default_float = dtype_named(nb::cast<std::string>(graph.attr("default_float"))).value(),
           .saturates_e4m3 = nb::cast<bool>(graph.attr("saturates_e4m3")),
           .keeps_output_offsets = nb::cast<bool>(graph.attr("keeps_output_offsets")),
           .unguarded_symbols = nb::cast<std::vector<int64_t>>(graph.attr("unguarded_symbols")),

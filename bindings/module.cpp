@@ -74,6 +74,7 @@ void bind_partition(nb::module_& module) {
   using Temporary = Partition::Temporary;
   nb::class_<Saved>(module, "Saved")
       .def_ro("value", &Saved::value)
+      .def_ro("is_saved_by_eager", &Saved::is_saved_by_eager)
       .def_ro("in_bits", &Saved::in_bits)
       .def_ro("order", &Saved::order)
       .def_prop_ro("narrowed", [](const Saved& saved) {

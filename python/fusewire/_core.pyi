@@ -55,6 +55,7 @@ class Compilation:
 
 class Saved:
     value: int
+    is_saved_by_eager: bool
     in_bits: bool
     order: list[int]
     narrowed: str

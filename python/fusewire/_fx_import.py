@@ -12,7 +12,7 @@ from fusewire import _collectives, _higher_order, _host, _streams, _torch
 from fusewire._graph import NO_VALUE, Argument, Effect, Graph, Input, Node
 from fusewire._operation import SIZE_CHECKS, Operation
 from fusewire._source_lines import module_path, source_line
-from fusewire._values import Translated, Values, leaves, sizes_in, value_ids
+from fusewire._values import DTYPE_NAMES, Translated, Values, leaves, sizes_in, value_ids
 
 
 def has_size_from_data(node: fx.Node) -> bool:
@@ -28,8 +28,11 @@ class Importer:
     ) -> None:
         self.table = services.host_functions() if table is None else table
         self.output_places: list[int] = []
+        is_deterministic = torch.are_deterministic_algorithms_enabled()
         self.graph = Graph(
-            torch.are_deterministic_algorithms_enabled(),
+            is_deterministic,
+            is_deterministic and torch.utils.deterministic.fill_uninitialized_memory,  # type: ignore[attr-defined]
+            DTYPE_NAMES[torch.get_default_dtype()],
             _host.saturates_e4m3(),
             _torch.rebuilds_views_at_absolute_offsets(),
         )

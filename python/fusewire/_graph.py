@@ -45,6 +45,7 @@ class Input(NamedTuple):
     padding: int = 0
     is_donated: bool = False
     is_static: bool = False
+    is_mutated: bool = False
 
 
 class Collective(NamedTuple):
@@ -123,6 +124,8 @@ class UserKernel(NamedTuple):
 @dataclass
 class Graph:
     deterministic: bool
+    fills_empty: bool
+    default_float: str
     saturates_e4m3: bool
     keeps_output_offsets: bool
     values: list[Value] = field(default_factory=list)

@@ -32,6 +32,11 @@ std::vector<int> identity_order(size_t rank) {
 
 }  // namespace
 
+bool is_custom_operator(const Call& call) {
+  return call.role == Call::Role::Fallback && !call.name.starts_with("aten.") &&
+         !call.name.starts_with("prims.");
+}
+
 std::string_view name_of(Call::Builtin builtin) { return kBuiltins[static_cast<size_t>(builtin)]; }
 
 std::optional<Call::Builtin> builtin_named(std::string_view name) {

@@ -190,6 +190,8 @@ struct Call {
   bool operator==(const Call&) const = default;
 };
 
+// Code that is not PyTorch's own. It may keep a tensor that it takes or gives.
+bool is_custom_operator(const Call& call);
 std::string_view name_of(Call::Builtin builtin);
 std::optional<Call::Builtin> builtin_named(std::string_view name);
 

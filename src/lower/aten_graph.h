@@ -76,6 +76,7 @@ struct AtenInput {
   Arrangement arrangement;
   bool is_donated = false;  // As in a Buffer.
   bool is_static = false;   // As a rule it has the same address in every call.
+  bool is_mutated = false;  // The user's code changes it: in this graph, or right after it has run.
 };
 
 struct AtenGraph {
@@ -86,6 +87,8 @@ struct AtenGraph {
   // Later outputs go only to the backward graph, so their layouts are ours to choose.
   int visible_outputs = 0;
   bool deterministic = false;         // torch.use_deterministic_algorithms.
+  bool fills_empty = false;           // Eager then puts NaN or the largest integer in `empty`.
+  DType default_float = DType::F32;   // torch.get_default_dtype.
   bool saturates_e4m3 = false;        // What eager's cast does with a number that is too large.
   bool keeps_output_offsets = false;  // Whether AOTAutograd needs them to be eager's.
   std::vector<int64_t>

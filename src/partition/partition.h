@@ -28,6 +28,7 @@ struct JointGraph {
 struct Partition {
   struct Saved {
     int value;
+    bool is_saved_by_eager = false;  // If not, eager lets the user change it before the backward.
     // A Bool may be kept as bits, with its dimensions in this order, and an integer in fewer bytes.
     bool in_bits = false;
     std::vector<int> order = {};

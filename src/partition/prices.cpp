@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "lower/lower.h"
 #include "schedule/timeline.h"
@@ -81,6 +82,7 @@ class Pricer {
     for (const int value : joint_.tangents) prices_.values[value].is_late = true;
     for (int node = 0; node < count(graph_.nodes); ++node) classify(node);
     find_uses();
+    find_overwritten_inputs();
     find_relevant_buffers();
     double most_held = 0;
     for (int value = 0; value < count(graph_.values); ++value) {
@@ -216,6 +218,18 @@ class Pricer {
     for (const int value : joint_.must_save) uses_[prices_.bases[value]].must_be_saved = true;
   }
 
+  // Views of one tensor share autograd's version, so none of them can be saved if one is mutated.
+  void find_overwritten_inputs() {
+    std::set<int> storages;
+    for (const AtenInput& input : graph_.inputs) {
+      if (input.is_mutated) storages.insert(graph_.values[input.value].storage);
+    }
+    for (const AtenInput& input : graph_.inputs) {
+      if (is_tensor(input.value) && storages.contains(graph_.values[input.value].storage))
+        prices_.values[input.value].is_overwritten = true;
+    }
+  }
+
   // Those whose contents can reach the backward's work.
   void find_relevant_buffers() {
     const Program& program = lowered_.program;
@@ -326,7 +340,7 @@ class Pricer {
     }
   }
 
-  void find_needs(int node, NodePrice& price) const {
+  void find_needs(int node, NodePrice& price) {
     std::vector<BufferId> loaded;
     for (const Node* work : work_[node]) {
       if (is_relevant(*work)) extend(loaded, lowered_.program.reads(*work));
@@ -337,6 +351,8 @@ class Pricer {
       // An operator that is handed an input for a result that the backward drops may see any value.
       if (is_tensor(base) && (is_read || has_call(node) || !prices_.values[base].is_overwritten))
         price.needs.push_back({base, is_read && !has_call(node)});
+      if (joint_.phases[node] != Phase::Forward && (is_read || has_call(node)))
+        prices_.values[base].form.is_saved_by_eager = true;
     }
   }
 

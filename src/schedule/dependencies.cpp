@@ -12,8 +12,7 @@ namespace {
 
 // A custom operator or a body may hold a collective that we cannot see.
 bool may_communicate(const Call& call) {
-  const bool is_opaque = !call.bodies.empty() ||
-                         (call.role == Call::Role::Fallback && !call.name.starts_with("aten."));
+  const bool is_opaque = !call.bodies.empty() || is_custom_operator(call);
   return call.role == Call::Role::Collective || call.effect == Call::Effect::Mutates ||
          call.hazard == Call::Hazard::MayCommunicate ||
          (call.effect == Call::Effect::Ordered && is_opaque);

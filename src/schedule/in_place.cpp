@@ -21,12 +21,18 @@ bool can_update_in_place(const Node& node, BufferId old, BufferId next) {
          (node.loop() != nullptr && can_overwrite(*node.loop(), old, next));
 }
 
+// Any other update may stand for an operator that leaves its argument alone.
+bool mutates_in_eager(const Node& node) {
+  return node.is(Call::Role::User) || node.is(Call::Role::Fallback) || node.is(Call::Role::Wait);
+}
+
 class Placer {
  public:
   explicit Placer(Program& program)
       : program_(program),
         graph_(program),
         pinned_(program.buffers.size()),
+        may_be_kept_(program.buffers.size()),
         heir_(program.buffers.size(), kNone) {
     for (BufferId id = 0; id < count(program.buffers); ++id) {
       // Nothing tracks who reads a buffer through an alias, so neither of the two is overwritten.
@@ -36,7 +42,12 @@ class Placer {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const Node& node = graph_.node(id);
       if (node.loop() != nullptr && may_throw(*node.loop())) throwing_.push_back(id);
-      if (node.call() == nullptr || node.call()->bodies.empty()) continue;
+      if (node.call() == nullptr) continue;
+      if (is_custom_operator(*node.call())) {
+        for (const BufferId buffer : Program::operands(node)) may_be_kept_[buffer] = true;
+        for (const BufferId buffer : node.writes()) may_be_kept_[buffer] = true;
+      }
+      if (node.call()->bodies.empty()) continue;
       // A body may hand back its inputs, or one tensor twice.
       for (const BufferId buffer : Program::operands(node)) pinned_[buffer] = true;
       for (const BufferId buffer : buffers_in(node.call()->results)) pinned_[buffer] = true;
@@ -45,7 +56,8 @@ class Placer {
 
   void run() {
     const std::vector<bool> escaping = program_.escaping();
-    for (const Commit& commit : program_.commits) find_heir(commit, escaping);
+    std::vector<bool> is_callers(program_.buffers.size());
+    for (const Commit& commit : program_.commits) find_heir(commit, escaping, is_callers);
     for (NodeId id = 0; id < graph_.size(); ++id) {
       for (const BufferId next : graph_.writes(id)) {
         const BufferId old = program_.buffers[next].updates;
@@ -53,6 +65,7 @@ class Placer {
         const bool is_free = graph_.writer(old) == kNone ? heir_[old] == next : !escaping[old];
         // A copy delays a collective less than other readers would.
         if (graph_.node(id).is(Call::Role::Collective) && graph_.readers(old).size() > 1) continue;
+        if (may_be_kept_[old] && !is_callers[next] && !mutates_in_eager(graph_.node(id))) continue;
         if (is_free && can_update_in_place(graph_.node(id), old, next)) take_over(id, old, next);
       }
     }
@@ -76,13 +89,16 @@ class Placer {
 
  private:
   // An input may be updated in place only by the chain of versions that is committed to it.
-  void find_heir(const Commit& commit, const std::vector<bool>& escaping) {
+  void find_heir(const Commit& commit, const std::vector<bool>& escaping,
+                 std::vector<bool>& is_callers) {
     BufferId version = commit.value;
     while (program_.buffers[version].updates != commit.input) {
       version = program_.buffers[version].updates;
       if (version == kNone || escaping[version]) return;
     }
     heir_[commit.input] = version;
+    for (version = commit.value; version != kNone; version = program_.buffers[version].updates)
+      is_callers[version] = true;
   }
 
   void take_over(NodeId writer, BufferId old, BufferId next) {
@@ -153,6 +169,7 @@ class Placer {
   Program& program_;
   Dependencies graph_;
   std::vector<bool> pinned_;
+  std::vector<bool> may_be_kept_;  // By buffer: a custom operator has taken it or given it.
   std::vector<BufferId> heir_;
   std::vector<NodeId> throwing_;
   std::map<BufferId, BufferId> successor_;
