@@ -28,16 +28,34 @@ struct BoundGraph {
   std::unique_ptr<Host> host;
   nb::object pass_on_cache_news;
   std::vector<int> output_places;  // Among the program's outputs, which have no repeats.
+  bool checks_preconditions = false;
+  bool has_run = false;
 
-  nb::list call(nb::list arguments) const {  // NOLINT(*-unnecessary-value-param,*-nodiscard)
+  nb::list call(nb::list arguments) {  // NOLINT(*-unnecessary-value-param)
     std::vector<Ref> inputs = refs_to(arguments);
     arguments.clear();
+    const Preconditions& preconditions = compilation->preconditions;
+    if (!preconditions.tensors.empty() && preconditions.tensors.back().place >= count(inputs))
+      fail("the compiled graph takes more than ", inputs.size(), " inputs");
+    announce(inputs);
+    if (checks_preconditions) check_preconditions(preconditions, inputs, *host);
     const auto distinct = execute(compilation->executable, *host, std::move(inputs));
     if (disk_cache::has_news()) pass_on_cache_news();
     nb::list outputs;
     for (const int place : output_places)
       outputs.append(nb::handle(static_cast<PyObject*>(distinct[place].get())));
     return outputs;
+  }
+
+  // Parameters are many and stay what they are, so those that are only read are looked at once.
+  void announce(const std::vector<Ref>& inputs) {
+    for (const bool is_written : {false, true}) {
+      for (const Preconditions::Tensor& input : compilation->preconditions.tensors) {
+        if (input.is_mutated == is_written && (is_written || !input.is_static || !has_run))
+          host->announce_input(inputs[input.place].get(), is_written);
+      }
+    }
+    has_run = true;
   }
 };
 
@@ -96,6 +114,7 @@ void bind_execution(nb::module_& module) {
                             services.attr("pass_on_cache_news"), std::move(output_places)};
            })
       .def_ro("output_places", &BoundGraph::output_places)
+      .def_rw("checks_preconditions", &BoundGraph::checks_preconditions)
       .def("__call__", &BoundGraph::call);
   bind_pieces(module);
 }

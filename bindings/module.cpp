@@ -1,6 +1,7 @@
 // fusewire._core. Nothing in it is public; python/fusewire/_core.pyi describes it.
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
@@ -8,6 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bound_graph.h"
+#include "bracket.h"
 #include "driver/text_programs.h"
 #include "graph_import.h"
 #include "ir/parser.h"
@@ -17,6 +19,7 @@
 #include "runtime/cuda_driver.h"
 #include "support/disk_cache.h"
 #include "support/error.h"
+#include "support/float_environment.h"
 #include "support/watch.h"
 #include "triton_bridge.h"
 
@@ -55,10 +58,11 @@ Options make_options(const std::string& mode, const nb::dict& given, bool allows
 std::shared_ptr<Compilation> compile_graph(nb::handle graph, nb::handle kernels,
                                            const Options& options, std::shared_ptr<Device> cpu,
                                            std::shared_ptr<Device> gpu, bool keep_text,
-                                           const std::string& digest, nb::handle check) {
+                                           const std::string& digest, nb::handle check,
+                                           decltype(Devices::unlike) unlike) {
   const AtenGraph imported = import_graph(graph);
   const UserKernels user_kernels = import_user_kernels(kernels);
-  const Devices devices{std::move(cpu), std::move(gpu)};
+  const Devices devices{std::move(cpu), std::move(gpu), std::move(unlike)};
   std::shared_ptr<Compilation> made;
   run_without_gil(
       [&] {
@@ -94,7 +98,13 @@ void bind_partition(nb::module_& module) {
       [](nb::handle joint, const Options& options, std::shared_ptr<Device> cpu,
          std::shared_ptr<Device> gpu) {
         const Devices devices{std::move(cpu), std::move(gpu)};
-        return partition(import_joint_graph(joint), devices.targets(), options.eager_random);
+        const JointGraph imported = import_joint_graph(joint);
+        Partition found;
+        run_without_gil([&] {
+          const DefaultFloatEnvironment environment;
+          found = partition(imported, devices.targets(), options.eager_random);
+        });
+        return found;
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }
@@ -190,13 +200,15 @@ void bind_compiler(nb::module_& module) {
       .def("report", &export_report)
       .def_ro("output_arrangements", &Compilation::output_arrangements)
       .def_ro("donated_outputs", &Compilation::donated_outputs)
+      .def_prop_ro("has_preconditions",
+                   [](const Compilation& made) { return made.preconditions.can_fail(); })
       .def("stages", [](const Compilation& compilation) {
         std::vector<std::pair<std::string, std::string>> texts;
         for (const Stage& stage : compilation.stages) texts.emplace_back(stage.name, stage.text);
         return texts;
       });
   module.def("compile", &compile_graph, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-             nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
+             nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg("unlike") = nb::dict());
   module.def("activity", &activity);
   module.def("library_operators", &library_operators);
   module.def("lowered_operators", &lowered_operators);
@@ -210,6 +222,8 @@ NB_MODULE(_core, module) {  // NOLINT(*-unnecessary-value-param)
   nb::set_leak_warnings(false);
   const nb::exception<fw::Error> error(module, "Error", PyExc_RuntimeError);
   const nb::exception<fw::InternalError> fault(module, "InternalError", PyExc_RuntimeError);
+  const nb::exception<fw::UnsuitableInputs> unsuitable(module, "UnsuitableInputs", error);
+  fw::bind_bracket(module);
   fw::bind_devices(module);
   fw::bind_cache(module);
   fw::bind_compiler(module);

@@ -1,10 +1,12 @@
 #include "python_host.h"
 
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <array>
 #include <bit>
+#include <set>
 #include <unordered_map>
 
 #include "support/error.h"
@@ -85,9 +87,11 @@ class PythonHost final : public Host {
         copy_as_(services.attr("copy_as")),
         clone_(services.attr("clone")),
         stack_(services.attr("stack")),
-        layout_of_(services.attr("layout_of")),
+        memory_of_(services.attr("memory_of")),
+        is_lazy_clone_(services.attr("is_lazy_clone")),
         is_unshared_(services.attr("is_unshared")),
         exchange_device_(services.attr("exchange_device")),
+        restore_device_(services.attr("restore_device")),
         cpu_threads_(services.attr("cpu_threads")),
         tensor_type_(services.attr("tensor_type")),
         expect_capture_(services.attr("expect_capture")),
@@ -135,6 +139,7 @@ class PythonHost final : public Host {
   }
 
   TensorFacts describe(void* tensor) override {
+    if (has_met_lazy_clone_ && is_lazy_clone(tensor)) return describe_lazy_clone(tensor);
     DlpackTensor facts{};
     if (exchange_->describe(tensor, &facts) != 0) throw nb::python_error();
     const auto rank = static_cast<size_t>(facts.rank);
@@ -142,15 +147,29 @@ class PythonHost final : public Host {
             dtype_of(facts),
             facts.device_type == kDlpackCuda ? facts.device_index : kCpu,
             {facts.sizes, rank},
-            {facts.strides, rank}};
+            {facts.strides, rank},
+            facts.type_bits / 8};
   }
 
   [[nodiscard]] bool is_on(const TensorFacts& tensor, DeviceId device) const override {
     return tensor.device == device || gpu_is_simulated_;
   }
 
-  std::vector<int64_t> layout_of_foreign(void* tensor) override {
-    return nb::cast<std::vector<int64_t>>(layout_of_(borrowed(tensor)));
+  ForeignTensor describe_foreign(void* tensor) override {
+    auto [address, element_bytes, layout] =
+        nb::cast<std::tuple<uintptr_t, int, std::vector<int64_t>>>(memory_of_(borrowed(tensor)));
+    return {std::bit_cast<void*>(address), element_bytes, std::move(layout)};
+  }
+
+  int64_t storage_offset(void* tensor) override {
+    return nb::cast<int64_t>(borrowed(tensor).attr("storage_offset")());
+  }
+
+  void announce_input(void* tensor, bool is_written) override {
+    if ((is_written && !has_met_lazy_clone_) || !is_tensor(tensor) || !is_lazy_clone(tensor))
+      return;
+    has_met_lazy_clone_ = true;
+    if (is_written) borrowed(tensor).attr("data_ptr")();
   }
 
   int64_t to_integer(void* number) override {
@@ -191,6 +210,8 @@ class PythonHost final : public Host {
   DeviceId exchange_device(DeviceId device) override {
     return nb::cast<int>(exchange_device_(device));
   }
+
+  void restore_device(DeviceId device) override { restore_device_(device); }
 
   void* stream(DeviceId device) override {
     void* current = nullptr;
@@ -252,6 +273,22 @@ class PythonHost final : public Host {
   void run_unlocked(const std::function<void()>& work) override { run_without_gil(work); }
 
  private:
+  bool is_lazy_clone(void* tensor) { return is_lazy_clone_(borrowed(tensor)).ptr() == Py_True; }
+
+  // DLPack would ask for writable memory.
+  TensorFacts describe_lazy_clone(void* tensor) {
+    const ForeignTensor found = describe_foreign(tensor);
+    const std::span layout(*lazy_layouts_.insert(found.layout).first);
+    const nb::object dtype = borrowed(tensor).attr("dtype");
+    const auto* known = std::ranges::find(dtypes_, dtype.ptr(), &nb::object::ptr);
+    return {found.data,
+            known == dtypes_.end() ? DType::Foreign : static_cast<DType>(known - dtypes_.begin()),
+            nb::cast<DeviceId>(borrowed(tensor).attr("get_device")()),
+            layout.first(layout.size() / 2),
+            layout.last(layout.size() / 2),
+            found.element_bytes};
+  }
+
   nb::list table_;
   nb::object allocate_cpu_;
   nb::object allocate_gpu_;
@@ -260,9 +297,11 @@ class PythonHost final : public Host {
   nb::object copy_as_;
   nb::object clone_;
   nb::object stack_;
-  nb::object layout_of_;
+  nb::object memory_of_;
+  nb::object is_lazy_clone_;
   nb::object is_unshared_;
   nb::object exchange_device_;
+  nb::object restore_device_;
   nb::object cpu_threads_;
   nb::object tensor_type_;
   nb::object expect_capture_;
@@ -271,6 +310,8 @@ class PythonHost final : public Host {
   nb::object inspection_;
   nb::object watcher_;
   bool gpu_is_simulated_;
+  bool has_met_lazy_clone_ = false;
+  std::set<std::vector<int64_t>> lazy_layouts_;  // What their facts refer to.
   std::array<nb::object, static_cast<size_t>(DType::F64) + 1> dtypes_;
   const DlpackExchange* exchange_ = nullptr;
   std::unordered_map<const void*, nb::object> keyword_tuples_;

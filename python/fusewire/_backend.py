@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import itertools
+import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -14,19 +15,25 @@ from fusewire import (
     _cache,
     _collectives,
     _core,
+    _mistraced,
     _partition,
     _progress,
     _streams,
     _torch,
     _trace_cache,
 )
+from fusewire._aliasing import TracedAliasing, or_eagerly
 from fusewire._building import Builder, is_subclass, unboxed
 from fusewire._decompositions import DECOMPOSITIONS
-from fusewire._fx_import import Importer
+from fusewire._fx_import import Importer, with_mutations
 from fusewire._graph import Input
 from fusewire._host import Services
+from fusewire._lending import Exposure, exposure_of
+from fusewire._torch import aot, aot_cache
 from fusewire._trace_cache import CompiledGraph
 from fusewire._translated import TranslatedGraph, digest_of
+
+log = logging.getLogger("fusewire")
 
 
 @contextlib.contextmanager
@@ -50,23 +57,44 @@ class GraphCompiler:
         self._plain_inputs: int | None = None
         self._has_subclasses = False
         self._is_kept = False
+        self._may_be_mistraced = False
         self._activations: list[bool] = []  # By input: whether autograd has seen it being made.
         self._partition_seconds = 0.0
+        self._saved_by_eager: set[str] = set()
         # How the backward gets its inputs. The forward may save a tensor in a layout of its choice.
         self._saved: dict[str, Input] = {}
 
     def trace(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        try:
+            return self._trace(module, example_inputs)
+        except _mistraced.Mistraced as error:
+            log.info("a graph runs eagerly: %s", error)
+            return module
+
+    def _trace(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        if not _torch.STREAMS and _streams.other_streams(module):
+            raise _mistraced.Mistraced("it switches streams, which this PyTorch does not name")
         _collectives.replace_in_place_forms(module)
-        self._plain_inputs = len(example_inputs) if _torch.is_plain_call(example_inputs) else None
+        self._may_be_mistraced = _mistraced.may_write_through_unfold(module)
+        self._plain_inputs = len(example_inputs) if aot.is_plain_call(example_inputs) else None
+        is_simulated = self._builder.services.gpu_is_simulated
         self._has_subclasses = any(map(is_subclass, example_inputs))
-        self._activations = [getattr(x, "grad_fn", None) is not None for x in example_inputs]
+        # On a GPU another stream may still read what the caller has dropped.
+        self._activations = [
+            getattr(x, "grad_fn", None) is not None and x.is_cpu and not is_simulated
+            for x in example_inputs
+        ]
+        # Compiled autograd passes lists, which a call empties.
+        self._builder.can_decline = not any(isinstance(x, list) for x in example_inputs)
         self._is_kept = self._builder.services.keeps_traces and _trace_cache.can_cache(
             module, example_inputs
         )
         forward: Any = functools.partial(self.compile, "forward")
         compile_all = _torch.aot_autograd(
             inference_compiler=functools.partial(self.compile, "inference"),
-            fw_compiler=_torch.caching(CompiledGraph, forward) if self._is_kept else forward,
+            fw_compiler=aot_cache.TRACES.caching(CompiledGraph, forward)
+            if self._is_kept
+            else forward,
             bw_compiler=functools.partial(self.compile, "backward"),
             partition_fn=self.partition,
             decompositions=DECOMPOSITIONS,  # type: ignore[arg-type]
@@ -76,14 +104,17 @@ class GraphCompiler:
             _progress.shown(),
             without_garbage_collection(),
             _cache.in_use(),
-            _torch.backward_outside_autocast(),
-            _trace_cache.serving(module, self._builder)
+            aot.backward_outside_autocast(),
+            _trace_cache.serving(module, example_inputs, self._builder)
             if self._is_kept
             else contextlib.nullcontext() as request,
         ):
             wrapped = compile_all(module, example_inputs)
         # The wrappers take a third of the host's time for a small graph.
-        return unboxed(request.whole_call) if request and request.whole_call else wrapped
+        compiled = unboxed(request.whole_call) if request and request.whole_call else wrapped
+        if self._builder.merges_inputs and isinstance(module, fx.GraphModule):
+            return or_eagerly(compiled, module, TracedAliasing(module, example_inputs))
+        return or_eagerly(compiled, module, None) if self._builder.may_decline else compiled
 
     def partition(
         self, joint: fx.GraphModule, inputs: Any, **options: Any
@@ -94,7 +125,7 @@ class GraphCompiler:
             options["num_fwd_outputs"], self._builder.options, self._builder.services
         )
         graphs = _partition.partition(joint, inputs, options, cut)
-        self._partition_seconds = cut.seconds
+        self._partition_seconds, self._saved_by_eager = cut.seconds, cut.saved_by_eager
         return graphs
 
     def _guard_collectives(self, module: fx.GraphModule) -> None:
@@ -118,11 +149,23 @@ class GraphCompiler:
             importer.output_places,
             self._has_subclasses,
             any(map(_torch.is_sym_node, module.graph.find_nodes(op="placeholder"))),
-            kind == "inference"
-            and self._is_kept
-            and _torch.wrappers_have_no_work(self._plain_inputs),
+            kind == "inference" and self._is_kept and aot.wrappers_have_no_work(self._plain_inputs),
+            kind != "backward" and aot.merges_inputs(module),
+            self._exposure_of(module, inputs) if kind == "forward" else Exposure(),
             earlier | {"import": time.perf_counter() - start},
         )
+
+    def _exposure_of(self, forward: fx.GraphModule, inputs: Mapping[str, Input]) -> Exposure:
+        visible = self._visible_outputs or 0
+        if self._has_subclasses:
+            # Their parts look like any other tensors when the graph runs.
+            parameters = {name for name, given in inputs.items() if given.is_static}
+            return Exposure(
+                exposure_of(forward, visible, self._saved_by_eager | parameters).borrowed
+            )
+        exposure = exposure_of(forward, visible, self._saved_by_eager)
+        aot.keep_versions_of_outputs(forward, itertools.chain(*exposure.groups))
+        return exposure
 
     def compile(self, kind: str, module: fx.GraphModule, _inputs: Any) -> Callable[..., Any]:
         if kind == "backward":
@@ -131,16 +174,16 @@ class GraphCompiler:
                 return CompiledGraph(translated, self._builder.build_for_kept_trace(translated))
             return CompiledGraph(translated, self._builder.build(translated)[0])
 
+        if self._may_be_mistraced:
+            _mistraced.check_unfolds(module)
         if kind == "inference":
             self._guard_collectives(module)
         names = [node.name for node in module.graph.find_nodes(op="placeholder")]
-        inputs = {
-            names[place]: Input(is_static=True) for place in _torch.places_of_parameters(names)
-        }
-        translated = self._translate(kind, module, inputs)
+        inputs = {names[place]: Input(is_static=True) for place in aot.places_of_parameters(names)}
+        translated = self._translate(kind, module, with_mutations(module, inputs))
         run, compilation = self._builder.build(translated)
         if kind == "forward":
-            _torch.forget_donated_buffers()
+            aot.forget_donated_buffers()
             self._saved = inputs | saved_forms(module, translated, compilation, inputs)
             # As a rule only the backward still holds what an earlier graph has handed to this one.
             for name in itertools.compress(names, self._activations):

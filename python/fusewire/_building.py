@@ -7,20 +7,18 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 
 from fusewire import _cache, _core, _progress, _report, _torch
 from fusewire._host import Services
-from fusewire._translated import TranslatedGraph, devices_for
+from fusewire._lending import Boxed, Loans
+from fusewire._translated import TranslatedGraph, devices_for, unlike_gpus
 
 log = logging.getLogger("fusewire")
 
 FEWEST_NODES_TO_BUILD_AHEAD = 200
-
-# Takes a list of inputs, which it empties, and returns one of outputs.
-Boxed: TypeAlias = Callable[[list[Any]], list[Any]]
 
 
 def is_subclass(value: Any) -> bool:
@@ -65,10 +63,17 @@ def fill_caches(compile_graph: Callable[[], Any]) -> None:
         compile_graph()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Builder:
+    """Builds the graphs that AOTAutograd makes of one graph of Dynamo's."""
+
     options: _core.Options
     services: Services
+    can_decline: bool = False  # Whether anything would catch UnsuitableInputs.
+    # These are known once the first graph is built.
+    may_decline: bool = False
+    merges_inputs: bool = False
+    loans: Loans | None = None
 
     def _compile(
         self, translated: TranslatedGraph, check: Callable[[], None] = lambda: None
@@ -83,6 +88,7 @@ class Builder:
             log.isEnabledFor(logging.DEBUG),
             translated.digest,
             check,
+            unlike_gpus(translated.graph, self.services),
         )
 
     def build(
@@ -106,7 +112,15 @@ class Builder:
         run: Boxed = bound
         if translated.takes_subclasses:
             run = on_plain_tensors(run)
-        return outside_autocast(run) if translated.kind == "backward" else run, compilation
+        if translated.kind == "backward":
+            return outside_autocast(self.loans.backward(run) if self.loans else run), compilation
+        self.may_decline = self.can_decline and compilation.has_preconditions
+        self.merges_inputs = self.can_decline and translated.merges_inputs
+        bound.checks_preconditions = self.may_decline
+        if any(translated.exposure):
+            self.loans = Loans(translated.exposure, can_watch=not translated.takes_subclasses)
+            run = self.loans.forward(run)
+        return run, compilation
 
     def build_for_kept_trace(self, translated: TranslatedGraph) -> Boxed:
         """To keep a trace AOTAutograd asks for the backward at once, which may never run."""

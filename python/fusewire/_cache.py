@@ -6,14 +6,15 @@ from collections.abc import Iterator
 
 import torch
 
-from fusewire import _core, _torch
+from fusewire import _core
+from fusewire._torch import aot_cache
 
 
 def pass_on_news() -> None:
     """Lets torch.compiler.save_cache_artifacts carry every entry that has been used."""
     used, objections = _core.take_cache_news()
     for name, contents in used:
-        _torch.record_artifact(name, contents)
+        aot_cache.record_artifact(name, contents)
     for objection in objections:
         warnings.warn(objection, RuntimeWarning, stacklevel=1)
 
@@ -21,6 +22,6 @@ def pass_on_news() -> None:
 @contextlib.contextmanager
 def in_use() -> Iterator[None]:
     is_on = not torch.compiler.config.force_disable_caches
-    _core.configure_cache(is_on, _torch.folder_of_loaded_artifacts())
+    _core.configure_cache(is_on, aot_cache.folder_of_loaded_artifacts())
     yield
     pass_on_news()

@@ -12,12 +12,26 @@ from fusewire import _collectives, _higher_order, _host, _streams, _torch
 from fusewire._graph import NO_VALUE, Argument, Effect, Graph, Input, Node
 from fusewire._operation import SIZE_CHECKS, Operation
 from fusewire._source_lines import module_path, source_line
-from fusewire._values import DTYPE_NAMES, Translated, Values, leaves, sizes_in, value_ids
+from fusewire._torch import aot
+from fusewire._values import (
+    DTYPE_NAMES,
+    Translated,
+    Values,
+    is_strided,
+    leaves,
+    sizes_in,
+    value_ids,
+)
 
 
 def has_size_from_data(node: fx.Node) -> bool:
     maker = node.all_input_nodes[0] if node.target is operator.getitem else node
     return bool(maker.meta.get("unbacked_bindings"))
+
+
+def with_mutations(module: fx.GraphModule, inputs: Mapping[str, Input]) -> dict[str, Input]:
+    mutated = aot.mutated_inputs(module)
+    return {**inputs, **{n: inputs.get(n, Input())._replace(is_mutated=True) for n in mutated}}
 
 
 class Importer:
@@ -50,9 +64,8 @@ class Importer:
 
     def run(self, saved: Mapping[str, Input], visible_outputs: int | None) -> None:
         placeholders = self._module.graph.find_nodes(op="placeholder")
-        self.values.size.learn(s for node in placeholders for s in sizes_in(node.meta.get("val")))
-        for node in placeholders:
-            self._add_input(node, node.meta.get("val", object()), saved.get(node.name, Input()))
+        for node, traced in zip(placeholders, self._learn_inputs(placeholders), strict=True):
+            self._add_input(node, traced, saved.get(node.name, Input()))
         output = self._module.graph.output_node()
         self._meet_streams(output)
         outputs = list(leaves(self._walk(self._module)))
@@ -105,6 +118,19 @@ class Importer:
                 self.nodes_of[node] = range(first, len(self.graph.nodes))
         return module.graph.output_node().args[0]
 
+    def _learn_inputs(self, placeholders: Iterable[fx.Node]) -> list[Any]:
+        """What was traced of each. An integer that passes 64 bits stays an object of Python's."""
+        sizes = self.values.size
+        traced = [node.meta.get("val", object()) for node in placeholders]
+        sizes.note_extents(size for each in filter(is_strided, traced) for size in sizes_in(each))
+        for place, number in enumerate(traced):
+            if isinstance(number, torch.SymInt) and not sizes.may_fit(number):
+                traced[place] = object()
+            elif isinstance(number, torch.SymInt) and not sizes.is_exact(number):
+                sizes.make_symbol(number)
+        self.values.learn_sizes(traced)
+        return traced
+
     def _add_input(self, node: fx.Node, traced: Any, form: Input) -> None:
         is_literal = isinstance(traced, int | float)
         value = NO_VALUE if is_literal else self.values.add(traced)
@@ -154,8 +180,9 @@ class Importer:
         return replace(operation, args=[unfolded(given) for given in operation.args])
 
     def _add_integer(self, operation: Operation) -> Argument:
-        size = operation.traced
-        is_known = type(size) is int or self.values.size.is_known(size)
+        size, sizes = operation.traced, self.values.size
+        fits = type(size) is int or sizes.may_fit(size)
+        is_known = type(size) is int or (fits and sizes.is_known(size) and sizes.is_exact(size))
         inputs = operation.node.all_input_nodes
         from_data = operation.target is torch.ops.aten._local_scalar_dense.default or any(
             given in self._unfolded or has_size_from_data(given) for given in inputs
@@ -165,6 +192,9 @@ class Importer:
         number = self._unfolded[operation.node] = self.add(replace(operation, traced=object()))
         if is_known:
             return self.values.argument(size)
+        if not fits:
+            return number
+        sizes.make_symbol(size)
         return self.add(operation.calling(int, Translated(number), traced=size, builtin="identity"))
 
     def add(self, operation: Operation) -> Argument:
@@ -202,12 +232,19 @@ class Importer:
     def append(self, node: Node) -> None:
         self.graph.nodes.append(node._replace(**self._after))
 
+    def _exact(self, output: Any) -> Argument:
+        """A number that comes from data may pass 64 bits, and no guard can tell."""
+        is_unfolded = isinstance(output, fx.Node) and output in self._unfolded
+        size = output.meta.get("val") if is_unfolded else None
+        may_wrap = isinstance(size, torch.SymInt) and not self.values.size.is_small(size)
+        return self._unfolded[output] if may_wrap else self.values.argument(output)
+
     def _add_outputs(self, outputs: list[Any], visible: int | None) -> None:
         places: dict[int, int] = {}
         for position, output in enumerate(outputs):
             if id(output) not in places:
                 places[id(output)] = len(self.graph.outputs)
-                self.graph.outputs.append(self.values.argument(output))
+                self.graph.outputs.append(self._exact(output))
             self.output_places.append(places[id(output)])
             if visible is None or position < visible:
                 self.graph.visible_outputs = len(self.graph.outputs)

@@ -145,6 +145,7 @@ def flex_attention(_importer: "Importer", _op: Operation) -> Any:
 
 
 MAY_MUTATE = ("cond", "invoke_subgraph")
+RUNNING_ON_FAKES = (auto_functionalized, run_and_save_rng_state, run_with_rng_state)
 TRANSLATIONS: dict[str, Callable[["Importer", Operation], Any]] = {
     "auto_functionalized_v2": auto_functionalized,
     "cond": cond,
@@ -165,4 +166,6 @@ TRANSLATIONS: dict[str, Callable[["Importer", Operation], Any]] = {
 
 def translate(importer: "Importer", op: Operation) -> Any:
     translation = TRANSLATIONS.get(op.target.name())
+    if translation in RUNNING_ON_FAKES and not _torch.WRAPPED_OPERATORS:
+        return NotImplemented
     return NotImplemented if translation is None else translation(importer, op)

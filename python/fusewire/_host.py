@@ -12,6 +12,7 @@ import torch
 from fusewire import _cache, _core, _torch
 from fusewire._graph import CPU
 from fusewire._graph_pool import GraphPool, expect_capture
+from fusewire._torch import cuda
 
 DTYPES = {
     "bool": torch.bool,
@@ -75,8 +76,9 @@ def wait(awaited: list[torch.Tensor], _held: list[torch.Tensor]) -> None:
 
 
 def generator_of(device: torch.device) -> torch.Generator:
-    is_cpu = device.type == "cpu"
-    return torch.default_generator if is_cpu else torch.cuda.default_generators[device.index]
+    if device.type == "cpu":
+        return torch.default_generator
+    return torch.get_device_module(device).default_generators[device.index]
 
 
 def rng_state(device: torch.device) -> torch.Tensor:
@@ -118,8 +120,9 @@ def copy_as(tensor: torch.Tensor, dtype: torch.dtype, strides: tuple[int, ...]) 
     return copy
 
 
-def layout_of(tensor: torch.Tensor) -> list[int]:
-    return [*tensor.shape, *tensor.stride()]
+def memory_of(tensor: torch.Tensor) -> tuple[int, int, list[int]]:
+    """It mirrors ForeignTensor in src/runtime/host.h."""
+    return _torch.address_of(tensor), tensor.itemsize, [*tensor.shape, *tensor.stride()]
 
 
 @functools.cache
@@ -162,10 +165,12 @@ class Services:
     copy_as: Callable[..., torch.Tensor] = copy_as
     clone: Callable[[Any], Any] = clone
     stack: Callable[[list[Any]], Any] = stack
-    layout_of: Callable[[torch.Tensor], list[int]] = layout_of
+    memory_of: Callable[[torch.Tensor], tuple[int, int, list[int]]] = memory_of
+    is_lazy_clone: Callable[[torch.Tensor], bool] = _torch.is_lazy_clone
     is_unshared: Callable[[torch.Tensor], bool] = _torch.is_unshared
     draw_seeds: Callable[[int, int], torch.Tensor] = draw_seeds
     exchange_device: Callable[[int], int] = _torch.exchange_device
+    restore_device: Callable[[int], int] = _torch.restore_device
     cpu_threads: Callable[[], int] = torch.get_num_threads
     dtypes: dict[str, torch.dtype] = field(default_factory=DTYPES.copy)
     dlpack_exchange: Any = _torch.dlpack_exchange
@@ -173,7 +178,7 @@ class Services:
     tensor_type: type = torch.Tensor
     new_pool: Callable[[int, int], Any] = GraphPool
     expect_capture: Callable[[int], None] = expect_capture
-    library_settings: Callable[[], int] = _torch.library_settings
+    library_settings: Callable[[], int] = cuda.library_settings
     pass_on_cache_news: Callable[[], None] = _cache.pass_on_news
     keeps_traces: bool = False
 

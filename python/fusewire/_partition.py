@@ -10,8 +10,9 @@ from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
 from fusewire import _core, _host, _saving, _torch, _user_kernels
-from fusewire._fx_import import Importer
+from fusewire._fx_import import Importer, with_mutations
 from fusewire._graph import JointGraph, Phase
+from fusewire._torch import aot
 from fusewire._translated import devices_for
 from fusewire._values import value_ids
 
@@ -27,6 +28,7 @@ class Cut:
         self._services = services
         self.compressed: dict[str, _core.Saved] = {}
         self.temporaries: list[tuple[str, _core.Temporary]] = []
+        self.saved_by_eager: set[str] = set()
         self.seconds = 0.0
 
     def choose(
@@ -39,7 +41,7 @@ class Cut:
         """The nodes to save. Those in `backward` depend on a gradient."""
         start = time.perf_counter()
         importer = Importer(module, self._services)
-        importer.run({}, self._outputs)
+        importer.run(with_mutations(module, {}), self._outputs)
         results: Any = module.graph.output_node().args[0]
         gradients = [node for node in results[self._outputs :] if isinstance(node, fx.Node)]
 
@@ -60,6 +62,8 @@ class Cut:
         met = inputs_of_backward([*backward, *gradients], late, backward)
         saved = [node for node in module.graph.nodes if node in met]
         forms = {form.value: form for form in choice.saved if form.in_bits or form.narrowed}
+        by_eager = {form.value for form in choice.saved if form.is_saved_by_eager}
+        self.saved_by_eager = {node.name for node in saved if by_eager.intersection(values([node]))}
         for node in saved:
             self.compressed.update((node.name, forms[v]) for v in values([node]) if v in forms)
         self.temporaries = [(makers[kept.node].name, kept) for kept in choice.temporaries]
@@ -72,7 +76,7 @@ def phase_of(node: fx.Node, forward: Collection[fx.Node], backward: Collection[f
         return int(Phase.BACKWARD)
     if node not in forward:
         return int(Phase.EITHER)
-    return int(Phase.CHECKPOINTED if _torch.must_recompute(node) else Phase.FORWARD)
+    return int(Phase.CHECKPOINTED if aot.PARTITION.must_recompute(node) else Phase.FORWARD)
 
 
 def is_left_to_backward(node: fx.Node, forward: Collection[fx.Node], late: set[fx.Node]) -> bool:
@@ -108,7 +112,7 @@ def partition(
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
     """`given` is what AOTAutograd passes by name."""
     _user_kernels.note_storages(joint.graph)
-    forward, backward = _torch.split_joint_graph(joint, inputs, cut.choose, given)
+    forward, backward = aot.split_joint_graph(joint, inputs, cut.choose, given)
     if cut.compressed or cut.temporaries:
         saved = _saving.SavedTensors(forward, backward, given["num_fwd_outputs"])
         for name, form in cut.compressed.items():

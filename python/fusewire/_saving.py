@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, fx
 
 from fusewire import _core, _host, _torch
+from fusewire._torch import aot
 from fusewire._values import leaves
 
 WORD_BITS = 32
@@ -145,6 +146,6 @@ class SavedTensors:
         output = self._forward.output_node()
         added = len(self._outputs) - len(list(leaves(output.args[0])))
         output.args = (tuple(self._outputs),)
-        _torch.describe_more_saved_tensors(output, self._visible, added)
+        aot.describe_more_saved_tensors(output, self._visible, added)
         for module in self._modules:
             module.recompile()

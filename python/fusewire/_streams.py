@@ -21,7 +21,7 @@ def other_streams(module: fx.GraphModule) -> list[int]:
 def meet(*indices: int) -> None:
     """Makes the current stream and each of these wait for what the other has been given."""
     for index in indices:
-        other: Any = _torch.stream_by_index(index)
+        other: Any = _torch.STREAMS.by_index(index)
         current = torch.accelerator.current_stream(other.device)
         if other != current:
             current.wait_stream(other)

@@ -15,13 +15,16 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusewire import _core, _torch
-from fusewire._building import Boxed, Builder, is_subclass
+from fusewire import _core
+from fusewire._aliasing import TracedAliasing
+from fusewire._building import Builder, is_subclass
+from fusewire._lending import Boxed
 from fusewire._source_lines import module_path, source_line
+from fusewire._torch import aot_cache
+from fusewire._traced_code import has_unseen_code
 from fusewire._translated import TranslatedGraph, is_portable
 from fusewire._values import leaves
 
-OWN_NAMESPACES = ("aten", "prims")
 MOST_ENTRIES_OF_A_KEY = 8
 
 
@@ -37,7 +40,7 @@ class Request:
 _requests: list[Request] = []
 
 
-class CompiledGraph(_torch.OutputCode):
+class CompiledGraph(aot_cache.OutputCode):  # type: ignore[misc]
     """What AOTAutograd calls, and keeps in an entry."""
 
     def __init__(self, translated: TranslatedGraph, run: Boxed) -> None:
@@ -57,7 +60,7 @@ class CompiledGraph(_torch.OutputCode):
 
     def prepare_for_serialization(self) -> None:
         if not all(map(is_portable, self._translated.table)):
-            raise _torch.BypassCache("the graph holds an object that only this process has")
+            raise aot_cache.TRACES.Bypass("the graph holds an object that only this process has")
         del self._run
 
     def post_compile(self, *_given: Any) -> None:  # type: ignore[override]
@@ -71,20 +74,12 @@ def modules_in(module: fx.GraphModule) -> list[fx.GraphModule]:
     return [inner for inner in module.modules() if isinstance(inner, fx.GraphModule)]
 
 
-def has_unseen_code(node: fx.Node) -> bool:
-    """True if tracing it runs code or reads data that the key does not cover."""
-    if node.op == "get_attr":
-        return isinstance(node.meta.get("example_value"), torch.Tensor)
-    namespace = _torch.namespace_of(node.target)
-    if namespace == "higher_order":
-        return "triton" in str(node.target)
-    return node.op == "call_module" or namespace not in (None, *OWN_NAMESPACES)
-
-
 def can_cache(module: fx.GraphModule, inputs: Sequence[Any]) -> bool:
-    return not any(map(is_subclass, leaves(inputs))) and all(
-        _torch.is_cacheable(inner) and not any(map(has_unseen_code, inner.graph.nodes))
-        for inner in modules_in(module)
+    graphs = modules_in(module)
+    return (
+        not any(map(is_subclass, leaves(inputs)))
+        and all(aot_cache.is_cacheable(each) and not has_unseen_code(each.graph) for each in graphs)
+        and not aot_cache.overrides_aten()
     )
 
 
@@ -96,8 +91,10 @@ def settings_of_tracing() -> list[Any]:
         torch.is_inference_mode_enabled(),
         (cuda.flash_sdp_enabled(), cuda.mem_efficient_sdp_enabled(), cuda.math_sdp_enabled()),
         (cuda.cudnn_sdp_enabled(), cuda.fp16_bf16_reduction_math_sdp_allowed()),
-        _torch.order_of_attention_backends(),
+        aot_cache.TRACES.order_of_attention_backends(),
         (torch.backends.cudnn.enabled, torch.backends.mkldnn.enabled),
+        (torch.backends.opt_einsum.enabled, torch.backends.opt_einsum.strategy),
+        sys.float_info.min / 2 == 0,  # Tracing folds constants under set_flush_denormal.
     ]
 
 
@@ -122,7 +119,7 @@ def add_entry(key: str, entry: bytes) -> None:
 
 
 @contextlib.contextmanager
-def serving(module: fx.GraphModule, builder: Builder) -> Iterator[Request]:
+def serving(module: fx.GraphModule, inputs: Sequence[Any], builder: Builder) -> Iterator[Request]:
     nodes = [node for inner in modules_in(module) for node in inner.graph.nodes]
     # The key leaves out where the lines are, so that an entry survives a move of the code.
     places: dict[str, int] = {}
@@ -135,12 +132,14 @@ def serving(module: fx.GraphModule, builder: Builder) -> Iterator[Request]:
         sys.version_info[:2],
         targets_of(nodes, builder),
         settings_of_tracing(),
-        _torch.facts_about_symbols(),
+        aot_cache.facts_about_symbols(),
+        TracedAliasing(module, inputs).placements,
+        [getattr(given, "is_leaf", None) for given in inputs],
     ]
     tag = "fusewire " + hashlib.sha256(repr(facts).encode()).hexdigest()
     _requests.append(Request(builder, list(places)))
     try:
-        with _torch.autograd_cache_in(stored_entries, add_entry, tag):
+        with aot_cache.redirected(stored_entries, add_entry, tag, inputs):
             yield _requests[-1]
     finally:
         _requests.pop()

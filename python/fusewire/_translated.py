@@ -11,6 +11,7 @@ import torch
 from fusewire import _core, _torch
 from fusewire._graph import CPU, Graph, UserKernel
 from fusewire._host import Services
+from fusewire._lending import Exposure
 
 PLAIN_CONSTANTS = (torch.dtype, torch.device, torch.layout, torch.memory_format, int, complex)
 STABLE_PACKAGES = ("fusewire", "torch", "_operator", "math", "builtins")
@@ -48,12 +49,23 @@ def with_bodies(graph: Graph) -> list[Graph]:
     return graphs
 
 
+def gpus_of(graph: Graph) -> list[int]:
+    devices = (value.device for each in with_bodies(graph) for value in each.values)
+    return [device for device in dict.fromkeys(devices) if device != CPU]
+
+
 def devices_for(graph: Graph, services: Services) -> tuple[_core.Device, _core.Device | None]:
-    """The CPU, and the GPU if the graph uses one."""
-    gpus = (v.device for each in with_bodies(graph) for v in each.values if v.device != CPU)
-    gpu = next(gpus, None)
+    """The CPU, and the graph's first GPU if it has one."""
+    gpus = gpus_of(graph)
     cpu = services.cpu_device(torch.get_num_threads())
-    return cpu, None if gpu is None else services.gpu_device(gpu)
+    return cpu, services.gpu_device(gpus[0]) if gpus else None
+
+
+def unlike_gpus(graph: Graph, services: Services) -> dict[int, _core.Device]:
+    """Those of another model than the first."""
+    gpus = {index: services.gpu_device(index) for index in gpus_of(graph)}
+    first = next((gpu.target.text() for gpu in gpus.values()), None)
+    return {index: gpu for index, gpu in gpus.items() if gpu.target.text() != first}
 
 
 def digest_of(graph: Graph) -> str:
@@ -70,6 +82,8 @@ class TranslatedGraph:
     takes_subclasses: bool
     is_symbolic: bool
     is_whole_call: bool  # Nothing of AOTAutograd's has to run around it.
+    merges_inputs: bool  # It takes one tensor for several of the caller's that overlap.
+    exposure: Exposure
     seconds: Mapping[str, float]  # Of the stages so far.
 
     def user_kernels(self) -> dict[int, UserKernel]:

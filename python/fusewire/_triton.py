@@ -29,6 +29,7 @@ NUMBER_TYPES = {"u1": "bool", "i1": "bool", "fp16": "f16", "fp32": "f32", "fp64"
 DRIVERS_TYPES = {8: 10, 9: 8, 10: 9}
 FIRST_WITH_TENSOR_MAPS = 90
 MOST_REMEMBERED = 512
+COLUMNS_OF_TENSOR_MEMORY = 512
 
 
 @dataclass(frozen=True)
@@ -240,6 +241,8 @@ class Compiler:
     def _compile(self, source: ASTSource | str, options: dict[str, Any]) -> Binary:
         compiled = triton.compile(source, target=self.target, options=options)
         facts = compiled.metadata
+        if (columns := getattr(facts, "tmem_size", None) or 0) > COLUMNS_OF_TENSOR_MEMORY:
+            raise OutOfResources(columns, COLUMNS_OF_TENSOR_MEMORY, "tensor memory")
         maps = [
             TensorMap(
                 DRIVERS_TYPES.get(found["elem_type"], found["elem_type"]),

@@ -102,6 +102,8 @@ def blocks_of_descriptors(op: Operation) -> dict[str, tuple[int, ...]]:
 def describe_kernel(importer: "Importer", op: Operation, arguments: Arguments) -> UserKernel:
     from fusewire import _triton
 
+    if not _torch.TRITON:
+        raise Untranslatable
     kernel, constants = _torch.triton_kernel_of(op.kwargs)
     found = _triton.unwrapped(kernel)
     if found is None:

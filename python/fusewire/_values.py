@@ -109,11 +109,16 @@ class Values:
         text = "graph" if isinstance(given, fx.GraphModule) else printable(repr(given)[:60])
         return ("host", self.in_table(given), text)
 
+    def learn_sizes(self, traced: list[Any]) -> None:
+        """The executor will read them from these tensors and numbers."""
+        self.size.note_extents(s for each in traced if is_strided(each) for s in sizes_in(each))
+        self.size.learn(s for each in traced for s in sizes_in(each))
+
     def results(self, traced: Any, ids: list[int]) -> Argument:
         """Adds a value to `ids` for each leaf. The executor will read their sizes."""
         if isinstance(traced, list | tuple):
             return [self.results(item, ids) for item in traced]
-        self.size.learn(sizes_in(traced))
+        self.learn_sizes([traced])
         ids.append(NO_VALUE if traced is None else self.add(traced))
         return None if traced is None else ("value", ids[-1])
 

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "driver/program_cache.h"
+#include "driver/traced_inputs.h"
 #include "lower/lower.h"
 #include "runtime/building.h"
 #include "runtime/replayer.h"
@@ -19,6 +20,7 @@
 #include "schedule/products.h"
 #include "support/containers.h"
 #include "support/error.h"
+#include "support/float_environment.h"
 
 namespace fw {
 namespace {
@@ -46,6 +48,12 @@ std::vector<bool> donated_outputs(const Program& program, int visible) {
   for_each_leaf(program.outputs, [&](const Argument& leaf) {
     if (leaf.is(Argument::Kind::Tensor)) ++sharers[storages.of(leaf.view.buffer)];
   });
+  // A custom operator may have given one to another stream, which only the allocator knows.
+  for (const Node& node : program.nodes) {
+    if (node.call() == nullptr || !is_custom_operator(*node.call())) continue;
+    for (const BufferId id : storages.of(program.reads(node), node.writes()))
+      sharers[id] += program.buffers[id].device != kCpu ? 1 : 0;
+  }
   std::vector<bool> donated(program.outputs.size());
   for (int place = visible; place < count(donated); ++place) {
     const BufferId id = program.outputs[place].view.buffer;
@@ -99,7 +107,7 @@ std::string key_of(const Job& job) {
   const Targets targets = job.devices.targets();
   const bool uses_cpu = !job.devices.gpu || std::ranges::any_of(job.graph.values, is_on_cpu);
   return join(std::array{job.digest, job.options.text(), targets.gpu.text(),
-                         uses_cpu ? targets.cpu.text() : ""},
+                         uses_cpu ? targets.cpu.text() : "", cat(job.devices.unlike.size())},
               "\n");
 }
 
@@ -129,8 +137,10 @@ Program schedule(const Job& job, const Program& loops, std::optional<Refusal> ve
     trace.stages.push_back({"inspect", user.analysis_seconds, ""});
   }
   fused = trace.stage("products", &fused, [&] {
-    const ProductSettings products{options.generate_products, options.allows_tf32, options.fusion,
-                                   !veto, job.graph.visible_outputs};
+    // Whether a product has a tiling depends on the GPU, and the schedule knows only one.
+    const auto generates = job.devices.unlike.empty() ? options.generate_products : false;
+    const ProductSettings products{generates, options.allows_tf32, options.fusion, !veto,
+                                   job.graph.visible_outputs};
     return schedule_products(fused, fusion, products);
   });
   // Buffers are plain values until here, so fusion never has to think about mutation.
@@ -165,6 +175,8 @@ Executable build(const Job& job, const Program& program, const UserFusion& user)
                user.assumptions);
   if (options.check_memory) executable.plan_to_check = plan_memory(program);
   executable.checks = {options.synchronize, options.check_finite, options.check_kernels};
+  // A general variant may sum in another order, and whether it runs depends on earlier calls.
+  if (!job.graph.deterministic) executable.history = std::make_shared<SizeHistory>();
   executable.replayer = Replayer::make(executable, options.capture);
   build_for_traced_sizes(executable);
   return executable;
@@ -184,6 +196,7 @@ Program schedule_alone(const Program& program, const Options& options, const Dev
 }
 
 Compilation run_stages(const Job& job, std::optional<Refusal> veto) {
+  const DefaultFloatEnvironment environment;
   const AtenGraph& graph = job.graph;
   const Options& options = job.options;
   Trace trace(job.keep_text);
@@ -213,7 +226,8 @@ Compilation run_stages(const Job& job, std::optional<Refusal> veto) {
           output_arrangements(graph, program),
           donated_outputs(program, graph.visible_outputs),
           options,
-          std::move(notes)};
+          std::move(notes),
+          preconditions_of(graph, program)};
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include "driver/trace.h"
 #include "lower/aten_graph.h"
 #include "runtime/executable.h"
+#include "runtime/preconditions.h"
 #include "schedule/user_fusion.h"
 
 namespace fw {
@@ -17,6 +18,7 @@ struct Compilation {
   std::vector<bool> donated_outputs;
   Options options;
   std::map<int, UserKernelNotes> user_kernels;  // By callee, those of the bodies too.
+  Preconditions preconditions = {};
 };
 
 // A fault of ours throws InternalError, naming the operator, its source line and a file that

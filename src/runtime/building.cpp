@@ -7,6 +7,7 @@
 #include "support/arithmetic.h"
 #include "support/containers.h"
 #include "support/error.h"
+#include "support/float_environment.h"
 #include "support/parallel.h"
 #include "support/watch.h"
 
@@ -40,17 +41,17 @@ class Builder {
     LaunchVariants& kernel = *executable_.kernels[run.kernel];
     if (kernel.find(key) != nullptr || !seen_.emplace(run.kernel, key).second) return;
 
-    wanted_[executable_.program.nodes[run.node].loop()->device != kCpu].push_back(
-        {&kernel, std::move(key)});
+    wanted_[&kernel.device()].push_back({&kernel, std::move(key)});
     nodes_.emplace(&kernel, run.node);
   }
 
   void build() const {
+    const DefaultFloatEnvironment environment;
     const int threads = std::clamp<int>(std::thread::hardware_concurrency(), 1, kMostThreads);
     std::vector<std::span<const LaunchVariants::Request>> batches;
-    for (const auto& [is_gpu, requests] : wanted_) {
+    for (const auto& [device, requests] : wanted_) {
       const int share = std::max<int>(kFewestInABatch, ceil_quotient(count(requests), threads));
-      const int size = std::min(share, requests[0].launch->device().batch_size());
+      const int size = std::min(share, device->batch_size());
       for (int first = 0; first < count(requests); first += size) {
         batches.push_back(
             std::span(requests).subspan(first, std::min(size, count(requests) - first)));
@@ -79,7 +80,7 @@ class Builder {
   const Executable& executable_;
   std::set<std::pair<int, LaunchVariants::Key>> seen_;
 
-  std::map<bool, std::vector<LaunchVariants::Request>> wanted_;
+  std::map<const Device*, std::vector<LaunchVariants::Request>> wanted_;
   std::map<const LaunchVariants*, int> nodes_;
 };
 
@@ -104,14 +105,15 @@ void build_for_traced_sizes(const Executable& executable) {
 }
 
 void build_for_launch(const Executable& executable, const RunKernel& run, LaunchVariants::Key key,
-                      std::span<const int64_t> symbols) {
+                      std::span<const int64_t> symbols, const SizeHistory::Visit& visit) {
   Builder builder(executable);
   builder.want(run, std::move(key));
   const auto value_of = [&](Expr size) { return evaluate(size, {symbols}); };
   for (const auto& instruction : executable.instructions) {
     const auto* other = std::get_if<RunKernel>(&instruction);
     if (other == nullptr || !other->is_sized_by_inputs || other->node <= run.node) continue;
-    builder.want(*other, key_for(executable, *other, value_of));
+    const auto exact = key_for(executable, *other, value_of);
+    builder.want(*other, executable.kernels[other->kernel]->key_to_serve(exact, visit));
   }
   builder.build();
 }

@@ -12,6 +12,7 @@ void build_for_traced_sizes(const Executable& executable);
 // Builds the variant that `run` lacks. New sizes are mostly new to the other kernels too, so it
 // builds theirs as well.
 void build_for_launch(const Executable& executable, const Executable::RunKernel& run,
-                      LaunchVariants::Key key, std::span<const int64_t> symbols);
+                      LaunchVariants::Key key, std::span<const int64_t> symbols,
+                      const SizeHistory::Visit& visit);
 
 }  // namespace fw

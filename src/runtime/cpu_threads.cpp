@@ -12,10 +12,11 @@ struct OpenMp {
   int (*thread_number)() = nullptr;
 };
 
-// A second pool would compete with PyTorch's, whose threads spin between operators.
+// A second pool would compete with PyTorch's, whose threads spin between operators. Its calls bind
+// to a preloaded runtime before they bind to its own, so ours do too.
 OpenMp find_openmp() {
-  for (const char* file : {"libtorch_cpu.so", "libgomp.so.1", "libomp.so", "libiomp5.so"}) {
-    const auto library = SharedLibrary::if_loaded(file);
+  for (const auto& library :
+       {SharedLibrary::global_scope(), SharedLibrary::if_loaded("libtorch_cpu.so")}) {
     if (!library) continue;
     const OpenMp found{library->find<decltype(OpenMp::in_parallel)>("GOMP_parallel"),
                        library->find<decltype(OpenMp::thread_number)>("omp_get_thread_num")};
@@ -53,6 +54,7 @@ class Job {
   }
 
   void run(size_t thread) {
+    if (thread >= shares_.size()) return;
     for (size_t i = thread; i < work_.to_be_paged_in.size(); i += shares_.size())
       ask_for_pages(work_.to_be_paged_in[i]);
     void* scratch = scratch_of_thread(work_.scratch_bytes);
@@ -89,7 +91,8 @@ const char* run_on_threads(const CpuWork& work, size_t threads) {
   const bool is_shared = threads > 1 && openmp().in_parallel != nullptr;
   Job job(work, is_shared ? threads : 1);
   const auto join_in = [](void* data) { static_cast<Job*>(data)->run(openmp().thread_number()); };
-  is_shared ? openmp().in_parallel(join_in, &job, threads, 0) : job.run(0);
+  // It asks for the whole team: libgomp ends the threads that a smaller one leaves out.
+  is_shared ? openmp().in_parallel(join_in, &job, 0, 0) : job.run(0);
   return job.failure();
 }
 

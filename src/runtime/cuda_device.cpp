@@ -12,6 +12,8 @@
 namespace fw {
 namespace {
 
+constexpr int kOldestArchitecture = 70;
+
 class CudaModule final : public GpuModule {
  public:
   CudaModule(Cubin cubin, int architecture)
@@ -22,11 +24,14 @@ class CudaModule final : public GpuModule {
 
   void launch(const GpuLaunch& launch) override {
     const CudaDriver& driver = CudaDriver::get();
-    driver.make_current(launch.device);
     driver.launch(function(launch.device, launch.entry), launch.entry,
                   {launch.blocks, launch.further_blocks[0], launch.further_blocks[1]},
                   launch.launcher.stream(launch.device), launch.parameters.data(),
                   launch.may_overlap && can_overlap_);
+  }
+
+  bool fits(const Launch& entry, DeviceId device, Launcher& launcher) override {
+    return CudaDriver::get().fits(function(device, entry), entry, launcher.stream(device));
   }
 
  private:
@@ -37,8 +42,9 @@ class CudaModule final : public GpuModule {
 
   // Loads the module into the current context when it is first needed there.
   void* function(DeviceId device, const Launch& entry) {
+    const uint64_t context = CudaDriver::get().make_current(device);
     const std::lock_guard lock(mutex_);
-    Loaded& loaded = loaded_[device];
+    Loaded& loaded = loaded_[context];
     void*& found = loaded.functions[entry.entry];
     if (found != nullptr) return found;
     if (loaded.module == nullptr) loaded.module = CudaDriver::get().load(image_);
@@ -48,14 +54,19 @@ class CudaModule final : public GpuModule {
   std::string image_;
   bool can_overlap_;
   std::mutex mutex_;
-  std::map<DeviceId, Loaded> loaded_;
+  std::map<uint64_t, Loaded> loaded_;  // By context.
 };
 
 // Its batches hold one recipe, so that the assembler's report is about that one.
 class CudaDevice final : public GpuDevice {
  public:
   CudaDevice(const Target& target, const std::vector<std::string>& nvrtc_files)
-      : GpuDevice(target), nvrtc_(nvrtc_files) {}
+      : GpuDevice(target), nvrtc_(nvrtc_files) {
+    if (target.architecture < kOldestArchitecture) {
+      fail("Fusewire needs a GPU of compute capability 7.0 (Volta) or later, and this one has ",
+           target.architecture / 10, ".", target.architecture % 10);
+    }
+  }
 
   [[nodiscard]] std::unique_ptr<Bench> bench(DeviceId device) const override {
     return make_cuda_bench(device);
@@ -96,14 +107,16 @@ class CudaDevice final : public GpuDevice {
   }
 
   bool finish_earlier_work(DeviceId device, Launcher& launcher) override {
-    if (is_capturing(device, launcher)) return false;
     void* stream = launcher.stream(device);
+    if (is_being_captured(device, stream)) return false;
     launcher.run_unlocked([&] { CudaDriver::get().call("cuStreamSynchronize", stream); });
     return true;
   }
 
-  bool is_capturing(DeviceId device, Launcher& launcher) override {
-    return is_being_captured(device, launcher.stream(device));
+  // A graph runs in the context that it was captured in, which is the primary one.
+  bool can_replay(DeviceId device, Launcher& launcher) override {
+    void* stream = launcher.stream(device);
+    return !is_being_captured(device, stream) && CudaDriver::get().is_primary(device, stream);
   }
 
   std::unique_ptr<GpuGraph> capture(DeviceId device, void* stream,

@@ -12,9 +12,11 @@ enum class Attribute : uint8_t {
   Major = 75,
   Minor = 76,
   SharedBytes = 81,
+  SharedBytesPerBlock = 97,
 };
 
 // From CUfunction_attribute.
+constexpr int kMostThreads = 0;
 constexpr int kMostTileBytes = 8;
 constexpr int kAllowsLargeClusters = 14;
 
@@ -65,6 +67,10 @@ CudaDriver::CudaDriver() : library_(open_driver()) {
   library_.bind(current_context_, "cuCtxGetCurrent");
   library_.bind(primary_context_, "cuDevicePrimaryCtxRetain");
   library_.bind(set_context_, "cuCtxSetCurrent");
+  library_.bind(context_device_, "cuCtxGetDevice");
+  library_.bind(context_id_, "cuCtxGetId");
+  library_.bind(stream_context_, "cuStreamGetCtx");
+  library_.bind(largest_cluster_, "cuOccupancyMaxPotentialClusterSize");
   library_.bind(load_module_, "cuModuleLoadData");
   library_.bind(find_function_, "cuModuleGetFunction");
   library_.bind(launch_, "cuLaunchKernelEx");
@@ -92,18 +98,37 @@ Target CudaDriver::describe(DeviceId device) const {
                               ask(Attribute::Multiprocessors),
                               std::max(kCopyEfficiency * peak, 100.0), ask(Attribute::L2Bytes));
   target.shared_bytes = ask(Attribute::SharedBytes);
+  target.shared_bytes_per_block = ask(Attribute::SharedBytesPerBlock);
   if (version_ < kFirstWithLargeParameters) target.parameter_bytes = 4000;
   return target;
 }
 
-void CudaDriver::make_current(DeviceId device) const {
+void* CudaDriver::current_context() const {
   void* current = nullptr;
   check(current_context_(&current), "finding the context");
+  return current;
+}
+
+void* CudaDriver::primary_context(DeviceId device) const {
   const std::lock_guard lock(mutex_);
   if (device >= std::ssize(contexts_)) contexts_.resize(device + 1);
   if (contexts_[device] == nullptr)
     check(primary_context_(&contexts_[device], device), "finding the context");
-  if (current != contexts_[device]) check(set_context_(contexts_[device]), "entering the context");
+  return contexts_[device];
+}
+
+uint64_t CudaDriver::make_current(DeviceId device) const {
+  if (int found = kCpu; context_device_(&found) != 0 || found != device)
+    check(set_context_(primary_context(device)), "entering the context");
+  uint64_t id = 0;
+  check(context_id_(nullptr, &id), "finding the context");
+  return id;
+}
+
+bool CudaDriver::is_primary(DeviceId device, void* stream) const {
+  void* context = nullptr;
+  return stream_context_(stream, &context) == 0 && context == primary_context(device) &&
+         context == current_context();
 }
 
 void* CudaDriver::load(const std::string& cubin) const {
@@ -120,6 +145,22 @@ void* CudaDriver::function(void* module, const Launch& entry) const {
   if (entry.cluster > Target::kPortableCluster)
     call("cuFuncSetAttribute", found, kAllowsLargeClusters, 1);
   return found;
+}
+
+bool CudaDriver::fits(void* function, const Launch& entry, void* stream) const {
+  int most = 0;
+  if (entry.cluster <= Target::kPortableCluster) {
+    call("cuFuncGetAttribute", &most, kMostThreads, function);
+    return entry.threads <= most;
+  }
+  const LaunchConfiguration configuration{{static_cast<unsigned>(entry.cluster), 1, 1},
+                                          {static_cast<unsigned>(entry.threads), 1, 1},
+                                          static_cast<unsigned>(entry.tile_bytes),
+                                          stream,
+                                          nullptr,
+                                          0};
+  check(largest_cluster_(&most, function, &configuration), "asking about clusters");
+  return entry.cluster <= most;
 }
 
 void CudaDriver::launch(void* function, const Launch& entry, std::array<int64_t, 3> blocks,

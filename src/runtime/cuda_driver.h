@@ -21,11 +21,15 @@ class CudaDriver {
 
   [[nodiscard]] int version() const { return version_; }
   [[nodiscard]] Target describe(DeviceId device) const;
-  // A thread that has only allocated from PyTorch's cache may have no context yet.
-  void make_current(DeviceId device) const;
+  // A thread that has only allocated from PyTorch's cache may have no context yet. One of the
+  // user's own stays. It returns a number that no other context will have.
+  uint64_t make_current(DeviceId device) const;  // NOLINT(*-use-nodiscard)
+  // False if the stream or the thread is in a context of the user's, such as a green one.
+  [[nodiscard]] bool is_primary(DeviceId device, void* stream) const;
   // These work in the current context.
   [[nodiscard]] void* load(const std::string& cubin) const;
   [[nodiscard]] void* function(void* module, const Launch& entry) const;
+  [[nodiscard]] bool fits(void* function, const Launch& entry, void* stream) const;
   void launch(void* function, const Launch& entry, std::array<int64_t, 3> blocks, void* stream,
               void** parameters, bool may_overlap) const;
   void launch_graph(void* graph, void* stream) const;
@@ -46,6 +50,8 @@ class CudaDriver {
  private:
   CudaDriver();
   void check(int status, const char* action) const;
+  [[nodiscard]] void* current_context() const;
+  [[nodiscard]] void* primary_context(DeviceId device) const;
 
   SharedLibrary library_;
   int (*error_text_)(int, const char**) = nullptr;
@@ -53,6 +59,10 @@ class CudaDriver {
   int (*current_context_)(void**) = nullptr;
   int (*primary_context_)(void**, int) = nullptr;
   int (*set_context_)(void*) = nullptr;
+  int (*context_device_)(int*) = nullptr;
+  int (*context_id_)(void*, uint64_t*) = nullptr;
+  int (*stream_context_)(void*, void**) = nullptr;
+  int (*largest_cluster_)(int*, void*, const void* configuration) = nullptr;
   int (*load_module_)(void**, const void*) = nullptr;
   int (*find_function_)(void**, void*, const char*) = nullptr;
   int (*launch_)(const void* configuration, void*, void**, void**) = nullptr;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 
 #include "codegen/generated.h"
@@ -26,6 +27,9 @@ class Runnable {
   // The members of one family after another.
   virtual void run(std::span<const Arguments> members, DeviceId device,
                    Launcher& launcher) const = 0;
+  [[nodiscard]] virtual bool fits(DeviceId /*device*/, Launcher& /*launcher*/) const {
+    return true;
+  }
 
   std::vector<Expr> workspace_bytes;  // By family.
   std::string code;
@@ -65,8 +69,12 @@ class Device {
 struct Devices {
   std::shared_ptr<Device> cpu;
   std::shared_ptr<Device> gpu;  // May be null for a program that has no GPU loop.
+  // The program's GPUs of another model. It is scheduled for `gpu`, but tiled and built for each.
+  std::map<DeviceId, std::shared_ptr<Device>> unlike = {};
 
-  [[nodiscard]] Device& of(DeviceId device) const { return device == kCpu ? *cpu : *gpu; }
+  [[nodiscard]] Device& of(DeviceId device) const {
+    return device == kCpu ? *cpu : unlike.contains(device) ? *unlike.at(device) : *gpu;
+  }
   [[nodiscard]] Targets targets() const { return {cpu->target(), gpu ? gpu->target() : Target()}; }
 };
 

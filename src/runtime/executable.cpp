@@ -169,9 +169,9 @@ class Assembler {
     for (const BufferId id : buffers_in(call.arguments))
       device = std::max(device, program_.buffers[id].device);
     emit(Executable::RunUserKernel{
-        position,
-        std::make_shared<UserLaunch>(user_kernels_.at(call.callee), call.arguments,
-                                     dynamic_cast<GpuDevice&>(*result_.devices.gpu), device)});
+        position, std::make_shared<UserLaunch>(user_kernels_.at(call.callee), call.arguments,
+                                               dynamic_cast<GpuDevice&>(result_.devices.of(device)),
+                                               device)});
   }
 
   void add_launch(int position, std::span<const Node> pack) {

@@ -72,9 +72,10 @@ struct Executable {
   std::vector<Expr> bound_symbols = {};  // The others are 0 in a run.
   // By node, for those that start a launch, and then the number of instructions.
   std::vector<int> first_instructions = {};
-  std::shared_ptr<Replayer> replayer = {};  // Null if it uses no CUDA graph.
-  std::vector<Executable> bodies = {};      // Of its control flow.
-  std::vector<bool> is_addressed = {};      // By buffer, as in Receive.
+  std::shared_ptr<Replayer> replayer = {};    // Null if it uses no CUDA graph.
+  std::shared_ptr<SizeHistory> history = {};  // If null, every kind of launch has its variant.
+  std::vector<Executable> bodies = {};        // Of its control flow.
+  std::vector<bool> is_addressed = {};        // By buffer, as in Receive.
   std::optional<MemoryPlan> plan_to_check = {};
   Checks checks = {};
   // Sizes of the inputs. If one of them is negative, `fallback` gives what is to run instead.

@@ -32,7 +32,7 @@ class Execution final : public Frame {
 
   ~Execution() override {
     try {
-      if (owns_device_ && callers_device_ != device_) host_.exchange_device(callers_device_);
+      if (owns_device_ && callers_device_ != device_) host_.restore_device(callers_device_);
     } catch (...) {  // NOLINT(bugprone-empty-catch): a broken device fails the next call too.
     }
   }
@@ -151,12 +151,17 @@ class Execution final : public Frame {
     const DeviceId device = program_.nodes[step.node].loop()->device;
     enter(device);
     gather_arguments(step);
-    const LaunchVariants& kernel = *executable_.kernels[step.kernel];
+    LaunchVariants& kernel = *executable_.kernels[step.kernel];
     kernel.write_key(members_, key_);
     const LaunchVariants::Variant* variant = kernel.find(key_);
     if (variant == nullptr) {
-      host_.run_unlocked([&] { build_for_launch(executable_, step, key_, symbols); });
-      variant = kernel.find(key_);
+      if (executable_.history) executable_.history->update(visit_, symbols);
+      key_ = kernel.key_to_serve(key_, visit_);
+      variant = &built(step);
+    }
+    if (!variant->fits(device, host_)) {
+      key_.push_back(LaunchVariants::kPortableClusters);
+      variant = &built(step);
     }
     observed(step.node, kernel.name(), [&] { variant->launch(members_, device, host_); });
   }
@@ -187,6 +192,14 @@ class Execution final : public Frame {
   }
 
  private:
+  // The variant for key_.
+  const LaunchVariants::Variant& built(const Executable::RunKernel& step) {
+    const LaunchVariants& kernel = *executable_.kernels[step.kernel];
+    if (kernel.find(key_) == nullptr)
+      host_.run_unlocked([&] { build_for_launch(executable_, step, key_, symbols, visit_); });
+    return *kernel.find(key_);
+  }
+
   template <class Launch>
   void observed(int node, const std::string& kernel, const Launch& launch) {
     is_observed_ ? run_observed(executable_, node, kernel, *this, host_, launch) : launch();
@@ -315,7 +328,7 @@ class Execution final : public Frame {
       numbers.assign(facts.sizes.begin(), facts.sizes.end());
       numbers.insert(numbers.end(), facts.strides.begin(), facts.strides.end());
     } else {
-      numbers = host_.layout_of_foreign(object);
+      numbers = host_.describe_foreign(object).layout;
     }
     const int rank = count(numbers) / 2;
     for (const int place : step.binds) {
@@ -390,6 +403,7 @@ class Execution final : public Frame {
   std::vector<void*> pointers_;
   std::vector<Arguments> members_;
   LaunchVariants::Key key_;
+  SizeHistory::Visit visit_;
   std::optional<MemoryCheck> check_;
 };
 

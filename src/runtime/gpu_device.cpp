@@ -12,7 +12,6 @@
 namespace fw {
 namespace {
 
-constexpr int64_t kStaticSharedBytes = 48 << 10;
 // Above this, the size of a block limits the registers of its threads.
 constexpr int kLargestFreeBlock = 256;
 
@@ -93,6 +92,15 @@ class GpuRunnable final : public Runnable {
     }
   }
 
+  [[nodiscard]] bool fits(DeviceId device, Launcher& launcher) const override {
+    return std::ranges::all_of(groups, [&](const Group& group) {
+      return std::ranges::all_of(group.code.launches, [&](const Launch& entry) {
+        return entry.cluster <= Target::kPortableCluster ||
+               group.module->fits(entry, device, launcher);
+      });
+    });
+  }
+
   std::vector<Group> groups;
 
  private:
@@ -109,7 +117,7 @@ class GpuRunnable final : public Runnable {
       int64_t shared = families_[id].code.shared_bytes;
       for (const int other : group.families) shared += families_[other].code.shared_bytes;
       const bool has_tiles = families_[id].code.launches[0].tile_bytes > 0;
-      return shared <= (has_tiles ? kDeclaredBesideTiles : kStaticSharedBytes) &&
+      return shared <= (has_tiles ? kDeclaredBesideTiles : kMostDeclaredBytes) &&
              resources_of(group.families[0]) == resources_of(id);
     };
     const auto group = std::ranges::find_if(groups, has_room);
@@ -230,11 +238,17 @@ std::string GpuDevice::library_of(std::vector<ScalarFunction> functions) {
   return library;
 }
 
-GpuDevice::Lane& GpuDevice::lane(DeviceId device, void* stream) {
+GpuDevice::Lane* GpuDevice::take_lane(DeviceId device, void* stream) {
   const std::lock_guard lock(replaying_);
-  Lane& found = lanes_[{device, stream}];
-  if (found.capture_stream == nullptr) found.capture_stream = new_stream(device);
-  return found;
+  auto& lanes = lanes_[device];
+  const auto is_free = [](const Lane& lane) { return !lane.is_taken && lane.pool.expired(); };
+  auto* found = std::ranges::find_if(
+      lanes, [&](const Lane& lane) { return !is_free(lane) && lane.stream == stream; });
+  if (found == lanes.end()) found = std::ranges::find_if(lanes, is_free);
+  if (found == lanes.end()) return nullptr;
+  if (found->capture_stream == nullptr) found->capture_stream = new_stream(device);
+  found->stream = stream;
+  return found->is_taken.exchange(true) ? nullptr : found;
 }
 
 const GpuCopier& GpuDevice::copier() {

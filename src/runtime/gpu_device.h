@@ -1,8 +1,9 @@
 #pragma once
 
+#include <atomic>
+
 #include "runtime/binary_cache.h"
 #include "runtime/device.h"
-#include "support/turn.h"
 #include "userkernel/user_kernel.h"
 
 // What a GPU and its stand-in for tests share: all but compiling and launching.
@@ -30,6 +31,10 @@ class GpuModule {
  public:
   virtual ~GpuModule() = default;
   virtual void launch(const GpuLaunch& launch) = 0;
+  // False if the driver would refuse so many threads in a block, or blocks in a cluster.
+  virtual bool fits(const Launch& /*entry*/, DeviceId /*device*/, Launcher& /*launcher*/) {
+    return true;
+  }
 
   bool checks_bounds = false;
   int registers = 0;
@@ -70,12 +75,15 @@ class GpuDevice : public Device {
 
   // The graphs that replay on one stream never run at one time, so they share a pool.
   struct Lane {
+    void* stream = nullptr;
     void* capture_stream = nullptr;
     std::weak_ptr<Ref> pool;
     std::atomic<bool> is_taken = false;
   };
-  Lane& lane(DeviceId device, void* stream);
-  virtual bool is_capturing(DeviceId device, Launcher& launcher) = 0;
+  // Taken for the caller. Null if it is taken already, or if other streams have all lanes.
+  Lane* take_lane(DeviceId device, void* stream);
+  // False if the launcher's stream is being captured, or is confined to a part of the device.
+  virtual bool can_replay(DeviceId device, Launcher& launcher) = 0;
   // What `work` launches on `stream` goes into the graph, and does not run.
   virtual std::unique_ptr<GpuGraph> capture(DeviceId device, void* stream,
                                             const std::function<void()>& work) = 0;
@@ -97,7 +105,8 @@ class GpuDevice : public Device {
   std::once_flag has_copier_;
   std::shared_ptr<GpuCopier> copier_;
   std::mutex replaying_;  // It also guards the lanes.
-  std::map<std::pair<DeviceId, void*>, Lane> lanes_;
+  // Each has a pool and cuBLAS's workspaces of its own, so there are few.
+  std::map<DeviceId, std::array<Lane, 4>> lanes_;
 };
 
 }  // namespace fw

@@ -22,6 +22,20 @@ struct TensorFacts {
   DeviceId device = kCpu;
   std::span<const int64_t> sizes;
   std::span<const int64_t> strides;
+  int element_bytes = 0;
+};
+
+// A strided tensor of any type, on any device.
+struct ForeignTensor {
+  void* data = nullptr;
+  int element_bytes = 0;
+  std::vector<int64_t> layout;  // The sizes, and then the strides.
+
+  [[nodiscard]] TensorFacts facts() const {
+    const std::span numbers(layout);
+    const size_t rank = numbers.size() / 2;
+    return {data, DType::Foreign, kCpu, numbers.first(rank), numbers.last(rank), element_bytes};
+  }
 };
 
 // What a launch needs from whoever makes it.
@@ -55,8 +69,12 @@ class Host : public Launcher {
   virtual TensorFacts describe(void* tensor) = 0;
   // Tests stand CPU tensors in for a GPU's.
   [[nodiscard]] virtual bool is_on(const TensorFacts& tensor, DeviceId device) const = 0;
-  // The sizes and then the strides of a tensor that describe() cannot take.
-  virtual std::vector<int64_t> layout_of_foreign(void* tensor) = 0;
+  // For a tensor that describe() cannot take.
+  virtual ForeignTensor describe_foreign(void* tensor) = 0;
+  virtual int64_t storage_offset(void* tensor) = 0;
+  // A lazy clone shares its memory until it is written. Unless an input is announced so,
+  // describe() takes that copy.
+  virtual void announce_input(void* tensor, bool is_written) = 0;
   virtual int64_t to_integer(void* number) = 0;
   virtual double to_real(void* number) = 0;
 
@@ -74,6 +92,8 @@ class Host : public Launcher {
 
   // Makes a CUDA device current, and returns the one that was.
   virtual DeviceId exchange_device(DeviceId device) = 0;
+  // Goes back to the caller's device, without creating a context on it.
+  virtual void restore_device(DeviceId device) = 0;
   // Throws if the user has pressed Ctrl-C.
   virtual void check_for_interrupt() = 0;
   // True if nothing but this one reference can reach the tensor's memory.
@@ -86,8 +106,8 @@ class Host : public Launcher {
   // Memory that only CUDA graphs use, which are captured on `stream`.
   virtual Ref new_pool(DeviceId device, void* stream) = 0;
   enum class Outcome : uint8_t { Done, Failed, NotNow };
-  // Runs `work` on the pool's stream, with all allocations in the pool. Throws only for Ctrl-C and
-  // for a fault of ours.
+  // Runs `work` on the pool's stream, with all allocations in the pool. Throws only what a signal's
+  // handler raises, and for a fault of ours.
   virtual Outcome run_in_pool(void* pool, bool calls_libraries,
                               const std::function<void()>& work) = 0;
   // Differs whenever library calls might launch something else. Negative if they must really be

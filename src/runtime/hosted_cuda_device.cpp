@@ -113,8 +113,8 @@ class HostedCudaDevice final : public GpuDevice {
     return make_cpu_device(Target::cpu(1, 16))->bench(kCpu);
   }
 
-  bool is_capturing(DeviceId /*device*/, Launcher& /*launcher*/) override {
-    return being_captured != nullptr;
+  bool can_replay(DeviceId /*device*/, Launcher& /*launcher*/) override {
+    return being_captured == nullptr;
   }
   std::unique_ptr<GpuGraph> capture(DeviceId /*device*/, void* /*stream*/,
                                     const std::function<void()>& work) override {

@@ -9,6 +9,7 @@
 #include "runtime/shared_library.h"
 #include "support/containers.h"
 #include "support/files.h"
+#include "support/watch.h"
 
 namespace fw {
 namespace {
@@ -32,6 +33,13 @@ int largest_before(std::string_view log, std::string_view label) {
     largest = std::max(largest, number);
   }
   return largest;
+}
+
+int is_stopped(void* /*payload*/, void* /*reserved*/) try {
+  Watch::poll();
+  return 0;
+} catch (...) {
+  return 1;  // The next poll throws it again.
 }
 
 }  // namespace
@@ -60,6 +68,14 @@ Nvrtc::Nvrtc(const std::vector<std::string>& files) : files_(files) {
   library->bind(cubin_, "nvrtcGetCUBIN");
   library->bind(ptx_size_, "nvrtcGetPTXSize");
   library->bind(ptx_, "nvrtcGetPTX");
+  set_flow_callback_ = library->find<decltype(set_flow_callback_)>("nvrtcSetFlowCallback");
+  int (*list_architectures)(int*) = nullptr;
+  library->bind(list_architectures, "nvrtcGetNumSupportedArchs");
+  int known = 0;
+  list_architectures(&known);
+  architectures_.resize(known);
+  library->bind(list_architectures, "nvrtcGetSupportedArchs");
+  list_architectures(architectures_.data());
   int (*version)(int*, int*) = nullptr;
   library->bind(version, "nvrtcVersion");
   std::pair<int, int> release;
@@ -106,7 +122,18 @@ std::string Nvrtc::compile_to_ptx(const std::string& source, int architecture) c
   return ptx;
 }
 
+// A binary runs on the later minor versions of its architecture.
+int Nvrtc::nearest_known(int architecture) const {
+  int nearest = 0;
+  for (const int known : architectures_) {
+    if (known / 10 == architecture / 10 && known <= architecture)
+      nearest = std::max(nearest, known);
+  }
+  return nearest > 0 ? nearest : architecture;
+}
+
 Cubin Nvrtc::build(const std::string& source, int architecture, bool is_ptx) const {
+  architecture = nearest_known(architecture);
   Handle program = nullptr;
   if (create_(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr) != 0)
     fail("NVRTC is out of memory");
@@ -122,6 +149,7 @@ Cubin Nvrtc::build(const std::string& source, int architecture, bool is_ptx) con
   // An answer from NVRTC's own cache has no report of registers.
   if (has_cache_) options.push_back("--no-cache");
   if (can_leave_out_builtins_) options.push_back("--minimal");
+  if (set_flow_callback_ != nullptr) set_flow_callback_(program, is_stopped, nullptr);
   const int status = compile_(program, count(options), options.data());
   const auto fetch = [&](SizeQuery size_of, TextQuery text_of) {
     size_t size = 0;
@@ -134,6 +162,7 @@ Cubin Nvrtc::build(const std::string& source, int architecture, bool is_ptx) con
   Cubin cubin{is_ptx ? fetch(ptx_size_, ptx_) : fetch(cubin_size_, cubin_),
               largest_before(log, " registers"), largest_before(log, " bytes spill stores")};
   destroy_(&program);
+  Watch::poll();
   if (status == kCompilationFailed)
     bug("NVRTC rejected a generated kernel:\n", log.substr(0, 4000));
   if (status == kInvalidOption) {

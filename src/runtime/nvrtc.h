@@ -38,12 +38,14 @@ class Nvrtc {
 
   [[nodiscard]] std::optional<Cubin> compile_apart(const std::string& source,
                                                    int architecture) const;
+  [[nodiscard]] int nearest_known(int architecture) const;
   [[nodiscard]] Cubin build(const std::string& source, int architecture, bool is_ptx) const;
 
   int (*create_)(Handle*, const char*, const char*, int, const char* const*,
                  const char* const*) = nullptr;
   int (*compile_)(Handle, int, const char* const*) = nullptr;
   int (*destroy_)(Handle*) = nullptr;
+  int (*set_flow_callback_)(Handle, int (*)(void*, void*), void*) = nullptr;  // From 12.8 on.
   SizeQuery log_size_ = nullptr;
   TextQuery log_ = nullptr;
   SizeQuery cubin_size_ = nullptr;
@@ -51,6 +53,7 @@ class Nvrtc {
   SizeQuery ptx_size_ = nullptr;
   TextQuery ptx_ = nullptr;
   std::vector<std::string> files_;
+  std::vector<int> architectures_;
   std::string identity_;
   bool has_cache_ = false;
   bool can_leave_out_builtins_ = false;

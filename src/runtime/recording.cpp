@@ -103,13 +103,14 @@ void Recording::note_results(const Segment& segment, std::span<const Found> outs
 Recording::Attempt Recording::capture(const Segment& segment, std::span<const Found> outside,
                                       const Frame& frame, GpuDevice& gpu, Host& host) {
   const DeviceId device = segment.nodes.device;
-  GpuDevice::Lane& lane = gpu.lane(device, host.stream(device));
-  const Turn turn(lane.is_taken);
-  if (!turn) return {.recording = nullptr, .may_work_later = true};
+  const auto give_back = [](GpuDevice::Lane* taken) { taken->is_taken = false; };
+  const std::unique_ptr<GpuDevice::Lane, decltype(give_back)> lane(
+      gpu.take_lane(device, host.stream(device)), give_back);
+  if (!lane) return {.recording = nullptr, .may_work_later = true};
   auto made = std::make_unique<Recording>();
-  made->pool_ = lane.pool.lock();
+  made->pool_ = lane->pool.lock();
   if (!made->pool_)
-    lane.pool = made->pool_ = std::make_shared<Ref>(host.new_pool(device, lane.capture_stream));
+    lane->pool = made->pool_ = std::make_shared<Ref>(host.new_pool(device, lane->capture_stream));
   int failed_step = kNone;
   const auto work = [&] {
     // Sizes that grow then leave few segments behind that are too small for them.
@@ -124,7 +125,7 @@ Recording::Attempt Recording::capture(const Segment& segment, std::span<const Fo
       if (given.is_changed)
         to_copy_back.push_back(host.share(twin->slots[given.buffer].tensor.get()));
     }
-    made->graph_ = gpu.capture(device, lane.capture_stream, [&] {
+    made->graph_ = gpu.capture(device, lane->capture_stream, [&] {
       try {
         twin->run_steps(segment.first, segment.end);
       } catch (...) {

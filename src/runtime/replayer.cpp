@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "support/containers.h"
+#include "support/turn.h"
 
 namespace fw {
 namespace {
@@ -21,7 +22,7 @@ GpuDevice& gpu_of(const Executable& executable) {
 }  // namespace
 
 std::shared_ptr<Replayer> Replayer::make(const Executable& executable, Capture capture) {
-  if (capture == Capture::Never || !executable.may_replay() ||
+  if (capture == Capture::Never || !executable.may_replay() || !executable.devices.unlike.empty() ||
       dynamic_cast<GpuDevice*>(executable.devices.gpu.get()) == nullptr)
     return nullptr;
   auto made = std::make_shared<Replayer>(executable, capture, cuts_of(executable, capture));
@@ -60,7 +61,7 @@ void Replayer::run_stretches(const Executable& executable, Frame& frame, Host& h
     Plan* plan = plan_for(executable, stretch, frame);
     if (plan == nullptr || plan->empty()) continue;
     frame.enter(stretch.device);
-    if (gpu_of(executable).is_capturing(stretch.device, host)) continue;
+    if (!gpu_of(executable).can_replay(stretch.device, host)) continue;
     if (!std::exchange(has_prepared_, true)) prepare(executable, *plan, host);
     for (Planned& planned : *plan) {
       const Segment& segment = planned.segment;

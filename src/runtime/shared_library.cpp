@@ -18,6 +18,10 @@ std::optional<SharedLibrary> SharedLibrary::if_loaded(const std::string& file) {
   return handle != nullptr ? std::optional(SharedLibrary(handle, file)) : std::nullopt;
 }
 
+std::optional<SharedLibrary> SharedLibrary::global_scope() {
+  return SharedLibrary(dlopen(nullptr, RTLD_LAZY), "the program");
+}
+
 std::string SharedLibrary::own_folder() {
   Dl_info facts{};
   if (dladdr(reinterpret_cast<void*>(&own_folder), &facts) == 0)

@@ -18,6 +18,9 @@ struct Bucket {
   Range range;
 };
 constexpr size_t kNumbersPerSymbol = 3;
+// Sizes of 0 and 1 change a loop's structure, so no general kind covers them with others.
+constexpr int64_t kLeastOrdinarySize = 2;
+constexpr std::array<int64_t, kNumbersPerSymbol> kBlankBucket = {8, kLeastOrdinarySize, 0};
 
 // Two buckets for each doubling, so a row fills at least two thirds of the registers meant for it.
 Bucket bucket_of(int64_t value, bool decides_alignment) {
@@ -88,6 +91,21 @@ void Specializer::append_kind(std::span<void* const> pointers, std::span<const i
   if (pointers.empty()) return;
   for (const BufferId id : widely_accessed_) {
     if (reinterpret_cast<uintptr_t>(pointers[id]) % 16 != 0) key.push_back(id);
+  }
+}
+
+void Specializer::forget_magnitudes(std::span<int64_t> kind) const {
+  for (int id = 0; id < kernel_.symbols; ++id) {
+    const auto bucket = kind.subspan(kNumbersPerSymbol * id, kNumbersPerSymbol);
+    if (bucket[1] >= kLeastOrdinarySize) std::ranges::copy(kBlankBucket, bucket.begin());
+  }
+}
+
+void Specializer::widen(std::span<int64_t> general, std::span<const int64_t> kind) const {
+  for (size_t at = 0; at < kNumbersPerSymbol * kernel_.symbols; at += kNumbersPerSymbol) {
+    general[at] = std::min(general[at], kind[at]);
+    // The headroom keeps the number of general variants logarithmic.
+    if (kind[at + 2] > general[at + 2]) general[at + 2] = 2 * power_of_two_above(kind[at + 2]);
   }
 }
 

@@ -6,8 +6,7 @@ namespace fw {
 
 // Sorts the launches of a kernel into kinds: which pointers are aligned and, for each symbol, its
 // magnitude and what it is divisible by. Within a kind the planner knows enough to use wide
-// accesses and registers, and the plan depends on the kind alone, so results never depend on which
-// sizes came first.
+// accesses and registers, and the plan depends on the kind alone.
 class Specializer {
  public:
   explicit Specializer(Kernel kernel);
@@ -16,6 +15,10 @@ class Specializer {
   // With no pointers, they are all taken to be aligned.
   void append_kind(std::span<void* const> pointers, std::span<const int64_t> symbols,
                    std::vector<int64_t>& key) const;
+  // These make a general kind: the first blanks what may vary in it, and the second makes it
+  // cover `kind` as well. The spans may go on past the kind's end.
+  void forget_magnitudes(std::span<int64_t> kind) const;
+  void widen(std::span<int64_t> general, std::span<const int64_t> kind) const;
 
   struct Special {
     Kernel kernel;

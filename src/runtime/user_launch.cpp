@@ -63,7 +63,7 @@ UserLaunch::Variant UserLaunch::compile(int config, const std::vector<int64_t>& 
       std::ranges::count(binary.parameters, Parameter::Kind::TensorMap, &Parameter::kind);
   if (maps != count(binary.tensor_maps))
     throw BuildFailed(cat("Triton does not describe the tensor descriptors of ", binary.name));
-  const int room = device_.target().shared_bytes - Target::kSharedBytesOfTheSystem;
+  const int room = device_.target().shared_bytes_per_block;
   if (binary.shared_bytes > room) {
     throw BuildFailed(cat("the Triton kernel ", binary.name, " needs ", binary.shared_bytes,
                           " bytes of shared memory, and the GPU has ", room));
@@ -169,6 +169,19 @@ std::optional<int> UserLaunch::time_configs(const Variants& variants,
 
 int UserLaunch::choose_config(Variants& variants, const UserArguments& arguments, Host& host) {
   const auto can_run = [](const Variant& variant) { return variant.module != nullptr; };
+  {
+    // Only the driver knows if a block's threads have registers enough, and only once it has a
+    // context.
+    const std::lock_guard lock(mutex_);
+    if (!variants.are_checked) {
+      for (auto& [binary, entry, module] : variants.by_config) {
+        if (module && !module->fits(entry, id_, host)) module = nullptr;
+      }
+    }
+    variants.are_checked = true;
+  }
+  if (std::ranges::none_of(variants.by_config, can_run))
+    fail("the Triton kernel ", kernel_.name, " asks for more threads than the GPU can give it");
   const auto first = static_cast<int>(std::ranges::find_if(variants.by_config, can_run) -
                                       variants.by_config.begin());
   if (std::ranges::count_if(variants.by_config, can_run) == 1) return first;

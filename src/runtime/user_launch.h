@@ -37,6 +37,7 @@ class UserLaunch {
   struct Variants {
     std::vector<Variant> by_config;
     std::map<std::vector<int64_t>, int> fastest;  // By the values of the tuning keys.
+    bool are_checked = false;
   };
   using Key = std::vector<uint8_t>;
 

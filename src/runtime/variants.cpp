@@ -1,5 +1,7 @@
 #include "runtime/variants.h"
 
+#include <utility>
+
 #include "support/arithmetic.h"
 #include "support/containers.h"
 #include "support/error.h"
@@ -9,6 +11,10 @@ namespace {
 
 constexpr int64_t kEndOfMember = INT64_MIN;
 constexpr int64_t kWorkspaceAlignment = 64;
+// With several dynamic sizes nearly every call is of a new kind, and would wait for a compiler.
+constexpr size_t kVariantsWithoutDemand = 6;
+constexpr int kCallsThatEarnAVariant = 32;
+constexpr size_t kMostDemands = 4096;
 
 std::string describe(const Recipe& recipe, int members, const Target& target) {
   const auto tiling_of = [&](const Blueprint& family) {
@@ -36,7 +42,37 @@ void LaunchVariants::write_key(std::span<const Arguments> members, Key& key) con
   }
 }
 
+LaunchVariants::Key LaunchVariants::key_to_serve(const Key& exact,
+                                                 const SizeHistory::Visit& visit) {
+  const std::lock_guard lock(mutex_);
+  if (visit.is_recurring || variants_.size() < kVariantsWithoutDemand || variants_.contains(exact))
+    return exact;
+  if (demands_.size() == kMostDemands) demands_.clear();
+  Demand& demand = demands_[exact];
+  if (std::exchange(demand.last_visit, visit.number) != visit.number) ++demand.calls;
+  if (demand.calls >= kCallsThatEarnAVariant) return exact;
+
+  const auto for_each_member = [&](const auto& visit_member) {
+    auto start = exact.begin();
+    for (const auto& kernel : kernels_) {
+      visit_member(*kernel, start - exact.begin());
+      start = std::find(start, exact.end(), kEndOfMember) + 1;
+    }
+  };
+  Key common = exact;
+  for_each_member([&](const Specializer& kernel, size_t start) {
+    kernel.forget_magnitudes(std::span(common).subspan(start));
+  });
+  Key& general = generals_.emplace(common, common).first->second;
+  for_each_member([&](const Specializer& kernel, size_t start) {
+    kernel.widen(std::span(general).subspan(start), std::span(exact).subspan(start));
+  });
+  return general;
+}
+
 Recipe LaunchVariants::plan(const Key& key, Variant& variant) const {
+  Target portable = device_.target();
+  portable.largest_cluster = std::min(portable.largest_cluster, Target::kPortableCluster);
   Recipe recipe{name_, {}};
   std::map<std::pair<const Specializer*, Key>, int> families;
   auto start = key.begin();
@@ -46,7 +82,9 @@ Recipe LaunchVariants::plan(const Key& key, Variant& variant) const {
     const auto [entry, is_new] = families.emplace(std::pair(kernels_[place].get(), kind), kNone);
     if (auto special = is_new ? kernels_[place]->specialize(kind) : Specializer::Special();
         !special.kernel.loop.ops.empty()) {
-      auto plan = planner_(special.kernel, device_);
+      auto plan = key.back() == kPortableClusters
+                      ? plan_kernel(special.kernel.loop, special.kernel.buffers, portable)
+                      : planner_(special.kernel, device_);
       if (!plan) bug("no tiling covers ", special.kernel.name);
       entry->second = count(recipe.families);
       recipe.families.push_back({std::move(special.kernel), std::move(*plan), 0});

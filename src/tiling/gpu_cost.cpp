@@ -90,7 +90,22 @@ int estimate_registers(const Profile& profile, const Tiling& tiling) {
   return fixed + std::max(loaded_bytes / 4, kept + loaded_bytes / 16);
 }
 
+int64_t declared_bytes(const Profile& profile, const Tiling& tiling) {
+  if (tiling.kind != Kind::Row || tiling.serial_threads <= kWarp) return 0;
+  constexpr int kMailboxHeader = 16;
+  // Each reduction has a state for each warp and for each block of the cluster, twice over.
+  const int64_t states = 2 * (tiling.threads() / kWarp + (tiling.cluster > 1 ? tiling.cluster : 0));
+  int64_t bytes = tiling.cluster > 1 ? kMailboxHeader * profile.passes.count() : 0;
+  for (const Op& op : profile.loop.ops) {
+    if (!op.is(OpKind::Reduce) || profile.passes.is_crosswise(op)) continue;
+    const int field = std::max({4, size_of(op.dtype), size_of(profile.loop.ops[op.args[0]].dtype)});
+    bytes += states * field * (op.combine > Combine::Min ? 3 : 1);
+  }
+  return bytes;
+}
+
 bool spills(const Profile& profile, const Tiling& tiling) {
+  if (declared_bytes(profile, tiling) > kMostDeclaredBytes / 2) return true;
   return estimate_registers(profile, tiling) >
          std::min(kMostRegisters, kRegistersPerUnit / tiling.threads() + (tiling.is_mixed ? 0 : 8));
 }

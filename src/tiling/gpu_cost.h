@@ -10,12 +10,15 @@ inline constexpr int64_t kShortestShiftedRow = 128;
 inline constexpr int kRegistersPerUnit = 65536;
 // The shared memory that a block with tiles may declare for merging its threads.
 inline constexpr int64_t kDeclaredBesideTiles = 2 << 10;
+inline constexpr int64_t kMostDeclaredBytes = 48 << 10;
 
 // Runs shorter than a line of the cache use memory badly: one sector of four reaches a little over
 // half of its speed.
 double slowdown_of_runs(double bytes);
 // A thread's registers: what it loads at once, keeps between passes and accumulates.
 int estimate_registers(const Profile& profile, const Tiling& tiling);
+// A bound on the shared memory that a block declares for merging the threads of its rows.
+int64_t declared_bytes(const Profile& profile, const Tiling& tiling);
 bool spills(const Profile& profile, const Tiling& tiling);
 // How many blocks a multiprocessor holds at one time, with some room for a low estimate.
 int resident_blocks(const Profile& profile, const Tiling& tiling, const Target& target);

@@ -73,8 +73,10 @@ class RowPlanner : GpuPlanner {
   [[nodiscard]] bool may_stage() const {
     return profile.points(loop.all_axes()) >= kFewestStagedPoints;
   }
+  // Many reductions take room from the tiles.
   [[nodiscard]] int64_t bytes_staged(const Tiling& tiling) const {
-    return staging_bytes(loop, passes, tiling);
+    return staging_bytes(loop, passes, tiling) +
+           std::max<int64_t>(0, declared_bytes(profile, tiling) - kDeclaredBesideTiles);
   }
 
   // Sets the threads of a row, and fills the block with further rows.

@@ -23,7 +23,8 @@ struct Link {
 
 struct Communication {
   bool overlaps = true;
-  bool buckets = true;
+  // Buckets change the calls that a rank makes, so the user has to vouch for the other ranks.
+  bool buckets = false;
   std::optional<Link> link = {};
   // By how much overlap may raise the peak of memory.
   std::optional<int64_t> room_bytes = {};

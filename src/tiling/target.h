@@ -20,10 +20,11 @@ struct Target {
   int64_t cache_bytes = 0;      // What one kernel can count on finding again.
   int parameter_bytes = 32000;  // What one launch can be passed.
   int shared_bytes = 0;         // Of one multiprocessor.
-  int largest_cluster = 1;      // Blocks that can reach each other's shared memory.
+  int shared_bytes_per_block = 0;
+  int largest_cluster = 1;  // Blocks that can reach each other's shared memory.
 
   static constexpr int kPortableCluster = 8;
-  static constexpr int kSharedBytesOfTheSystem = 1 << 10;  // For each block.
+  static constexpr int kSharedBytesOfTheSystem = 1 << 10;  // For each block, from sm_80 on.
 
   [[nodiscard]] bool has_matrix_units() const { return is_gpu && architecture >= 80; }
   [[nodiscard]] bool has_warp_groups() const { return is_gpu && architecture == 90; }
@@ -41,13 +42,19 @@ struct Target {
     const auto rates = {bytes_per_ns, ops_per_ns, launch_ns, latency_ns};
     return cat(is_gpu, " ", architecture, " ", units, " ", vector_bytes, " ",
                join(rates, " ", shortest_decimal), " ", cache_bytes, " ", parameter_bytes, " ",
-               shared_bytes, " ", largest_cluster);
+               shared_bytes, " ", shared_bytes_per_block, " ", largest_cluster);
   }
 
   static Target gpu(int architecture, int multiprocessors, double bytes_per_ns, int64_t l2_bytes) {
     const int lanes_per_clock = architecture <= 80 ? 64 : 128;
     // A part of a card may have no group of 16 multiprocessors.
     const bool has_large_groups = architecture < 110 && multiprocessors >= 114;
+    const int shared_kibibytes = architecture == 90   ? 228
+                                 : architecture == 80 ? 164
+                                 : architecture == 75 ? 64
+                                 : architecture < 75  ? 96
+                                                      : 100;
+    const int reserved = architecture >= 80 ? kSharedBytesOfTheSystem : 0;
     return {.is_gpu = true,
             .architecture = architecture,
             .units = multiprocessors,
@@ -56,10 +63,8 @@ struct Target {
             .launch_ns = 2000,
             .latency_ns = 650,
             .cache_bytes = l2_bytes / 2,
-            .shared_bytes = (architecture == 90   ? 228
-                             : architecture == 80 ? 164
-                                                  : 100)
-                            << 10,
+            .shared_bytes = shared_kibibytes << 10,
+            .shared_bytes_per_block = (shared_kibibytes << 10) - reserved,
             .largest_cluster = architecture < 90  ? 1
                                : has_large_groups ? 16
                                                   : kPortableCluster};

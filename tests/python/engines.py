@@ -54,6 +54,7 @@ def on_simulated_gpu(device):
         allocate_gpu=poisoned,
         draw_seeds=lambda count, index: _host.draw_seeds(count, -1),
         exchange_device=lambda index: index,
+        restore_device=lambda index: index,
         expect_capture=lambda index: None,
     )
 

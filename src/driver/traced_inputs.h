@@ -1,0 +1,11 @@
+#pragma once
+
+#include "lower/aten_graph.h"
+#include "runtime/preconditions.h"
+
+namespace fw {
+
+// What the inputs of a later call must have in common with those of tracing.
+Preconditions preconditions_of(const AtenGraph& graph, const Program& program);
+
+}  // namespace fw

@@ -1,0 +1,154 @@
+"""Memory that is not ours to overwrite, and inputs that lie otherwise than in tracing."""
+
+import logging
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import engines
+from checking import check, ints, observe, param, randn
+
+
+def update(state, window):
+    state.add_(1)
+    return window.cumsum(0) + state
+
+
+# Each makes two arguments of one buffer of 64 elements.
+PLACEMENTS = {
+    "apart": lambda b: (b[:12].clone(), b[20:32].clone()),
+    "side by side": lambda b: (b[:12], b[12:24]),
+    "overlapping": lambda b: (b[:12], b[4:16]),
+    "further": lambda b: (b[8:20], b[3:15]),
+    "equal": lambda b: (b[:12], b[:12]),
+    "in a shorter base": lambda b: (lambda short: (short[:12], short[4:16]))(b[:20].clone()),
+}
+
+
+def agrees(compiled, fn, place, device="cpu"):
+    seen = []
+    for each in (compiled, fn):
+        buffer = torch.arange(64.0, device=device)
+        args = place(buffer)
+        seen.append((each(*args), args, buffer))
+    assert_close(*seen)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("first", PLACEMENTS)
+def test_later_calls_alias_otherwise(first, dynamic):
+    compiled = torch.compile(update, backend=engines.backend("interpreter"), dynamic=dynamic)
+    for name in (first, *PLACEMENTS):
+        agrees(compiled, update, PLACEMENTS[name])
+
+
+def test_overlap_on_each_engine(engine):
+    compiled = torch.compile(update, backend=engines.backend(engine))
+    for place in PLACEMENTS.values():
+        agrees(compiled, update, place, engines.device_of(engine))
+
+
+def test_overlap_in_training():
+    def gradient(fn, place):
+        leaf = torch.arange(64.0, requires_grad=True)
+        return torch.autograd.grad(fn(*place(leaf * 1)).square().sum(), leaf)
+
+    compiled = torch.compile(update, backend=engines.backend("interpreter"))
+    for place in PLACEMENTS.values():
+        assert_close(gradient(compiled, place), gradient(update, place))
+
+
+def test_storages_that_only_share_memory():
+    def place(buffer):
+        return torch.from_numpy(buffer.numpy()[:12]), torch.from_numpy(buffer.numpy()[4:16])
+
+    agrees(torch.compile(update, backend="fusewire"), update, place)
+
+
+def test_complex_inputs_overlap_later():
+    compiled = torch.compile(update, backend="fusewire")
+    for name in ("apart", "overlapping"):
+        agrees(compiled, update, lambda b, name=name: PLACEMENTS[name](b.to(torch.complex64)))
+
+
+@pytest.mark.parametrize("start, runs_eagerly", [(4, False), (2, True)])
+def test_columns_of_one_matrix(start, runs_eagerly, caplog):
+    compiled = torch.compile(update, backend=engines.backend("interpreter"))
+    agrees(compiled, update, lambda b: (b.view(8, 8)[:, :4], b.clone().view(8, 8)[:, 4:]))
+    with caplog.at_level(logging.INFO, "fusewire"):
+        logging.getLogger("fusewire").addHandler(caplog.handler)
+        agrees(compiled, update, lambda b: (b.view(8, 8)[:, :4], b.view(8, 8)[:, start:][:, :4]))
+        logging.getLogger("fusewire").removeHandler(caplog.handler)
+    assert ("runs eagerly" in caplog.text) == runs_eagerly
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: x.as_strided((2,), (1,), 9) + 1,
+        lambda x: x.as_strided((2,), (1,), 9).add_(1) * 2,
+        lambda x: x.as_strided((2,), (3,)) + 1,
+        lambda x: x.add_(1)[2:5],
+        lambda x: x[1:].mul_(2).view(1, -1),
+    ],
+    ids=["read", "write", "relative", "view of a mutated input", "mutated view"],
+)
+def test_later_calls_at_other_offsets(fn, dynamic):
+    compiled = torch.compile(fn, backend=engines.backend("interpreter"), dynamic=dynamic)
+    for start in (2, 4, 0, 2):
+        agrees(compiled, fn, lambda b, start=start: (b[start : start + 12],))
+
+
+@pytest.mark.parametrize("size, step", [(2, 3), (3, 3), (4, 5)])
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_write_through_unfold(size, step, requires_grad):
+    def fn(x):
+        y = x * 2
+        y[1:].unfold(1, size, step)[..., 1:].mul_(3)
+        return y.sin()
+
+    x = randn(4, 15).requires_grad_(requires_grad)
+    compiled = torch.compile(fn, backend="fusewire", fullgraph=True)
+    assert_close(observe(compiled, [x], "cpu"), observe(fn, [x], "cpu"))
+
+
+def test_reading_through_unfold_is_compiled():
+    check("interpreter", lambda x: (x * 2).relu_().unfold(1, 2, 3).sum(2), param(4, 15))
+
+
+KEPT = []
+
+
+@torch.library.custom_op("fusewire_tests::keeping", mutates_args=())
+def keeping(x: torch.Tensor) -> torch.Tensor:
+    result = x + 1
+    KEPT.extend((tensor, tensor.clone()) for tensor in (x, result))
+    return result
+
+
+keeping.register_fake(torch.empty_like)
+
+
+def test_tensors_that_a_custom_operator_keeps(engine):
+    def fn(x, w, at):
+        given = x @ w
+        taken = keeping(given)
+        changed = taken.index_add(0, at, x[:2]), given.index_copy(0, at[:1], taken[:1])
+        return changed, torch.addmm(keeping(x), x, w)
+
+    KEPT.clear()
+    args = randn(40, 40), randn(40, 40), ints(0, 40, 2)
+    check(engine, fn, *args, fallbacks=["fusewire_tests.keeping.default"])
+    assert_close(*zip(*KEPT, strict=True))
+
+
+def test_a_lazy_clone_is_copied_only_if_it_is_written(engine):
+    original = torch.arange(24.0, device=engines.device_of(engine))
+    compiled = torch.compile(update, backend=engines.backend(engine))
+    compiled(original.clone()[4:16], original.clone()[:12])
+    state, window = original._lazy_clone()[4:16], original._lazy_clone()[:12]
+    assert_close(compiled(state, window), update(original[4:16].clone(), original[:12].clone()))
+    assert [torch._C._is_cow_tensor(t) for t in (state, window)] == [False, True]
+    assert original.tolist() == list(range(24))
