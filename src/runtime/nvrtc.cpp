@@ -2,6 +2,8 @@
 
 #include <atomic>
 #include <charconv>
+#include <cmath>
+#include <ctime>
 #include <filesystem>
 #include <sstream>
 
@@ -18,6 +20,10 @@ constexpr int kMostThreadsInNvrtc = 3;
 constexpr int kWithWarpGroups = 90;  // They are a feature of this architecture alone.
 constexpr int kInvalidOption = 5;
 constexpr int kCompilationFailed = 6;
+constexpr int kCancelled = 16;
+// Nothing can stop the assembler but killing its process, and it takes about as long as what
+// comes before it.
+constexpr double kMostSecondsHere = 0.6;
 constexpr std::string_view kAdvice =
     "It comes with PyTorch's CUDA builds: reinstall torch, or install the nvidia-cuda-nvrtc "
     "package "
@@ -35,9 +41,16 @@ int largest_before(std::string_view log, std::string_view label) {
   return largest;
 }
 
-int is_stopped(void* /*payload*/, void* /*reserved*/) try {
+double seconds_of_this_thread() {
+  timespec now{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec);
+}
+
+// NVRTC's flow callback. Any result but 0 cancels the compilation.
+int is_stopped(void* deadline, void* /*reserved*/) try {
   Watch::poll();
-  return 0;
+  return seconds_of_this_thread() > *static_cast<double*>(deadline) ? 1 : 0;
 } catch (...) {
   return 1;  // The next poll throws it again.
 }
@@ -92,10 +105,11 @@ Cubin Nvrtc::compile(const std::string& source, int architecture) const {
   static std::atomic<int> inside = 0;
   const auto leave = [](std::atomic<int>* threads) { --*threads; };
   std::unique_ptr<std::atomic<int>, decltype(leave)> place(&inside, leave);
-  if (++inside > kMostThreadsInNvrtc) {
-    place.reset();
-    if (auto cubin = compile_apart(source, architecture)) return std::move(*cubin);
+  if (++inside <= kMostThreadsInNvrtc && set_flow_callback_ != nullptr) {
+    if (auto cubin = build(source, architecture, false, kMostSecondsHere)) return std::move(*cubin);
   }
+  place.reset();
+  if (auto cubin = compile_apart(source, architecture)) return std::move(*cubin);
   return compile_here(source, architecture);
 }
 
@@ -113,11 +127,11 @@ std::optional<Cubin> Nvrtc::compile_apart(const std::string& source, int archite
 }
 
 Cubin Nvrtc::compile_here(const std::string& source, int architecture) const {
-  return build(source, architecture, false);
+  return build(source, architecture, false, HUGE_VAL).value();
 }
 
 std::string Nvrtc::compile_to_ptx(const std::string& source, int architecture) const {
-  std::string ptx = build(source, architecture, true).image;
+  std::string ptx = build(source, architecture, true, HUGE_VAL).value().image;
   std::erase(ptx, '\0');
   return ptx;
 }
@@ -132,7 +146,8 @@ int Nvrtc::nearest_known(int architecture) const {
   return nearest > 0 ? nearest : architecture;
 }
 
-Cubin Nvrtc::build(const std::string& source, int architecture, bool is_ptx) const {
+std::optional<Cubin> Nvrtc::build(const std::string& source, int architecture, bool is_ptx,
+                                  double most_seconds) const {
   architecture = nearest_known(architecture);
   Handle program = nullptr;
   if (create_(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr) != 0)
@@ -149,7 +164,8 @@ Cubin Nvrtc::build(const std::string& source, int architecture, bool is_ptx) con
   // An answer from NVRTC's own cache has no report of registers.
   if (has_cache_) options.push_back("--no-cache");
   if (can_leave_out_builtins_) options.push_back("--minimal");
-  if (set_flow_callback_ != nullptr) set_flow_callback_(program, is_stopped, nullptr);
+  double deadline = seconds_of_this_thread() + most_seconds;
+  if (set_flow_callback_ != nullptr) set_flow_callback_(program, is_stopped, &deadline);
   const int status = compile_(program, count(options), options.data());
   const auto fetch = [&](SizeQuery size_of, TextQuery text_of) {
     size_t size = 0;
@@ -163,6 +179,7 @@ Cubin Nvrtc::build(const std::string& source, int architecture, bool is_ptx) con
               largest_before(log, " registers"), largest_before(log, " bytes spill stores")};
   destroy_(&program);
   Watch::poll();
+  if (status == kCancelled) return std::nullopt;
   if (status == kCompilationFailed)
     bug("NVRTC rejected a generated kernel:\n", log.substr(0, 4000));
   if (status == kInvalidOption) {

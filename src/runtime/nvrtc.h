@@ -25,7 +25,7 @@ class Nvrtc {
   // Tells its releases apart.
   [[nodiscard]] const std::string& identity() const { return identity_; }
   // Any thread may call these. NVRTC's front end serves one thread at a time, so beyond a few the
-  // first has a process do the work.
+  // first has a process do the work. So it does for a long compilation, which Ctrl-C must stop.
   [[nodiscard]] Cubin compile(const std::string& source, int architecture) const;
   [[nodiscard]] Cubin compile_here(const std::string& source, int architecture) const;
   // For functions that no kernel in `source` calls.
@@ -39,7 +39,9 @@ class Nvrtc {
   [[nodiscard]] std::optional<Cubin> compile_apart(const std::string& source,
                                                    int architecture) const;
   [[nodiscard]] int nearest_known(int architecture) const;
-  [[nodiscard]] Cubin build(const std::string& source, int architecture, bool is_ptx) const;
+  // Nothing if it takes longer than that.
+  [[nodiscard]] std::optional<Cubin> build(const std::string& source, int architecture, bool is_ptx,
+                                           double most_seconds) const;
 
   int (*create_)(Handle*, const char*, const char*, int, const char* const*,
                  const char* const*) = nullptr;

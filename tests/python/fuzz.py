@@ -1,15 +1,26 @@
-"""Runs random programs fused, unfused, in the interpreter and eagerly, and shrinks what differs.
+"""Compares random programs with eager, and shrinks those that differ.
 
 python tests/python/fuzz.py --programs 20000
+
+A near twin of each program fills the cache first. Then the program is compiled as users do it, and
+called again with other offsets, aliasing and scalars. Fused and unfused are compared too.
 """
 
 import argparse
+import contextlib
+import faulthandler
+import functools
+import itertools
 import multiprocessing
 import os
+import re
 import sys
+import tempfile
+import threading
 import warnings
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import torch
@@ -18,94 +29,183 @@ from torch._dynamo.backends.common import aot_autograd
 
 import engines
 from checking import layouts
-from fuzz_programs import generate, without_unused_inputs
+from fusewire import _backend
+from fuzz_families import Chain, SmallChain, Training, Windows
+from fuzz_programs import BREAK, SCOPE, Call, Writer, without_unused_inputs
 
 # One graph for several programs shares the cost of tracing and of starting a compiler.
 PROGRAMS_PER_GRAPH = 10
+GROUPS_PER_PROCESS = 250  # Compiled code stays loaded.
+MOST_SECONDS_FOR_A_GROUP = 600
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 FUSED, UNFUSED = {"fusion": True}, {"fusion": False}
 TRACING_ALONE = aot_autograd(
     fw_compiler=lambda graph, _: make_boxed_func(graph.forward), keep_inference_input_mutations=True
 )
+FAMILIES = [Writer] * 6 + [Windows, Training, Chain, Windows, Training]
+OTHER_CALLS = [
+    Call(offset=3),
+    Call(stagger=4),
+    Call(stagger=7),
+    Call(stagger=4, offset=5),
+    Call(stagger=0),
+    Call(scale=2.0, count=70),
+]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a group of programs is written and run."""
+
+    family: type
+    engine: str
+    options: dict
+    reference: str | None  # The engine on which fused and unfused are compared.
+    is_dynamic: bool
+    twin: list  # Calls.
+    calls: list
+    has_hooks: bool
 
 
 def plan_for(group):
-    """What a group of programs is compiled for, fused and unfused first, and if it is dynamic."""
-    hosted = ("hosted-cuda", "hosted-sm90", "hosted-cuda", "hosted-sm80", "hosted-sm90")[
-        group // 2 % 5
-    ]
-    engine = "cuda" if DEVICE == "cuda" else ("cpu", hosted)[group % 2]
+    turn, family = group // len(FAMILIES), FAMILIES[group % len(FAMILIES)]
+    hosted = ("hosted-cuda", "hosted-sm90", "hosted-cuda", "hosted-sm80", "hosted-sm90")
+    engine = "cuda" if DEVICE == "cuda" else ("cpu", hosted[group // 2 % 5])[group % 2]
     reference = "interpreter" if DEVICE == "cpu" and group % 7 else engine
-    fused = FUSED | ({"generate_products": True} if group % 3 else {})
-    settings = [(reference, fused), (reference, UNFUSED)]
-    return settings + [(engine, fused)] * (reference != engine), group % 23 == 11
+    # A twin that differs in nothing must be a hit.
+    twin, calls = [Call(offset=8 * (turn % 2))], [Call(), Call(offset=8), Call()]
+    if family is Windows:
+        first, second = OTHER_CALLS[turn % 6], [Call(), *OTHER_CALLS][turn // 6 % 7]
+        scalars = [Call(scale=4.0, count=5), Call(scale=0.25)] * (first.count != Call().count)
+        twin, calls = [second, first, *scalars[:1]], [first, second, *scalars, *OTHER_CALLS[:5]]
+        twin = twin if scalars else twin[:1]
+    return Plan(
+        SmallChain if family is Chain and engine.startswith("hosted") else family,
+        engine,
+        {"generate_products": True} if group % 3 else {},
+        reference if family is Writer else None,
+        group % 23 == 11,
+        twin,
+        calls,
+        family is Training and turn % 3 == 0,
+    )
 
 
-class Together(torch.nn.Module):
-    """Several programs, with their inputs and their outputs each in one flat list."""
+def together(programs):
+    """One function of `s`, `n` and all inputs, in which the programs share their graph breaks."""
 
-    def __init__(self, programs):
-        super().__init__()
-        self.parts = [(program.function(), len(program.inputs)) for program in programs]
+    def renamed(place, text):
+        return re.sub(r"\b([xv]\d+)", rf"\1_{place}", text)
 
-    def forward(self, *inputs):
-        outputs = []
-        for fn, arity in self.parts:
-            outputs += fn(*inputs[:arity])
-            inputs = inputs[arity:]
-        return outputs
+    def listed(field):
+        return "".join(
+            renamed(i, f"{x}, ") for i, p in enumerate(programs) for x in getattr(p, field)
+        )
 
-
-def flat_arguments(programs):
-    return [tensor for program in programs for tensor in program.arguments(DEVICE)]
-
-
-def observe(fn, programs):
-    """For each program, its inputs after the call and its outputs."""
-    arguments = flat_arguments(programs)
-    inputs, outputs = iter(arguments), iter(fn(*arguments))
-    return [[*islice(inputs, len(p.inputs)), *islice(outputs, len(p.outputs))] for p in programs]
+    texts = (renamed(i, "".join(f"{line}\n" for line in p.lines)) for i, p in enumerate(programs))
+    stages = itertools.zip_longest(*(text.split(f"{BREAK}\n") for text in texts), fillvalue="")
+    body = f"{BREAK}\n".join(map("".join, stages)) + f"return [{listed('outputs')}]"
+    scope = dict(SCOPE)
+    exec(f"def fn(s, n, {listed('inputs')}):\n " + body.replace("\n", "\n "), scope)
+    return scope["fn"]
 
 
-def difference(program, got, want, is_same_engine):
-    for name, ours, theirs in zip([*program.inputs, *program.outputs], got, want, strict=True):
+def observe(fn, programs, call):
+    """For each program: its inputs after the call, its outputs, and its gradients."""
+    leaves = arguments = [x for program in programs for x in program.arguments(DEVICE, call)]
+    if programs[0].trains:
+        arguments = [leaf.requires_grad_() * 1 for leaf in leaves]
+    results, gradients = fn(call.scale, call.count, *arguments), []
+    if programs[0].trains and leaves:
+        loss = sum((x * torch.ones_like(x).cumsum(-1).cos()).sum() for x in (*arguments, *results))
+        gradients = torch.autograd.grad(loss, leaves, materialize_grads=True)
+    inputs, outputs, gradients = iter(arguments), iter(results), iter(gradients)
+    return [
+        (
+            [*islice(inputs, len(p.inputs)), *islice(outputs, len(p.outputs))],
+            list(islice(gradients, len(p.inputs))),
+        )
+        for p in programs
+    ]
+
+
+def difference(program, got, want, is_same_engine=False):
+    names = [*program.inputs, *program.outputs, *(program.inputs if program.trains else ())]
+    pairs = zip(itertools.chain(*got), itertools.chain(*want), strict=True)
+    for name, (ours, theirs) in zip(names, pairs, strict=True):
         slack = program.slacks[name]
         distance = 0 if is_same_engine and not slack.is_summed else slack.distance
         try:
-            torch.testing.assert_close(ours, theirs, rtol=0, atol=distance, equal_nan=True)
+            torch.testing.assert_close(
+                ours, theirs, rtol=distance * program.trains, atol=distance, equal_nan=True
+            )
         except AssertionError as error:
             return f"{name}: {' '.join(str(error).split())}"
-    return None if layouts(got) == layouts(want) else f"{layouts(got)} against {layouts(want)}"
+    ours, theirs = layouts(got[0]), layouts(want[0])
+    return None if ours == theirs else f"layouts {ours} against {theirs}"
 
 
-def compiled(programs, backend, dynamic):
-    torch.compiler.reset()
-    if dynamic:
-        return torch.compile(Together(programs), backend=backend, fullgraph=True, dynamic=True)
+def as_users_do(programs, plan):
+    """Yields a label, what was seen, and what should have been."""
+    services, fn = replace(engines.SERVICES[plan.engine], keeps_traces=True), together(programs)
+    backend = functools.partial(
+        _backend.compile_with, services, options=engines.CHECKED | plan.options
+    )
+    hooks = torch.autograd.graph.saved_tensors_hooks(torch.detach, lambda saved: saved)
+    wanted = functools.cache(lambda call: observe(fn, programs, call))
+    for who, calls in (("the twin", plan.twin), ("after its twin", plan.calls)):
+        torch.compiler.reset()
+        compiled = torch.compile(fn, backend=backend, dynamic=plan.is_dynamic or None)
+        for number, call in enumerate(calls):
+            with hooks if plan.has_hooks else contextlib.nullcontext():
+                got = observe(compiled, programs, call)
+            yield f"{who}, call {number} {call} on {plan.engine}", got, wanted(call), False
+
+
+class WithoutNumbers(torch.nn.Module):
+    def __init__(self, fn):
+        super().__init__()
+        self.fn = fn
+
+    def forward(self, *inputs):
+        return self.fn(Call().scale, Call().count, *inputs)
+
+
+def fused_and_unfused(programs, plan):
+    if plan.reference is None:
+        return
+    fn = together(programs)
+    backend = engines.Switchable([(plan.reference, plan.options | how) for how in (FUSED, UNFUSED)])
     # Dynamo would add nothing here but half of the time.
-    return backend(Together(programs), flat_arguments(programs))
+    inputs = [x for program in programs for x in program.arguments(DEVICE)]
+    compiled, seen = backend(WithoutNumbers(fn), inputs), []
+    for backend.chosen in range(2):
+        seen.append(observe(lambda _s, _n, *inputs: compiled(*inputs), programs, Call()))
+    yield f"unfused on {plan.reference}", seen[1], observe(fn, programs, Call()), False
+    yield f"fused against unfused on {plan.reference}", *seen, True
 
 
-def differences(programs, settings, dynamic):
-    """What is wrong, by place. With no settings, PyTorch's own tracing is what is checked."""
-    want = observe(Together(programs), programs)
-    backend = engines.Switchable(settings) if settings else TRACING_ALONE
-    seen = {}
+def tracing_alone(programs, plan):
+    """Each call is traced anew, so that only what no backend can mend is excused."""
+    fn = together(programs)
+    for call in dict.fromkeys(plan.twin + plan.calls):
+        torch.compiler.reset()
+        compiled = torch.compile(fn, backend=TRACING_ALONE, dynamic=plan.is_dynamic or None)
+        yield "tracing", observe(compiled, programs, call), observe(fn, programs, call), False
+
+
+def differences(programs, plan, ways=(as_users_do, fused_and_unfused)):
+    """What is wrong, by place."""
+    found = {}
     try:
-        fn = compiled(programs, backend, dynamic)
-        for choice, setting in enumerate(settings or ["tracing"]):
-            backend.chosen = choice
-            seen[f"{setting} against eager"] = (observe(fn, programs), want)
+        for way in ways:
+            for label, ours, theirs, is_same_engine in way(programs, plan):
+                for place, program in enumerate(programs):
+                    if wrong := difference(program, ours[place], theirs[place], is_same_engine):
+                        found.setdefault(place, f"{label}: {wrong}")
     except Exception as error:
         return dict.fromkeys(range(len(programs)), f"{type(error).__name__}: {error}")
-    if settings:
-        seen["fused against unfused"] = [got for got, _ in seen.values()][:2]
-    return {
-        place: f"{label}: {wrong}"
-        for label, (ours, theirs) in seen.items()
-        for place, program in enumerate(programs)
-        if (wrong := difference(program, ours[place], theirs[place], theirs is not want))
-    }
+    return found
 
 
 def simpler_programs(program):
@@ -133,58 +233,97 @@ def shrink(program, fails):
 def runs_eagerly(program):
     """It was written on the CPU, and a GPU lacks some operators for some types."""
     try:
-        program.function()(*program.arguments(DEVICE))
-    except NotImplementedError:
+        observe(together([program]), [program], Call())
+    except (NotImplementedError, RuntimeError):
         return False
     return True
 
 
-def check_group(group):
-    """How many of its programs pass, how many tracing gets wrong, and reports of the others."""
+def check_group(group, shrinks=True):
+    """How many of its programs pass, and reports of those that tracing and we get wrong."""
     warnings.simplefilter("ignore")
-    settings, dynamic = plan_for(group)
-    first = group * PROGRAMS_PER_GRAPH
-    programs = [generate(seed) for seed in range(first, first + PROGRAMS_PER_GRAPH)]
+    plan, first = plan_for(group), group * PROGRAMS_PER_GRAPH
+    programs = [plan.family(seed).write() for seed in range(first, first + PROGRAMS_PER_GRAPH)]
     programs = list(filter(runs_eagerly, programs))
-    together = differences(programs, settings, dynamic)
+    in_company = differences(programs, plan)
+
+    def excuse(some):
+        return min(differences(some, plan, [tracing_alone]).values(), default=None)
 
     def fails(program):
-        wrong = differences([program], settings, dynamic)
-        return wrong[0] if wrong and not differences([program], [], dynamic) else None
+        observe(together([program]), [program], Call())
+        wrong = differences([program], plan)
+        return wrong[0] if wrong and not excuse([program]) else None
 
-    suspects = [programs[i] for i in together if differences([programs[i]], settings, dynamic)]
-    reports = []
-    if together and not suspects and not differences(programs, [], dynamic):
-        reports.append(f"group {group}, but none of its programs alone: {min(together.values())}\n")
-    for small in (shrink(program, fails) for program in suspects if fails(program)):
-        reports.append(f"seed {small.seed}: {fails(small)[:600]}\n{small.inputs}\n{small.source()}")
-    return len(programs) - len(suspects), max(0, len(suspects) - len(reports)), reports
+    def report(program, why):
+        title = f"{plan.family.__name__} {program.seed}"
+        return f"{title}: {why[:600]}\n{program.inputs}\n{program.source()}"
+
+    alone = {place: differences([programs[place]], plan).get(0) for place in in_company}
+    excused, reports = [], []
+    if in_company and not any(alone.values()) and not excuse(programs):
+        reports.append(f"group {group}, but none alone: {min(in_company.values())[:600]}\n")
+    for program, why in ((programs[place], why) for place, why in alone.items() if why):
+        if excuse([program]):
+            excused.append(report(program, why))
+        else:
+            small = shrink(program, fails) if shrinks else program
+            reports.append(report(small, why if small is program else fails(small) or why))
+    return len(programs) - len(excused) - len(reports), excused, reports
+
+
+def check_in_time(group, shrinks):
+    faulthandler.dump_traceback_later(MOST_SECONDS_FOR_A_GROUP, exit=True)
+    return check_group(group, shrinks)
+
+
+class Tally:
+    """Deals out groups to threads, each of which has a process to check them."""
+
+    def __init__(self, options):
+        self.options, self.lock = options, threading.Lock()
+        self.groups = itertools.count(options.seed // PROGRAMS_PER_GRAPH)
+        self.passed = self.failed = self.skipped = 0
+
+    def work(self):
+        while self.passed + self.failed < self.options.programs:
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                for group in islice(self.groups, GROUPS_PER_PROCESS):
+                    try:
+                        self.add(
+                            *process.submit(check_in_time, group, self.options.shrinks).result()
+                        )
+                    except BrokenProcessPool:
+                        self.add(0, [], [f"group {group} crashed, or did not end\n"])
+                        break
+                    if self.passed + self.failed >= self.options.programs:
+                        break
+
+    def add(self, passed, excused, reports):
+        with self.lock:
+            self.passed += passed
+            self.skipped += len(excused)
+            self.failed += len(reports)
+            shown = [f"skipped: {each}" for each in excused if self.options.show_skipped]
+            print(*reports, *shown, sep="\n", end="", flush=True)
+            print(f"{self.passed + self.failed} checked", end="\r", file=sys.stderr, flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", type=int, default=1000, help="how many must be checked")
     parser.add_argument("--seed", type=int, default=0, help="that of the first program")
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--no-shrinking", dest="shrinks", action="store_false")
+    parser.add_argument("--show-skipped", action="store_true", help="what tracing gets wrong")
     options = parser.parse_args()
-    os.environ["OMP_NUM_THREADS"] = "1"
-    passed = untraceable = failed = 0
-    group = options.seed // PROGRAMS_PER_GRAPH
-    jobs = len(os.sched_getaffinity(0))
-    while (missing := options.programs - passed - failed) > 0:
-        # Compiled code stays loaded, so workers are replaced at times.
-        groups = range(group, group + min(250 * jobs, -(-missing // PROGRAMS_PER_GRAPH)))
-        group = groups.stop
-        with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-            for good, excused, reports in pool.map(check_group, groups):
-                passed, untraceable, failed = (
-                    passed + good,
-                    untraceable + excused,
-                    failed + len(reports),
-                )
-                print(*reports, sep="\n", end="", flush=True)
-                print(f"{passed + failed} checked", end="\r", file=sys.stderr, flush=True)
-    print(f"{passed} passed, {failed} failed, {untraceable} skipped")
-    return 1 if failed else 0
+    tally = Tally(options)
+    with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(options.jobs) as threads:
+        os.environ.update(OMP_NUM_THREADS="1", FUSEWIRE_CACHE_DIR=cache)
+        for thread in [threads.submit(tally.work) for _ in range(options.jobs)]:
+            thread.result()
+    print(f"{tally.passed} passed, {tally.failed} failed, {tally.skipped} skipped")
+    return 1 if tally.failed else 0
 
 
 if __name__ == "__main__":

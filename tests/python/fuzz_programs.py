@@ -18,6 +18,21 @@ SIZES = [1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 12, 16, 17, 24, 32, 33, 64, 130, 25
 RAGGED_SIZES = [1, 2, 7, 8, 16, 17, 24, 40, 63, 64, 100, 129, 201]
 ALIGNED_SIZES = [8, 40, 64, 72, 128, 136, 200, 264]  # A GPU's copy engine takes these.
 SCOPE = {"torch": torch, "F": F}
+BREAK = "torch._dynamo.graph_break()"
+
+
+@dataclass(frozen=True)
+class Call:
+    """What may differ between two calls of one program."""
+
+    offset: int = 0  # Of every input, in its storage.
+    stagger: int | None = None  # If set, "window" inputs lie so far apart in one storage.
+    scale: float = 0.5  # Python's numbers `s` and `n`.
+    count: int = 3
+
+
+def vars_of(call):
+    return {"s": call.scale, "n": call.count}
 
 
 @dataclass(frozen=True)
@@ -35,35 +50,68 @@ class Program:
     outputs: list
     seed: int
     slacks: dict = field(default_factory=dict)
+    trains: bool = False
 
     def source(self):
         body = "".join(f"    {line}\n" for line in self.lines)
         return f"def fn({', '.join(self.inputs)}):\n{body}    return [{', '.join(self.outputs)}]\n"
 
     def function(self):
-        scope = dict(SCOPE)
+        scope = SCOPE | vars_of(Call())
         exec(self.source(), scope)
         return scope["fn"]
 
-    def arguments(self, device):
-        return [make_input(f"{self.seed}{n}", *spec, device) for n, spec in self.inputs.items()]
+    def arguments(self, device, call=None):
+        call, made, shared = call or Call(), [], None
+        for name, (shape, dtype, layout) in self.inputs.items():
+            if "window" in layout and call.stagger is not None:
+                size, start = math.prod(shape), call.offset + call.stagger * len(made)
+                if shared is None:
+                    shared = make_input(self.seed, [size + 64], dtype, [], device).clone()
+                made.append(shared[start : start + size].view(shape))
+            else:
+                made.append(make_input(f"{self.seed}{name}", shape, dtype, layout, device, call))
+        return made
 
 
-def make_input(seed, shape, dtype, layout, device):
-    """Small multiples of a quarter, which add up exactly. `layout` picks strides and offset."""
+def extremes_of(dtype):
+    if not dtype.is_floating_point:
+        return [torch.iinfo(dtype).min, torch.iinfo(dtype).max, 0, 1]
+    limits = torch.finfo(dtype)
+    return [limits.min, limits.max, limits.tiny, -limits.tiny * limits.eps, 0, 1, limits.max**0.6]
+
+
+def make_values(choose, count, dtype, layout):
+    """As a rule small multiples of a quarter, which add up exactly."""
+    generator, kind = torch.Generator().manual_seed(choose.getrandbits(32)), getattr(torch, dtype)
+    if "smooth" in layout:
+        return torch.randn(count, generator=generator, dtype=kind)
+    if "constant" in layout:
+        largest = 6e4 if dtype == "float16" else 1e9
+        return torch.full(
+            (count,), choose.choice([-largest, largest / 7, 0.1, 12345.6]), dtype=kind
+        )
+    if "extreme" in layout:
+        extremes = torch.tensor(extremes_of(kind), dtype=kind)
+        return extremes[torch.randint(len(extremes), (count,), generator=generator)]
+    flat = torch.randint(-12, 13, (count,), generator=generator)
+    if dtype in FLOATS:
+        flat = flat / 4
+        for special in (math.nan, math.inf, -math.inf) if "special" in layout and count else ():
+            flat[choose.randrange(count)] = special
+    return (flat > 0 if dtype == "bool" else flat).to(kind)
+
+
+def make_input(seed, shape, dtype, layout, device, call=None):
+    """`layout` picks its values, its strides and its offset."""
     choose = random.Random(seed)
     order = choose.sample(range(len(shape)), len(shape)) if "permuted" in layout else None
     stored = [shape[dim] for dim in order] if order else list(shape)
     gap, offset = int("gaps" in layout and bool(shape)), 3 * ("offset" in layout)
     padded = [*stored[:-1], stored[-1] + 2] if gap else stored
-    generator = torch.Generator().manual_seed(choose.getrandbits(32))
-    flat = torch.randint(-12, 13, (math.prod(padded) + offset,), generator=generator)
-    if dtype in FLOATS:
-        flat = flat / 4
-        for special in (math.nan, math.inf, -math.inf) if "special" in layout and len(flat) else ():
-            flat[choose.randrange(len(flat))] = special
-    flat = (flat > 0 if dtype == "bool" else flat).to(device, getattr(torch, dtype))
-    tensor = flat[offset:].view(padded)
+    flat = make_values(choose, math.prod(padded) + offset, dtype, layout)
+    more = call.offset if call else 0
+    tensor = torch.cat([flat.new_ones(more), flat]).to(device)[more + offset :].view(padded)
     tensor = tensor[..., 1:-1] if gap else tensor
     return (
         tensor.permute([order.index(d) for d in range(len(shape))]) if order else tensor
@@ -99,8 +147,9 @@ class Writer:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.program = Program({}, [], [], seed)
-        self.tensors, self.slacks = {}, {}
+        self.tensors, self.hidden, self.slacks = {}, {}, {}
         self.is_aligned = False
+        self.last_words = {}  # Results that no other line may use, with their slacks.
         self.most_elements = 30_000 if self.chance(0.04) else 1500
 
     def chance(self, probability):
@@ -112,7 +161,7 @@ class Writer:
     def slack(self, name):
         return self.slacks.get(self.tensors[name].untyped_storage()._cdata, Slack())
 
-    def new_input(self, shape, dtype=None):
+    def new_input(self, shape, dtype=None, more=()):
         name = f"x{len(self.program.inputs)}"
         odds = {"permuted": 0.3, "gaps": 0.15, "offset": 0.15, "special": 0.04}
         if self.is_aligned:
@@ -120,7 +169,7 @@ class Writer:
         spec = (
             tuple(shape),
             dtype or self.one_of(*DTYPES),
-            [k for k, p in odds.items() if self.chance(p)],
+            [k for k, p in odds.items() if self.chance(p)] + list(more),
         )
         self.program.inputs[name] = spec
         self.tensors[name] = make_input(f"{self.program.seed}{name}", *spec, "cpu")
@@ -158,7 +207,7 @@ class Writer:
 
     def assign(self, expression, *operands, gain=1, error=0, is_summed=False):
         """The result is off by at most `gain` times what its operands are, plus `error`."""
-        result = eval(expression, SCOPE | self.tensors)
+        result = eval(expression, SCOPE | vars_of(Call()) | self.tensors)
         if result.numel() > 4 * self.most_elements or result.dim() > 5 or magnitude(result) > 1e4:
             return
         name = f"v{len(self.program.lines)}"
@@ -362,6 +411,33 @@ class Writer:
             ]
         return choices
 
+    def conclude(self, expression, slack=0):
+        eval(expression, SCOPE | self.tensors)
+        name = f"v{len(self.program.lines)}"
+        self.program.lines.append(f"{name} = {expression}")
+        self.last_words[name] = Slack(slack, is_summed=True)
+
+    def extreme(self):
+        """One operator on a tensor of its own, which is constant or at the limits of its type."""
+        dtype, width = self.one_of(*DTYPES[:-1]), self.one_of(1, 3, 7, 24, 100, 384, 1000)
+        is_constant = dtype in FLOATS and self.chance(0.5)
+        a = self.new_input([3, width], dtype, ["constant" if is_constant else "extreme"])
+        exact = [f"{a}.amax(1)", f"{a} * 2", f"{a} - 1", f"{a}.abs()", f"{a} > 100", f"{a}.relu()"]
+        exact += [f"{a}.argmin(1)", f"{a}.clamp(-2**40, 2**33)", f"{a} >= 16777217.5", f"-{a}"]
+        exact += [f"{a}[:, :1].norm(dim=1)", f"{a}.double()", f"{a}.sign()"]
+        rounded = [f"F.layer_norm({a}, [{width}])", f"{a}.softmax(1)", f"{a}.std(1, correction=0)"]
+        try:
+            if is_constant:
+                expression = self.one_of(*rounded)
+                result = eval(expression, SCOPE | self.tensors)
+                # Where eager is noisy it is no reference.
+                if "softmax" in expression or not result.any():
+                    self.conclude(expression, 2 * rounding_error(result))
+            else:
+                self.conclude(self.one_of(*exact))
+        finally:
+            self.hidden[a] = self.tensors.pop(a)
+
     def start_with_a_product(self):
         self.most_elements, self.is_aligned = 20_000, self.chance(0.5)
         depth = self.matrix_size() * self.one_of(1, 1, 1, 9)
@@ -379,24 +455,34 @@ class Writer:
             shape[0] = 0
         self.new_input(shape)
 
-    def write(self):
+    def start(self):
+        """Makes the first input, and returns the kinds of line that may follow."""
         has_products = self.program.seed % 4 == 3
         self.start_with_a_product() if has_products else self.start_with_any_tensor()
         kinds = (
             [self.view] * 6 + [self.linear] * 4 + [self.mutation] * 4 + [self.exact_pointwise] * 3
         )
         kinds += [self.movement, self.exact_reduction, self.sum] * 2
-        kinds += [self.cast, self.function, self.statistic, self.gather]
-        kinds += [self.product] * 4 * has_products
-        length = self.random.randint(4, 12)
+        kinds += [self.cast, self.function, self.statistic, self.gather, self.extreme]
+        return kinds + [self.product] * 4 * has_products
+
+    def length(self):
+        return self.random.randint(4, 12)
+
+    def outputs(self, made):
+        return [name for name in made if self.chance(0.3) or name == made[-1]]
+
+    def write(self):
+        kinds, length = self.start(), self.length()
         while len(self.program.lines) < length:
             try:
                 self.random.choice(kinds)()
             except (RuntimeError, IndexError, TypeError):
                 continue  # Eager does not take these operands.
         made = [name for name in self.tensors if name.startswith("v")]
-        self.program.outputs = [name for name in made if self.chance(0.3) or name == made[-1]]
+        self.program.outputs = [*self.outputs(made), *self.last_words]
         self.program.slacks = {name: self.slack(name) for name in self.tensors}
+        self.program.slacks |= dict.fromkeys(self.hidden, Slack()) | self.last_words
         return without_unused_inputs(self.program)
 
 
@@ -412,7 +498,3 @@ def is_writable(tensor):
 def without_unused_inputs(program):
     used = set(re.findall(r"\bx\d+", " ".join(program.lines)))
     return replace(program, inputs={n: spec for n, spec in program.inputs.items() if n in used})
-
-
-def generate(seed):
-    return Writer(seed).write()

@@ -7,7 +7,7 @@ import fuzz_programs
 
 
 @pytest.mark.parametrize(
-    "group", [*range(8), *(pytest.param(n, marks=pytest.mark.long) for n in range(8, 16))]
+    "group", [*range(11), *(pytest.param(n, marks=pytest.mark.long) for n in range(11, 22))]
 )
 def test_random_programs(group):
     passed, _, reports = fuzz.check_group(group)
@@ -16,7 +16,8 @@ def test_random_programs(group):
 
 
 def test_a_failure_shrinks_to_the_lines_that_cause_it():
-    program = next(p for p in map(fuzz_programs.generate, range(99)) if "x0.abs()" in p.source())
+    programs = (fuzz_programs.Writer(seed).write() for seed in range(999))
+    program = next(p for p in programs if "x0.abs()" in p.source())
 
     def fails(candidate):
         candidate.function()(*candidate.arguments("cpu"))

@@ -7,7 +7,7 @@ from checking import check, randn
 
 PROGRAMS = {
     "power": lambda x, n: x * min(2**n, 1000),
-    "shift": lambda x, n: x + (1 << n) % 1009,
+    "remainder_of_a_power": lambda x, n: x + 3**n % 1009,
     "congruential": lambda x, n: x + (n * 6364136223846793005 + 1442695040888963407) % 1000,
     "quotient": lambda x, n: x + n**11 // n**10,
     "cube_of_a_remainder": lambda x, n: x + (n**12 + 1) % 7,
