@@ -16,7 +16,7 @@ CXX_FILES := $(shell find src bindings tests benchmarks -name '*.cpp' -o -name '
 JOBS := $(shell nproc)
 
 .PHONY: demo test test-cpp test-python test-long test-sanitized sweep fuzz fuzz-triton fuzz-text \
-        scaling docs lint lint-python lint-cpp format environment clean
+        scaling unrolled docs lint lint-python lint-cpp format environment clean
 
 demo: $(VENV)/.fusewire
 	$(BIN)/python examples/train_transformer.py
@@ -59,6 +59,9 @@ fuzz-text: build/.sanitized
 scaling: build/.wheel
 	$(TOOLS)/cmake --build build/cmake --target fusewire_scheduling
 	build/cmake/fusewire_scheduling
+
+unrolled: $(VENV)/.fusewire
+	$(BIN)/python benchmarks/unrolled.py
 
 docs: $(VENV)/.fusewire
 	$(BIN)/python tools/list_operators.py > build/operators.md

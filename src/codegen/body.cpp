@@ -6,6 +6,7 @@
 #include "codegen/index_text.h"
 #include "support/containers.h"
 #include "support/error.h"
+#include "symbolic/magnitude.h"
 
 namespace fw {
 namespace {
@@ -164,6 +165,7 @@ std::vector<ValueId> BodyEmitter::scans_of(const Point& point, int pass) const {
 }
 
 std::string BodyEmitter::text_of(Expr e, const Point& point) const {
+  largest_index_ = std::max(largest_index_, magnitude(e));
   return index_text(e, point.variables, [&](ValueId id) { return scalar_of(point.values[id]); });
 }
 

@@ -75,6 +75,8 @@ class BodyEmitter {
   [[nodiscard]] std::vector<ValueId> scans_of(const Point& point, int pass) const;
 
   [[nodiscard]] std::string text_of(Expr e, const Point& point) const;
+  // The largest magnitude among the indices that text_of() has written.
+  [[nodiscard]] double largest_index() const { return largest_index_; }
   // Gives each of `axes` its coordinate within the row-major position `flat` of their vectors.
   void locate(Point& point, Expr flat, const std::vector<int>& axes);
   // Puts the vector number `vector` of the point's lane axis under its lanes.
@@ -121,6 +123,7 @@ class BodyEmitter {
   [[nodiscard]] std::vector<std::string> conditions_of(const Point& point, const Op& effect) const;
 
  private:
+  mutable double largest_index_ = 0;
   [[nodiscard]] std::vector<Accumulator> accumulators_among(const std::vector<ValueId>& roots,
                                                             bool crosswise) const;
   [[nodiscard]] Instance instantiate(const Point& point, ValueId id) const;

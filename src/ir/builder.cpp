@@ -3,6 +3,7 @@
 #include "ir/evaluate.h"
 #include "support/error.h"
 #include "support/hash.h"
+#include "support/watch.h"
 
 namespace fw {
 namespace {
@@ -183,6 +184,7 @@ void LoopBuilder::keep_checks_of(Expr index, ValueId value) {
 }
 
 Loop LoopBuilder::finish() && {
+  Watch::poll();
   const auto needed = loop_.needed_by(loop_.effects());
   std::vector<ValueId> renumbered(loop_.ops.size(), kNone);
   ValueId kept = 0;

@@ -3,6 +3,7 @@
 #include "lower/collectives.h"
 #include "lower/site.h"
 #include "support/containers.h"
+#include "support/watch.h"
 
 namespace fw {
 namespace {
@@ -142,6 +143,7 @@ Lowered lower_to_loops(const AtenGraph& graph, const LoweringSettings& settings)
   Lowering lowering(graph, settings.draws_as_eager, storages_of_calls(graph));
   CollectiveLowering collectives(lowering);
   for (const AtenNode& node : graph.nodes) {
+    Watch::poll();
     lowering.begin(node);
     try {
       collectives.finish_for(node);

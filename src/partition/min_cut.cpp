@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "support/watch.h"
+
 namespace fw {
 
 void Network::connect(int from, int to, int64_t capacity) {
@@ -15,6 +17,7 @@ void Network::connect(int from, int to, int64_t capacity) {
 }
 
 std::vector<int> Network::distances_to_sink() const {
+  Watch::poll();
   std::vector<int> distances(outgoing_.size(), -1);
   distances[kSink] = 0;
   std::vector<int> queue = {kSink};
@@ -36,6 +39,7 @@ void Network::saturate_shortest_paths(const std::vector<int>& distances) {
   while (true) {
     const int at = path.empty() ? kSource : edges_[path.back()].to;
     if (at == kSink) {
+      Watch::poll();
       const int64_t flow = room_of(std::ranges::min(path, {}, room_of));
       for (const unsigned edge : path) {
         edges_[edge].room -= flow;

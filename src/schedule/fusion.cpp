@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <map>
+#include <numeric>
 
 #include "schedule/dead_code.h"
 #include "schedule/judge.h"
@@ -20,6 +21,8 @@ constexpr int kNearestSiblings = 6;
 constexpr double kLeastBytesForManyToShare = 256;
 // Inlining is judged for all readers at once, so with more it is not judged anew for each.
 constexpr int kMostReadersToFollow = 32;
+// A loop with more operations has many moves around it, and one more fusion changes few verdicts.
+constexpr int kMostOpsOfSmallLoop = 64;
 
 class Fuser {
  public:
@@ -36,6 +39,7 @@ class Fuser {
       double& bytes = bytes_.emplace_back(size_of(buffer.dtype));
       for (const Expr size : buffer.layout.sizes) bytes *= static_cast<double>(size->hint);
     }
+    std::iota(lineages_.begin(), lineages_.end(), 0);
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (!is_loop(id)) continue;
       const auto cost = judge_.cost_of(*graph_.node(id).loop());
@@ -124,13 +128,35 @@ class Fuser {
     return shared;
   }
 
-  // A move enters the queue with a guess from bytes alone, and is judged when it reaches the top.
+  [[nodiscard]] int ops_of(NodeId id) const { return is_loop(id) ? graph_.node(id).loop()->size() : 0; }
+
+  [[nodiscard]] bool involves_large_loop(Move move) const {
+    const auto is_large = [&](NodeId id) { return ops_of(id) > kMostOpsOfSmallLoop; };
+    if (move.second != kNone) return is_large(move.first) || is_large(move.second);
+    return is_large(graph_.writer(move.first)) || std::ranges::any_of(graph_.readers(move.first), is_large);
+  }
+
+  // It stays the same while the move's loops grow.
+  [[nodiscard]] Move lasting_name(Move move) const {
+    if (move.second == kNone) return move;
+    return std::minmax(lineages_[move.first], lineages_[move.second]);
+  }
+
+  // `id` is about to take in the work of `other`.
+  void inherit_lineage(NodeId id, NodeId other) {
+    if (ops_of(other) > ops_of(id)) lineages_[id] = lineages_[other];
+  }
+
+  // A move enters the queue with a guess, and is judged when it reaches the top. The guess is from
+  // bytes alone, or else a large loop's last verdict, so that its refused moves wait for all others
+  // and are not judged again each time it grows.
   void propose(Move move, NodeId near, double bytes) {
     const Target& target = targets_.of(graph_.node(near).loop()->device);
     ++tickets_;
     if (move.second == kNone) last_inlining_[move.first] = tickets_;
-    queue_.push(target.launch_ns + std::max(0.0, bytes) / target.bytes_per_ns,
-                {move, tickets_, true});
+    const auto last = last_savings_.find(lasting_name(move));
+    const double guess = target.launch_ns + std::max(0.0, bytes) / target.bytes_per_ns;
+    queue_.push(last == last_savings_.end() ? guess : last->second, {move, tickets_, true});
   }
 
   void propose_inlining(BufferId buffer) {
@@ -183,6 +209,8 @@ class Fuser {
       Verdict verdict =
           is_inlining ? judge_.inlining(move.first) : judge_.merging(move.first, move.second);
       auto* accept = std::get_if<Accept>(&verdict);
+      if (involves_large_loop(move))
+        last_savings_[lasting_name(move)] = accept == nullptr ? 0 : accept->saved_ns;
       if (accept == nullptr) continue;
       if (top.is_guess && accept->saved_ns < 0.8 * queue_.best_saving().value_or(0)) {
         queue_.push(accept->saved_ns, {top.move, top.ticket, false});
@@ -211,6 +239,7 @@ class Fuser {
     Change& change = accept.changes[0];
     guard_.apply(accept.edits);
     overlap_.merge(pair.first, pair.second);
+    inherit_lineage(pair.first, pair.second);
     graph_.merge(pair.first, pair.second, joint(std::move(change.loop), pair.first, pair.second),
                  accept.runs_late ? pair.second : pair.first);
     times_[pair.first] = change.ns;
@@ -223,8 +252,10 @@ class Fuser {
     const NodeId producer = graph_.writer(buffer);
     std::vector<BufferId> were_read;
     guard_.apply(accept.edits);
+    const bool producer_vanishes = accept.changes.back().loop.ops.empty();
     for (Change& change : accept.changes) {
       extend(were_read, graph_.reads(change.node));
+      if (producer_vanishes) inherit_lineage(change.node, producer);
       install(change.node, joint(std::move(change.loop), change.node, producer), change.ns);
     }
     drop_unread(std::move(were_read));
@@ -268,6 +299,9 @@ class Fuser {
   std::vector<uint64_t> changed_at_ = std::vector<uint64_t>(graph_.size());  // Tickets, by node.
   std::vector<uint64_t> last_inlining_ = std::vector<uint64_t>(program_.buffers.size());
   uint64_t tickets_ = 0;
+  // By node: the first node of the loop that it has grown from, by way of the larger of each two.
+  std::vector<NodeId> lineages_ = std::vector<NodeId>(graph_.size());
+  std::map<Move, double> last_savings_;  // By lasting name.
 };
 
 }  // namespace

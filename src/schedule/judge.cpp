@@ -6,6 +6,7 @@
 #include "schedule/in_place.h"
 #include "schedule/merge.h"
 #include "schedule/recompute.h"
+#include "support/arithmetic.h"
 #include "support/containers.h"
 
 namespace fw {
@@ -18,6 +19,7 @@ constexpr int kMostOps = 700;
 constexpr int kMostBuffers = 200;
 
 bool is_too_large(const Loop& loop) {
+  if (has_oversized_index(loop)) return true;
   if (loop.size() <= kMostBuffers) return false;
   return loop.size() > kMostOps ||
          count(loop.buffers_of(OpKind::Load)) + count(loop.buffers_of(OpKind::Store)) >
@@ -136,7 +138,7 @@ std::optional<Refusal> Judge::check_placement(NodeId a, NodeId b) const {
   return std::nullopt;
 }
 
-Verdict Judge::merging(NodeId earlier, NodeId later) const {
+Verdict Judge::merging(NodeId earlier, NodeId later) const try {
   if (const auto refusal = check_placement(earlier, later)) return *refusal;
   if (updates_in_place(earlier) || updates_in_place(later)) return Refusal{Reason::InPlace};
   if (graph_.has_detour(earlier, later)) return Refusal{Reason::Cycle};
@@ -150,6 +152,8 @@ Verdict Judge::merging(NodeId earlier, NodeId later) const {
     if (!best || saving_of(verdict) > saving_of(*best)) best = std::move(verdict);
   }
   return std::move(best).value_or(Refusal{Reason::Shapes});
+} catch (const Overflow&) {
+  return Refusal{Reason::TooLarge};
 }
 
 Verdict Judge::merging_into(Loop loop, NodeId earlier, NodeId later) const {
@@ -178,7 +182,7 @@ Verdict Judge::merging_into(Loop loop, NodeId earlier, NodeId later) const {
   return within_memory(std::move(accept), device);
 }
 
-Verdict Judge::inlining(BufferId buffer) const {
+Verdict Judge::inlining(BufferId buffer) const try {
   // Its work would move behind the nodes that wait for it.
   if (!graph_.node(graph_.writer(buffer)).signals.empty()) return Refusal{Reason::Ordered, buffer};
   Verdict alone = inlining_all({buffer});
@@ -192,6 +196,8 @@ Verdict Judge::inlining(BufferId buffer) const {
   Verdict joint = inlining_all(together);
 
   return saving_of(joint) > saving_of(alone) ? std::move(joint) : std::move(alone);
+} catch (const Overflow&) {
+  return Refusal{Reason::TooLarge, buffer};
 }
 
 Verdict Judge::inlining_all(const std::vector<BufferId>& inlined) const {

@@ -2,9 +2,15 @@
 
 #include "ir/canonical.h"
 #include "support/containers.h"
+#include "symbolic/magnitude.h"
 
 namespace fw {
 namespace {
+
+// Each round of reshaping or reflecting can double an index. The magnitude leaves room in 64 bits
+// for sizes that are far larger than the traced ones.
+constexpr int kMostIndexNodes = 400;
+constexpr double kMostIndexMagnitude = 0x1p48;
 
 // What `root` needs, not looking behind reductions and scans.
 std::vector<bool> pointwise_cone(const Loop& loop, ValueId root) {
@@ -23,6 +29,13 @@ bool is_safe_unmasked(const Op& load, const Buffer& buffer) {
 }
 
 }  // namespace
+
+bool has_oversized_index(const Loop& loop) {
+  return std::ranges::any_of(loop.ops, [](const Op& op) {
+    return is_larger_than(op.index, kMostIndexNodes) ||
+           (op.index->has_division && typical_magnitude(op.index) > kMostIndexMagnitude);
+  });
+}
 
 const Op* plain_store(const Loop& loop, BufferId buffer) {
   const Op* found = nullptr;

@@ -25,4 +25,7 @@ std::optional<Loop> inline_buffers(const Loop& producer, const Loop& consumer,
                                    const std::vector<BufferId>& inlined,
                                    const std::vector<Buffer>& buffers);
 
+// True if an index has outgrown what is worth computing, so that an intermediate is better stored.
+bool has_oversized_index(const Loop& loop);
+
 }  // namespace fw

@@ -230,6 +230,7 @@ class Absorber {
       if (!contains(epilogue.loop.buffers_of(OpKind::Load), operand)) continue;
       auto inlined = inline_buffers(loop, epilogue.loop, {operand}, buffers_);
       if (!inlined) return Refusal{Reason::IndexMismatch, operand};
+      if (has_oversized_index(*inlined)) return Refusal{Reason::TooLarge, operand};
       epilogue.loop = std::move(*inlined);
     }
     return plan;

@@ -21,7 +21,7 @@ constexpr auto kWordings = std::to_array<Wording>({
     {"shapes", "their loops do not cover the same points"},
     {"index_mismatch", "the second needs elements that other threads of the first compute"},
     {"no_tiling", "no tiling covers the axes that they reduce or scan"},
-    {"too_large", "the kernel would have too many operations or arguments"},
+    {"too_large", "the kernel would have too many operations or arguments, or too long an index"},
     {"registers", "one kernel would need more registers than a thread has"},
     {"memory", "one kernel would gain little and raise the peak of memory"},
     {"overlap", "one of them can run during communication that the other has to wait for or feed"},

@@ -31,15 +31,21 @@ constexpr int64_t power_of_two_below(int64_t value) {
   return value <= 1 ? 1 : static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(value)));
 }
 
+// Whoever builds an expression only to try it out may catch this and do without.
+class Overflow : public Error {
+ public:
+  Overflow() : Error("a size or an index does not fit in 64 bits") {}
+};
+
 inline int64_t checked_product(int64_t a, int64_t b) {
   int64_t result = 0;
-  if (__builtin_mul_overflow(a, b, &result)) fail("a size or an index does not fit in 64 bits");
+  if (__builtin_mul_overflow(a, b, &result)) throw Overflow();
   return result;
 }
 
 inline int64_t checked_sum(int64_t a, int64_t b) {
   int64_t result = 0;
-  if (__builtin_add_overflow(a, b, &result)) fail("a size or an index does not fit in 64 bits");
+  if (__builtin_add_overflow(a, b, &result)) throw Overflow();
   return result;
 }
 

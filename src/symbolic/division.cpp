@@ -5,6 +5,7 @@
 
 #include "support/arithmetic.h"
 #include "symbolic/intern.h"
+#include "symbolic/magnitude.h"
 #include "symbolic/memo.h"
 #include "symbolic/polynomial.h"
 
@@ -84,17 +85,40 @@ Expr simplest_quotient(Expr a, Expr b) {
   return result->range.low == result->range.high ? Expr(result->range.low) : result;
 }
 
+// `scale * e`, with its coefficients reduced by a modulus that fits in 32 bits.
+Expr scaled_modulo(Expr e, int64_t scale, int64_t modulus) {
+  const auto scaled = [&](int64_t number) {
+    return floor_remainder(number, modulus) * floor_remainder(scale, modulus) % modulus;
+  };
+  std::vector<Term> terms = e.terms();
+  for (Term& term : terms) term.coefficient = scaled(term.coefficient);
+  return interned::sum(scaled(e.constant_term()), std::move(terms));
+}
+
+// (y + c * (x % (b * k))) % b = (y + c * x) % b. This gives the new dividend, where `inner` is the
+// term of `a` with c. A chain of reshapes would multiply c by c without end, so large coefficients
+// are reduced modulo b, and the inner remainder stays if the dividend would still grow.
+std::optional<Expr> without_inner_remainder(Expr a, const Term& inner, Expr b) {
+  const auto [c, remainder] = inner;
+  const Expr x = remainder->operands[0];
+  const Expr y = a - remainder * c;
+  const double grown = magnitude(y) + std::abs(static_cast<double>(c)) * magnitude(x);
+  if (c == 1 || c == -1 || grown <= kNarrowMagnitude) return y + x * c;
+  if (!b.constant() || b->number > INT32_MAX) return std::nullopt;
+  const Expr reduced = y + scaled_modulo(x, c, b->number);
+  if (typical_magnitude(reduced) > std::max(kNarrowMagnitude, typical_magnitude(a))) return std::nullopt;
+  return reduced;
+}
+
 Expr simplest_remainder(Expr a, Expr b) {
   if (b == 0 || exact_div(a, b)) return 0;
   if (!is_nonnegative(b)) return interned::atom(Kind::Mod, 0, {a, b});
   if (is_in_range(a, b)) return a;
   if (is_in_range(a + b, b)) return a + b;
   if (const auto [quotient, rest] = split(a, b); quotient != 0) return mod(rest, b);
-  // (y + c * (x % (b * k))) % b = (y + c * x) % b
-  for (const auto& [coefficient, monomial] : a.terms()) {
-    if (is_atom_over_size(monomial, Kind::Mod) && exact_div(monomial->operands[1], b)) {
-      return mod(a - monomial * coefficient + monomial->operands[0] * coefficient, b);
-    }
+  for (const Term& term : a.terms()) {
+    if (!is_atom_over_size(term.monomial, Kind::Mod) || !exact_div(term.monomial->operands[1], b)) continue;
+    if (const auto dividend = without_inner_remainder(a, term, b)) return mod(*dividend, b);
   }
   if (const auto digits = find_digits(a, b)) {
     return mod(digits->high, digits->cofactor) * digits->unit + digits->low;

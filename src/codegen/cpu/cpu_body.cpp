@@ -97,8 +97,11 @@ std::string CpuBody::by_lane(const Point& point, const Instance& it,
 std::string CpuBody::index(const Point& point, const Instance& it) const {
   const bool is_test = it.op.is(OpKind::Test);
   const auto step = it.index->has_indirect ? std::nullopt : stride_along(it.index, 0);
-  const bool is_narrow = it.index->range.low >= INT32_MIN && it.index->range.high <= INT32_MAX;
-  if (!it.per_lane || !step || (is_test && !is_narrow)) {
+  // A ramp adds multiples of the step to its first lane, so their differences must fit as well.
+  const auto [low, high] = it.index->range;
+  const bool is_narrow = low > INT32_MIN / 2 && high < INT32_MAX / 2;
+  const bool has_narrow_lanes = is_test || it.op.dtype == DType::I32;
+  if (!it.per_lane || !step || (has_narrow_lanes && !is_narrow)) {
     const std::string value = text_of(it.index, point);
     return by_lane(point, it, is_test ? cat("-int(", value, " >= 0)") : value);
   }

@@ -1,31 +1,14 @@
 #include "codegen/cuda/generate.h"
 
-#include <cmath>
-
 #include "codegen/cuda/entry_writer.h"
 #include "codegen/embedded.h"
+#include "symbolic/magnitude.h"
 
 namespace fw {
 namespace {
 
-// A bound on every intermediate value of the expression.
-double magnitude(Expr e) {
-  double total = std::abs(static_cast<double>(e.constant_term()));
-  for (const Term& term : e.terms()) {
-    const Range range = term.monomial->range;
-    double part =
-        std::max(std::abs(static_cast<double>(range.low)), static_cast<double>(range.high));
-    const bool is_variable = term.monomial->kind <= Expr::Kind::Within;
-    for (const Expr operand : term.monomial->operands) {
-      if (!is_variable) part = std::max(part, magnitude(operand));
-    }
-    total += std::abs(static_cast<double>(term.coefficient)) * part;
-  }
-  return total;
-}
-
 // The margin covers the positions past the end that the last block computes and discards.
-bool fits_32_bits(const Kernel& kernel, const Plan& plan, const Generated& code) {
+bool fits_32_bits(const Kernel& kernel, const Plan& plan, const EntryWriter& writer) {
   constexpr double kLimit = 0x1p31 - 0x1p24;
   const Loop& loop = plan.loop;
   const AxisSet serial = loop.dot_axes() != 0 ? loop.dot_axes() : plan.passes.serial;
@@ -36,7 +19,7 @@ bool fits_32_bits(const Kernel& kernel, const Plan& plan, const Generated& code)
     return magnitude(op.index) < kLimit && (!op.is(OpKind::Load) || op.index->axes == 0 ||
                                             magnitude(kernel.reach(op.buffer)) < kLimit);
   };
-  return magnitude(walked) < kLimit / 2 && magnitude(code.workspace_bytes) < kLimit &&
+  return magnitude(walked) < kLimit / 2 && magnitude(writer.code.workspace_bytes) < kLimit && writer.body.largest_index() <= INT32_MAX &&
          std::ranges::all_of(loop.ops, fits);
 }
 
@@ -57,7 +40,7 @@ Generated generate_cuda(const Kernel& kernel, const Plan& plan, Linkage linkage)
     default: plan.tiling.is_chained ? write_chained_scan(writer) : write_reduction(writer);
   }
   writer.code.text = writer.out.text();
-  writer.code.prologue = fits_32_bits(kernel, plan, writer.code) ? kNarrowIndices : kWideIndices;
+  writer.code.prologue = fits_32_bits(kernel, plan, writer) ? kNarrowIndices : kWideIndices;
   return std::move(writer.code);
 }
 
