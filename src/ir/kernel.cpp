@@ -1,6 +1,7 @@
 #include "ir/kernel.h"
 
 #include <cctype>
+#include <map>
 
 #include "ir/printer.h"
 #include "ir/rewrite.h"
@@ -11,6 +12,10 @@ namespace fw {
 namespace {
 
 constexpr int kOperatorsInName = 4;
+// A window is thin if its buffer has this many times its elements.
+constexpr int64_t kThinness = 32;
+// A pointer that moves by a multiple of this stays as aligned as any access needs.
+constexpr int64_t kAlignmentBytes = 64;
 
 // "aten._softmax.default" gives "softmax". Only letters and digits survive: this becomes code.
 std::string short_name(std::string_view op) {
@@ -44,6 +49,38 @@ bool is_regular(const Op& op) {
            const auto stride = stride_along(op.index, axis);
            return stride && is_nonnegative(*stride);
          });
+}
+
+// The part of a buffer that a loop touches, in elements.
+struct Window {
+  Expr start;
+  Expr reach;  // From the start on.
+};
+
+// For the accesses to a buffer and to whichever shares its memory: their window, if it is thin and
+// they all lie at constant distances from each other.
+std::optional<Window> thin_window(const Program& program, const Loop& loop, BufferId id) {
+  const Buffer& buffer = program.buffers[id];
+  const std::vector<Expr> origin(loop.extents.size());
+  std::vector<Expr> last_point = loop.extents;
+  for (Expr& position : last_point) position = position - 1;
+  std::optional<Expr> start;
+  Expr end = 0;
+  for (const Op& op : loop.ops) {
+    if (!op.is_access()) continue;
+    if (op.buffer != id && op.buffer != buffer.reuses && program.buffers[op.buffer].reuses != id) continue;
+    if (!is_regular(op) || op.is_scatter() ||
+        loop.points(op.index->axes)->hint > buffer.layout.numel()->hint / kThinness)
+      return std::nullopt;
+    const Expr first = substitute_axes(op.index, origin);
+    const auto distance = (first - start.value_or(first)).constant();
+    if (!distance) return std::nullopt;
+    if (*distance <= 0) start = first;
+    end = max(end, substitute_axes(op.index, last_point) + 1);
+  }
+  if (!start) return std::nullopt;
+  const Expr aligned = *start - mod(start->constant_term(), kAlignmentBytes / size_of(buffer.dtype));
+  return Window{aligned, end - aligned};
 }
 
 // `invocation` with only the symbols that its kernel still mentions, and `last` as the last one.
@@ -87,22 +124,30 @@ Invocation extract_kernel(const Program& program, const Node& node) {
     if (!variable.is(Expr::Kind::Symbol)) return std::nullopt;
     return Expr::symbol(place_of(call.symbols, variable), variable->range, variable->hint);
   };
+  // Each step of an unrolled loop takes another slice. Given their starts, they share one kernel.
+  std::map<BufferId, std::optional<Window>> windows;
+  const bool is_product = node.has_dot();
   Loop own = rewritten(loop, [&](ValueId, Op& op) {
     if (!op.is_access()) return std::nullopt;
     const bool by_value = program.buffers[op.buffer].device != loop.device;
-    op.buffer = place_of(call.buffers, {op.buffer, by_value ? op.index : 0});
-    if (by_value) op.index = 0;
+    const auto [entry, is_new] = windows.try_emplace(op.buffer);
+    std::optional<Window>& window = entry->second;
+    if (is_new && !by_value && !is_product) window = thin_window(program, loop, op.buffer);
+    const Expr start = by_value ? op.index : window.value_or(Window()).start;
+    op.buffer = place_of(call.buffers, {op.buffer, start});
+    op.index = op.index - start;
     return std::nullopt;
   });
   call.kernel.loop = with_sizes(own, renumber);
   for (const auto& [id, offset] : call.buffers) {
     const Buffer& buffer = program.buffers[id];
-    const auto reused = std::ranges::find(call.buffers, std::pair(buffer.reuses, Expr(0)));
+    const auto reused = std::ranges::find(call.buffers, std::pair(buffer.reuses, offset));
+    const std::optional<Window>& window = windows[id];
     call.kernel.buffers.push_back(
         {.dtype = buffer.dtype,
          .device = buffer.device,
          // All that a kernel needs of a layout is how far it reaches.
-         .layout = Layout::contiguous({substitute(buffer.layout.reach(), renumber)}),
+         .layout = Layout::contiguous({substitute(window ? window->reach : buffer.layout.reach(), renumber)}),
          .reuses = reused == call.buffers.end() ? kNone
                                                 : static_cast<int>(reused - call.buffers.begin())});
   }
