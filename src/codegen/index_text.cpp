@@ -2,8 +2,8 @@
 
 #include "support/error.h"
 #include "support/text.h"
-#include "symbolic/magnitude.h"
 #include "support/watch.h"
+#include "symbolic/magnitude.h"
 
 namespace fw {
 namespace {
@@ -22,7 +22,8 @@ struct Speller {
       case Kind::Constant:
         return e->number == INT64_MIN ? "(-9223372036854775807 - 1)" : cat(e->number);
       case Kind::Symbol: return cat("s", e->number);
-      case Kind::Axis: return is_wide ? cat("idx(", variables[e->number], ")") : variables[e->number];
+      case Kind::Axis:
+        return is_wide ? cat("idx(", variables[e->number], ")") : variables[e->number];
       case Kind::Indirect: return cat("idx(", indirect(static_cast<ValueId>(e->number)), ")");
       case Kind::Within: bug("an assumption reached code generation");
       case Kind::Div: return call(is_plain() ? "quot" : "floor_div", e);
@@ -62,7 +63,8 @@ struct Speller {
 std::string index_text(Expr index, const std::vector<std::string>& variables,
                        const std::function<std::string(ValueId)>& indirect) {
   Watch::poll();
-  Speller speller{variables, indirect, magnitude(index) > kNarrowMagnitude && !index.is(Kind::Axis)};
+  Speller speller{variables, indirect,
+                  magnitude(index) > kNarrowMagnitude && !index.is(Kind::Axis)};
   const std::string text = speller.spell(index);
   return speller.named.empty() ? text
                                : cat("([&] { ", speller.definitions, "return ", text, "; }())");

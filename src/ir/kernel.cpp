@@ -68,7 +68,8 @@ std::optional<Window> thin_window(const Program& program, const Loop& loop, Buff
   Expr end = 0;
   for (const Op& op : loop.ops) {
     if (!op.is_access()) continue;
-    if (op.buffer != id && op.buffer != buffer.reuses && program.buffers[op.buffer].reuses != id) continue;
+    if (op.buffer != id && op.buffer != buffer.reuses && program.buffers[op.buffer].reuses != id)
+      continue;
     if (!is_regular(op) || op.is_scatter() ||
         loop.points(op.index->axes)->hint > buffer.layout.numel()->hint / kThinness)
       return std::nullopt;
@@ -79,7 +80,8 @@ std::optional<Window> thin_window(const Program& program, const Loop& loop, Buff
     end = max(end, substitute_axes(op.index, last_point) + 1);
   }
   if (!start) return std::nullopt;
-  const Expr aligned = *start - mod(start->constant_term(), kAlignmentBytes / size_of(buffer.dtype));
+  const Expr aligned =
+      *start - mod(start->constant_term(), kAlignmentBytes / size_of(buffer.dtype));
   return Window{aligned, end - aligned};
 }
 
@@ -147,7 +149,8 @@ Invocation extract_kernel(const Program& program, const Node& node) {
         {.dtype = buffer.dtype,
          .device = buffer.device,
          // All that a kernel needs of a layout is how far it reaches.
-         .layout = Layout::contiguous({substitute(window ? window->reach : buffer.layout.reach(), renumber)}),
+         .layout = Layout::contiguous(
+             {substitute(window ? window->reach : buffer.layout.reach(), renumber)}),
          .reuses = reused == call.buffers.end() ? kNone
                                                 : static_cast<int>(reused - call.buffers.begin())});
   }

@@ -128,12 +128,15 @@ class Fuser {
     return shared;
   }
 
-  [[nodiscard]] int ops_of(NodeId id) const { return is_loop(id) ? graph_.node(id).loop()->size() : 0; }
+  [[nodiscard]] int ops_of(NodeId id) const {
+    return is_loop(id) ? graph_.node(id).loop()->size() : 0;
+  }
 
   [[nodiscard]] bool involves_large_loop(Move move) const {
     const auto is_large = [&](NodeId id) { return ops_of(id) > kMostOpsOfSmallLoop; };
     if (move.second != kNone) return is_large(move.first) || is_large(move.second);
-    return is_large(graph_.writer(move.first)) || std::ranges::any_of(graph_.readers(move.first), is_large);
+    return is_large(graph_.writer(move.first)) ||
+           std::ranges::any_of(graph_.readers(move.first), is_large);
   }
 
   // It stays the same while the move's loops grow.

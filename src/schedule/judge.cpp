@@ -17,6 +17,7 @@ using Reason = Refusal::Reason;
 // Compile time grows faster than a kernel's length, and CUDA passes at most 4 KB of arguments.
 constexpr int kMostOps = 700;
 constexpr int kMostBuffers = 200;
+constexpr int kMostResultsToTryEach = 8;
 
 bool is_too_large(const Loop& loop) {
   if (has_oversized_index(loop)) return true;
@@ -192,7 +193,13 @@ Verdict Judge::inlining(BufferId buffer) const try {
     if (other != buffer && is_needed_only_by(other, graph_.readers(buffer)))
       together.push_back(other);
   }
-  if (together.size() == 1) return alone;
+  // Of many results with the same readers, the first speaks for the group.
+  const auto speaks_for_it = [&](BufferId other) {
+    return other < buffer && graph_.readers(other) == graph_.readers(buffer);
+  };
+  if (together.size() == 1 ||
+      (count(together) > kMostResultsToTryEach && std::ranges::any_of(together, speaks_for_it)))
+    return alone;
   Verdict joint = inlining_all(together);
 
   return saving_of(joint) > saving_of(alone) ? std::move(joint) : std::move(alone);

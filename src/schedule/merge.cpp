@@ -177,11 +177,12 @@ Merged merge_paired(const Loop& first, const Loop& second, const AxisMatcher::Re
   });
   const Placed placed{maps[0], first_values};
   const auto stored = first.buffers_of(OpKind::Store);
+  Recomputer recomputer(builder, first, buffers, &placed);
   BufferId mismatched = kNone;
   copy_ops(builder, second, maps[1], [&](ValueId, Op& op) -> std::optional<ValueId> {
     if (mismatched != kNone || !op.is(OpKind::Load) || !contains(stored, op.buffer))
       return std::nullopt;
-    const auto value = recompute(builder, first, op, buffers, &placed);
+    const auto value = recomputer.value_of(op);
     if (!value) mismatched = op.buffer;
     return value;
   });

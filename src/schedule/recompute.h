@@ -14,11 +14,32 @@ struct Placed {
 // The only store to `buffer`, if it is a plain one.
 const Op* plain_store(const Loop& loop, BufferId buffer);
 
-// Computes in `builder` what `load` would read from memory, by the ops that `producer` stores it
-// with. Fails if those include a reduction or scan that `placed` does not hold for that position.
-std::optional<ValueId> recompute(LoopBuilder& builder, const Loop& producer, const Op& load,
-                                 const std::vector<Buffer>& buffers,
-                                 const Placed* placed = nullptr);
+// Computes in one loop what another has stored.
+class Recomputer {
+ public:
+  Recomputer(LoopBuilder& builder, const Loop& producer, const std::vector<Buffer>& buffers,
+             const Placed* placed = nullptr)
+      : builder_(builder), producer_(producer), buffers_(buffers), placed_(placed) {}
+
+  // Computes what `load` would read from memory, by the ops that the producer stores it
+  // with. Fails if those include a reduction or scan that `placed` does not hold for that position.
+  std::optional<ValueId> value_of(const Op& load);
+
+ private:
+  // The producer's values at one point. Loads of its many results would else each walk all of it.
+  struct Copies {
+    std::vector<Expr> point;
+    ValueId mask;
+    std::vector<ValueId> values;
+  };
+  std::vector<ValueId>& copies_at(const std::vector<Expr>& point, ValueId mask);
+
+  LoopBuilder& builder_;
+  const Loop& producer_;
+  const std::vector<Buffer>& buffers_;
+  const Placed* placed_;
+  std::vector<Copies> copies_;
+};
 
 // `consumer`, computing the elements of the `inlined` buffers where it loaded them.
 std::optional<Loop> inline_buffers(const Loop& producer, const Loop& consumer,

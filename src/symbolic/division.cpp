@@ -106,7 +106,8 @@ std::optional<Expr> without_inner_remainder(Expr a, const Term& inner, Expr b) {
   if (c == 1 || c == -1 || grown <= kNarrowMagnitude) return y + x * c;
   if (!b.constant() || b->number > INT32_MAX) return std::nullopt;
   const Expr reduced = y + scaled_modulo(x, c, b->number);
-  if (typical_magnitude(reduced) > std::max(kNarrowMagnitude, typical_magnitude(a))) return std::nullopt;
+  if (typical_magnitude(reduced) > std::max(kNarrowMagnitude, typical_magnitude(a)))
+    return std::nullopt;
   return reduced;
 }
 
@@ -117,7 +118,8 @@ Expr simplest_remainder(Expr a, Expr b) {
   if (is_in_range(a + b, b)) return a + b;
   if (const auto [quotient, rest] = split(a, b); quotient != 0) return mod(rest, b);
   for (const Term& term : a.terms()) {
-    if (!is_atom_over_size(term.monomial, Kind::Mod) || !exact_div(term.monomial->operands[1], b)) continue;
+    if (!is_atom_over_size(term.monomial, Kind::Mod) || !exact_div(term.monomial->operands[1], b))
+      continue;
     if (const auto dividend = without_inner_remainder(a, term, b)) return mod(*dividend, b);
   }
   if (const auto digits = find_digits(a, b)) {

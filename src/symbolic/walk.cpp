@@ -3,6 +3,7 @@
 #include "support/arithmetic.h"
 #include "support/error.h"
 #include "symbolic/expr.h"
+#include "symbolic/intern.h"
 #include "symbolic/polynomial.h"
 
 namespace fw {
@@ -17,6 +18,26 @@ Expr with_new_parts(Expr variable, const Replace& replace) {
   if (variable.is(Kind::Axis)) return Expr::axis(id, extent);
   if (variable.is(Kind::Indirect)) return Expr::indirect(id, extent);
   return Expr::within(substitute(variable->operands[0], replace), extent);
+}
+
+Expr substitute_in_sum(Expr sum, const Replace& replace) {
+  std::vector<Term> parts = sum->terms;
+  for (Term& part : parts) part.monomial = substitute(part.monomial, replace);
+  const auto divides = [](const Term& part) { return part.monomial->has_division; };
+  if (std::ranges::count_if(parts, divides) > 1) {
+    Expr result = sum->number;
+    for (const auto& [scale, part] : parts) result += part * scale;
+    return result;
+  }
+  // No quotient and remainder can recombine, so the partial sums need not be interned.
+  int64_t constant = sum->number;
+  std::vector<Term> terms;
+  for (const auto& [scale, part] : parts) {
+    constant = checked_sum(constant, checked_product(scale, part.constant_term()));
+    for (const Term& term : part.terms())
+      terms.push_back({checked_product(scale, term.coefficient), term.monomial});
+  }
+  return interned::sum(constant, std::move(terms));
 }
 
 std::string factor_text(Expr e) {
@@ -68,9 +89,7 @@ Expr substitute(Expr e, const Replace& replace) {
     }
     case Kind::Sum: break;
   }
-  Expr result = e->number;
-  for (const Term& term : e->terms) result += substitute(term.monomial, replace) * term.coefficient;
-  return result;
+  return substitute_in_sum(e, replace);
 }
 
 Expr substitute_axes(Expr e, std::span<const Expr> values) {

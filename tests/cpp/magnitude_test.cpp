@@ -22,7 +22,8 @@ TEST(Magnitude, OfAnUnboundedSizeIsOnlyEstimated) {
 
 TEST(Magnitude, TreesAreMeasuredWithoutWalkingThem) {
   Expr e = Expr::axis(0, 1009 * 7);
-  for (int round = 0; round < 60; ++round) e = mod(mod(e, 1009) * 7 + floor_div(e, 1009) + 1, 1009 * 7);
+  for (int round = 0; round < 60; ++round)
+    e = mod(mod(e, 1009) * 7 + floor_div(e, 1009) + 1, 1009 * 7);
   EXPECT_TRUE(is_larger_than(e, 1000));
   EXPECT_FALSE(is_larger_than(Expr::axis(0, 8) * 2 + 1, 2));
 }

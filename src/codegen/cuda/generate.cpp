@@ -19,8 +19,8 @@ bool fits_32_bits(const Kernel& kernel, const Plan& plan, const EntryWriter& wri
     return magnitude(op.index) < kLimit && (!op.is(OpKind::Load) || op.index->axes == 0 ||
                                             magnitude(kernel.reach(op.buffer)) < kLimit);
   };
-  return magnitude(walked) < kLimit / 2 && magnitude(writer.code.workspace_bytes) < kLimit && writer.body.largest_index() <= INT32_MAX &&
-         std::ranges::all_of(loop.ops, fits);
+  return magnitude(walked) < kLimit / 2 && magnitude(writer.code.workspace_bytes) < kLimit &&
+         writer.body.largest_index() <= INT32_MAX && std::ranges::all_of(loop.ops, fits);
 }
 
 }  // namespace
