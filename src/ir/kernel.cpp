@@ -58,7 +58,7 @@ struct Window {
 };
 
 // For the accesses to a buffer and to whichever shares its memory: their window, if it is thin and
-// they all lie at constant distances from each other.
+// one of them is known to start first.
 std::optional<Window> thin_window(const Program& program, const Loop& loop, BufferId id) {
   const Buffer& buffer = program.buffers[id];
   const std::vector<Expr> origin(loop.extents.size());
@@ -74,9 +74,8 @@ std::optional<Window> thin_window(const Program& program, const Loop& loop, Buff
         loop.points(op.index->axes)->hint > buffer.layout.numel()->hint / kThinness)
       return std::nullopt;
     const Expr first = substitute_axes(op.index, origin);
-    const auto distance = (first - start.value_or(first)).constant();
-    if (!distance) return std::nullopt;
-    if (*distance <= 0) start = first;
+    if (!start || is_nonnegative(*start - first)) start = first;
+    if (!is_nonnegative(first - *start)) return std::nullopt;
     end = max(end, substitute_axes(op.index, last_point) + 1);
   }
   if (!start) return std::nullopt;

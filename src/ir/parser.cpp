@@ -8,6 +8,7 @@
 #include "ir/expression_parser.h"
 #include "ir/verifier.h"
 #include "support/containers.h"
+#include "support/watch.h"
 
 namespace fw {
 namespace {
@@ -20,6 +21,7 @@ class Parser : ExpressionParser {
 
   Program program() {
     while (in_.start_statement()) {
+      Watch::poll();
       statement_start_ = in_.offset();
       try {
         statement();

@@ -97,4 +97,6 @@ def test_lanes_are_multiplied_in_64_bits(engine):
 @pytest.mark.parametrize("rounds", [30, 200])
 @pytest.mark.parametrize("step", CHAINS, ids=name_of)
 def test_long_chain(engine, step, rounds, dynamic):
+    if dynamic and step in (shuffled_and_rolled, unfolded):
+        rounds //= 30  # Dynamo's own time for their sizes is exponential.
     check_chain(step, CHAINS[step], rounds, engine, dynamic=dynamic)
