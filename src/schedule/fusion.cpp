@@ -21,8 +21,11 @@ constexpr int kNearestSiblings = 6;
 constexpr double kLeastBytesForManyToShare = 256;
 // Inlining is judged for all readers at once, so with more it is not judged anew for each.
 constexpr int kMostReadersToFollow = 32;
-// A loop with more operations has many moves around it, and one more fusion changes few verdicts.
-constexpr int kMostOpsOfSmallLoop = 64;
+// Judging all moves around a loop again each time it grows takes cubic time in its size. Past this
+// effort, in operations looked at, a costly move is ranked by its last verdict.
+constexpr int64_t kEffortForAnyGraph = 300'000;
+constexpr int64_t kEffortForEachNode = 500;
+constexpr int64_t kMostEffortToRepeat = 64;
 
 class Fuser {
  public:
@@ -132,11 +135,19 @@ class Fuser {
     return is_loop(id) ? graph_.node(id).loop()->size() : 0;
   }
 
-  [[nodiscard]] bool involves_large_loop(Move move) const {
-    const auto is_large = [&](NodeId id) { return ops_of(id) > kMostOpsOfSmallLoop; };
-    if (move.second != kNone) return is_large(move.first) || is_large(move.second);
-    return is_large(graph_.writer(move.first)) ||
-           std::ranges::any_of(graph_.readers(move.first), is_large);
+  // The operations of the loops that a move concerns, which is about what judging it costs.
+  [[nodiscard]] int64_t effort_of(Move move) const {
+    if (move.second != kNone) return ops_of(move.first) + ops_of(move.second);
+    int64_t ops = ops_of(graph_.writer(move.first));
+    for (const NodeId reader : graph_.readers(move.first)) ops += ops_of(reader);
+    return ops;
+  }
+
+  void remember(Move move, double saved_ns) {
+    const int64_t effort = effort_of(move);
+    effort_left_ -= effort;
+    if (effort_left_ < 0 && effort > kMostEffortToRepeat)
+      last_savings_[lasting_name(move)] = saved_ns;
   }
 
   // It stays the same while the move's loops grow.
@@ -151,8 +162,7 @@ class Fuser {
   }
 
   // A move enters the queue with a guess, and is judged when it reaches the top. The guess is from
-  // bytes alone, or else a large loop's last verdict, so that its refused moves wait for all others
-  // and are not judged again each time it grows.
+  // bytes alone, or else a remembered verdict, so that a refused move waits for all others.
   void propose(Move move, NodeId near, double bytes) {
     const Target& target = targets_.of(graph_.node(near).loop()->device);
     ++tickets_;
@@ -212,8 +222,7 @@ class Fuser {
       Verdict verdict =
           is_inlining ? judge_.inlining(move.first) : judge_.merging(move.first, move.second);
       auto* accept = std::get_if<Accept>(&verdict);
-      if (involves_large_loop(move))
-        last_savings_[lasting_name(move)] = accept == nullptr ? 0 : accept->saved_ns;
+      remember(move, accept == nullptr ? 0 : accept->saved_ns);
       if (accept == nullptr) continue;
       if (top.is_guess && accept->saved_ns < 0.8 * queue_.best_saving().value_or(0)) {
         queue_.push(accept->saved_ns, {top.move, top.ticket, false});
@@ -304,6 +313,7 @@ class Fuser {
   uint64_t tickets_ = 0;
   // By node: the first node of the loop that it has grown from, by way of the larger of each two.
   std::vector<NodeId> lineages_ = std::vector<NodeId>(graph_.size());
+  int64_t effort_left_ = kEffortForAnyGraph + kEffortForEachNode * graph_.size();
   std::map<Move, double> last_savings_;  // By lasting name.
 };
 

@@ -18,10 +18,7 @@ class AxisMatcher {
 
   // False if each loop has an axis that the other lacks.
   bool match() {
-    for (const auto& [a, b] : links()) {
-      while (match_by_stride(a, b)) {
-      }
-    }
+    match_by_shared_buffers();
     while (match_by_extent()) {
     }
     const auto first = sides_[0].unmatched();
@@ -101,22 +98,33 @@ class AxisMatcher {
     AxisSet apart = 0;
   };
 
-  // Pairs of accesses to one buffer: dependencies first, since they have to match, then by size.
-  [[nodiscard]] std::vector<std::pair<ValueId, ValueId>> links() const {
+  // The first loop's accesses: stores first, since dependencies have to match, then by size.
+  [[nodiscard]] std::vector<ValueId> leading_accesses() const {
     const Loop& first = sides_[0].loop;
-    const Loop& second = sides_[1].loop;
-    std::vector<std::pair<ValueId, ValueId>> found;
-    for (ValueId a = 0; a < first.size(); ++a) {
-      if (!first.ops[a].is_access() || first.ops[a].index->axes == 0) continue;
-      for (ValueId b = 0; b < second.size(); ++b) {
-        if (second.ops[b].buffer == first.ops[a].buffer) found.emplace_back(a, b);
+    std::vector<ValueId> found;
+    std::vector<std::pair<bool, int64_t>> weights(first.ops.size());
+    for (ValueId value = 0; value < first.size(); ++value) {
+      const Op& op = first.ops[value];
+      if (!op.is_access() || op.index->axes == 0) continue;
+      found.push_back(value);
+      weights[value] = {op.is(OpKind::Store), first.points(op.index->axes)->hint};
+    }
+    std::ranges::stable_sort(found, std::greater<>(),
+                             [&](ValueId value) { return weights[value]; });
+    return found;
+  }
+
+  // Many accesses to one buffer make quadratically many pairs, so this stops as soon as it can.
+  void match_by_shared_buffers() {
+    const auto& [first, second] = sides_;
+    for (const ValueId a : leading_accesses()) {
+      if (first.unmatched().empty() || second.unmatched().empty()) return;
+      for (ValueId b = 0; b < second.loop.size(); ++b) {
+        if (second.loop.ops[b].buffer != first.loop.ops[a].buffer) continue;
+        while (match_by_stride(a, b)) {
+        }
       }
     }
-    std::ranges::stable_sort(found, std::greater<>(), [&](const auto& link) {
-      const Op& access = first.ops[link.first];
-      return std::pair(access.is(OpKind::Store), first.points(access.index->axes)->hint);
-    });
-    return found;
   }
 
   bool pair_up(int a, int b) {
