@@ -82,7 +82,6 @@ def seconds_by_stage(job: tuple[str, int, str]) -> dict[str, float]:
     totals: dict[str, float] = defaultdict(float)
     for graph in report.to_dict()["graphs"]:
         for stage, seconds in graph["seconds"].items():
-            # A backward is built ahead on another thread, and its stages then show as a wait.
             totals[stage] += seconds
     return totals
 

@@ -54,6 +54,11 @@ Expr Expr::indirect(int value, Expr extent) {
 Expr Expr::within(Expr operand, Expr extent) {
   if (extent == 1) return 0;
   if (is_in_range(operand, extent)) return operand;
+  // A window of a window needs only the outer bounds. Repeated concatenations would else nest them.
+  for (const auto& [coefficient, inner] : operand.terms()) {
+    if (!inner.is(Kind::Within) || coefficient != 1 || !(operand - inner).is_size()) continue;
+    return within(operand - inner + inner->operands[0], extent);
+  }
   return interned::atom(Kind::Within, 0, {operand, extent});
 }
 

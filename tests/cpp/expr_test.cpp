@@ -50,6 +50,10 @@ TEST(Expr, KnowsStridesAndDivisors) {
   EXPECT_FALSE(is_multiple(16 * n * i + 24, 16));
 }
 
+TEST(Expr, WindowsOfWindowsDoNotNest) {
+  EXPECT_EQ(Expr::within(Expr::within(i - 1, 8) - 2, 4), Expr::within(i - 3, 4));
+}
+
 TEST(Expr, DeeplyNestedMaximaAreCheapToBuild) {
   constexpr int kDepth = 40;
   Expr largest = 0;
