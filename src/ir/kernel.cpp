@@ -79,8 +79,9 @@ std::optional<Window> thin_window(const Program& program, const Loop& loop, Buff
     end = max(end, substitute_axes(op.index, last_point) + 1);
   }
   if (!start) return std::nullopt;
+  // The alignment of a symbolic start is seen at launch.
   const Expr aligned =
-      *start - mod(start->constant_term(), kAlignmentBytes / size_of(buffer.dtype));
+      *start - start->constant().value_or(0) % (kAlignmentBytes / size_of(buffer.dtype));
   return Window{aligned, end - aligned};
 }
 

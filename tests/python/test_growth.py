@@ -60,3 +60,12 @@ def test_steps_on_slices_share_kernels(engine, dim, width, dynamic):
     # Starts that differ within a line of the cache have code of their own.
     most = 2 if dim == 0 and width % 16 == 0 else 2 * 16
     assert len({kernel["code"] for kernel in outcome.kernels}) <= most
+
+
+def test_a_thin_slice_at_a_symbolic_start(engine):
+    def fn(x):
+        return x[-5:] * 2 + x[3:8]
+
+    check(
+        engine, fn, torch.randn(999), more=[(torch.randn(n),) for n in (10, 64, 69)], dynamic=True
+    )
