@@ -19,6 +19,7 @@ constexpr int kNearestSiblings = 6;
 // A number that a whole list is scaled by is no reason to merge its tensors' loops: a pack saves
 // the same launches with less code.
 constexpr double kLeastBytesForManyToShare = 256;
+constexpr int kFewestSlicesToPack = 32;
 // Inlining is judged for all readers at once, so with more it is not judged anew for each.
 constexpr int kMostReadersToFollow = 32;
 // Judging all moves around a loop again each time it grows takes cubic time in its size. Past this
@@ -107,6 +108,14 @@ class Fuser {
     return readers;
   }
 
+  // Such readers share no traffic, and a pack saves their launches with one body for all.
+  [[nodiscard]] bool takes_one_of_many_slices(NodeId id, BufferId buffer) const {
+    if (count(graph_.readers(buffer)) < kFewestSlicesToPack) return false;
+    const Loop& loop = *graph_.node(id).loop();
+    return loop.points(loop.all_axes())->hint <=
+           program_.buffers[buffer].layout.numel()->hint / kFewestSlicesToPack;
+  }
+
   // The loops that share a buffer with this one, and the traffic that a merge might save.
   [[nodiscard]] std::map<NodeId, double> partners(NodeId id) const {
     std::map<NodeId, double> shared;
@@ -126,6 +135,7 @@ class Fuser {
       if (bytes_of(buffer) < kLeastBytesForManyToShare &&
           count(graph_.readers(buffer)) > kNearestSiblings)
         continue;
+      if (takes_one_of_many_slices(id, buffer)) continue;
       for (const NodeId sibling : nearest_readers(buffer, id)) shared[sibling] += bytes_of(buffer);
     }
     return shared;

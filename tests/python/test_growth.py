@@ -69,3 +69,9 @@ def test_a_thin_slice_at_a_symbolic_start(engine):
     check(
         engine, fn, torch.randn(999), more=[(torch.randn(n),) for n in (10, 64, 69)], dynamic=True
     )
+
+
+def test_independent_slices_share_one_body(engine):
+    program = unrolled.stacked_slices(40)
+    (kernel,) = check(engine, program.fn, program.x).kernels
+    assert kernel["code"].count("fw::tanh") <= 4
