@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import fusewire
 from fusewire import _core
-from fusewire._files import write_whole
+from fusewire._files import can_write, is_same_file, write_whole
 from fusewire._report_text import counted, plain, size_text
 
 if TYPE_CHECKING:
@@ -28,12 +28,10 @@ def explain(args: argparse.Namespace) -> int:
     page, dot = (path and Path(path).absolute() for path in (args.output, args.dot))
     script.open("rb").close()
     for path in filter(None, (page, dot)):
-        if (
-            path.is_dir()
-            or not os.access(path.parent, os.W_OK)
-            or path.resolve() == script.resolve()
-        ):
+        if not can_write(path) or is_same_file(path, script):
             raise _core.Error(f"cannot write the report to {path}")
+    if dot and is_same_file(page, dot):
+        raise _core.Error(f"the page and --dot would both be written to {dot}")
     # Before the script's folder can shadow one of PyTorch's imports.
     recording = fusewire.explain(measure=args.measure)
     sys.argv = [args.script, *args.arguments]
@@ -97,6 +95,9 @@ def check(text: bytes, inputs: str, options: dict[str, Any]) -> str:
 def compile_file(args: argparse.Namespace) -> int:
     with open(args.file, "rb") as file:
         text = file.read(MOST_BYTES_TO_READ)
+    for given in filter(None, (args.file, args.check)):
+        if args.output and is_same_file(args.output, given):
+            raise _core.Error(f"-o {args.output} would overwrite the input {given}")
     options = dict(args.option)
     parsed = _core.Options.parse("default", options)
     cpu = _core.Target.cpu(THREADS_OF_NAMED_CPUS, VECTOR_BYTES[args.cpu])

@@ -14,6 +14,19 @@ bool is_word_letter(char letter) {
   return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_';
 }
 
+bool is_line_end(char letter) { return letter == '\n' || letter == '\r'; }
+
+// A line ends with LF, CR, or both.
+int64_t count_line_ends(std::string_view text) {
+  int64_t ends = 0;
+  char previous = 0;
+  for (const char letter : text) {
+    if (letter == '\r' || (letter == '\n' && previous != '\r')) ++ends;
+    previous = letter;
+  }
+  return ends;
+}
+
 }  // namespace
 
 Lexer::Lexer(std::string_view text) : text_(text) {
@@ -27,16 +40,17 @@ Lexer::Lexer(std::string_view text) : text_(text) {
 
 std::string Lexer::position(size_t offset) const {
   const std::string_view before = text_.substr(0, offset);
+  const std::string_view line = before.substr(before.find_last_of("\r\n") + 1);
   // Editors count characters, of which only the first byte is no continuation.
-  const auto column = std::ranges::count_if(before.substr(before.rfind('\n') + 1), [](char byte) {
-    return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80U;
-  });
-  return cat("line ", 1 + std::ranges::count(before, '\n'), ", column ", column + 1);
+  const auto column = std::ranges::count_if(
+      line, [](char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80U; });
+  return cat("line ", 1 + count_line_ends(before), ", column ", column + 1);
 }
 
 void Lexer::skip_spaces() {
-  at_ = std::min(text_.find_first_not_of(" \t\r", at_), text_.size());
-  if (at_ < text_.size() && text_[at_] == '#') at_ = std::min(text_.find('\n', at_), text_.size());
+  at_ = std::min(text_.find_first_not_of(" \t", at_), text_.size());
+  if (at_ < text_.size() && text_[at_] == '#')
+    at_ = std::min(text_.find_first_of("\r\n", at_), text_.size());
 }
 
 size_t Lexer::word_end(size_t start) const {
@@ -46,7 +60,7 @@ size_t Lexer::word_end(size_t start) const {
 
 char Lexer::peek() {
   skip_spaces();
-  return at_ < text_.size() ? text_[at_] : '\n';
+  return at_ < text_.size() && !is_line_end(text_[at_]) ? text_[at_] : '\n';
 }
 
 bool Lexer::start_statement() {
@@ -113,7 +127,7 @@ double Lexer::real() { return number<double>("a number"); }
 std::string Lexer::text() {
   expect("\"");
   std::string out;
-  for (; at_ < text_.size() && text_[at_] != '"' && text_[at_] != '\n'; ++at_) {
+  for (; at_ < text_.size() && text_[at_] != '"' && !is_line_end(text_[at_]); ++at_) {
     if (text_[at_] != '\\') {
       out += text_[at_];
       continue;

@@ -1,7 +1,9 @@
 """The `fusewire` command."""
 
+import os
 import random
 import re
+import stat
 import sys
 from pathlib import Path
 
@@ -9,7 +11,7 @@ import pytest
 import torch
 
 import fresh_processes
-from fusewire import _command
+from fusewire import _command, _files
 
 SOFTMAX = Path(__file__).parents[2] / "examples" / "softmax.fw"
 SCRIPT = """
@@ -60,6 +62,68 @@ def test_explain_checks_its_paths_before_it_runs(command, tmp_path):
         assert complaint in err
     assert "no graph was compiled" in command("explain", "script.py")[2]
     assert not (tmp_path / "fusewire.html").exists()
+
+
+@pytest.mark.parametrize("link", [None, os.symlink, os.link])
+def test_no_output_replaces_an_input_or_another_output(command, tmp_path, link):
+    kept = tmp_path / "kept"
+    kept.write_bytes(SOFTMAX.read_bytes())
+    (tmp_path / "script.py").write_text("print('ran')")
+    alias = "alias" if link else "./kept"
+    if link:
+        link("kept", alias)
+    for words, complaint in (
+        (["compile", "kept", "-o", alias], "would overwrite the input"),
+        (["compile", alias, "-o", "kept"], "would overwrite the input"),
+        (["compile", SOFTMAX, "--check", "kept", "-o", alias], "would overwrite the input"),
+        (["explain", "--dot", alias, "kept"], "cannot write the report"),
+        (["explain", "-o", "kept", "--dot", alias, "script.py"], "would both be written"),
+        (["explain", "-o", "new", "--dot", "./new", "script.py"], "would both be written"),
+    ):
+        status, out, err = command(*words)
+        assert (status, out) == (1, "")
+        assert complaint in err
+    assert kept.read_bytes() == SOFTMAX.read_bytes()
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o755], ids=oct)
+def test_an_output_keeps_its_permissions(command, tmp_path, monkeypatch, mode):
+    output = tmp_path / "out.cu"
+    output.touch()
+    output.chmod(mode)
+    (tmp_path / "link.cu").symlink_to(output)
+    drafts, copy_permissions = [], _files.copy_permissions
+
+    def watch(earlier, descriptor):
+        drafts.append(stat.S_IMODE(os.fstat(descriptor).st_mode))
+        copy_permissions(earlier, descriptor)
+
+    monkeypatch.setattr(_files, "copy_permissions", watch)
+    assert command("compile", SOFTMAX, "-o", "link.cu")[0] == 0
+    assert "FW_KERNEL" in output.read_text()
+    assert (drafts, stat.S_IMODE(output.stat().st_mode)) == ([0o600], mode)
+
+
+def test_a_read_only_output_is_refused(command, tmp_path):
+    output = tmp_path / "out"
+    output.write_text("kept")
+    output.chmod(0o400)
+    (tmp_path / "script.py").write_text("print('ran')")
+    assert command("compile", SOFTMAX, "-o", "out") == (1, "", "fusewire: out: Permission denied\n")
+    assert command("explain", "-o", "out", "script.py")[:2] == (1, "")
+    assert output.read_text() == "kept"
+
+
+@pytest.mark.parametrize("end", [b"\r", b"\r\n"])
+def test_every_line_end_reads_as_lf_does(command, tmp_path, end):
+    def outcome(text):
+        (tmp_path / "in.fw").write_bytes(text)
+        return command("compile", "in.fw")
+
+    sound = b"# A comment.\n\n" + SOFTMAX.read_bytes()
+    for text, status in ((sound, 0), (sound.replace(b"exp", b"?"), 1), (sound + b"input (\n", 1)):
+        assert outcome(text)[0] == status
+        assert outcome(text.replace(b"\n", end)) == outcome(text)
 
 
 def test_compile_gives_each_stage_and_takes_it_back(command, tmp_path):
