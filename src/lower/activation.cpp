@@ -77,6 +77,11 @@ Value mish_backward(X x) {
   return x[0] * (t + x[1] * sigmoid(x[1]) * (1 - t * t));
 }
 
+// Eager's CPU kernel compares a half with the number as it is, and its CUDA kernel rounds it.
+Value threshold(X x, int place) {
+  return x.site.on_cpu() && is_half(x.common()) ? x.unrounded(place) : x.fitted(place);
+}
+
 Value relu6_of_shifted(Value x) { return minimum(maximum(x + 3, 0), 6); }
 Value sixth(X x, Value value) { return x.site.on_cpu() ? value / 6 : value * (1.0 / 6); }
 
@@ -126,8 +131,8 @@ void add_activation_rules(Rules& rules) {
     rules.add(names, pointwise(formula));
   };
   add("relu", [](X x) { return maximum(0, x[0]); });
-  add("threshold", [](X x) { return select(x[0] <= x[1], x[2], x[0]); });
-  add("threshold_backward", [](X x) { return select(x[1] <= x[2], 0, x[0]); });
+  add("threshold", [](X x) { return select(x[0] <= threshold(x, 1), x.fitted(2), x[0]); });
+  add("threshold_backward", [](X x) { return select(x[1] <= threshold(x, 2), 0, x[0]); });
   add("leaky_relu", [](X x) { return select(x[0] > 0, x[0], x[0] * x.unrounded(1)); });
   add("leaky_relu_backward", [](X x) { return select(x[1] > 0, x[0], x[0] * x.unrounded(2)); });
   add("_prelu_kernel", [](X x) { return select(x[0] > 0, x[0], x[0] * x[1]); });

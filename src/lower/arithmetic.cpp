@@ -94,10 +94,38 @@ Value add_product(X x, OpKind inner) {
   return fused_multiply_add(scale, apply(inner, x[1], x[2]), x[0]);
 }
 
-Value clamp(X x, int low, int high) {
+// A number beyond an integer type must not wrap. It is no bound at all if every element satisfies
+// it, and an error if none can.
+Value integer_bound(X x, int place, bool is_lower) {
+  const DType type = x.common();
+  const int64_t lowest = lowest_of(type).integer();
+  const int64_t highest = highest_of(type).integer();
+  const Value bound = x.raw(place, DType::I64);
+  const Value low = x.body.index(lowest);
+  const Value high = x.body.index(highest);
+  if (const auto number = x.site.literal(place)) {
+    // Older releases wrap a negative bound of an unsigned type.
+    const bool is_idle = is_lower ? !is_unsigned(type) && *number < static_cast<double>(lowest)
+                                  : *number > static_cast<double>(highest);
+    if (is_idle) return (is_lower ? low : high).to(type);
+    return x.fitted(place);
+  }
+  x.body.require(is_lower ? bound <= high : bound >= low,
+                 "clamp: a bound is outside the range of the data type");
+  return (is_lower ? maximum(bound, low) : minimum(bound, high)).to(type);
+}
+
+Value bound(X x, int place, bool is_lower) {
+  const DType type = x.common();
+  if (x.site.is_tensor(place) || type == DType::Bool) return x[place];
+  if (is_float(type)) return x.site.on_cpu() ? x.fitted(place) : x[place];
+  return size_of(type) < size_of(DType::I64) ? integer_bound(x, place, is_lower) : x[place];
+}
+
+Value clamp(X x) {
   Value result = x[0];
-  if (x.site.has(low)) result = maximum(x[low], result);
-  if (x.site.has(high)) result = minimum(x[high], result);
+  if (x.site.has(1)) result = maximum(bound(x, 1, true), result);
+  if (x.site.has(2)) result = minimum(bound(x, 2, false), result);
   return result;
 }
 
@@ -158,6 +186,7 @@ void add_logic_rules(Rules& rules) {
               return select(x.raw(0, DType::Bool), x.raw(1, x.common()), x.raw(2, x.common()));
             }));
   rules.add("masked_fill", pointwise([](X x) {
+              x.site.require_fitting(2, x.common());
               return select(x.raw(1, DType::Bool), x.raw(2, x.common()), x.raw(0, x.common()));
             }));
 }
@@ -170,7 +199,7 @@ void add_arithmetic_rules(Rules& rules) {
   rules.add("sub", pointwise([](X x) { return add_scaled(x, 0, 1, true); }));
   rules.add("rsub", pointwise([](X x) { return add_scaled(x, 1, 0, true); }));
   rules.add("mul", pointwise([](X x) { return first_factor(x) * x.unrounded(1); }));
-  rules.add("div", pointwise(divide));
+  rules.add("div true_divide", pointwise(divide));
   rules.add("floor_divide", pointwise(floor_divide));
   rules.add("fmod", pointwise(truncated_remainder));
   rules.add("remainder", pointwise(floored_remainder));
@@ -181,14 +210,14 @@ void add_arithmetic_rules(Rules& rules) {
               return fused_multiply_add(x.unrounded(0), x.unrounded(1), x.unrounded(2));
             }));
   rules.add("maximum", pointwise([](X x) { return maximum(x[0], x[1]); }));
-  rules.add("clamp_min", pointwise([](X x) { return maximum(x[1], x[0]); }));
+  rules.add("clamp_min", pointwise([](X x) { return maximum(bound(x, 1, true), x[0]); }));
   rules.add("minimum", pointwise([](X x) { return minimum(x[0], x[1]); }));
-  rules.add("clamp_max", pointwise([](X x) { return minimum(x[1], x[0]); }));
+  rules.add("clamp_max", pointwise([](X x) { return minimum(bound(x, 1, false), x[0]); }));
   rules.add("fmax",
             pointwise([](X x) { return select((x[0] > x[1]) | is_nan(x[1]), x[0], x[1]); }));
   rules.add("fmin",
             pointwise([](X x) { return select((x[0] < x[1]) | is_nan(x[1]), x[0], x[1]); }));
-  rules.add("clamp hardtanh", pointwise([](X x) { return clamp(x, 1, 2); }));
+  rules.add("clamp hardtanh", pointwise(clamp));
   rules.add("clone lift_fresh_copy _to_copy prims.convert_element_type", pointwise([](X x) {
               x.site.require_unpinned();
               return x.raw(0, x.common());

@@ -232,7 +232,11 @@ Value Window::fold(Combine combine, const Element& element) const {
                                            .args = {total.id, kNone, kNone},
                                            .axes = axes_}));
   }
-  if (combine == Combine::Mean) return fold(Combine::Sum, element) / count(points_);
+  if (combine == Combine::Mean) {
+    // Counting from the first element makes the mean of equal elements exact, as Welford's is.
+    const auto from_first = [&](const Position& at) { return element(at) - total; };
+    return points_.size() == 1 ? total : total + fold(Combine::Sum, from_first) / count(points_);
+  }
   if (combine == Combine::Deviations) {
     const Value mean = fold(Combine::Mean, element);
     return fold(Combine::Sum,

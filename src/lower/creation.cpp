@@ -1,5 +1,7 @@
 // Operators that make a tensor from nothing.
 
+#include <cmath>
+
 #include "lower/site.h"
 
 namespace fw {
@@ -20,8 +22,23 @@ Rule filled_with(double number) {
 
 Rule filled_with_argument(int place) {
   return creation([place](const Site& site, Body& body, const Position&) {
+    site.require_fitting(place, site.result().dtype);
     return site.operand(body, place, {}, site.result().dtype);
   });
+}
+
+// What deterministic mode puts in new memory, so that reading it shows.
+Value poison(const Site& site, Body& body, const Position& /*at*/) {
+  const DType type = site.result().dtype;
+  if (is_float(type)) return body.constant(std::nan(""), type);
+  return type == DType::Bool ? body.constant(1, type) : body.constant(highest_of(type), type);
+}
+
+void empty(const Site& site) {
+  if (site.lowering().fills_empty()) return creation(poison)(site);
+  // Zeros serve: nothing may read them, so they are dead code in any sound program.
+  filled_with(0)(site);
+  site.lowering().set_uninitialized(site.lowering().tensor(site.node().results[0]));
 }
 
 // start + step * i, in the wider type that eager uses.
@@ -44,13 +61,13 @@ Rule spaced(bool is_logarithmic) {
   return creation([=](const Site& site, Body& body, const Position& at) {
     const DType result = site.result().dtype;
     decline_unless(is_float(result), "it spaces integers");
-    const DType type = is_logarithmic && site.on_cpu() ? DType::F64 : math_type(result);
+    // Eager rounds these after each operation or only at the end, by device and release.
+    decline_unless(!is_narrow_float(result), "it spaces numbers of a narrow type");
+    const DType type = is_logarithmic && site.on_cpu() ? DType::F64 : result;
     const Value start = site.operand(body, 0, {}, result).to(type);
     const Value end = site.operand(body, 1, {}, result).to(type);
     const Expr steps = site.size(2);
-    const DType step_type = is_logarithmic ? type : result;
-    const Value step =
-        ((end - start).rounded_to(step_type) / body.index(steps - 1, type)).rounded_to(step_type);
+    const Value step = (end - start) / body.index(steps - 1, type);
     const Value from_start = fused_multiply_add(body.index(at[0], type), step, start);
     const Value from_end = fused_multiply_add(body.index(at[0] + 1 - steps, type), step, end);
     Value value = select(body.is_nonnegative(at[0] - floor_div(steps, 2)), from_end, from_start);
@@ -63,12 +80,7 @@ Rule spaced(bool is_logarithmic) {
 
 void add_creation_rules(Rules& rules) {
   rules.add("zeros zeros_like new_zeros zero _efficientzerotensor", filled_with(0));
-  // Zeros serve for `empty`: nothing may read them, so they are dead code in any sound program.
-  rules.add("empty empty_like new_empty empty_strided new_empty_strided empty_permuted",
-            [](const Site& site) {
-              filled_with(0)(site);
-              site.lowering().set_uninitialized(site.lowering().tensor(site.node().results[0]));
-            });
+  rules.add("empty empty_like new_empty empty_strided new_empty_strided empty_permuted", empty);
   rules.add("ones ones_like new_ones", filled_with(1));
   rules.add("scalar_tensor", filled_with_argument(0));
   rules.add("full full_like fill", filled_with_argument(1));

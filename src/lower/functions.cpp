@@ -28,7 +28,7 @@ Value power(X x) {
     if (exponent == -1.0) return 1 / base;
     if (exponent == -2.0) return 1 / square;
   }
-  return apply(Pow, base, x[1]);
+  return apply(Pow, base, x.fitted(1));
 }
 
 Value nan_to_num(X x) {

@@ -1,6 +1,7 @@
 // Reads at positions that a tensor holds.
 
 #include "lower/indexing.h"
+#include "lower/pointwise.h"
 #include "support/containers.h"
 
 namespace fw {
@@ -53,13 +54,13 @@ Rule search_sorted(int sequence, int values) {
   return [=](const Site& site) {
     const Tensor sorted = site.tensor(sequence);
     decline_unless(!site.has(5), "it has a sorter");
-    const DType type = math_type(promote(sorted.dtype, site.tensor(values).dtype));
+    const DType type = promoted_type(site, 2);
     const bool from_right = site.flag(3) || site.text(4) == "right";
     site.compute([&](Body& body, const Position& at) {
-      const Value wanted = site.operand(body, values, at, type);
+      const Value wanted = site.operand(body, values, at, type).to(math_type(type));
       return binary_search(body, sorted.sizes.back(), [&](Expr position) {
         const Position where = at.empty() ? Position{position} : with(at, count(at) - 1, position);
-        const Value element = body.load(sorted, where).to(type);
+        const Value element = body.load(sorted, where).rounded_to(type);
         return ~(from_right ? element > wanted : element >= wanted);
       });
     });

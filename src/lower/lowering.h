@@ -27,6 +27,8 @@ class Lowering {
   // True if it is known to hold nothing but +0.
   [[nodiscard]] bool is_zeros(const Tensor& tensor) const;
   [[nodiscard]] bool is_deterministic() const { return graph_.deterministic; }
+  [[nodiscard]] bool fills_empty() const { return graph_.fills_empty; }
+  [[nodiscard]] DType default_float() const { return graph_.default_float; }
   [[nodiscard]] bool draws_as_eager() const { return draws_as_eager_; }
 
   [[nodiscard]] bool is_relaid(int value) const;

@@ -1,10 +1,45 @@
 #include "lower/normalizing.h"
 
+#include <cmath>
+
 namespace fw {
 namespace {
 
 // A row this short stays in registers or cache, where two passes cost less than Welford's update.
 constexpr int64_t kLongestRowForTwoPasses = 8192;
+
+struct Moments {
+  Value mean;
+  Value variance;
+};
+
+Moments by_welford(const Row& row, const Window::Element& x) {
+  const Value mean = row.fold(Combine::Mean, x);
+  return {mean, row.fold(Combine::Deviations, x) / row.count(mean.dtype())};
+}
+
+// Dividing by a small deviation magnifies any error of the mean, so a constant row's must be exact.
+Moments in_two_passes(const Site& site, const Norm& norm, const Row& row,
+                      const Window::Element& x) {
+  const Value count = row.count(norm.type());
+  const auto mean_square_about = [&](Value center) {
+    return row.sum([&](const Position& at) { return (x(at) - center) * (x(at) - center); }) / count;
+  };
+  if (is_half(norm.input.dtype)) {
+    // A float has enough spare digits to add this many equal halves exactly.
+    const Value mean = row.sum(x) / count;
+    return {mean, mean_square_about(mean)};
+  }
+  // Eager's CUDA kernel survives a row of the lowest float, whose plain sum would overflow.
+  const Value guess = site.on_cpu()
+                          ? row.sum(x) / count
+                          : row.sum([&](const Position& at) { return x(at) * (1 / count); });
+  // The second pass also measures what rounding did to the first.
+  const Value error = row.sum([&](const Position& at) { return x(at) - guess; }) / count;
+  const Value square = mean_square_about(guess);
+  return {guess + error,
+          select(equal(square, HUGE_VAL), square, maximum(square - error * error, 0))};
+}
 
 // A weight that is constant along each row moves out of the sums, which are then the very sums
 // that the gradients of the weight and the bias need.
@@ -46,10 +81,8 @@ Tensor measure(const Site& site, Norm& norm, int epsilon, bool is_row_contiguous
   norm.inverse_deviation = site.temporary(norm.type(), norm.shape.kept());
   for_each_row(site, norm.shape, [&](const Row& row) {
     const auto x = [&](const Position& at) { return norm.get(row.body, norm.input, at); };
-    const Value count = row.count(norm.type());
-    const Value center = two_passes ? row.sum(x) / count : row.fold(Combine::Mean, x);
-    const auto squared = [&](const Position& at) { return (x(at) - center) * (x(at) - center); };
-    const Value spread = (two_passes ? row.sum(squared) : row.fold(Combine::Deviations, x)) / count;
+    const auto [center, spread] =
+        two_passes && !row.is_unrolled() ? in_two_passes(site, norm, row, x) : by_welford(row, x);
     row.store(mean, center);
     row.store(variance, spread);
     row.store(norm.inverse_deviation,

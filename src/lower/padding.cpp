@@ -17,6 +17,7 @@ std::vector<std::pair<int, Expr>> padding_before(const Site& site, int place, in
 void constant_pad(const Site& site) {
   const Tensor input = site.tensor(0);
   site.compute([&](Body& body, const Position& at) {
+    site.require_fitting(2, input.dtype);
     const Value filler = site.operand(body, 2, {}, input.dtype);
     if (input.numel() == 0) return filler;
     Position source = at;

@@ -8,13 +8,20 @@ int category(DType type) {
   return is_float(type) ? 2 : 1;
 }
 
+void compute_in(const Site& site, DType common, const Formula& formula) {
+  site.compute(
+      [&](Body& body, const Position& at) { return formula(Operands(site, body, at, common)); });
+}
+
+}  // namespace
+
 // Tensors with dimensions decide first, then rank-0 tensors, then numbers. A later group counts
 // only if it is of a higher category.
 DType promoted_type(const Site& site, int operands) {
   std::array<std::optional<DType>, 3> groups;
   for (int place = 0; place < operands; ++place) {
     const AtenArgument& argument = site.argument(place);
-    DType type = DType::F32;
+    DType type = site.lowering().default_float();
     size_t group = 2;
     if (site.is_tensor(place)) {
       type = site.tensor(place).dtype;
@@ -31,15 +38,8 @@ DType promoted_type(const Site& site, int operands) {
   for (const auto& type : groups) {
     if (type && (!result || category(*type) > category(*result))) result = type;
   }
-  return result.value_or(DType::F32);
+  return result.value_or(site.lowering().default_float());
 }
-
-void compute_in(const Site& site, DType common, const Formula& formula) {
-  site.compute(
-      [&](Body& body, const Position& at) { return formula(Operands(site, body, at, common)); });
-}
-
-}  // namespace
 
 bool Operands::is_scalar(int place) const {
   if (!site.is_tensor(place)) return true;

@@ -15,6 +15,11 @@ class Operands {
   Value operator[](int place) const { return raw(place, common_).to(math_type(common_)); }
   // For arguments that eager passes at full precision: Scalars, and some numbers beside tensors.
   [[nodiscard]] Value unrounded(int place) const;
+  // For a Scalar that eager's kernel converts to the common type, and refuses if it does not fit.
+  [[nodiscard]] Value fitted(int place) const {
+    site.require_fitting(place, common_);
+    return (*this)[place];
+  }
   [[nodiscard]] Value raw(int place, DType type) const {
     return site.operand(body, place, at_, type);
   }
@@ -29,6 +34,9 @@ class Operands {
   const Position& at_;
   DType common_;
 };
+
+// The type that eager converts the first `operands` arguments to.
+DType promoted_type(const Site& site, int operands);
 
 using Formula = std::function<Value(const Operands&)>;
 

@@ -39,6 +39,8 @@ class Row {
   }
   // The row-major position of the best element among the reduced dimensions.
   [[nodiscard]] Value find(Combine combine, const Window::Element& element) const;
+  [[nodiscard]] bool is_unrolled() const { return window_.is_unrolled(); }
+  [[nodiscard]] bool is_one_element() const { return shape_.count() == 1; }
   [[nodiscard]] Value count(DType type) const { return body.index(shape_.count(), type); }
   [[nodiscard]] Value norm(double order, const Window::Element& element) const;
   void store(const Tensor& result, Value value) const {

@@ -78,8 +78,10 @@ Reducer variance(bool take_root) {
 }
 
 void vector_norm(const Site& site, const Row& row, const std::vector<Tensor>& results) {
-  row.store(results[0],
-            row.norm(site.has(1) ? site.real(1) : 2, elements(site, row, results[0].dtype)));
+  const double order = site.has(1) ? site.real(1) : 2;
+  // Eager takes no power of a lone element, which could overflow or vanish.
+  const bool is_magnitude = order != 0 && row.is_one_element();
+  row.store(results[0], row.norm(is_magnitude ? 1 : order, elements(site, row, results[0].dtype)));
 }
 
 void sum_of_numbers(const Site& site, const Row& row, const std::vector<Tensor>& results) {

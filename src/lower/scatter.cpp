@@ -34,6 +34,7 @@ class Along {
 
   [[nodiscard]] Element source() const {
     return [this](Body& body, const Position& at) {
+      site_.require_fitting(3, site_.tensor(0).dtype);
       return site_.operand(body, 3, at, site_.tensor(0).dtype);
     };
   }

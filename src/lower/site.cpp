@@ -1,5 +1,7 @@
 #include "lower/site.h"
 
+#include <cmath>
+
 #include "ir/canonical.h"
 #include "support/containers.h"
 
@@ -102,6 +104,16 @@ Value Site::operand(Body& body, int place, const Position& at, DType type) const
     return body.index(size(place)).to(type);
   }
   return body.load(lowering_.scalar_as_tensor(lowering_.tensor(given.value)), {}).to(type);
+}
+
+void Site::require_fitting(int place, DType type) const {
+  const auto number = literal(place);
+  if (!number || type == DType::Bool) return;
+  const auto limit = [&](Scalar end) { return convert(end, type, DType::F64).real(); };
+  const bool fits = is_float(type)
+                        ? !std::isfinite(*number) || std::abs(*number) <= largest_finite(type)
+                        : *number >= limit(lowest_of(type)) && *number <= limit(highest_of(type));
+  decline_unless(fits, "a number is beyond the range of its data type");
 }
 
 void Site::require_unpinned() const {

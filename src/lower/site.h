@@ -52,6 +52,9 @@ class Site {
   // A number or an element of a tensor, converted to `type`.
   Value operand(Body& body, int place, const Position& at, DType type) const;
 
+  // Declines a known number beyond the range of `type`. Whether eager raises, wraps or overflows
+  // then depends on the operator, the device and the release.
+  void require_fitting(int place, DType type) const;
   // Pinned memory is the allocator's business, and ours hands out none.
   void require_unpinned() const;
   // For operators whose result has a copy of the whole storage of their first argument.
