@@ -137,9 +137,6 @@ void add_function_rules(Rules& rules) {
   rules.add("heaviside", pointwise([](X x) {
               return select(equal(x[0], 0), x[1], (x[0] > 0).to(x[1].dtype()));
             }));
-  rules.add("angle", pointwise([](X x) {
-              return select(is_nan(x[0]), x[0], select(x[0] < 0, std::numbers::pi, x[0].like(0)));
-            }));
 }
 
 }  // namespace fw

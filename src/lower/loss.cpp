@@ -30,12 +30,15 @@ Rule elementwise_loss(int reduction_place, const Formula& formula) {
   };
 }
 
-// The first arguments are the gradient, the input and the target.
-Rule loss_backward(const std::function<Value(X, Value difference)>& slope, int reduction = 3) {
+// The first arguments are the gradient, the input and the target. As in eager, the factors that are
+// known to be small come first, so that no product overflows early.
+Rule loss_backward(double factor, const std::function<Value(X, Value difference)>& slope,
+                   int reduction = 3) {
   return pointwise([=](X x) {
-    const Value scaled = slope(x, x[1] - x[2]) * x[0];
-    if (reduction_at(x.site, reduction) != Reduction::Mean) return scaled;
-    return scaled * (1 / x.body.index(x.site.tensor(1).numel(), scaled.dtype()));
+    Value scale = x[0].like(factor);
+    if (reduction_at(x.site, reduction) == Reduction::Mean)
+      scale = scale / x.body.index(x.site.tensor(1).numel(), scale.dtype());
+    return scale * slope(x, x[1] - x[2]) * x[0];
   });
 }
 
@@ -157,23 +160,24 @@ void add_loss_rules(Rules& rules) {
   rules.add("binary_cross_entropy", elementwise_loss(3, cross_entropy_of_probability));
   rules.add("binary_cross_entropy_backward",
             loss_backward(
+                1,
                 [](X x, Value difference) {
                   const Value slope = difference / maximum((1 - x[1]) * x[1], 1e-12);
                   return x.site.has(3) ? slope * x[3] : slope;
                 },
                 4));
   rules.add("soft_margin_loss", elementwise_loss(2, [](X x) { return log1p(exp(-x[0] * x[1])); }));
-  rules.add("soft_margin_loss_backward", loss_backward([](X x, Value) {
+  rules.add("soft_margin_loss_backward", loss_backward(1, [](X x, Value) {
               const Value z = exp(-x[2] * x[1]);
               return -x[2] * z / (1 + z);
             }));
-  rules.add("mse_loss_backward", loss_backward([](X, Value difference) { return 2 * difference; }));
-  rules.add("smooth_l1_loss_backward", loss_backward([](X x, Value difference) {
+  rules.add("mse_loss_backward", loss_backward(2, [](X, Value difference) { return difference; }));
+  rules.add("smooth_l1_loss_backward", loss_backward(1, [](X x, Value difference) {
               const Value beta = x.unrounded(4);
               const Value inside = select(difference >= beta, 1, difference / beta);
               return select(difference <= -beta, -1, inside);
             }));
-  rules.add("huber_loss_backward", loss_backward([](X x, Value difference) {
+  rules.add("huber_loss_backward", loss_backward(1, [](X x, Value difference) {
               return minimum(maximum(difference, -x.unrounded(4)), x.unrounded(4));
             }));
   rules.add("nll_loss_forward nll_loss2d_forward", likelihood_loss);

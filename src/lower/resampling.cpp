@@ -7,6 +7,8 @@
 namespace fw {
 namespace {
 
+constexpr int64_t kMostUnrolledTaps = 16;
+
 enum class Interpolation : uint8_t { Linear, Nearest, Cubic };
 enum class Padding : uint8_t { Zeros, Border, Reflection };
 
@@ -42,6 +44,7 @@ class Sampler {
         aligns_corners_(site.flag(image + 4)) {}
 
   [[nodiscard]] int dims() const { return image.rank() - 2; }
+  [[nodiscard]] bool is_stepwise() const { return interpolation_ == Interpolation::Nearest; }
   // The taps along each dimension.
   [[nodiscard]] std::vector<Expr> window() const {
     const int taps = interpolation_ == Interpolation::Nearest  ? 1
@@ -72,7 +75,7 @@ class Sampler {
   }
 
   Value sample(Body& body, const Position& at, int moved = kNone) const {
-    return Window(body, window(), 16).fold(Combine::Sum, [&](const Position& step) {
+    return Window(body, window(), kMostUnrolledTaps).fold(Combine::Sum, [&](const Position& step) {
       const Write one = pixel(body, at, step, moved);
       return select(one.mask, body.read(image, one.at) * one.value, 0);
     });
@@ -149,10 +152,14 @@ void image_gradient(const Site& site, const Sampler& sampler, const Tensor& grad
 void grid_sample_backward(const Site& site) {
   const Sampler sampler(site, 1);
   const Tensor gradient = site.tensor(0);
+  // No tiling covers loops over taps inside the sum over channels.
+  decline_unless(!site.wants(1) || product(sampler.window())->hint <= kMostUnrolledTaps,
+                 "a sample has too many taps");
   if (site.wants(0)) image_gradient(site, sampler, gradient);
   if (!site.wants(1)) return;
   const int dims = sampler.dims();
   site.fill(site.output(1), [&](Body& body, const Position& in_grid) {
+    if (sampler.is_stepwise()) return body.constant(0, sampler.grid.dtype);
     return Window(body, {gradient.sizes[1]}, 1).fold(Combine::Sum, [&](const Position& channel) {
       Position at(in_grid.begin(), in_grid.end() - 1);
       at.insert(at.begin() + 1, channel[0]);

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import engines
-from checking import assert_same, check, randn
+from checking import assert_same, check, param, randn
 from conftest import needs_gpu
 
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32]
@@ -182,6 +182,19 @@ def test_the_norm_of_one_element_is_its_magnitude(engine):
     x = torch.tensor([[1e20], [-1e-30], [-3.0], [0.0]])
     check(engine, fn, x, exact=True)
     check(engine, lambda x: fn(x)[2:5], x.requires_grad_())
+
+
+def test_gradients_that_stay_finite_beside_huge_values(engine):
+    def fn(x, target, image, grid):
+        return F.mse_loss(x, target), F.grid_sample(image, grid, "nearest", align_corners=True)
+
+    x, grid = torch.full((64,), 3e38, requires_grad=True), param(1, 3, 3, 2)
+    check(engine, fn, x, randn(64), torch.full((1, 2, 4, 4), math.inf), grid)
+
+
+def test_the_angle_of_a_negative_zero_is_the_releases_own(engine):
+    x = torch.tensor([-0.0, 0.0, -1.0])
+    check(engine, lambda x: x.angle(), x, exact=True, fallbacks=["aten.angle.default"])
 
 
 def test_deterministic_mode_fills_empty_tensors(engine):
