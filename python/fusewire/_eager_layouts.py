@@ -1,6 +1,7 @@
 """Rewrites of operators whose results tracing lays out otherwise than eager does.
 
-Each works out eager's layout on meta tensors, and returns NotImplemented if tracing agrees.
+Each works out eager's layout on meta tensors, and returns NotImplemented if tracing agrees. Any
+operator that can afford a run in eager belongs in a table of _probed_layouts.py instead.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from fusewire import _torch
+from fusewire._probed_layouts import PROBED_CORRECTIONS
 
 aten = torch.ops.aten
 
@@ -161,4 +163,5 @@ LAYOUT_CORRECTIONS = {
     aten.roll.default: roll,
     aten.view.default: view,
     **{operator: binary(operator) for operator in BINARY},
+    **PROBED_CORRECTIONS,
 }

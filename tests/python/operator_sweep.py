@@ -16,6 +16,8 @@ from checking import TOLERANCES, layouts, replica
 
 # One graph for many samples shares the cost of tracing and of starting a compiler.
 SAMPLES_PER_GRAPH = 32
+# A few huge elements must not widen the tolerance of all the others.
+LARGEST_SCALE = 1e15
 DATA_DEPENDENT = {"capture_scalar_outputs": True, "capture_dynamic_output_shape_ops": True}
 
 
@@ -39,6 +41,15 @@ def with_gaps(sample):
     """A sample with a sparse tensor stays as it is."""
     tensors = [x for x in tree_leaves((sample.input, sample.args)) if isinstance(x, torch.Tensor)]
     return sample.noncontiguous() if all(map(is_plain, tensors)) else sample
+
+
+def permuted(tensor, order):
+    """The same elements, with the dimensions laid out in order(rank), outermost first."""
+    if not is_plain(tensor) or tensor.dim() < 2:
+        return tensor
+    like = {"dtype": tensor.dtype, "device": tensor.device}
+    relaid = torch.empty_permuted(tensor.shape, order(tensor.dim()), **like)
+    return relaid.copy_(tensor.detach()).requires_grad_(tensor.requires_grad)
 
 
 def copied(tensor, widen):
@@ -86,7 +97,8 @@ def compare_values(got, want, exact_of):
     got, want = got.detach().to_dense(), want.detach().to_dense()
     if not tolerance or not want.numel():
         return torch.testing.assert_close(got, want, rtol=0, atol=0, equal_nan=True)
-    scale = float(want.abs().double().nan_to_num(0, 0, 0).mean())
+    magnitudes = want.abs().double()
+    scale = float(magnitudes.where(magnitudes < LARGEST_SCALE, 0).mean())
     # A result that cancels has no scale of its own. The floor is that of torch.testing, or where it
     # has cancelled altogether, one rounding of a term near 1.
     floor = max(tolerance * scale, 1e-7 if want.dtype.to_real() == torch.float64 else 1e-5)
@@ -159,9 +171,8 @@ def failures_in(op, samples, chosen_engines):
 
 
 def failures(op, samples, chosen_engines, dynamic=False):
-    unseeded = mock.patch.object(database, "wrapper_set_seed", call_unseeded)
     settings = torch._dynamo.config.patch(**DATA_DEPENDENT, assume_static_by_default=not dynamic)
-    with warnings.catch_warnings(), settings, unseeded:
+    with warnings.catch_warnings(), settings, unseeded():
         warnings.simplefilter("ignore")
         return [
             fault
@@ -171,5 +182,9 @@ def failures(op, samples, chosen_engines, dynamic=False):
 
 
 def call_unseeded(function, *args, **kwargs):
-    """Seeding inside a graph would break it, so observe() seeds."""
     return function(*args, **kwargs)
+
+
+def unseeded():
+    """Seeding inside a graph would break it, so observe() seeds."""
+    return mock.patch.object(database, "wrapper_set_seed", call_unseeded)
