@@ -32,7 +32,7 @@ Moments in_two_passes(const Site& site, const Norm& norm, const Row& row,
   }
   // Eager's CUDA kernel survives a row of the lowest float, whose plain sum would overflow.
   const Value guess = site.on_cpu()
-                          ? row.sum(x) / count
+                          ? row.sum(x) * (1 / count)
                           : row.sum([&](const Position& at) { return x(at) * (1 / count); });
   // The second pass also measures what rounding did to the first.
   const Value error = row.sum([&](const Position& at) { return x(at) - guess; }) / count;
