@@ -95,6 +95,8 @@ def check(text: bytes, inputs: str, options: dict[str, Any]) -> str:
 def compile_file(args: argparse.Namespace) -> int:
     with open(args.file, "rb") as file:
         text = file.read(MOST_BYTES_TO_READ)
+    if not text.strip():
+        raise _core.Error(f"{args.file}: the file is empty")
     for given in filter(None, (args.file, args.check)):
         if args.output and is_same_file(args.output, given):
             raise _core.Error(f"-o {args.output} would overwrite the input {given}")

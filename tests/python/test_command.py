@@ -126,6 +126,11 @@ def test_every_line_end_reads_as_lf_does(command, tmp_path, end):
         assert outcome(text.replace(b"\n", end)) == outcome(text)
 
 
+def test_an_empty_file_is_no_program(command, tmp_path):
+    (tmp_path / "in.fw").write_text("\n")
+    assert command("compile", "in.fw") == (1, "", "fusewire: in.fw: the file is empty\n")
+
+
 def test_compile_gives_each_stage_and_takes_it_back(command, tmp_path):
     source = command("compile", SOFTMAX)[1]
     assert source.count("FW_KERNEL") == 1
