@@ -17,6 +17,7 @@ from fusewire import (
     _core,
     _mistraced,
     _partition,
+    _probed_layouts,
     _progress,
     _streams,
     _torch,
@@ -105,6 +106,7 @@ class GraphCompiler:
             without_garbage_collection(),
             _cache.in_use(),
             aot.backward_outside_autocast(),
+            _probed_layouts.correcting_composites(module),
             _trace_cache.serving(module, example_inputs, self._builder)
             if self._is_kept
             else contextlib.nullcontext() as request,

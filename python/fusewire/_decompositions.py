@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from fusewire import _torch
 from fusewire._eager_layouts import LAYOUT_CORRECTIONS
 
 aten = torch.ops.aten
@@ -30,5 +31,5 @@ DECOMPOSITIONS = {
     aten._assert_async.default: assert_async,
     aten._unique.default: unique,
     aten.threshold_backward.default: threshold_backward,
-    **LAYOUT_CORRECTIONS,
+    **(LAYOUT_CORRECTIONS if _torch.LAYOUTS else {}),
 }

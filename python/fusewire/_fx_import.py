@@ -124,9 +124,9 @@ class Importer:
         traced = [node.meta.get("val", object()) for node in placeholders]
         sizes.note_extents(size for each in filter(is_strided, traced) for size in sizes_in(each))
         for place, number in enumerate(traced):
-            if isinstance(number, torch.SymInt) and not sizes.may_fit(number):
+            if _torch.is_size(number) and not sizes.may_fit(number):
                 traced[place] = object()
-            elif isinstance(number, torch.SymInt) and not sizes.is_exact(number):
+            elif _torch.is_size(number) and not sizes.is_exact(number):
                 sizes.make_symbol(number)
         self.values.learn_sizes(traced)
         return traced
@@ -156,7 +156,7 @@ class Importer:
         operation = Operation(node, node.target, node.args, node.kwargs, traced)
         if operation.is_service:
             operation = self._with_unfolded_arguments(operation)
-        if type(traced) is int or isinstance(traced, torch.SymInt):
+        if type(traced) is int or _torch.is_size(traced):
             return self._add_integer(operation)
         if not operation.name.startswith("streams."):
             return self.add(operation)

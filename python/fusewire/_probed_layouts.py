@@ -107,7 +107,7 @@ def correcting_composites(module: fx.GraphModule) -> contextlib.AbstractContextM
     """The mode slows every call of a trace, so only graphs that need it get it."""
     graphs = (inner.graph for inner in module.modules() if isinstance(inner, fx.GraphModule))
     is_needed = any(is_composite(node.target) for graph in graphs for node in graph.nodes)
-    return CorrectedComposites() if is_needed else contextlib.nullcontext()
+    return CorrectedComposites() if is_needed and _torch.LAYOUTS else contextlib.nullcontext()
 
 
 def batch_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *_: Any) -> Tensor:

@@ -51,7 +51,7 @@ def is_native(value: Any) -> bool:
 def sizes_in(value: Any) -> tuple[int | torch.SymInt, ...]:
     if is_strided(value):
         return (*value.shape, *value.stride())
-    return (value,) if isinstance(value, torch.SymInt) else ()
+    return (value,) if _torch.is_size(value) else ()
 
 
 class Values:
@@ -66,7 +66,7 @@ class Values:
         self._storages: dict[int, int] = {}
 
     def add(self, traced: Any) -> int:
-        if isinstance(traced, torch.SymInt):
+        if _torch.is_size(traced):
             value = Value(size=self.size(traced))
         else:
             value = self._describe(traced) if is_strided(traced) else Value()

@@ -8,6 +8,7 @@ import torch
 import engines
 import fusewire
 import fusion
+import reported
 import run_cases
 import semantics
 from checking import Outcome
@@ -35,3 +36,15 @@ def test_case(build, engine):
     assert build is semantics.complex_view_keeps_buffer_live or fallbacks <= {
         "aten.nonzero.default"
     }
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu, id="gpu")])
+@pytest.mark.parametrize("build", reported.CASES, ids=lambda b: b.__name__)
+def test_reported_case(build, device, request):
+    """By the backend's name, since the cache has a part in some."""
+    if build is reported.clamp_int32_by_wide_bound and torch.__version__ < "2.12":
+        pytest.skip("eager 2.11 refuses it")
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    run_cases.check(
+        build, Namespace(backend="fusewire", device=device, options=None, launches=False)
+    )

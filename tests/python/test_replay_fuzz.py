@@ -7,7 +7,7 @@ import torch
 
 import fuzz
 from checking import assert_same, layouts, observe
-from fuzz_programs import generate, is_writable
+from fuzz_programs import Call, Writer, is_writable
 from hosted_graphs import Graphs
 from programs import PROGRAMS
 
@@ -24,16 +24,16 @@ def graphs():
 @pytest.mark.parametrize("group", range(40 if ON_GPU else 4))
 def test_random_programs_on_changing_inputs(graphs, group):
     seeds = range(5 * group, 5 * group + 5)
-    programs = list(filter(fuzz.runs_eagerly, map(generate, seeds)))
+    programs = list(filter(fuzz.runs_eagerly, (Writer(seed).write() for seed in seeds)))
 
     def results(captures):
         options = {"cuda_graphs": captures}
-        compiled = graphs(fuzz.Together(programs), fuzz.flat_arguments(programs), options=options)
-
-        staying = fuzz.flat_arguments(programs)
+        staying = [x for program in programs for x in program.arguments(fuzz.DEVICE)]
+        fn = fuzz.WithoutNumbers(fuzz.together(programs))
+        compiled = graphs(fn, staying, options=options)
 
         def call(sign, stays):
-            def run(*fresh):
+            def run(_scale, _count, *fresh):
                 given = staying if stays else fresh
                 pairs = [pair for pair in zip(fresh, given, strict=True) if is_writable(pair[0])]
                 for x, target in pairs:
@@ -43,7 +43,7 @@ def test_random_programs_on_changing_inputs(graphs, group):
                     x.copy_(target)
                 return [output.clone() for output in outputs] if stays else outputs
 
-            return fuzz.observe(run, programs)
+            return fuzz.observe(run, programs, Call())
 
         return [call((-1) ** i, stays) for stays in (False, True) for i in range(CALLS)]
 

@@ -162,6 +162,11 @@ def is_unshared(tensor: torch.Tensor) -> bool:
     return _holders(tensor) == _holders_of_a_new_tensor()
 
 
+def is_size(value: Any) -> bool:
+    """False for a jagged tensor's ragged size, a SymInt that names its offsets and is no number."""
+    return isinstance(value, torch.SymInt) and not value.node.is_nested_int()
+
+
 def expression_of(size: torch.SymInt) -> sympy.Expr:
     return size.node.expr
 
