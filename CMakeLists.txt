@@ -1,7 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
 project(fusewire LANGUAGES CXX)
 
-option(FUSEWIRE_BINDINGS "Build the Python module" ON)
 option(FUSEWIRE_TESTS "Build the C++ tests" OFF)
 option(FUSEWIRE_SANITIZE "Check memory accesses and undefined behaviour at run time" OFF)
 
@@ -25,11 +24,6 @@ include(cmake/embed.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "_main.cpp$")
-if(NOT FUSEWIRE_BINDINGS)
-  # The C++ tests start from text IR and run no kernel, so they need only the middle of the compiler.
-  list(FILTER core_sources EXCLUDE REGEX
-       "/src/(lower|codegen|runtime|driver)/[a-z_/]+.cpp$|/(partition|prices).cpp$")
-endif()
 file(GLOB preludes CONFIGURE_DEPENDS src/codegen/prelude/*.h src/codegen/*/prelude/*.h)
 embed_files("${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp" "${CMAKE_CURRENT_SOURCE_DIR}/src/codegen"
             ${preludes})
@@ -51,18 +45,16 @@ target_precompile_headers(fusewire_core PRIVATE <algorithm> <array> <cmath> <fun
                           <mutex> <optional> <set> <span> <string> <unordered_map> <variant> <vector>
                           src/ir/program.h src/support/containers.h src/support/error.h)
 
-if(FUSEWIRE_BINDINGS)
-  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-  execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
-                  OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
-  find_package(nanobind CONFIG REQUIRED)
-  file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
-  nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN fusewire ${binding_sources})
-  target_link_libraries(_core PRIVATE fusewire_core)
-  add_executable(nvrtc-worker src/runtime/nvrtc_worker_main.cpp)
-  target_link_libraries(nvrtc-worker PRIVATE fusewire_core)
-  install(TARGETS _core nvrtc-worker DESTINATION fusewire)
-endif()
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+                OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
+find_package(nanobind CONFIG REQUIRED)
+file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(_core NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMAIN fusewire ${binding_sources})
+target_link_libraries(_core PRIVATE fusewire_core)
+add_executable(nvrtc-worker src/runtime/nvrtc_worker_main.cpp)
+target_link_libraries(nvrtc-worker PRIVATE fusewire_core)
+install(TARGETS _core nvrtc-worker DESTINATION fusewire)
 
 if(FUSEWIRE_TESTS)
   find_package(GTest QUIET)

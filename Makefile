@@ -14,9 +14,13 @@ SOURCES := CMakeLists.txt pyproject.toml \
            $(shell find cmake src bindings python -type f ! -name '*.pyc' ! -name '*.so')
 CXX_FILES := $(shell find src bindings tests benchmarks -name '*.cpp' -o -name '*.h')
 JOBS := $(shell nproc)
+# Python leaks by design, and ASan must find the C++ library before the first exception.
+SANITIZED = PYTHONPATH=$(abspath build/sanitized) CXX=$(abspath tests/trapping-c++) \
+            ASAN_OPTIONS=detect_leaks=0:protect_shadow_gap=0 \
+            LD_PRELOAD="$(shell g++ -print-file-name=libasan.so) libstdc++.so.6"
 
 .PHONY: demo test test-cpp test-python test-long test-sanitized sweep fuzz fuzz-triton fuzz-text \
-        scaling unrolled docs lint lint-python lint-cpp format environment clean
+        fuzz-sanitized scaling unrolled docs lint lint-python lint-cpp format environment clean
 
 demo: $(VENV)/.fusewire
 	$(BIN)/python examples/train_transformer.py
@@ -35,9 +39,13 @@ test-python: $(VENV)/.fusewire $(VENV)/.test
 test-long: $(VENV)/.fusewire $(VENV)/.test
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n $(JOBS) --dist worksteal -m long
 
-test-sanitized: build/.sanitized
+test-sanitized: build/.sanitized $(VENV)/.test
 	$(TOOLS)/cmake --build build/cmake-sanitized --target fusewire_tests
 	build/cmake-sanitized/fusewire_tests --gtest_brief=1
+	$(SANITIZED) $(BIN)/python tests/python/fuzz.py --programs 110 --jobs 1
+
+fuzz-sanitized: build/.sanitized $(VENV)/.test
+	$(SANITIZED) $(BIN)/python tests/python/fuzz.py --programs $(PROGRAMS)
 
 sweep: $(VENV)/.fusewire $(VENV)/.test
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n $(JOBS) --dist worksteal --whole-sweep \
@@ -101,9 +109,9 @@ build/.wheel: build/tools/.installed $(SOURCES)
 	touch $@
 
 build/.sanitized: build/tools/.installed $(SOURCES)
-	PATH="$(TOOLS):$$PATH" cmake -S . -B build/cmake-sanitized -G Ninja -DCMAKE_BUILD_TYPE=Release \
-	  -DFUSEWIRE_BINDINGS=OFF -DFUSEWIRE_TESTS=ON -DFUSEWIRE_SANITIZE=ON
-	$(TOOLS)/cmake --build build/cmake-sanitized --parallel $(JOBS)
+	PATH="$(TOOLS):$$PATH" $(TOOLS)/python $(PIP_INSTALL) --no-deps --no-build-isolation --upgrade \
+	  --target build/sanitized -Cbuild-dir=build/cmake-sanitized -Cinstall.strip=false \
+	  -Ccmake.define.FUSEWIRE_TESTS=ON -Ccmake.define.FUSEWIRE_SANITIZE=ON .
 	touch $@
 
 $(VENV)/.torch:

@@ -36,7 +36,9 @@ SCHEMES: dict[str, Callable[[Any, DeviceMesh], Any]] = {
 def estimate(model: Any, overlap: bool) -> str:
     torch.compiler.reset()
     tokens = torch.zeros(SEQUENCES, LENGTH + 1, dtype=torch.int64)
-    graphs = engines.plan(model, (tokens,), options={"overlap": overlap})
+    graphs = engines.plan(
+        model, (tokens,), options={"overlap": overlap, "bucket_collectives": True}
+    )
     sent = [each for graph in graphs for each in graph["collectives"]]
     step = sum(graph["estimated_seconds"] for graph in graphs)
     whole, exposed = (sum(each[f"{k}_seconds"] for each in sent) for k in ("estimated", "exposed"))

@@ -1,5 +1,5 @@
 """Sharded parameters through DTensor. Each is gathered for its use, and its gradient scattered.
-Fusewire gathers ahead, buckets the small ones, and scatters while the backward goes on.
+Fusewire gathers ahead, and scatters while the backward goes on.
 
 torchrun --standalone --nproc-per-node 2 sharded_in_graph.py
 """

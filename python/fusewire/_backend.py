@@ -62,6 +62,8 @@ class GraphCompiler:
         self._activations: list[bool] = []  # By input: whether autograd has seen it being made.
         self._partition_seconds = 0.0
         self._saved_by_eager: set[str] = set()
+        # The backward returns these, and a jagged gradient needs its offsets, not a copy of them.
+        self._passed_through: set[str] = set()
         # How the backward gets its inputs. The forward may save a tensor in a layout of its choice.
         self._saved: dict[str, Input] = {}
 
@@ -128,6 +130,7 @@ class GraphCompiler:
         )
         graphs = _partition.partition(joint, inputs, options, cut)
         self._partition_seconds, self._saved_by_eager = cut.seconds, cut.saved_by_eager
+        self._passed_through = {n.name for n in graphs[1].graph.output_node().all_input_nodes}
         return graphs
 
     def _guard_collectives(self, module: fx.GraphModule) -> None:
@@ -162,9 +165,8 @@ class GraphCompiler:
         if self._has_subclasses:
             # Their parts look like any other tensors when the graph runs.
             parameters = {name for name, given in inputs.items() if given.is_static}
-            return Exposure(
-                exposure_of(forward, visible, self._saved_by_eager | parameters).borrowed
-            )
+            exempt = self._saved_by_eager | parameters | self._passed_through
+            return Exposure(exposure_of(forward, visible, exempt).borrowed)
         exposure = exposure_of(forward, visible, self._saved_by_eager)
         aot.keep_versions_of_outputs(forward, itertools.chain(*exposure.groups))
         return exposure

@@ -21,7 +21,9 @@ Value add_scaled(X x, int first, int second, bool subtract) {
 }
 
 Value true_divide(X x) {
-  // Eager's CUDA kernel multiplies by the reciprocal of a number.
+  // Eager's CUDA kernel multiplies by the reciprocal of a number, which it takes in double.
+  if (const auto number = x.site.literal(1); number && !x.site.on_cpu())
+    return x[0] * (1 / *number);
   if (!x.site.on_cpu() && x.is_scalar(1)) return x[0] * (1 / x.unrounded(1));
   return first_factor(x) / x.unrounded(1);
 }

@@ -14,6 +14,20 @@ namespace {
 
 constexpr int kOldestArchitecture = 70;
 
+// NVRTC cannot be cancelled within one pass, and those take seconds once it has inlined this much.
+bool is_long(std::string_view kernels) {
+  constexpr int kMostLines = 1000;
+  constexpr int kMostLongFunctions = 24;
+  int calls = 0;
+  for (const char* name :
+       {"fw::sin(", "fw::cos(", "fw::tan(", "fw::pow(", "fw::rem(", "fw::lgamma("}) {
+    for (size_t at = kernels.find(name); at != std::string_view::npos;
+         at = kernels.find(name, at + 1))
+      ++calls;
+  }
+  return calls > kMostLongFunctions || std::ranges::count(kernels, '\n') > kMostLines;
+}
+
 class CudaModule final : public GpuModule {
  public:
   CudaModule(Cubin cubin, int architecture)
@@ -145,7 +159,7 @@ class CudaDevice final : public GpuDevice {
 
   BinaryCache<GpuModule>::Toolchain toolchain() override {
     const auto compile = [this](const Generated& code) {
-      return nvrtc_.compile(cuda_source(code), target().architecture).packed();
+      return nvrtc_.compile(cuda_source(code), target().architecture, is_long(code.text)).packed();
     };
     const auto load = [this](const std::string& compiled) {
       return std::make_shared<CudaModule>(Cubin::unpacked(compiled), target().architecture);

@@ -101,11 +101,11 @@ Nvrtc::Nvrtc(const std::vector<std::string>& files) : files_(files) {
                   std::filesystem::file_size(files.back(), ignored), " bytes");
 }
 
-Cubin Nvrtc::compile(const std::string& source, int architecture) const {
+Cubin Nvrtc::compile(const std::string& source, int architecture, bool is_long) const {
   static std::atomic<int> inside = 0;
   const auto leave = [](std::atomic<int>* threads) { --*threads; };
   std::unique_ptr<std::atomic<int>, decltype(leave)> place(&inside, leave);
-  if (++inside <= kMostThreadsInNvrtc && set_flow_callback_ != nullptr) {
+  if (++inside <= kMostThreadsInNvrtc && set_flow_callback_ != nullptr && !is_long) {
     if (auto cubin = build(source, architecture, false, kMostSecondsHere)) return std::move(*cubin);
   }
   place.reset();

@@ -26,7 +26,7 @@ class Nvrtc {
   [[nodiscard]] const std::string& identity() const { return identity_; }
   // Any thread may call these. NVRTC's front end serves one thread at a time, so beyond a few the
   // first has a process do the work. So it does for a long compilation, which Ctrl-C must stop.
-  [[nodiscard]] Cubin compile(const std::string& source, int architecture) const;
+  [[nodiscard]] Cubin compile(const std::string& source, int architecture, bool is_long) const;
   [[nodiscard]] Cubin compile_here(const std::string& source, int architecture) const;
   // For functions that no kernel in `source` calls.
   [[nodiscard]] std::string compile_to_ptx(const std::string& source, int architecture) const;

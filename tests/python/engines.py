@@ -133,6 +133,9 @@ def plan(fn, args, target="h100", **settings):
 
 @functools.cache
 def nvrtc_device(target):
+    """For a card's name, or for an architecture such as 86."""
+    if isinstance(target, int):
+        return _core.Device.cuda(_core.Target.gpu(target, 80, 900, 6 << 20), _host.nvrtc_files())
     return _core.Device.cuda(getattr(_core.Target, target)(), _host.nvrtc_files())
 
 

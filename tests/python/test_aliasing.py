@@ -152,3 +152,24 @@ def test_a_lazy_clone_is_copied_only_if_it_is_written(engine):
     assert_close(compiled(state, window), update(original[4:16].clone(), original[:12].clone()))
     assert [torch._C._is_cow_tensor(t) for t in (state, window)] == [False, True]
     assert original.tolist() == list(range(24))
+
+
+def test_on_a_gpu_the_backward_leaves_a_callers_activation_alone():
+    """Another stream may still read it, which only the allocator knows."""
+    compiled = torch.compile(lambda a: a.sin(), backend=engines.backend("hosted-cuda"))
+    memory = torch.randn(4000)
+
+    class Borrowing(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            made = x * 2
+            context.address = made.data_ptr()
+            return made
+
+        @staticmethod
+        def backward(context, gradient):
+            assert gradient.data_ptr() != context.address
+            return gradient * 2
+
+    for _ in range(3):
+        compiled(Borrowing.apply(memory.requires_grad_())).backward(torch.ones(4000))

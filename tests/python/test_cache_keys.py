@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from fresh_processes import first_call
+from test_aliasing import PLACEMENTS, agrees, update
 
 
 @pytest.fixture(autouse=True)
@@ -119,3 +120,64 @@ def test_control_flow_and_checkpoints():
     cold, warm = again(fn, x), again(fn, x)
     assert not warm.scheduled
     assert warm.graphs == cold.graphs
+
+
+@pytest.mark.parametrize("first", PLACEMENTS)
+def test_how_inputs_alias(first):
+    for name in (first, *PLACEMENTS):
+        torch.compiler.reset()
+        agrees(torch.compile(update, backend="fusewire"), update, PLACEMENTS[name])
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_offset_of_an_input(dynamic):
+    def fn(x):
+        x.as_strided((2,), (1,), 9).add_(1)
+        return x.as_strided((3,), (2,), 8) * 2
+
+    for start in (2, 4, 0, 2):
+        torch.compiler.reset()
+        compiled = torch.compile(fn, backend="fusewire", dynamic=dynamic)
+        agrees(compiled, fn, lambda buffer, start=start: (buffer[start : start + 16],))
+
+
+def test_the_value_of_a_float():
+    def fn(x, limit):
+        return (x / limit).clamp(-limit, limit)
+
+    for limits in ((0.5, 2.0, 3.5), (0.5, 0.75, 2.0)):
+        torch.compiler.reset()
+        compiled = torch.compile(fn, backend="fusewire")
+        for limit in limits:
+            x = torch.randn(5) * 9
+            torch.testing.assert_close(compiled(x, limit), fn(x, limit))
+
+
+@pytest.mark.parametrize(("owner", "name"), [(torch, "sigmoid"), (torch.Tensor, "sigmoid")])
+def test_a_function_of_pytorchs_that_is_replaced(owner, name, monkeypatch):
+    x = torch.randn(8)
+    for factor in (2, 3):
+        replacement = torch.compiler.allow_in_graph(lambda x, factor=factor: x * factor)
+        monkeypatch.setattr(owner, name, replacement)
+        again(lambda x: torch.nn.functional.sigmoid(x) + torch.sigmoid(x), x)
+
+
+def test_flushing_of_denormals():
+    def fn(x):
+        return (x + 1e-40).log()
+
+    torch.set_flush_denormal(True)
+    try:
+        torch.compile(fn, backend="fusewire")(torch.zeros(4))
+    finally:
+        torch.set_flush_denormal(False)
+    again(fn, torch.zeros(4))
+
+
+@pytest.mark.parametrize(
+    "fn", [torch.linalg.inv, torch.linalg.cholesky, lambda a: torch.linalg.solve(a, a[0])]
+)
+def test_operators_that_check_for_errors(fn):
+    a = (torch.eye(4) * 3 + 1).requires_grad_()
+    for _ in range(2):
+        again(lambda a: fn(a) * 2, a)

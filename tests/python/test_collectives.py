@@ -21,6 +21,7 @@ from rank_processes import on_ranks
 
 raw = torch.ops._c10d_functional
 wait = fc.wait_tensor
+BUCKETS = {"bucket_collectives": True}
 
 
 def world():
@@ -221,7 +222,8 @@ def run_dtensors():
         return total.to_local() + 1, turned.full_tensor() @ parts[0], sum(small), parts @ parts
 
     torch.manual_seed(dist.get_rank())
-    return against_eager(fn, (whole_numbers(8, 256, 256), whole_numbers(128, 256)))[0]
+    args = whole_numbers(8, 256, 256), whole_numbers(128, 256)
+    return against_eager(fn, args, options=BUCKETS)[0]
 
 
 def test_dtensors_overlap_share_buckets_and_change_views():
@@ -285,7 +287,7 @@ def run_random_programs(seeds):
         for seed in seeds:
             torch.compiler.reset()
             args = whole_numbers(64, 64), whole_numbers([3000, 0, 1, 7][(rank + seed) % 4], 64)
-            options = {"overlap_mib": rank / 4, "fusion": (rank + seed) % 3 > 0}
+            options = BUCKETS | {"overlap_mib": rank / 4, "fusion": (rank + seed) % 3 > 0}
             against_eager(random_program(seed), args, options=options, dynamic=seed % 5 == rank)
     return calls
 
@@ -300,7 +302,10 @@ def run_growing_sizes():
     """Only one rank's sizes are symbolic."""
     calls = []
     compiled = torch.compile(
-        lambda x: summed(x + 1) * summed(x * 2), backend="fusewire", dynamic=dist.get_rank() == 0
+        lambda x: summed(x + 1) * summed(x * 2),
+        backend="fusewire",
+        dynamic=dist.get_rank() == 0,
+        options=BUCKETS,
     )
     with calls_of_collectives(calls):
         for size in (8, 1 << 20, 16):
@@ -331,3 +336,32 @@ def test_ranks_agree_on_what_a_checkpoint_repeats():
     first, second = on_ranks(2, run_checkpoints)
     assert first == second
     assert "all_gather" in [kind for kind, _ in first[1]]
+
+
+def run_beside_an_eager_rank(seeds):
+    def repeats_and_trains(x, w):
+        first, second = summed(x + 1), summed(x + 1)
+        summed(x * 3)
+        whole = fc.all_gather_tensor_autograd(w * 2, 0, world())
+        other = fc.all_gather_tensor_autograd(w + 1, 0, world())
+        return [(first @ whole).sum() + (second @ other).square().sum()]
+
+    def results(fn, *args):
+        torch.compiler.reset()
+        outputs = (torch.compile(fn, backend="fusewire") if dist.get_rank() else fn)(*args)
+        leaves = [x for x in args if x.requires_grad]
+        return outputs, leaves and torch.autograd.grad(outputs, leaves)
+
+    torch.manual_seed(dist.get_rank())
+    programs = [
+        (random_program(seed), whole_numbers(64, 64), whole_numbers(3, 64)) for seed in seeds
+    ]
+    programs.append((repeats_and_trains, whole_numbers(3, 8), whole_numbers(4, 8).requires_grad_()))
+    for fn, *args in programs:
+        got = results(fn, *(x.detach().clone().requires_grad_(x.requires_grad) for x in args))
+        outputs = fn(*args)
+        assert_close(got, (outputs, got[1] and torch.autograd.grad(outputs, args[1])))
+
+
+def test_by_default_a_rank_makes_eagers_calls():
+    assert on_ranks(2, run_beside_an_eager_rank, range(4)) == [None] * 2

@@ -19,9 +19,9 @@ OUTSIDE_THE_GRAPH = ["ddp", "fsdp"]
 SCRIPTS = [*OUTSIDE_THE_GRAPH, "tensor_parallel", "sharded_in_graph", "collectives"]
 
 
-def train_with(script, device="cpu", mode=None):
+def train_with(script, device="cpu", mode=None, options=None):
     scheme = importlib.import_module(script).SCHEME
-    return ranks.compare(scheme, device, backend="fusewire", mode=mode)
+    return ranks.compare(scheme, device, backend="fusewire", mode=mode, options=options)
 
 
 def sent_by(graphs):
@@ -33,7 +33,7 @@ def sent_by(graphs):
     [(script, 2) for script in SCRIPTS] + [(script, 4) for script in SCRIPTS[:3]],
 )
 def test_training_gives_eagers_losses(script, size):
-    results = on_ranks(size, train_with, script)
+    results = on_ranks(size, train_with, script, "cpu", None, {"bucket_collectives": True})
     assert all(agree for agree, _ in results)
     orders = [[(s["kind"], s["tensors"], s["bytes"]) for s in sent_by(g)] for _, g in results]
     assert orders == [orders[0]] * size

@@ -1,11 +1,15 @@
 """How NVRTC is run, and code that a release of it has trouble with."""
 
+import signal
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest.mock import ANY
 
+import pytest
 import torch
 
 import engines
@@ -58,3 +62,22 @@ def test_many_kernels_at_once_are_built_by_further_processes(monkeypatch):
         # A site is an address, which only the report's stopwatch needs.
         assert made.report()["kernels"] == [{**kernel, "site": ANY} for kernel in graph["kernels"]]
     assert fresh_processes.child_page_faults() > before
+
+
+def test_ctrl_c_stops_nvrtc_within_a_second(monkeypatch):
+    def fn(x):
+        for i in range(60):
+            x = (x.sin() + i).lgamma()
+        return x
+
+    def interrupted(*given):
+        timer.start()
+        started.append(time.process_time())
+        return compile_graph(*given)
+
+    timer, started = threading.Timer(1, signal.raise_signal, [signal.SIGINT]), []
+    compile_graph = _core.compile
+    monkeypatch.setattr(_core, "compile", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        engines.plan(fn, (torch.empty(4096, 4096),))
+    assert time.process_time() - started[0] < 2

@@ -107,7 +107,8 @@ def test_bad_options_say_what_is_taken(options):
 
 
 def tensors_in_calls(fn, *args, **options):
-    return [sent["tensors"] for sent in planned(fn, *args, **options)["collectives"]]
+    graph = planned(fn, *args, **{"bucket_collectives": True} | options)
+    return [sent["tensors"] for sent in graph["collectives"]]
 
 
 def test_what_shares_a_bucket():
@@ -118,7 +119,7 @@ def test_what_shares_a_bucket():
 
     args = halves(6, 64), halves(4 * MIB)
     assert tensors_in_calls(fn, *args) == [1, 2, 1, 1, 2, 1]
-    assert tensors_in_calls(fn, *args, bucket_collectives=False) == [1] * 8
+    assert [sent["tensors"] for sent in planned(fn, *args)["collectives"]] == [1] * 8
     assert tensors_in_calls(lambda x: [summed(row) for row in x], halves(40, 8)) == [32, 8]
 
 
@@ -157,7 +158,7 @@ def test_nothing_reads_an_input_before_the_wait_for_it():
         return summed(arrived), summed(y), gathered(arrived), arrived.index_put((y[0].long(),), y)
 
     with fusewire.explain() as report:
-        graph = planned(fn, halves(8, 8), halves(8, 8))
+        graph = planned(fn, halves(8, 8), halves(8, 8), bucket_collectives=True)
     assert [sent["tensors"] for sent in graph["collectives"]] == [2, 1]
     targets = [node.target for node in report.to_fx(0).graph.nodes if node.op == "call_function"]
     assert [each.__name__ for each in targets if each.__name__ != "getitem"][:2] == [
@@ -174,7 +175,9 @@ def test_small_gathers_do_not_hold_back_the_layers():
 
     args = *layers_of(16), [halves(512) for _ in range(16)]
     apart = planned(fn, *args, bucket_collectives=False)
-    assert planned(fn, *args)["peak_bytes"] <= apart["peak_bytes"] + 40 * MIB
+    assert (
+        planned(fn, *args, bucket_collectives=True)["peak_bytes"] <= apart["peak_bytes"] + 40 * MIB
+    )
 
 
 def test_the_timeline_has_every_launch_in_order():

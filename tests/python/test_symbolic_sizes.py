@@ -1,6 +1,7 @@
 """One graph serves every size."""
 
 import math
+import random
 
 import pytest
 import torch
@@ -43,3 +44,13 @@ def test_nested_divisions_stay_short(engine):
 
     outcome = check(engine, fn, randn(2, 3, 7, 9), 2, 3, dynamic=True)
     assert sum(len(kernel["code"]) for kernel in outcome.kernels) < 200_000
+
+
+def test_general_kernels_serve_ever_new_sizes(engine):
+    def fn(x, m):
+        return (x.permute(0, 2, 1).sin().sum(2) + m).softmax(1), x.flip(1) * m[:, None]
+
+    pick = random.Random(0)
+    shapes = [[pick.choice((2, 3, 8, 17, 32, 64, 130)) for _ in range(3)] for _ in range(14)]
+    first, *more = [(randn(b, h, w), randn(b, w)) for b, h, w in [(5, 6, 7), *shapes]]
+    check(engine, fn, *first, more=more + more[-2:] * 3, dynamic=True)

@@ -21,7 +21,7 @@ class Feature:
     def __init__(self, title: str, **paths: str) -> None:
         found = {name: find(path) for name, path in paths.items()}
         vars(self).update(found)
-        self.title = title
+        self.title, self.paths = title, list(paths.values())
         self.missing = [paths[name] for name, value in found.items() if value is None]
         FEATURES.append(self)
         if self.missing:

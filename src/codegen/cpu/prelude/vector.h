@@ -162,10 +162,14 @@ FW_INLINE V greater_of(V a, V b) {
   return a > b ? a : b;
 }
 
-#define FW_BINARY(name, Result, body) \
-  template <class V>                  \
-  FW_INLINE Result name(V a, V b) {   \
-    return body;                      \
+// Data may overflow, as in eager. An index may not, which tests/trapping-c++ checks.
+#ifndef FW_WRAPS
+#define FW_WRAPS
+#endif
+#define FW_BINARY(name, Result, body)        \
+  template <class V>                         \
+  FW_WRAPS FW_INLINE Result name(V a, V b) { \
+    return body;                             \
   }
 FW_BINARY(add, V, a + b)
 FW_BINARY(sub, V, a - b)
@@ -189,7 +193,7 @@ FW_BINARY(shift_left, V, is_valid_shift(b) ? a << (is_valid_shift(b) ? b : V{}) 
 FW_BINARY(shift_right, V, is_valid_shift(b) ? a >> (is_valid_shift(b) ? b : V{}) : V(a < 0))
 
 template <class V>
-FW_INLINE V neg(V x) {
+FW_WRAPS FW_INLINE V neg(V x) {
   return -x;
 }
 template <class V>
@@ -207,7 +211,7 @@ FW_INLINE V abs(V x) {
   if constexpr (is_real<Element<V>>) {
     return copysign(x, V{});
   } else {
-    return x < 0 ? -x : x;
+    return x < 0 ? neg(x) : x;
   }
 }
 
