@@ -72,6 +72,10 @@ def name_of(target: Any) -> str:
     return str(target).split(".")[1] if _torch.namespace_of(target) == ops.name else ""
 
 
+def is_start(node: fx.Node) -> bool:
+    return name_of(node.target) not in ("", *WAITS)
+
+
 def traced(given: Any) -> Any:
     return given.meta.get("val") if isinstance(given, fx.Node) else given
 
@@ -123,6 +127,29 @@ def guard_small_sizes(module: fx.GraphModule, options: _core.Options, all_on_gpu
         most = options.most_bytes_to_bucket(collective, sent.is_cuda or all_on_gpu)
         if collective.may_share_call and most is not None:
             _torch.guard_or_false(sent.numel() * sent.element_size() <= most)
+
+
+@fx.node.has_side_effect
+def keep(_results: Any) -> None:
+    """Stands in a joint graph as the user of a collective that has no other."""
+
+
+def keep_unused(joint: fx.Graph) -> None:
+    """PyTorch's splitting would drop those collectives, and other ranks would wait for them."""
+    for wait in [node for node in joint.nodes if name_of(node.target) in WAITS and not node.users]:
+        with joint.inserting_after(wait):
+            user = joint.call_function(keep, (wait,))
+        is_late = "forward" not in wait.meta.get("partitioner_tag", "")
+        user.meta.update(
+            val=None, partitioner_tag="must_be_in_backward" if is_late else "must_be_in_forward"
+        )
+
+
+def remove_keepers(module: fx.GraphModule) -> None:
+    if keepers := module.graph.find_nodes(op="call_function", target=keep):
+        for node in keepers:
+            module.graph.erase_node(node)
+        module.recompile()
 
 
 def through_functional_form(name: str) -> Callable[..., Any]:

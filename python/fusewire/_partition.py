@@ -9,7 +9,7 @@ import torch
 from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
-from fusewire import _core, _host, _saving, _torch, _user_kernels
+from fusewire import _collectives, _core, _host, _saving, _torch, _user_kernels
 from fusewire._fx_import import Importer, with_mutations
 from fusewire._graph import JointGraph, Phase
 from fusewire._torch import aot
@@ -112,7 +112,12 @@ def partition(
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
     """`given` is what AOTAutograd passes by name."""
     _user_kernels.note_storages(joint.graph)
-    forward, backward = aot.split_joint_graph(joint, inputs, cut.choose, given)
+    _collectives.keep_unused(joint.graph)
+    # A rank that runs eagerly makes every call, so this one must too.
+    with aot.without_merging(joint, _collectives.is_start):
+        forward, backward = aot.split_joint_graph(joint, inputs, cut.choose, given)
+    _collectives.remove_keepers(forward)
+    _collectives.remove_keepers(backward)
     if cut.compressed or cut.temporaries:
         saved = _saving.SavedTensors(forward, backward, given["num_fwd_outputs"])
         for name, form in cut.compressed.items():

@@ -338,13 +338,24 @@ def test_ranks_agree_on_what_a_checkpoint_repeats():
     assert "all_gather" in [kind for kind, _ in first[1]]
 
 
+class Logged(torch.autograd.Function):
+    @staticmethod
+    def forward(_, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(_, gradient):
+        summed(gradient.sum(0))
+        return gradient
+
+
 def run_beside_an_eager_rank(seeds):
     def repeats_and_trains(x, w):
         first, second = summed(x + 1), summed(x + 1)
         summed(x * 3)
         whole = fc.all_gather_tensor_autograd(w * 2, 0, world())
         other = fc.all_gather_tensor_autograd(w + 1, 0, world())
-        return [(first @ whole).sum() + (second @ other).square().sum()]
+        return [(first @ whole).sum() + Logged.apply(second @ other).square().sum()]
 
     def results(fn, *args):
         torch.compiler.reset()

@@ -30,6 +30,15 @@ def backward_outside_autocast() -> contextlib.AbstractContextManager[Any]:
     return aot_config.patch(backward_pass_autocast="off")
 
 
+def without_merging(joint: GraphModule, is_kept: Callable[[Node], bool]) -> Any:
+    """A context in which splitting merges no equal nodes, if it would merge one that is kept."""
+    kept = sum(map(is_kept, joint.graph.nodes))
+    merged = find("torch._functorch.compile_utils:fx_graph_cse")
+    if kept < 2 or (merged and sum(map(is_kept, merged(joint.graph).nodes)) == kept):
+        return contextlib.nullcontext()
+    return aot_config.patch(cse=False)
+
+
 def split_joint_graph(
     joint: GraphModule, inputs: Any, choose: Callable[..., list[Node]], given: Mapping[str, Any]
 ) -> tuple[GraphModule, GraphModule]:
