@@ -15,6 +15,7 @@ COMMANDS = [words[1:] for page in PAGES for words in commands_in(page) if words[
 NARROWING = {
     "bandwidth.run": "--patterns softmax --widths 1024 --dtypes bfloat16 --workers 2",
     "tests/cases/run_cases.py": "--only shifted_self_copy",
+    "tests/cases/run_scenarios.py": "--only jagged_input",
 }
 ONLY_FOR_A_GPU = {"gpu_ms", "bandwidth.run", "estimates.py"}
 
