@@ -25,15 +25,18 @@ Moments in_two_passes(const Site& site, const Norm& norm, const Row& row,
   const auto mean_square_about = [&](Value center) {
     return row.sum([&](const Position& at) { return (x(at) - center) * (x(at) - center); }) / count;
   };
+  // Eager's CUDA kernel survives a row of the lowest number, whose plain sum would overflow.
+  const bool is_scaled = !site.on_cpu() && norm.input.dtype != DType::F16;
+  const auto sum_of_parts = [&](auto share) {
+    return row.sum([&](const Position& at) { return x(at) * share; });
+  };
   if (is_half(norm.input.dtype)) {
     // A float has enough spare digits to add this many equal halves exactly.
-    const Value mean = row.sum(x) / count;
+    constexpr double kShare = 0x1p-16;
+    const Value mean = is_scaled ? sum_of_parts(kShare) / (count * kShare) : row.sum(x) / count;
     return {mean, mean_square_about(mean)};
   }
-  // Eager's CUDA kernel survives a row of the lowest float, whose plain sum would overflow.
-  const Value guess = site.on_cpu()
-                          ? row.sum(x) * (1 / count)
-                          : row.sum([&](const Position& at) { return x(at) * (1 / count); });
+  const Value guess = is_scaled ? sum_of_parts(1 / count) : row.sum(x) * (1 / count);
   // The second pass also measures what rounding did to the first.
   const Value error = row.sum([&](const Position& at) { return x(at) - guess; }) / count;
   const Value square = mean_square_about(guess);

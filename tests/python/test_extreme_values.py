@@ -45,9 +45,11 @@ def test_a_constant_row_has_no_deviation(dtype, engine):
 
 
 @pytest.mark.parametrize("engine", ["hosted-cuda", pytest.param("cuda", marks=needs_gpu, id="gpu")])
-def test_a_gpu_normalizes_rows_of_the_lowest_float(engine):
-    x = torch.full((3, 1024), torch.finfo(torch.float32).min)
-    assert not run(engine, lambda x: F.layer_norm(x, (1024,)), x).any()
+@pytest.mark.parametrize("dtype", [torch.float32, *HALVES], ids=str)
+def test_a_gpu_normalizes_rows_of_the_lowest_number(engine, dtype):
+    rows = [torch.full((3, n), torch.finfo(dtype).min, dtype=dtype) for n in (768, 1000, 1024)]
+    results = run(engine, lambda *rows: [F.layer_norm(x, x.shape[1:]) for x in rows], *rows)
+    assert not any(result.any() for result in results)
 
 
 def test_rows_with_a_large_offset_keep_their_mean_and_variance(engine):
