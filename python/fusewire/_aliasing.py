@@ -52,13 +52,15 @@ class TracedAliasing:
 
 
 def or_eagerly(
-    compiled: Callable[..., Any], module: fx.GraphModule, aliasing: TracedAliasing | None
+    compiled: Callable[..., Any],
+    module: fx.GraphModule,
+    conditions: Sequence[Callable[[Sequence[Any]], bool]],
 ) -> Callable[..., Any]:
     """Runs Dynamo's own graph for inputs that the trace is not valid for."""
 
     def run(*inputs: Any) -> Any:
-        reason = "inputs that overlapped in tracing lie otherwise now"
-        if aliasing is None or aliasing.holds_for(inputs):
+        reason = "inputs that it changes lie otherwise than in tracing"
+        if not conditions or all(holds(inputs) for holds in conditions):
             try:
                 return compiled(*inputs)
             except _core.UnsuitableInputs as error:

@@ -77,6 +77,12 @@ class GraphCompiler:
     def _trace(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         if not _torch.STREAMS and _streams.other_streams(module):
             raise _mistraced.Mistraced("it switches streams, which this PyTorch does not name")
+        _mistraced.check_activations(module)
+        conditions: list[Callable[[Sequence[Any]], bool]] = []
+        if places := _mistraced.written_and_restrided(module):
+            conditions.append(functools.partial(_mistraced.fill_their_storages, places=places))
+            if not conditions[0](example_inputs):
+                raise _mistraced.Mistraced("it changes a part of a storage that as_strided reads")
         _collectives.replace_in_place_forms(module)
         self._may_be_mistraced = _mistraced.may_write_through_unfold(module)
         self._plain_inputs = len(example_inputs) if aot.is_plain_call(example_inputs) else None
@@ -117,8 +123,9 @@ class GraphCompiler:
         # The wrappers take a third of the host's time for a small graph.
         compiled = unboxed(request.whole_call) if request and request.whole_call else wrapped
         if self._builder.merges_inputs and isinstance(module, fx.GraphModule):
-            return or_eagerly(compiled, module, TracedAliasing(module, example_inputs))
-        return or_eagerly(compiled, module, None) if self._builder.may_decline else compiled
+            conditions.append(TracedAliasing(module, example_inputs).holds_for)
+        may_decline = conditions or self._builder.may_decline
+        return or_eagerly(compiled, module, conditions) if may_decline else compiled
 
     def partition(
         self, joint: fx.GraphModule, inputs: Any, **options: Any

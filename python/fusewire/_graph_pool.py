@@ -38,7 +38,7 @@ class Workspaces:
     outlives every graph that uses them, both are harmless."""
 
     def __init__(self, device: int) -> None:
-        self.pool = _unreleased.pop(device, None) or MemoryPool(device)
+        self.pool = _unreleased.pop(device) if device in _unreleased else MemoryPool(device)
         weakref.finalize(self, release_workspaces, device, self.pool).atexit = False
 
 

@@ -1,12 +1,14 @@
 """Finds the graphs that AOTAutograd traces wrongly, so that they can run eagerly."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import fx
 
 from fusewire import _torch
+from fusewire._values import is_strided
 
 aten = torch.ops.aten
 UNFOLDS = ("unfold", torch.Tensor.unfold, aten.unfold, aten.unfold.default)
@@ -21,13 +23,46 @@ def nodes_in(module: torch.nn.Module) -> Iterator[fx.Node]:
         yield from inner.graph.nodes if isinstance(inner, fx.GraphModule) else ()
 
 
+def is_written(example: torch.Tensor) -> bool:
+    return example.is_inference() or _torch.version_of(example) > 0
+
+
+def written_inputs(module: torch.nn.Module) -> dict[int, torch.Tensor]:
+    """The examples of those inputs of Dynamo's graph that it may change, by place."""
+    nodes = module.graph.find_nodes(op="placeholder") if isinstance(module, fx.GraphModule) else ()
+    examples = enumerate(node.meta.get("example_value") for node in nodes)
+    return {place: x for place, x in examples if is_strided(x) and is_written(x)}  # type: ignore[arg-type, misc]
+
+
+def check_activations(module: torch.nn.Module) -> None:
+    """Tracing merges inputs that share memory, and in training often fails to undo that."""
+    activations = [x for x in written_inputs(module).values() if x.grad_fn is not None]
+    if max(Counter(map(_torch.storage_identity, activations)).values(), default=0) > 1:
+        raise Mistraced("it changes an activation that another input shares memory with")
+
+
+def written_and_restrided(module: torch.nn.Module) -> list[int]:
+    """The places of inputs whose new values as_strided may read. Tracing puts such a value into a
+    storage of its own, so the trace holds only for inputs that fill theirs."""
+    nodes = (node for node in nodes_in(module) if "as_strided" in str(node.target))
+    examples = (given.meta.get("example_value") for node in nodes for given in node.all_input_nodes)
+    storages = set(map(_torch.storage_identity, filter(is_strided, examples)))  # type: ignore[arg-type]
+    written = written_inputs(module) if storages else {}
+    return [place for place, x in written.items() if _torch.storage_identity(x) in storages]
+
+
+def fill_their_storages(inputs: Sequence[Any], places: list[int]) -> bool:
+    tensors = (inputs[place] for place in places)
+    return all(x.is_contiguous() and x.nbytes == x.untyped_storage().nbytes() for x in tensors)
+
+
 def may_write_through_unfold(module: torch.nn.Module) -> bool:
     """For Dynamo's graph. Dynamo has run every operator on its example, but for Triton kernels."""
     nodes = [node for node in nodes_in(module) if node.op.startswith("call")]
     examples = [node.meta.get("example_value") for node in nodes if node.target in UNFOLDS]
     if not examples or any("triton" in str(node.target) for node in nodes):
         return bool(examples)
-    return any(x is None or x.is_inference() or _torch.version_of(x) > 0 for x in examples)
+    return any(x is None or is_written(x) for x in examples)
 
 
 def check_unfolds(traced: fx.GraphModule) -> None:

@@ -191,6 +191,10 @@ Scalar combine_all(Combine combine, DType type, std::span<const Scalar> values,
   };
   const auto rounded = [&](double x) { return convert(Scalar::of_real(x), DType::F64, type); };
   const auto mean = [&] {
+    // The sum of equal doubles rounds, and their mean must not.
+    const auto differ = [](Scalar a, Scalar b) { return a.real() != b.real(); };
+    if (!values.empty() && std::ranges::adjacent_find(values, differ) == values.end())
+      return values[0].real();
     return sum_of([](double x) { return x; }) / static_cast<double>(values.size());
   };
   switch (combine) {

@@ -247,13 +247,16 @@ def check_group(group, shrinks=True):
     programs = list(filter(runs_eagerly, programs))
     in_company = differences(programs, plan)
 
-    def excuse(some):
+    def excuse(some, why):
+        """Nothing excuses a wrong value or an error where users would meet it."""
+        if ": layouts [" not in why and not why.startswith("unfused"):
+            return None
         return min(differences(some, plan, [tracing_alone]).values(), default=None)
 
     def fails(program):
         observe(together([program]), [program], Call())
         wrong = differences([program], plan)
-        return wrong[0] if wrong and not excuse([program]) else None
+        return wrong[0] if wrong and not excuse([program], wrong[0]) else None
 
     def report(program, why):
         title = f"{plan.family.__name__} {program.seed}"
@@ -261,10 +264,10 @@ def check_group(group, shrinks=True):
 
     alone = {place: differences([programs[place]], plan).get(0) for place in in_company}
     excused, reports = [], []
-    if in_company and not any(alone.values()) and not excuse(programs):
+    if in_company and not any(alone.values()) and not excuse(programs, min(in_company.values())):
         reports.append(f"group {group}, but none alone: {min(in_company.values())[:600]}\n")
     for program, why in ((programs[place], why) for place, why in alone.items() if why):
-        if excuse([program]):
+        if excuse([program], why):
             excused.append(report(program, why))
         else:
             small = shrink(program, fails) if shrinks else program

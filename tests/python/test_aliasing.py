@@ -92,13 +92,47 @@ def test_columns_of_one_matrix(start, runs_eagerly, caplog):
         lambda x: x.as_strided((2,), (3,)) + 1,
         lambda x: x.add_(1)[2:5],
         lambda x: x[1:].mul_(2).view(1, -1),
+        lambda x: x.mul_(2).as_strided((2,), (1,), 9) + 1,
     ],
-    ids=["read", "write", "relative", "view of a mutated input", "mutated view"],
+    ids=[
+        "read",
+        "write",
+        "relative",
+        "view of a mutated input",
+        "mutated view",
+        "read of an update",
+    ],
 )
 def test_later_calls_at_other_offsets(fn, dynamic):
     compiled = torch.compile(fn, backend=engines.backend("interpreter"), dynamic=dynamic)
     for start in (2, 4, 0, 2):
         agrees(compiled, fn, lambda b, start=start: (b[start : start + 12],))
+
+
+def test_an_updated_input_that_fills_its_storage_only_at_first():
+    def fn(x):
+        window = x.as_strided((2,), (1,), 9)
+        return x.mul_(2)[:2] + window
+
+    check("interpreter", fn, randn(12))
+    compiled = torch.compile(fn, backend=engines.backend("interpreter"))
+    for place in (lambda b: (b[:12].clone(),), lambda b: (b[3:15],), lambda b: (b[:12],)):
+        agrees(compiled, fn, place)
+
+
+def test_an_activation_and_its_view_are_updated_after_a_graph_break():
+    def fn(x):
+        turned, flat = x.mT, x.view(-1)
+        torch._dynamo.graph_break()
+        turned.mul_(2)
+        x.add_(1)
+        return turned.relu_(), x.sum(1), flat[None][::2]
+
+    def gradient(fn):
+        leaf = torch.arange(12.0).view(3, 4).sub(5).requires_grad_()
+        return torch.autograd.grad(sum(y.square().sum() for y in fn(leaf * 1)), leaf)
+
+    assert_close(gradient(torch.compile(fn, backend="fusewire")), gradient(fn))
 
 
 @pytest.mark.parametrize("size, step", [(2, 3), (3, 3), (4, 5)])
