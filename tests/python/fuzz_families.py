@@ -7,6 +7,11 @@ import torch
 from fuzz_programs import BREAK, SCOPE, Slack, Writer, is_writable
 
 
+def may_run_eagerly(program):
+    """What tracing gets wrong makes a whole graph run eagerly, so few groups may have it."""
+    return program.seed // 10 % 3 == 0
+
+
 class Chain(Writer):
     """Movement after movement of one large tensor, so that index arithmetic piles up."""
 
@@ -64,13 +69,16 @@ class Windows(Writer):
         for place in range(self.one_of(2, 2, 3)):
             self.program.inputs[f"x{place}"] = tuple(shape), dtype, ["window"]
         self.tensors = dict(zip(self.program.inputs, self.program.arguments("cpu"), strict=True))
+        self.updated = self.restrided = list(self.program.inputs)
+        if not may_run_eagerly(self.program):
+            self.updated, self.restrided = self.updated[:-1], self.updated[-1:]
         return [self.update, self.update, self.combination, self.scalar, self.absolute_view]
 
     def length(self):
         return self.random.randint(3, 6)
 
     def update(self):
-        a, b = self.one_of(*self.program.inputs), self.pick()
+        a, b = self.one_of(*self.updated), self.pick()
         part = self.one_of("", "", "[1:]", "[::2]")
         given = f"({b}{part} * 1)"
         call = self.one_of(f"add_({given})", f"copy_({given})", "neg_()", "add_(1)", "relu_()")
@@ -89,7 +97,7 @@ class Windows(Writer):
 
     def absolute_view(self):
         """Its meaning depends on where the input lies in its storage."""
-        a = self.one_of(*self.program.inputs)
+        a = self.one_of(*self.restrided)
         if self.chance(0.3):
             self.conclude(f"{a}.as_strided((2,), (1,), 10).clone()")
 
@@ -123,6 +131,12 @@ class Training(Writer):
         a = self.pick(rank=1)
         self.assign(a + self.one_of(".view(-1)", ".mT", "[1:]", "[None]", "[::2]"))
 
+    def has_alias_before_a_break(self, name):
+        earlier = "\n".join(self.program.lines).rpartition(BREAK)[0]
+        names = [each for each in self.tensors if each[0] == "x" or f"{each} = " in earlier]
+        storages = [self.tensors[each].untyped_storage() for each in names]
+        return sum(storage is self.tensors[name].untyped_storage() for storage in storages) > 1
+
     def graph_break(self):
         if self.program.lines and self.program.lines.count(BREAK) < 2:
             self.program.lines.append(BREAK)
@@ -136,6 +150,8 @@ class Training(Writer):
         try:
             if not is_writable(self.tensors[a]):
                 raise RuntimeError("its elements overlap")
+            if self.has_alias_before_a_break(a) and not may_run_eagerly(self.program):
+                raise RuntimeError("it might come into a graph twice")
             leaves = [leaf.requires_grad_() for leaf in self.program.arguments("cpu")]
             inputs = [leaf * 1 for leaf in leaves]
             results = [*self.program.function()(*inputs), *inputs]
