@@ -70,7 +70,9 @@ class GraphCompiler:
     def trace(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         try:
             return self._trace(module, example_inputs)
-        except _mistraced.Mistraced as error:
+        except Exception as error:
+            if not _mistraced.is_about_tracing(error):
+                raise
             log.info("a graph runs eagerly: %s", error)
             return module
 

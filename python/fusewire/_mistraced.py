@@ -18,6 +18,12 @@ class Mistraced(Exception):
     pass
 
 
+def is_about_tracing(error: Exception) -> bool:
+    """PyTorch refuses to trace a write through windows that may overlap, which eager allows."""
+    refusal = "While executing unfold, functionalization encountered"
+    return isinstance(error, Mistraced) or str(error).startswith(refusal)
+
+
 def nodes_in(module: torch.nn.Module) -> Iterator[fx.Node]:
     for inner in module.modules():
         yield from inner.graph.nodes if isinstance(inner, fx.GraphModule) else ()

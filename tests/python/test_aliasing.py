@@ -148,6 +148,15 @@ def test_a_write_through_unfold(size, step, requires_grad):
     assert_close(observe(compiled, [x], "cpu"), observe(fn, [x], "cpu"))
 
 
+def test_filling_windows_that_overlap():
+    def fn(x):
+        y = x * 2
+        y.unfold(0, 3, 1)[1:4].fill_(1)
+        return y
+
+    agrees(torch.compile(fn, backend="fusewire", fullgraph=True), fn, lambda buffer: (buffer,))
+
+
 def test_reading_through_unfold_is_compiled():
     check("interpreter", lambda x: (x * 2).relu_().unfold(1, 2, 3).sum(2), param(4, 15))
 
