@@ -59,6 +59,7 @@ class GraphCompiler:
         self._has_subclasses = False
         self._is_kept = False
         self._may_be_mistraced = False
+        self._may_lose_storage = False
         self._activations: list[bool] = []  # By input: whether autograd has seen it being made.
         self._partition_seconds = 0.0
         self._saved_by_eager: set[str] = set()
@@ -81,10 +82,10 @@ class GraphCompiler:
             raise _mistraced.Mistraced("it switches streams, which this PyTorch does not name")
         _mistraced.check_activations(module)
         conditions: list[Callable[[Sequence[Any]], bool]] = []
-        if places := _mistraced.written_and_restrided(module):
+        places = _mistraced.written_and_restrided(module)
+        self._may_lose_storage = not _mistraced.fill_their_storages(example_inputs, places)
+        if places and not self._may_lose_storage:
             conditions.append(functools.partial(_mistraced.fill_their_storages, places=places))
-            if not conditions[0](example_inputs):
-                raise _mistraced.Mistraced("it changes a part of a storage that as_strided reads")
         _collectives.replace_in_place_forms(module)
         self._may_be_mistraced = _mistraced.may_write_through_unfold(module)
         self._plain_inputs = len(example_inputs) if aot.is_plain_call(example_inputs) else None
@@ -97,9 +98,8 @@ class GraphCompiler:
         ]
         # Compiled autograd passes lists, which a call empties.
         self._builder.can_decline = not any(isinstance(x, list) for x in example_inputs)
-        self._is_kept = self._builder.services.keeps_traces and _trace_cache.can_cache(
-            module, example_inputs
-        )
+        may_keep = self._builder.services.keeps_traces and not places
+        self._is_kept = may_keep and _trace_cache.can_cache(module, example_inputs)
         forward: Any = functools.partial(self.compile, "forward")
         compile_all = _torch.aot_autograd(
             inference_compiler=functools.partial(self.compile, "inference"),
@@ -189,6 +189,8 @@ class GraphCompiler:
 
         if self._may_be_mistraced:
             _mistraced.check_unfolds(module)
+        if self._may_lose_storage:
+            _mistraced.check_restrides(module)
         if kind == "inference":
             self._guard_collectives(module)
         names = [node.name for node in module.graph.find_nodes(op="placeholder")]

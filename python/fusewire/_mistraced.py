@@ -12,6 +12,17 @@ from fusewire._values import is_strided
 
 aten = torch.ops.aten
 UNFOLDS = ("unfold", torch.Tensor.unfold, aten.unfold, aten.unfold.default)
+# It mirrors inherits_storage in src/driver/traced_inputs.cpp.
+INHERIT_STORAGE = [
+    getattr(aten, name).default
+    for name in (
+        "copy",
+        "slice_scatter",
+        "select_scatter",
+        "diagonal_scatter",
+        "as_strided_scatter",
+    )
+]
 
 
 class Mistraced(Exception):
@@ -48,8 +59,8 @@ def check_activations(module: torch.nn.Module) -> None:
 
 
 def written_and_restrided(module: torch.nn.Module) -> list[int]:
-    """The places of inputs whose new values as_strided may read. Tracing puts such a value into a
-    storage of its own, so the trace holds only for inputs that fill theirs."""
+    """The places of inputs whose new values as_strided may read. Tracing may put such a value
+    into a storage of its own, which is harmless only for inputs that fill theirs."""
     nodes = (node for node in nodes_in(module) if "as_strided" in str(node.target))
     examples = (given.meta.get("example_value") for node in nodes for given in node.all_input_nodes)
     storages = set(map(_torch.storage_identity, filter(is_strided, examples)))  # type: ignore[arg-type]
@@ -60,6 +71,15 @@ def written_and_restrided(module: torch.nn.Module) -> list[int]:
 def fill_their_storages(inputs: Sequence[Any], places: list[int]) -> bool:
     tensors = (inputs[place] for place in places)
     return all(x.is_contiguous() and x.nbytes == x.untyped_storage().nbytes() for x in tensors)
+
+
+def check_restrides(traced: fx.GraphModule) -> None:
+    """Each as_strided must still see the storage of an input."""
+    for node in (node for node in nodes_in(traced) if "as_strided" in str(node.target)):
+        while getattr(node.target, "is_view", False) or node.target in INHERIT_STORAGE:
+            node = node.all_input_nodes[0]
+        if node.op != "placeholder":
+            raise Mistraced("it changes a part of a storage that as_strided reads")
 
 
 def may_write_through_unfold(module: torch.nn.Module) -> bool:

@@ -204,6 +204,7 @@ def differences(programs, plan, ways=(as_users_do, fused_and_unfused)):
                     if wrong := difference(program, ours[place], theirs[place], is_same_engine):
                         found.setdefault(place, f"{label}: {wrong}")
     except Exception as error:
+        error = getattr(error, "inner_exception", error)  # Dynamo's has a long preamble.
         return dict.fromkeys(range(len(programs)), f"{type(error).__name__}: {error}")
     return found
 

@@ -93,6 +93,8 @@ def test_columns_of_one_matrix(start, runs_eagerly, caplog):
         lambda x: x.add_(1)[2:5],
         lambda x: x[1:].mul_(2).view(1, -1),
         lambda x: x.mul_(2).as_strided((2,), (1,), 9) + 1,
+        lambda x: x[1:].mul_(2).as_strided((20,), (1,), 1) + 1,
+        lambda x: x.copy_(x.flip(0)).as_strided((20,), (1,), 1) + 1,
     ],
     ids=[
         "read",
@@ -101,6 +103,8 @@ def test_columns_of_one_matrix(start, runs_eagerly, caplog):
         "view of a mutated input",
         "mutated view",
         "read of an update",
+        "around an updated part",
+        "around a copy",
     ],
 )
 def test_later_calls_at_other_offsets(fn, dynamic):

@@ -1,5 +1,6 @@
 """How CPU kernels use caches, pages and threads when their data is large."""
 
+import functools
 import mmap
 from dataclasses import replace
 
@@ -109,3 +110,17 @@ def test_chains_of_accumulators_find_the_first_of_equals(engine):
     x = ints(0, 3, 5, 1237).float()
     x[0, 700] = x[0, 901] = torch.nan
     check(engine, lambda x: (x.argmax(1), x.argmin(1), x.sum(1)), x, exact=True)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_kept_value_that_only_a_short_reduction_reads(threads, request):
+    def fn(x):
+        x.add_(1)
+        rows = x.log_softmax(1) * 0.1
+        return rows, rows.view(-1).softmax(0), rows.mT.softmax(0)
+
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(threads)
+    compiled = torch.compile(fn, backend="fusewire")
+    x = torch.randn(5, 33, dtype=torch.float64, requires_grad=True)
+    torch.testing.assert_close(compiled(x * 1), fn(x * 1))

@@ -151,9 +151,10 @@ class Reduction {
   }
 
   void walk_pass(const Point& row, int pass, Expr piece, Expr part) {
-    const auto work = body_.work_of(pass);
+    auto work = body_.work_of(pass);
     const auto accumulators = body_.accumulators_of(pass);
     const auto kept = declare_kept_values(pass);
+    extend(work, kept);  // One that only the fold of a piece reads is not among the work yet.
     const Expr total = w_.steps(tiling_.serial);
     const int per_group = is_column() ? kRowsPerPartialSum : 1;
     const int parts = tiling_.serial_parts();
