@@ -90,7 +90,7 @@ def test_few_long_scans_are_chained(shape, dim, dtype, engine):
     assert_tiling(check(engine, fn, ints(0, 2, *shape).to(dtype), exact=True), "chained")
 
 
-@pytest.mark.parametrize("width", [2, 3, 5, 10, 12, 17, 31, 50, 63, 100, 127])
+@pytest.mark.parametrize("width", [2, 3, 5, 10, 12, 17, 31, 50, 63, 110, 127])
 def test_short_rows_pass_through_tiles(width, engine):
     rows = 70_000 // width + 1
     args = param(rows, width, dtype=BF16), param(width, dtype=BF16), param(width, dtype=BF16)
@@ -181,8 +181,8 @@ def test_a_large_table_is_gathered_in_strips():
 
 
 def test_values_of_strips(engine):
-    x, shared = whole_numbers(2, 700, 2501, dtype=torch.float64), randn(700, 2501).double()
-    rows = ints(0, 700, 1100)
+    x, shared = whole_numbers(2, 860, 2501, dtype=torch.float64), randn(860, 2501).double()
+    rows = ints(0, 860, 1350)
     assert_tiling(check(engine, lambda s, r: s[r] + 1, shared, rows, exact=True), "strips")
     check(engine, torch.add, x, shared, exact=True)
 
