@@ -29,7 +29,7 @@ struct BoundGraph {
   nb::object pass_on_cache_news;
   std::vector<int> output_places;  // Among the program's outputs, which have no repeats.
   bool checks_preconditions = false;
-  bool has_run = false;
+  int64_t calls = 0;
 
   nb::list call(nb::list arguments) {  // NOLINT(*-unnecessary-value-param)
     std::vector<Ref> inputs = refs_to(arguments);
@@ -47,15 +47,17 @@ struct BoundGraph {
     return outputs;
   }
 
-  // Parameters are many and stay what they are, so those that are only read are looked at once.
+  // Asking takes half a microsecond for each, and an input that is only read would at worst be
+  // copied. So those are asked about only in the first calls.
   void announce(const std::vector<Ref>& inputs) {
+    constexpr int kFirstCalls = 8;
+    const bool is_early = calls++ < kFirstCalls;
     for (const bool is_written : {false, true}) {
       for (const Preconditions::Tensor& input : compilation->preconditions.tensors) {
-        if (input.is_mutated == is_written && (is_written || !input.is_static || !has_run))
+        if (input.is_mutated == is_written && (is_written || is_early))
           host->announce_input(inputs[input.place].get(), is_written);
       }
     }
-    has_run = true;
   }
 };
 
