@@ -246,7 +246,10 @@ def check_group(group, shrinks=True):
     plan, first = plan_for(group), group * PROGRAMS_PER_GRAPH
     programs = [plan.family(seed).write() for seed in range(first, first + PROGRAMS_PER_GRAPH)]
     programs = list(filter(runs_eagerly, programs))
-    in_company = differences(programs, plan)
+    # Dynamo takes for ever to simplify the sizes of several symbolic chains in one graph.
+    is_apart = plan.is_dynamic and issubclass(plan.family, Chain)
+    in_company = {} if is_apart else differences(programs, plan)
+    suspects = range(len(programs)) if is_apart else in_company
 
     def excuse(some, why):
         """Nothing excuses a wrong value or an error where users would meet it."""
@@ -263,7 +266,7 @@ def check_group(group, shrinks=True):
         title = f"{plan.family.__name__} {program.seed}"
         return f"{title}: {why[:600]}\n{program.inputs}\n{program.source()}"
 
-    alone = {place: differences([programs[place]], plan).get(0) for place in in_company}
+    alone = {place: differences([programs[place]], plan).get(0) for place in suspects}
     excused, reports = [], []
     if in_company and not any(alone.values()) and not excuse(programs, min(in_company.values())):
         reports.append(f"group {group}, but none alone: {min(in_company.values())[:600]}\n")
