@@ -189,6 +189,7 @@ class GraphCompiler:
 
         if self._may_be_mistraced:
             _mistraced.check_unfolds(module)
+        _mistraced.check_reach(module)
         if self._may_lose_storage:
             _mistraced.check_restrides(module)
         if kind == "inference":

@@ -73,13 +73,34 @@ def fill_their_storages(inputs: Sequence[Any], places: list[int]) -> bool:
     return all(x.is_contiguous() and x.nbytes == x.untyped_storage().nbytes() for x in tensors)
 
 
+def source_of_storage(node: fx.Node) -> fx.Node:
+    while getattr(node.target, "is_view", False) or node.target in INHERIT_STORAGE:
+        node = node.all_input_nodes[0]
+    return node
+
+
 def check_restrides(traced: fx.GraphModule) -> None:
     """Each as_strided must still see the storage of an input."""
-    for node in (node for node in nodes_in(traced) if "as_strided" in str(node.target)):
-        while getattr(node.target, "is_view", False) or node.target in INHERIT_STORAGE:
-            node = node.all_input_nodes[0]
-        if node.op != "placeholder":
-            raise Mistraced("it changes a part of a storage that as_strided reads")
+    nodes = (node for node in nodes_in(traced) if "as_strided" in str(node.target))
+    if any(source_of_storage(node).op != "placeholder" for node in nodes):
+        raise Mistraced("it changes a part of a storage that as_strided reads")
+
+
+def last_offset(x: torch.Tensor) -> Any:
+    steps = zip(x.shape, x.stride(), strict=True)
+    return x.storage_offset() + sum((size - 1) * stride for size, stride in steps)
+
+
+def check_reach(traced: fx.GraphModule) -> None:
+    """A kernel takes an input to end at its own elements, and as_strided may reach past them."""
+    for node in traced.graph.find_nodes(op="call_function", target=aten.as_strided.default):
+        source = source_of_storage(node)
+        view, x = node.meta["val"], source.meta.get("val")
+        if source.op != "placeholder" or x is None or x.dtype != view.dtype:
+            continue
+        is_outside = view.storage_offset() < x.storage_offset(), last_offset(view) > last_offset(x)
+        if any(map(_torch.guard_or_false, is_outside)):
+            raise Mistraced("as_strided reaches memory beside an input")
 
 
 def may_write_through_unfold(module: torch.nn.Module) -> bool:

@@ -113,6 +113,17 @@ def test_later_calls_at_other_offsets(fn, dynamic):
         agrees(compiled, fn, lambda b, start=start: (b[start : start + 12],))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_as_strided_reaches_beside_its_input(engine, dynamic):
+    def fn(x):
+        return x.as_strided((2,), (1,), 10) + 1
+
+    for start in (14, 0, 6):
+        torch.compiler.reset()
+        compiled = torch.compile(fn, backend=engines.backend(engine), dynamic=dynamic)
+        agrees(compiled, fn, lambda b, at=start: (b[at : at + 8],), engines.device_of(engine))
+
+
 def test_an_updated_input_that_fills_its_storage_only_at_first():
     def fn(x):
         window = x.as_strided((2,), (1,), 9)
