@@ -60,6 +60,7 @@ class GraphCompiler:
         self._is_kept = False
         self._may_be_mistraced = False
         self._may_lose_storage = False
+        self._may_write_shared = False
         self._activations: list[bool] = []  # By input: whether autograd has seen it being made.
         self._partition_seconds = 0.0
         self._saved_by_eager: set[str] = set()
@@ -72,7 +73,12 @@ class GraphCompiler:
         try:
             return self._trace(module, example_inputs)
         except Exception as error:
-            if not _mistraced.is_about_tracing(error):
+            # Merging shared activations trips PyTorch's own checks. Ours have types of their own.
+            is_from_merging = self._may_write_shared and type(error) in (
+                AssertionError,
+                RuntimeError,
+            )
+            if not (is_from_merging or _mistraced.is_about_tracing(error)):
                 raise
             log.info("a graph runs eagerly: %s", error)
             return module
@@ -80,7 +86,7 @@ class GraphCompiler:
     def _trace(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         if not _torch.STREAMS and _streams.other_streams(module):
             raise _mistraced.Mistraced("it switches streams, which this PyTorch does not name")
-        _mistraced.check_activations(module)
+        self._may_write_shared = _mistraced.may_write_shared_activation(module)
         conditions: list[Callable[[Sequence[Any]], bool]] = []
         places = _mistraced.written_and_restrided(module)
         self._may_lose_storage = not _mistraced.fill_their_storages(example_inputs, places)
@@ -189,6 +195,9 @@ class GraphCompiler:
 
         if self._may_be_mistraced:
             _mistraced.check_unfolds(module)
+        if self._may_write_shared:
+            _mistraced.check_activations(module)
+        _mistraced.check_effects(module)
         _mistraced.check_reach(module)
         if self._may_lose_storage:
             _mistraced.check_restrides(module)

@@ -8,6 +8,7 @@ import torch
 from torch import fx
 
 from fusewire import _torch
+from fusewire._torch import aot
 from fusewire._values import is_strided
 
 aten = torch.ops.aten
@@ -51,11 +52,26 @@ def written_inputs(module: torch.nn.Module) -> dict[int, torch.Tensor]:
     return {place: x for place, x in examples if is_strided(x) and is_written(x)}  # type: ignore[arg-type, misc]
 
 
-def check_activations(module: torch.nn.Module) -> None:
-    """Tracing merges inputs that share memory, and in training often fails to undo that."""
+def may_write_shared_activation(module: torch.nn.Module) -> bool:
+    """For Dynamo's graph, whose examples can look written although they are not."""
     activations = [x for x in written_inputs(module).values() if x.grad_fn is not None]
-    if max(Counter(map(_torch.storage_identity, activations)).values(), default=0) > 1:
+    return max(Counter(map(_torch.storage_identity, activations)).values(), default=0) > 1
+
+
+def check_activations(traced: fx.GraphModule) -> None:
+    """Tracing merges inputs that share memory, and in training often fails to undo that."""
+    inputs = {n.name: n.meta.get("val") for n in traced.graph.find_nodes(op="placeholder")}
+    storages = {name: _torch.storage_identity(x) for name, x in inputs.items() if is_strided(x)}  # type: ignore[arg-type]
+    sharers = Counter(storages.values())
+    is_shared = (sharers[storages[name]] > 1 for name in aot.mutated_inputs(traced) & set(storages))
+    if aot.merges_inputs(traced) or any(is_shared):
         raise Mistraced("it changes an activation that another input shares memory with")
+
+
+def check_effects(traced: fx.GraphModule) -> None:
+    """Tracing passes no token to a graph whose inputs it has merged."""
+    if aot.merges_inputs(traced) and any("with_effects" in str(n.target) for n in nodes_in(traced)):
+        raise Mistraced("it changes inputs that overlap, and has an operator with an effect")
 
 
 def written_and_restrided(module: torch.nn.Module) -> list[int]:

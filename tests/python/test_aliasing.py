@@ -231,3 +231,22 @@ def test_on_a_gpu_the_backward_leaves_a_callers_activation_alone():
 
     for _ in range(3):
         compiled(Borrowing.apply(memory.requires_grad_())).backward(torch.ones(4000))
+
+
+def test_overlapping_inputs_beside_an_operator_with_an_effect():
+    def fn(a, b):
+        a.mul_(2)
+        return torch.linalg.solve(torch.diag(b[:4] + 1), a[:4])
+
+    agrees(torch.compile(fn, backend="fusewire"), fn, PLACEMENTS["overlapping"])
+
+
+def test_parts_of_an_activation_that_are_only_read_stay_compiled():
+    def fn(x, w):
+        (q, k, v), h = (x @ w).chunk(3, -1), x * 1.5
+        torch._dynamo.graph_break()
+        h += (q * k).sigmoid() * v
+        return h.sin()
+
+    outcome = check("interpreter", fn, param(7, 4), param(4, 12), fullgraph=False)
+    assert [graph["kind"] for graph in outcome.graphs].count("forward") == 2
