@@ -10,6 +10,7 @@ import runpy
 import sys
 import tempfile
 from collections import defaultdict
+from collections.abc import Callable
 
 import torch
 
@@ -22,9 +23,14 @@ def seconds_by_stage(job: tuple[str, int, str]) -> dict[str, float]:
     suite, place, device = job
     with torch.device(device):
         work = runpy.run_path(suite)["WORKLOADS"][place](Target(device))
+    return stages_of(lambda: make_step(work, compiled(work, "fusewire"))())
+
+
+def stages_of(first_call: Callable[[], object]) -> dict[str, float]:
+    """The seconds of each stage, with an empty cache."""
     with tempfile.TemporaryDirectory() as cache, fusewire.explain() as report:
         os.environ["FUSEWIRE_CACHE_DIR"] = cache
-        make_step(work, compiled(work, "fusewire"))()
+        first_call()
     totals: dict[str, float] = defaultdict(float)
     for graph in report.to_dict()["graphs"]:
         for stage, seconds in graph["seconds"].items():

@@ -8,10 +8,7 @@ and no cache. PyTorch's tracing is not counted.
 
 import argparse
 import multiprocessing
-import os
 import sys
-import tempfile
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -19,7 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-import fusewire
+from stages import stages_of
 
 MOST_EXCESS = 1.5
 
@@ -74,16 +71,13 @@ def seconds_by_stage(job: tuple[str, int, str]) -> dict[str, float]:
     name, steps, device = job
     with torch.device(device):
         program = PROGRAMS[name](steps)
-    with tempfile.TemporaryDirectory() as cache, fusewire.explain() as report:
-        os.environ["FUSEWIRE_CACHE_DIR"] = cache
+
+    def first_call() -> None:
         result = torch.compile(program.fn, backend="fusewire", dynamic=program.dynamic)(program.x)
         if result.requires_grad:
             torch.autograd.grad(result.sum(), program.x)
-    totals: dict[str, float] = defaultdict(float)
-    for graph in report.to_dict()["graphs"]:
-        for stage, seconds in graph["seconds"].items():
-            totals[stage] += seconds
-    return totals
+
+    return stages_of(first_call)
 
 
 def main() -> int:

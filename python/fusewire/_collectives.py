@@ -9,7 +9,7 @@ from torch import fx
 from fusewire import _core, _torch
 from fusewire._graph import Collective, Effect
 from fusewire._operation import Operation
-from fusewire._values import is_native, leaves
+from fusewire._values import is_native, leaves, nodes_in
 
 if TYPE_CHECKING:
     from fusewire._fx_import import Importer
@@ -116,8 +116,7 @@ def guard_small_sizes(module: fx.GraphModule, options: _core.Options, all_on_gpu
     """A collective is as large on one rank as on another, but may be symbolic on only one. With
     a guard on whether it is small, each rank runs a graph that buckets it or each one that doesn't.
     """
-    graphs = (inner.graph for inner in module.modules() if isinstance(inner, fx.GraphModule))
-    for node in (node for graph in graphs for node in graph.nodes):
+    for node in nodes_in(module):
         if name_of(node.target) not in WITH_COALESCED_FORM:
             continue
         op = Operation(node, node.target, node.args, node.kwargs, None)

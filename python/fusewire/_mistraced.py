@@ -1,7 +1,7 @@
 """Finds the graphs that AOTAutograd traces wrongly, so that they can run eagerly."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ from torch import fx
 
 from fusewire import _torch
 from fusewire._torch import aot
-from fusewire._values import is_strided
+from fusewire._values import is_strided, nodes_in
 
 aten = torch.ops.aten
 UNFOLDS = ("unfold", torch.Tensor.unfold, aten.unfold, aten.unfold.default)
@@ -34,11 +34,6 @@ def is_about_tracing(error: Exception) -> bool:
     """PyTorch refuses to trace a write through windows that may overlap, which eager allows."""
     refusal = "While executing unfold, functionalization encountered"
     return isinstance(error, Mistraced) or str(error).startswith(refusal)
-
-
-def nodes_in(module: torch.nn.Module) -> Iterator[fx.Node]:
-    for inner in module.modules():
-        yield from inner.graph.nodes if isinstance(inner, fx.GraphModule) else ()
 
 
 def is_written(example: torch.Tensor) -> bool:

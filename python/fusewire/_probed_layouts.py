@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from fusewire import _torch
 from fusewire._probing import order_in_eager
+from fusewire._values import nodes_in
 
 Function = Callable[..., Any]
 
@@ -105,8 +106,7 @@ class CorrectedComposites(TorchFunctionMode):
 
 def correcting_composites(module: fx.GraphModule) -> contextlib.AbstractContextManager[Any]:
     """The mode slows every call of a trace, so only graphs that need it get it."""
-    graphs = (inner.graph for inner in module.modules() if isinstance(inner, fx.GraphModule))
-    is_needed = any(is_composite(node.target) for graph in graphs for node in graph.nodes)
+    is_needed = any(is_composite(node.target) for node in nodes_in(module))
     return CorrectedComposites() if is_needed and _torch.LAYOUTS else contextlib.nullcontext()
 
 

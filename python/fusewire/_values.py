@@ -48,6 +48,12 @@ def is_native(value: Any) -> bool:
     )
 
 
+def nodes_in(module: torch.nn.Module) -> Iterator[fx.Node]:
+    """Those of its bodies of control flow too."""
+    for inner in module.modules():
+        yield from inner.graph.nodes if isinstance(inner, fx.GraphModule) else ()
+
+
 def sizes_in(value: Any) -> tuple[int | torch.SymInt, ...]:
     if is_strided(value):
         return (*value.shape, *value.stride())
