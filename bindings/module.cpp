@@ -124,7 +124,8 @@ void bind_devices(nb::module_& module) {
       .def_static("cpu", &make_cpu_device)
       .def_static("cuda", &make_cuda_device)
       .def_static("hosted_cuda", &make_hosted_cuda_device)
-      .def_static("interpreter", &make_interpreter_device);
+      .def_static("interpreter", &make_interpreter_device)
+      .def_static("source", &make_source_device);
   module.def("add_to_hosted_capture",
              [](const nb::callable& step) { return add_to_hosted_capture([step] { step(); }); });
 }
