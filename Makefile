@@ -4,6 +4,9 @@ VENV ?= .venv
 TORCH ?= torch
 PYTEST_ARGS ?=
 PROGRAMS ?= 20000
+BASE ?= HEAD
+OTHER ?=
+DIFF_ARGS ?=
 # Packages are installed uncompiled, and many tests start Python anew.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -20,7 +23,8 @@ SANITIZED = PYTHONPATH=$(abspath build/sanitized) CXX=$(abspath tests/trapping-c
             LD_PRELOAD="$(shell g++ -print-file-name=libasan.so) libstdc++.so.6"
 
 .PHONY: demo test test-cpp test-python test-long test-sanitized sweep fuzz fuzz-triton fuzz-text \
-        fuzz-sanitized scaling unrolled docs lint lint-python lint-cpp format environment clean
+        fuzz-sanitized kernel-diff scaling unrolled docs lint lint-python lint-cpp format \
+        environment clean
 
 demo: $(VENV)/.fusewire
 	$(BIN)/python examples/train_transformer.py
@@ -63,6 +67,9 @@ fuzz-triton: $(VENV)/.fusewire $(VENV)/.test build/.sanitized
 fuzz-text: build/.sanitized
 	$(TOOLS)/cmake --build build/cmake-sanitized --target fusewire_tests
 	FUSEWIRE_FUZZ_ROUNDS=200000 build/cmake-sanitized/fusewire_tests --gtest_filter='TextIr.*'
+
+kernel-diff: $(VENV)/.fusewire $(VENV)/.test
+	$(BIN)/python tools/kernel_diff.py $(BASE) $(OTHER) $(DIFF_ARGS)
 
 scaling: build/.wheel
 	$(TOOLS)/cmake --build build/cmake --target fusewire_scheduling

@@ -87,9 +87,8 @@ def device_of(engine):
     return "cuda" if engine == "cuda" else "cpu"
 
 
-def compiling_for(target, run=lambda graph: graph.forward):
-    """Compiles each graph with NVRTC, for the report's sake, and runs it eagerly."""
-    services = on_simulated_gpu(lambda: nvrtc_device(target))
+def compiling_only(services, run):
+    """Compiles each graph, for the report's sake, and calls `run(graph)` in its place."""
 
     def backend(module, inputs, options=None):
         compiler = _backend.GraphCompiler(
@@ -107,8 +106,13 @@ def compiling_for(target, run=lambda graph: graph.forward):
     return backend
 
 
-def plan(fn, args, target="h100", **settings):
-    """The graphs of the report for a GPU. Nothing is computed, so the tensors may be huge."""
+def compiling_for(target, run=lambda graph: graph.forward):
+    """Compiles each graph with NVRTC, and by default runs it eagerly."""
+    return compiling_only(on_simulated_gpu(lambda: nvrtc_device(target)), run)
+
+
+def pretend(graph):
+    """A stand-in for the graph, whose results have the traced layouts and untouched memory."""
 
     def untouched(value):
         if not isinstance(value, torch.Tensor):
@@ -116,18 +120,25 @@ def plan(fn, args, target="h100", **settings):
         like = _torch.at_traced_sizes(value)
         return torch.empty_strided(like.shape, like.stride(), dtype=value.dtype)
 
-    def pretend(graph):
-        outputs = graph.graph.output_node().args[0]
-        return lambda *_: [untouched(node and node.meta["val"]) for node in outputs]
+    outputs = graph.graph.output_node().args[0]
+    return lambda *_: [untouched(node and node.meta["val"]) for node in outputs]
 
+
+def run_both_ways(compiled, fn, args):
+    """Calls `compiled`, and then its backward if it has one. The seeds are uninitialised."""
+    roots = [t for t in tree_leaves(compiled(*args)) if getattr(t, "requires_grad", False)]
+    if roots:
+        parameters = fn.parameters() if isinstance(fn, torch.nn.Module) else ()
+        inputs = (*tree_leaves(args), *parameters)
+        leaves = [t for t in inputs if getattr(t, "requires_grad", False)]
+        torch.autograd.grad(roots, leaves, list(map(torch.empty_like, roots)), allow_unused=True)
+
+
+def plan(fn, args, target="h100", **settings):
+    """The graphs of the report for a GPU. Nothing is computed, so the tensors may be huge."""
+    compiled = torch.compile(fn, backend=compiling_for(target, pretend), **settings)
     with fusewire.explain() as report:
-        results = torch.compile(fn, backend=compiling_for(target, pretend), **settings)(*args)
-        roots = [t for t in tree_leaves(results) if getattr(t, "requires_grad", False)]
-        if roots:
-            parameters = fn.parameters() if isinstance(fn, torch.nn.Module) else ()
-            leaves = [t for t in (*tree_leaves(args), *parameters) if t.requires_grad]
-            seeds = list(map(torch.empty_like, roots))
-            torch.autograd.grad(roots, leaves, seeds, allow_unused=True)
+        run_both_ways(compiled, fn, args)
     return report.to_dict()["graphs"]
 
 

@@ -26,7 +26,7 @@ def plain(m, n, k):
     return Product(torch.mm, (quarters(m, k), turned(k, n)))
 
 
-def both_factors_across_the_depth(m, n, k):
+def both_operands_mn_major(m, n, k):
     return Product(torch.mm, (turned(m, k, dtype=torch.half), quarters(k, n, dtype=torch.half)))
 
 
@@ -57,7 +57,7 @@ def gated(m, n, k):
     return Product(lambda x, gate, up: F.linear(x, gate).relu() * F.linear(x, up), args)
 
 
-def shared_right_factor(m, n, k):
+def shared_right_operand(m, n, k):
     args = turned(m, k), turned(m, k), quarters(k, n)
     return Product(lambda a, b, x: (a @ x) * (b @ x), args)
 
@@ -138,13 +138,13 @@ def one_row(m, n, k):
 
 PRODUCTS = [
     plain,
-    both_factors_across_the_depth,
+    both_operands_mn_major,
     bias_and_two_outputs,
     scaled_sum_of_batches,
     residual_in_float,
     transposed_result,
     gated,
-    shared_right_factor,
+    shared_right_operand,
     row_maximum_and_its_place,
     log_sum_exp,
     masked_with_column_sums,

@@ -54,7 +54,7 @@ def test_product_with_neighbours(engine, sizes, build):
     ("build", "sizes"),
     [
         (product_programs.bias_and_two_outputs, (40, 72, 8200)),
-        (product_programs.shared_right_factor, (40, 72, 8200)),
+        (product_programs.shared_right_operand, (40, 72, 8200)),
         (product_programs.int8_weights, (40, 77, 4101)),
         (product_programs.softmax_of_short_rows, (40, 77, 8200)),
     ],
