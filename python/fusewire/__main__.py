@@ -1,5 +1,5 @@
 import sys
 
-from fusewire._command import main
+from fusewire._cli.command import main
 
 sys.exit(main())

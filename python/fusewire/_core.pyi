@@ -2,7 +2,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fusewire._graph import Collective, Graph, JointGraph, UserKernel
-from fusewire._host import Services
+from fusewire._runtime.host import Services
 
 class Error(RuntimeError): ...
 class InternalError(RuntimeError): ...

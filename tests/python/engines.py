@@ -11,7 +11,9 @@ from functorch.compile import make_boxed_func
 from torch.utils._pytree import tree_leaves
 
 import fusewire
-from fusewire import _backend, _core, _host, _torch
+from fusewire import _backend, _core, _torch
+from fusewire._driver.graph_compiler import GraphCompiler
+from fusewire._runtime import host
 
 HOSTED_CUDA = Path(__file__).parent.parent / "hosted_cuda"
 CHECKED = {"check_memory": True}
@@ -48,11 +50,11 @@ def poisoned(sizes, strides, dtype):
 
 def on_simulated_gpu(device):
     """Treats CPU tensors as those of GPU 0."""
-    return _host.Services(
+    return host.Services(
         gpu_device=lambda index: device(),
         gpu_is_simulated=True,
         allocate_gpu=poisoned,
-        draw_seeds=lambda count, index: _host.draw_seeds(count, -1),
+        draw_seeds=lambda count, index: host.draw_seeds(count, -1),
         exchange_device=lambda index: index,
         restore_device=lambda index: index,
         expect_capture=lambda index: None,
@@ -64,7 +66,7 @@ def with_vectors_of(size):
     return replace(SERVICES["cpu"], cpu_device=device)
 
 
-SERVICES = {"cpu": _host.Services(allocate_cpu=poisoned), "cuda": _host.Services()}
+SERVICES = {"cpu": host.Services(allocate_cpu=poisoned), "cuda": host.Services()}
 SERVICES["cpu-avx2"] = with_vectors_of(32)
 SERVICES["cpu-128"] = with_vectors_of(16)
 SERVICES["hosted-cuda"] = on_simulated_gpu(hosted_cuda_device)
@@ -91,7 +93,7 @@ def compiling_only(services, run):
     """Compiles each graph, for the report's sake, and calls `run(graph)` in its place."""
 
     def backend(module, inputs, options=None):
-        compiler = _backend.GraphCompiler(
+        compiler = GraphCompiler(
             _core.Options.parse("default", options or {}, _torch.allows_tf32()), services
         )
         compile_graph = compiler.compile
@@ -146,8 +148,8 @@ def plan(fn, args, target="h100", **settings):
 def nvrtc_device(target):
     """For a card's name, or for an architecture such as 86."""
     if isinstance(target, int):
-        return _core.Device.cuda(_core.Target.gpu(target, 80, 900, 6 << 20), _host.nvrtc_files())
-    return _core.Device.cuda(getattr(_core.Target, target)(), _host.nvrtc_files())
+        return _core.Device.cuda(_core.Target.gpu(target, 80, 900, 6 << 20), host.nvrtc_files())
+    return _core.Device.cuda(getattr(_core.Target, target)(), host.nvrtc_files())
 
 
 class Switchable:
@@ -161,9 +163,7 @@ class Switchable:
 
     def __call__(self, module, inputs):
         compilers = [
-            _backend.GraphCompiler(
-                _core.Options.parse("default", CHECKED | options), SERVICES[engine]
-            )
+            GraphCompiler(_core.Options.parse("default", CHECKED | options), SERVICES[engine])
             for engine, options in self.settings
         ]
         lead, alone = compilers[0], [compiler.compile for compiler in compilers]

@@ -8,7 +8,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import engines
-from fusewire import _backend, _core, _graph_pool
+from fusewire import _backend, _core
+from fusewire._runtime import graph_pool
 
 # They would wait for a GPU, which fails under capture.
 SYNCHRONIZING = ("aten._local_scalar_dense.default", "aten.histc.default")
@@ -54,8 +55,8 @@ class HostedPool:
         except _core.InternalError:
             raise
         except RuntimeError:
-            return _graph_pool.Outcome.FAILED
-        return _graph_pool.Outcome.DONE
+            return graph_pool.Outcome.FAILED
+        return graph_pool.Outcome.DONE
 
 
 # Of every attempt to capture. A pool serves whichever graphs come while it lives.
@@ -85,11 +86,11 @@ class Graphs:
 
     @property
     def captures(self):
-        return outcomes[self.earlier_outcomes :].count(_graph_pool.Outcome.DONE)
+        return outcomes[self.earlier_outcomes :].count(graph_pool.Outcome.DONE)
 
     @property
     def failures(self):
-        return outcomes[self.earlier_outcomes :].count(_graph_pool.Outcome.FAILED)
+        return outcomes[self.earlier_outcomes :].count(graph_pool.Outcome.FAILED)
 
     @contextlib.contextmanager
     def allocating_at_most(self, most):
@@ -100,7 +101,7 @@ class Graphs:
 
     def __call__(self, module, inputs, **settings):
         services = engines.SERVICES[self.engine]
-        new_pool = counted(_graph_pool.GraphPool if self.engine == "cuda" else HostedPool)
+        new_pool = counted(graph_pool.GraphPool if self.engine == "cuda" else HostedPool)
 
         def allocate(*layout):
             self.allocations += 1

@@ -19,8 +19,9 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 import checking
 import engines
-from fusewire import _triton, _user_kernels
+from fusewire import _triton
 from fusewire._graph import Binary, TensorMap
+from fusewire._importer import user_kernels
 from triton_machine import Machine, storage_of
 
 ENTRY = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_void_p), *[ctypes.c_int64] * 3)
@@ -168,11 +169,11 @@ def planned(fn, *args, **settings):
         owns.extend([BYTES[p.type] for p in config.parameters] for config in kernel.configs)
         return kernel
 
-    describe, owns = _user_kernels.describe_kernel, []
+    describe, owns = user_kernels.describe_kernel, []
     with (
         without_a_gpu(),
         mock.patch.object(triton, "compile", building),
-        mock.patch.object(_user_kernels, "describe_kernel", describing),
+        mock.patch.object(user_kernels, "describe_kernel", describing),
     ):
         graphs = engines.plan(fn, args, **settings)
     assert entries

@@ -19,7 +19,8 @@ import torch.nn.functional as F
 import fresh_processes
 from conftest import needs_gpu
 from fresh_processes import first_call
-from fusewire import _cache, _core
+from fusewire import _core
+from fusewire._runtime import disk_cache
 
 
 def block(x, w):
@@ -178,7 +179,7 @@ def test_eight_processes_fill_one_cache(tmp_path):
 def test_what_has_gone_unused_for_longest_gives_way(tmp_path, monkeypatch):
     monkeypatch.setenv("FUSEWIRE_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("FUSEWIRE_CACHE_MIB", "1")
-    with _cache.in_use():
+    with disk_cache.in_use():
         _core.store_trace("dear", bytes(20_000))
         (tmp_path / "traces" / "notes.txt").write_text("mine")
         for number in range(200):

@@ -12,7 +12,8 @@ import torch
 from torch.testing import assert_close
 
 from conftest import needs_gpu
-from fusewire import _core, _graph_pool, _other_threads
+from fusewire import _core
+from fusewire._runtime import graph_pool, other_threads
 from hosted_graphs import Graphs
 from test_cuda_graphs import FORCED, WIDTH, chain
 
@@ -49,7 +50,7 @@ def test_an_error_is_traced_to_a_signal_handler(alarm):
     def raised(work):
         with pytest.raises(Timeout) as caught:
             work()
-        return _graph_pool.is_from_signal_handler(caught.value)
+        return graph_pool.is_from_signal_handler(caught.value)
 
     assert raised(lambda: (alarm(0.01), time.sleep(5)))
     assert not raised(lambda: time_out(0, None))
@@ -58,8 +59,8 @@ def test_an_error_is_traced_to_a_signal_handler(alarm):
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="there the capture is given up")
 def test_another_threads_empty_cache_waits_for_the_capture():
     thread = threading.Thread(target=torch.cuda.empty_cache)
-    with _other_threads.capturing:
-        _other_threads.could_disturb()
+    with other_threads.capturing:
+        other_threads.could_disturb()
         thread.start()
         thread.join(0.2)
         assert thread.is_alive()
@@ -67,11 +68,11 @@ def test_another_threads_empty_cache_waits_for_the_capture():
 
 
 def test_without_monitoring_an_unknown_thread_prevents_a_capture(monkeypatch):
-    monkeypatch.setattr(_other_threads, "can_hold_back", lambda: False)
+    monkeypatch.setattr(other_threads, "can_hold_back", lambda: False)
     done = threading.Event()
     thread = threading.Thread(target=done.wait)
     thread.start()
-    assert _other_threads.could_disturb()
+    assert other_threads.could_disturb()
     done.set()
     thread.join()
 
@@ -85,13 +86,13 @@ def graphs():
 @needs_gpu
 def test_a_handlers_exception_reaches_the_caller(graphs, alarm, monkeypatch):
     x, w = graphs.randn(8, WIDTH), graphs.randn(WIDTH, WIDTH)
-    compiled, use = graphs.compile(chain, options=FORCED), _graph_pool.GraphPool._run_in
+    compiled, use = graphs.compile(chain, options=FORCED), graph_pool.GraphPool._run_in
 
     def interrupted(pool, memory, work):
         use(pool, memory, lambda: (work(), alarm(0.001), time.sleep(5)))
 
     with monkeypatch.context() as patch, pytest.raises(Timeout):
-        patch.setattr(_graph_pool.GraphPool, "_run_in", interrupted)
+        patch.setattr(graph_pool.GraphPool, "_run_in", interrupted)
         for _ in range(4):
             compiled(x, w)
     assert torch.cuda.current_stream() == torch.cuda.default_stream()
@@ -101,7 +102,7 @@ def test_a_handlers_exception_reaches_the_caller(graphs, alarm, monkeypatch):
 @needs_gpu
 def test_a_capture_is_discarded_if_the_allocator_ran_short(graphs, monkeypatch):
     retries = itertools.count()
-    monkeypatch.setattr(_graph_pool, "allocation_retries", lambda _: next(retries))
+    monkeypatch.setattr(graph_pool, "allocation_retries", lambda _: next(retries))
     x, w = graphs.randn(8, WIDTH), graphs.randn(WIDTH, WIDTH)
     compiled = graphs.compile(chain, options=FORCED)
     assert_close([compiled(x, w) for _ in range(5)], [chain(x, w)] * 5, rtol=1e-4, atol=1e-4)

@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 import engines
 import fusewire
 from conftest import needs_gpu
-from fusewire import _collectives
+from fusewire._importer import collectives
 from rank_processes import on_ranks
 
 raw = torch.ops._c10d_functional
@@ -266,7 +266,7 @@ def random_program(seed):
 
 def calls_of_collectives(calls):
     def noting(name):
-        start = _collectives.STARTS[name]
+        start = collectives.STARTS[name]
 
         def run(tensors, *rest):
             calls.append((name, [tuple(tensor.shape) for tensor in tensors]))
@@ -275,9 +275,7 @@ def calls_of_collectives(calls):
         run.__name__ = start.__name__
         return run
 
-    return mock.patch.dict(
-        _collectives.STARTS, {name: noting(name) for name in _collectives.STARTS}
-    )
+    return mock.patch.dict(collectives.STARTS, {name: noting(name) for name in collectives.STARTS})
 
 
 def run_random_programs(seeds):

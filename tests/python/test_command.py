@@ -11,7 +11,8 @@ import pytest
 import torch
 
 import fresh_processes
-from fusewire import _command, _files
+from fusewire._cli.command import main
+from fusewire._support import files
 
 SOFTMAX = Path(__file__).parents[2] / "examples" / "softmax.fw"
 SCRIPT = """
@@ -30,7 +31,7 @@ def command(capsys, monkeypatch, tmp_path):
 
     def run(*words):
         try:
-            status = _command.main(list(map(str, words)))
+            status = main(list(map(str, words)))
         except SystemExit as leaving:
             status = leaving.code
         return status, *capsys.readouterr()
@@ -92,13 +93,13 @@ def test_an_output_keeps_its_permissions(command, tmp_path, monkeypatch, mode):
     output.touch()
     output.chmod(mode)
     (tmp_path / "link.cu").symlink_to(output)
-    drafts, copy_permissions = [], _files.copy_permissions
+    drafts, copy_permissions = [], files.copy_permissions
 
     def watch(earlier, descriptor):
         drafts.append(stat.S_IMODE(os.fstat(descriptor).st_mode))
         copy_permissions(earlier, descriptor)
 
-    monkeypatch.setattr(_files, "copy_permissions", watch)
+    monkeypatch.setattr(files, "copy_permissions", watch)
     assert command("compile", SOFTMAX, "-o", "link.cu")[0] == 0
     assert "FW_KERNEL" in output.read_text()
     assert (drafts, stat.S_IMODE(output.stat().st_mode)) == ([0o600], mode)
@@ -204,7 +205,7 @@ def test_cache_shows_and_clears_only_its_own(command, tmp_path, monkeypatch):
 
 def doctors_lines(file):
     with open(file, "w") as sys.stdout:
-        status = _command.main(["doctor"])
+        status = main(["doctor"])
     sys.stdout = sys.__stdout__
     return status, {line.split()[0]: line for line in file.read_text().splitlines()}
 

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 import fusewire
 from conftest import needs_gpu
-from fusewire import _graph_pool
+from fusewire._runtime import graph_pool
 from hosted_graphs import Graphs
 from test_cuda_graphs import OFF, WIDTH, against_plain_runs, chain, same_bits
 
@@ -209,6 +209,6 @@ def test_a_model_whose_gradients_would_fill_the_pool(graphs):
     assert graphs.failures == 0
     torch.cuda.empty_cache()
     # Where an earlier test has freed cuBLAS's workspaces, they lie idle in a pool of their own.
-    others = ((0, 0), _graph_pool._workspaces[torch.cuda.current_device()].pool.id)
+    others = ((0, 0), graph_pool._workspaces[torch.cuda.current_device()].pool.id)
     pools = [s for s in torch.cuda.memory_snapshot() if s["segment_pool_id"] not in others]
     assert sum(s["total_size"] for s in pools if s["allocated_size"] == 0) <= 64 << 20

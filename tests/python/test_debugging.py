@@ -14,7 +14,7 @@ import engines
 import fresh_processes
 from checking import check, ints, param, randn
 from conftest import needs_gpu
-from fusewire import _command
+from fusewire._cli.command import main
 
 ALL_CHECKS = {"check_finite": True, "check_kernels": True, "synchronize": True}
 
@@ -84,8 +84,8 @@ def test_a_wrong_kernel_is_named_and_reduced(tmp_path, dynamic):
     assert re.findall(r"= (\w+) f32", text)[-1] == "tanh"
     assert "reduce" not in text
     command = ["compile", str(folder / "program.fw"), "--check", str(folder / "inputs.pt")]
-    assert fresh_processes.run(_command.main, command, **faulty) == 1
-    assert _command.main(command) == 0
+    assert fresh_processes.run(main, command, **faulty) == 1
+    assert main(command) == 0
 
 
 def magnitudes_of_zeros():

@@ -13,7 +13,8 @@ import engines
 import fusewire
 from checking import check, randn
 from conftest import needs_gpu
-from fusewire import _backend, _core
+from fusewire import _core
+from fusewire._driver.graph_compiler import GraphCompiler
 
 RAISING_ENGINES = pytest.mark.parametrize("engine", ["cpu", "hosted-cuda", "interpreter"])
 MESSAGE = 'mass "too" large: 100%d \\ */ ??/ é\n'
@@ -131,7 +132,7 @@ def scheduled(fn, x, engine, **after):
     module = make_fx(fn, tracing_mode="fake")(x)
     nodes = {node.name: node for node in module.graph.nodes}
     preserve_node_ordering(module.graph, {nodes[a]: [nodes[b]] for a, b in after.items()})
-    compiler = _backend.GraphCompiler(_core.Options.parse("default", {}), engines.SERVICES[engine])
+    compiler = GraphCompiler(_core.Options.parse("default", {}), engines.SERVICES[engine])
     with fusewire.explain() as report:
         results = compiler.compile("inference", module, [x])([x])
     torch.testing.assert_close(results, list(fn(x)))

@@ -16,8 +16,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import operator_sweep as sweep
 from conftest import needs_gpu
-from fusewire._eager_layouts import LAYOUT_CORRECTIONS
-from fusewire._probed_layouts import CorrectedComposites
+from fusewire._tracing.eager_layouts import LAYOUT_CORRECTIONS
+from fusewire._tracing.probed_layouts import CorrectedComposites
 
 SAMPLES_LOOKED_AT = 200
 SAMPLES_OF_A_RANK = 3

@@ -14,7 +14,7 @@ import torch
 import fresh_processes
 import fusewire
 from fresh_processes import first_call
-from fusewire import _progress
+from fusewire._support import progress
 
 
 def slow_compiler(folder, seconds):
@@ -25,7 +25,7 @@ def slow_compiler(folder, seconds):
 
 
 def printed_while_compiling(open_ends):
-    _progress.SECONDS_OF_SILENCE = 0.5
+    progress.SECONDS_OF_SILENCE = 0.5
     reader, writer = open_ends()
     with open(writer, "w") as sys.stderr:
         first_call(torch.sin, torch.randn(8))
@@ -47,7 +47,7 @@ def test_progress_is_for_terminals(tmp_path, open_ends):
         assert printed == "end"
     else:
         assert " s, inference graph: building kernels, 0 of 1 done" in printed
-        assert printed.endswith(_progress.CLEAR_LINE + "end")
+        assert printed.endswith(progress.CLEAR_LINE + "end")
 
 
 def is_running(pid):

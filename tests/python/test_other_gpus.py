@@ -13,7 +13,9 @@ from torch.testing import assert_close
 import engines
 import fusewire
 from conftest import needs_gpu
-from fusewire import _backend, _core, _host, _torch
+from fusewire import _backend, _core, _torch
+from fusewire._driver.graph_compiler import GraphCompiler
+from fusewire._runtime import host
 from fusewire._torch import cuda
 from hosted_triton import without_a_gpu
 
@@ -83,8 +85,8 @@ def test_each_gpu_of_a_graph_gets_its_own_code(monkeypatch):
     with torch._subclasses.FakeTensorMode():
         inputs = [torch.empty(8, 128256, device=f"cuda:{index}") for index in range(2)]
         module = make_fx(lambda a, b: [a.softmax(-1), b.softmax(-1)])(*inputs)
-    compiler = _backend.GraphCompiler(
-        _core.Options.parse("default", {}, False), _host.Services(gpu_device=device)
+    compiler = GraphCompiler(
+        _core.Options.parse("default", {}, False), host.Services(gpu_device=device)
     )
     with fusewire.explain() as report:
         compiler.compile("inference", module, inputs)
@@ -101,13 +103,13 @@ def test_the_callers_device_is_restored_without_starting_it():
     backend = lambda *given: _backend.compile_with(services, *given)  # noqa: E731
     torch.compile(softmax, backend=backend)(torch.ones(4))
     assert restored == [3]
-    assert _host.Services().restore_device is torch.cuda._maybe_exchange_device
+    assert host.Services().restore_device is torch.cuda._maybe_exchange_device
 
 
 def test_the_generator_of_a_device_that_is_no_gpu_of_nvidias(monkeypatch):
     generators = [object(), object()]
     monkeypatch.setattr(torch.xpu, "default_generators", generators)
-    assert _host.generator_of(torch.device("xpu", 1)) is generators[1]
+    assert host.generator_of(torch.device("xpu", 1)) is generators[1]
 
 
 def test_the_environment_can_forbid_tf32(monkeypatch):

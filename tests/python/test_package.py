@@ -42,7 +42,7 @@ def test_the_public_surface():
 def test_text_ir_is_compiled_without_pytorch(tmp_path):
     script = (
         "import sys; sys.modules['torch'] = None; "
-        "from fusewire._command import main; sys.exit(main())"
+        "from fusewire._cli.command import main; sys.exit(main())"
     )
     source = python("-c", script, "compile", ROOT / "examples/softmax.fw", folder=tmp_path)
     assert source.startswith("FW_KERNEL")

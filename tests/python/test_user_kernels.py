@@ -306,9 +306,11 @@ def test_a_pointer_that_is_chosen_at_run_time(triton_engine):
 
 
 def test_ir_that_does_not_parse_runs_unfused(triton_engine, monkeypatch):
-    config = fusewire._user_kernels.KernelConfig
+    config = fusewire._importer.user_kernels.KernelConfig
     monkeypatch.setattr(
-        fusewire._user_kernels, "KernelConfig", lambda text, *rest: config("!" + text, *rest)
+        fusewire._importer.user_kernels,
+        "KernelConfig",
+        lambda text, *rest: config("!" + text, *rest),
     )
     outcome = check(triton_engine, lambda x: copied(x) + 1, randn(100), exact=True)
     assert "not understood: line 1" in outcome.tilings[0]

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from importlib import resources
 from typing import Any
 
-from fusewire import _report_text
-from fusewire._source_lines import printable
+from fusewire._report import text
+from fusewire._support.source_lines import printable
 
 SOURCE = re.compile(r"(.*?):(\d+): (.*)", re.DOTALL)
 LINES_AROUND = 3
@@ -46,8 +46,8 @@ def page(graphs: list[dict[str, Any]]) -> str:
         graph["listing"] = listing_of(graph)
         for kernel in graph["kernels"]:
             kernel["code"] = codes.setdefault(kernel["code"], len(codes))
-    data = {"graphs": graphs, "codes": list(codes), "no_graph": _report_text.NO_GRAPH}
-    folder = resources.files("fusewire") / "page"
+    data = {"graphs": graphs, "codes": list(codes), "no_graph": text.NO_GRAPH}
+    folder = resources.files("fusewire._report") / "page"
     script = "\n".join((folder / name).read_text("utf-8") for name in SCRIPTS)
     parts = {
         "style": (folder / "page.css").read_text("utf-8"),
@@ -61,7 +61,7 @@ def page(graphs: list[dict[str, Any]]) -> str:
 
 def quoted(*lines: str) -> str:
     def escaped(line: str) -> str:
-        return re.sub(r'[\\"]', r"\\\g<0>", _report_text.plain(line)).replace("&", "&amp;")
+        return re.sub(r'[\\"]', r"\\\g<0>", text.plain(line)).replace("&", "&amp;")
 
     return '"' + "\\n".join(map(escaped, lines)) + '"'
 
@@ -73,7 +73,7 @@ def dot_lines(index: int, graph: dict[str, Any]) -> Iterator[str]:
         is_wait = step["list"] == "waits"
         entry = graph["collectives" if is_wait else step["list"]][step["place"]]
         name = "wait" if is_wait else entry.get("name") or entry.get("operator") or entry["kind"]
-        time = _report_text.microseconds(step["estimated_seconds"])
+        time = text.microseconds(step["estimated_seconds"])
         label, tip = quoted(name, *entry["modules"][:1], time), quoted(*entry["sources"])
         colour = COLOURS.get(step["list"], "#dff2d8")
         yield f'    g{index}s{place} [label={label}, tooltip={tip}, fillcolor="{colour}"];'

@@ -8,11 +8,11 @@ from torch import fx
 
 from fusewire import _core, _torch
 from fusewire._graph import Collective, Effect
-from fusewire._operation import Operation
-from fusewire._values import is_native, leaves, nodes_in
+from fusewire._importer.operation import Operation
+from fusewire._importer.values import is_native, leaves, nodes_in
 
 if TYPE_CHECKING:
-    from fusewire._fx_import import Importer
+    from fusewire._importer.fx_import import Importer
 
 Tensors = list[torch.Tensor]
 ops = _torch.collectives

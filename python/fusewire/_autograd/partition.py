@@ -9,12 +9,15 @@ import torch
 from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
-from fusewire import _collectives, _core, _host, _saving, _torch, _user_kernels
-from fusewire._fx_import import Importer, with_mutations
+from fusewire import _core, _torch
+from fusewire._autograd import saving
+from fusewire._driver.translated import devices_for
 from fusewire._graph import JointGraph, Phase
+from fusewire._importer import collectives, user_kernels
+from fusewire._importer.fx_import import Importer, with_mutations
+from fusewire._importer.values import value_ids
+from fusewire._runtime import host
 from fusewire._torch import aot
-from fusewire._translated import devices_for
-from fusewire._values import value_ids
 
 SAVED_BY_USER = (CheckpointPolicy.MUST_SAVE, CheckpointPolicy.PREFER_SAVE)
 
@@ -22,7 +25,7 @@ SAVED_BY_USER = (CheckpointPolicy.MUST_SAVE, CheckpointPolicy.PREFER_SAVE)
 class Cut:
     """Asks the compiler about one joint graph, and translates its answer."""
 
-    def __init__(self, outputs: int, options: _core.Options, services: _host.Services) -> None:
+    def __init__(self, outputs: int, options: _core.Options, services: host.Services) -> None:
         self._outputs = outputs
         self._options = options
         self._services = services
@@ -111,15 +114,15 @@ def partition(
     cut: Cut,
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
     """`given` is what AOTAutograd passes by name."""
-    _user_kernels.note_storages(joint.graph)
-    _collectives.keep_unused(joint.graph)
+    user_kernels.note_storages(joint.graph)
+    collectives.keep_unused(joint.graph)
     # A rank that runs eagerly makes every call, so this one must too.
-    with aot.without_merging(joint, _collectives.is_start):
+    with aot.without_merging(joint, collectives.is_start):
         forward, backward = aot.split_joint_graph(joint, inputs, cut.choose, given)
-    _collectives.remove_keepers(forward)
-    _collectives.remove_keepers(backward)
+    collectives.remove_keepers(forward)
+    collectives.remove_keepers(backward)
     if cut.compressed or cut.temporaries:
-        saved = _saving.SavedTensors(forward, backward, given["num_fwd_outputs"])
+        saved = saving.SavedTensors(forward, backward, given["num_fwd_outputs"])
         for name, form in cut.compressed.items():
             saved.compress(name, form)
         for name, temporary in cut.temporaries:

@@ -11,10 +11,13 @@ from typing import Any
 
 import torch
 
-from fusewire import _cache, _core, _progress, _report, _torch
-from fusewire._host import Services
-from fusewire._lending import Boxed, Loans
-from fusewire._translated import TranslatedGraph, devices_for, unlike_gpus
+from fusewire import _core, _torch
+from fusewire._autograd.lending import Boxed, Loans
+from fusewire._driver.translated import TranslatedGraph, devices_for, unlike_gpus
+from fusewire._report import explain
+from fusewire._runtime import disk_cache
+from fusewire._runtime.host import Services
+from fusewire._support import progress
 
 log = logging.getLogger("fusewire")
 
@@ -95,7 +98,7 @@ class Builder:
         self, translated: TranslatedGraph, head_start: threading.Thread | None = None
     ) -> tuple[Boxed, _core.Compilation]:
         seconds = dict(translated.seconds)
-        with _progress.shown(translated.kind), _cache.in_use():
+        with progress.shown(translated.kind), disk_cache.in_use():
             if head_start is not None:
                 start = time.perf_counter()
                 head_start.join()
@@ -107,7 +110,7 @@ class Builder:
         bound = _core.BoundGraph(
             compilation, self.services, translated.callable_table(), translated.output_places
         )
-        _report.record(translated.kind, compilation, bound, seconds)
+        explain.record(translated.kind, compilation, bound, seconds)
 
         run: Boxed = bound
         if translated.takes_subclasses:

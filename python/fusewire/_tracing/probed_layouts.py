@@ -15,8 +15,8 @@ from torch import Tensor, fx
 from torch.overrides import TorchFunctionMode
 
 from fusewire import _torch
-from fusewire._probing import order_in_eager
-from fusewire._values import nodes_in
+from fusewire._importer.values import nodes_in
+from fusewire._tracing.probing import order_in_eager
 
 Function = Callable[..., Any]
 

@@ -9,8 +9,9 @@ from collections.abc import Callable
 
 import torch
 
-from fusewire import _cache, _core, _host
-from fusewire._report_text import plain
+from fusewire import _core
+from fusewire._report.text import plain
+from fusewire._runtime import disk_cache, host
 
 DOUBLING = """
 buffer b0 f32[64] {device}
@@ -30,7 +31,7 @@ class Absent(Exception):
 
 
 def run_a_kernel(device: torch.device) -> None:
-    services = _host.Services()
+    services = host.Services()
     is_gpu = device.type == "cuda"
     # A kernel from the cache would say nothing of the compiler.
     _core.configure_cache(False, b"")
@@ -74,15 +75,15 @@ def gpu() -> str:
         )
     index = torch.cuda.current_device()
     run_a_kernel(torch.device("cuda", index))
-    architecture = _host.gpu_device(index).target.architecture
+    architecture = host.gpu_device(index).target.architecture
     return f"a kernel was built and ran on {torch.cuda.get_device_name(index)} (sm_{architecture})"
 
 
 def nvrtc() -> str:
     if torch.version.cuda is None:
         raise Absent("only a GPU needs it. It comes with PyTorch's builds for CUDA.")
-    _core.Device.cuda(_core.Target.h100(), _host.nvrtc_files())
-    return _host.nvrtc_files()[-1]
+    _core.Device.cuda(_core.Target.h100(), host.nvrtc_files())
+    return host.nvrtc_files()[-1]
 
 
 def triton() -> str:
@@ -95,7 +96,7 @@ def triton() -> str:
 def cache() -> str:
     with warnings.catch_warnings(record=True) as objections:
         warnings.simplefilter("always")
-        with _cache.in_use():
+        with disk_cache.in_use():
             name, limit, _ = _core.cache_contents()
     if objections:
         raise RuntimeError(str(objections[0].message))

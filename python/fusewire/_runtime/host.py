@@ -9,9 +9,10 @@ from typing import Any
 
 import torch
 
-from fusewire import _cache, _core, _torch
+from fusewire import _core, _torch
 from fusewire._graph import CPU
-from fusewire._graph_pool import GraphPool, expect_capture
+from fusewire._runtime import disk_cache
+from fusewire._runtime.graph_pool import GraphPool, expect_capture
 from fusewire._torch import cuda
 
 DTYPES = {
@@ -179,7 +180,7 @@ class Services:
     new_pool: Callable[[int, int], Any] = GraphPool
     expect_capture: Callable[[int], None] = expect_capture
     library_settings: Callable[[], int] = cuda.library_settings
-    pass_on_cache_news: Callable[[], None] = _cache.pass_on_news
+    pass_on_cache_news: Callable[[], None] = disk_cache.pass_on_news
     keeps_traces: bool = False
 
     def host_functions(self) -> list[Any]:

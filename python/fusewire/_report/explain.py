@@ -9,8 +9,9 @@ from typing import Any
 
 from torch import fx
 
-from fusewire import _core, _inspection, _report_files, _report_text, _to_fx
-from fusewire._files import write_whole
+from fusewire import _core, _inspection
+from fusewire._report import export, text, to_fx
+from fusewire._support.files import write_whole
 
 log = logging.getLogger("fusewire")
 
@@ -42,23 +43,23 @@ class Report:
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Writes one page, which needs no network."""
-        write_whole(path, _report_files.page(self.to_dict()["graphs"]))
+        write_whole(path, export.page(self.to_dict()["graphs"]))
 
     def save_dot(self, path: str | os.PathLike[str]) -> None:
         """Writes the scheduled graphs for Graphviz."""
-        write_whole(path, _report_files.dot(self.to_dict()["graphs"]))
+        write_whole(path, export.dot(self.to_dict()["graphs"]))
 
     def to_fx(self, index: int) -> fx.GraphModule:
         """That graph's scheduled program, with a call for each launch."""
         if not -len(self._bound) <= index < len(self._bound):
             raise IndexError(f"there is no graph {index}: the report has {len(self._bound)}")
-        return _to_fx.module_of(self._bound[index])
+        return to_fx.module_of(self._bound[index])
 
     def __str__(self) -> str:
         if not self._graphs:
-            return _report_text.NO_GRAPH
+            return text.NO_GRAPH
         graphs = enumerate(self.to_dict()["graphs"])
-        return "\n\n".join("\n".join(_report_text.describe(i, graph)) for i, graph in graphs)
+        return "\n\n".join("\n".join(text.describe(i, graph)) for i, graph in graphs)
 
 
 # Not thread-local: autograd compiles a CUDA backward on a thread of its own.
@@ -89,7 +90,7 @@ def record(
     graph: dict[str, Any] = {"kind": kind, **compilation.report()}
     graph["seconds"] = {**seconds, **graph["seconds"]}
     if is_logged:
-        log.info("%s", "\n".join(_report_text.describe(None, graph)))
+        log.info("%s", "\n".join(text.describe(None, graph)))
     for report in tuple(_open_reports):
         report._graphs.append(graph)
         report._bound.append(bound)

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from fusewire import _host, _torch
+from fusewire import _torch
 from fusewire._graph import CPU, NO_VALUE, Argument, Graph, Value
-from fusewire._sizes import SizeTranslator
-from fusewire._source_lines import printable
+from fusewire._importer.sizes import SizeTranslator
+from fusewire._runtime import host
+from fusewire._support.source_lines import printable
 
-DTYPE_NAMES = {dtype: name for name, dtype in _host.DTYPES.items()}
+DTYPE_NAMES = {dtype: name for name, dtype in host.DTYPES.items()}
 
 
 class Translated(NamedTuple):

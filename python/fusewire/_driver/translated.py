@@ -1,7 +1,6 @@
 """A graph after import: all that the compiler and the executor need, with no FX in it."""
 
 import hashlib
-import types
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,37 +8,10 @@ from typing import Any
 import torch
 
 from fusewire import _core, _torch
+from fusewire._autograd.lending import Exposure
 from fusewire._graph import CPU, Graph, UserKernel
-from fusewire._host import Services
-from fusewire._lending import Exposure
-
-PLAIN_CONSTANTS = (torch.dtype, torch.device, torch.layout, torch.memory_format, int, complex)
-STABLE_PACKAGES = ("fusewire", "torch", "_operator", "math", "builtins")
-
-
-@dataclass(frozen=True)
-class Callee:
-    """An operator in the table. It is pickled by name."""
-
-    operator: _torch.OpOverload
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return callee_named, (str(self.operator),)
-
-
-def callee_named(name: str) -> Callee:
-    namespace, packet, overload = name.split(".")
-    return Callee(getattr(getattr(getattr(torch.ops, namespace), packet), overload))
-
-
-def is_portable(item: Any) -> bool:
-    """True if another process can rebuild it from its pickle."""
-    if isinstance(item, types.FunctionType | types.BuiltinFunctionType | type):
-        package = (item.__module__ or "").partition(".")[0]
-        return package in STABLE_PACKAGES and "<" not in item.__qualname__
-    return (
-        item is None or type(item) is torch.Tensor or isinstance(item, (Callee, *PLAIN_CONSTANTS))
-    )
+from fusewire._importer.table import Callee
+from fusewire._runtime.host import Services
 
 
 def with_bodies(graph: Graph) -> list[Graph]:

@@ -8,12 +8,12 @@ from torch import fx
 
 from fusewire import _torch
 from fusewire._graph import CPU, NO_VALUE, Argument, Effect, KernelConfig, Node, UserKernel
-from fusewire._operation import Operation
-from fusewire._source_lines import module_path, printable, source_line
-from fusewire._values import Values, is_native
+from fusewire._importer.operation import Operation
+from fusewire._importer.values import Values, is_native
+from fusewire._support.source_lines import module_path, printable, source_line
 
 if TYPE_CHECKING:
-    from fusewire._fx_import import Importer
+    from fusewire._importer.fx_import import Importer
 
 OPERATOR = "triton_kernel_wrapper_functional"
 STORAGES = "fusewire_storages"

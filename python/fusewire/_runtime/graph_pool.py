@@ -10,7 +10,8 @@ from enum import IntEnum
 
 import torch
 
-from fusewire import _core, _other_threads, _torch
+from fusewire import _core, _torch
+from fusewire._runtime import other_threads
 from fusewire._torch import cuda
 
 log = logging.getLogger("fusewire")
@@ -52,7 +53,7 @@ def release_workspaces(device: int, pool: MemoryPool) -> None:
     if is_relied_on or cuda.free_blas_workspaces is None:
         _unreleased[device] = pool
         return
-    with _other_threads.capturing:
+    with other_threads.capturing:
         cuda.free_blas_workspaces()
 
 
@@ -70,10 +71,10 @@ class GraphPool:
 
         def capture() -> None:
             nonlocal outcome
-            if not _other_threads.could_disturb():
+            if not other_threads.could_disturb():
                 outcome = self._capture(calls_libraries, work)
 
-        lock = _other_threads.capturing
+        lock = other_threads.capturing
         try:
             _core.run_inside([(functools.partial(lock.acquire, False), lock.release)], capture)
         except Exception as error:  # If it is not due to the capture, the plain run raises it.

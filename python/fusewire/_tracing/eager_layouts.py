@@ -1,7 +1,7 @@
 """Rewrites of operators whose results tracing lays out otherwise than eager does.
 
 Each works out eager's layout on meta tensors, and returns NotImplemented if tracing agrees. Any
-operator that can afford a run in eager belongs in a table of _probed_layouts.py instead.
+operator that can afford a run in eager belongs in a table of probed_layouts.py instead.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fusewire import _torch
-from fusewire._probed_layouts import PROBED_CORRECTIONS
+from fusewire._tracing.probed_layouts import PROBED_CORRECTIONS
 
 aten = torch.ops.aten
 

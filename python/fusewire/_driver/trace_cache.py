@@ -16,14 +16,15 @@ import torch
 from torch import fx
 
 from fusewire import _core
-from fusewire._aliasing import TracedAliasing
-from fusewire._building import Builder, is_subclass
-from fusewire._lending import Boxed
-from fusewire._source_lines import module_path, source_line
+from fusewire._autograd.lending import Boxed
+from fusewire._driver.building import Builder, is_subclass
+from fusewire._driver.translated import TranslatedGraph
+from fusewire._importer.table import is_portable
+from fusewire._importer.values import leaves
+from fusewire._support.source_lines import module_path, source_line
 from fusewire._torch import aot_cache
-from fusewire._traced_code import has_unseen_code
-from fusewire._translated import TranslatedGraph, is_portable
-from fusewire._values import leaves
+from fusewire._tracing.aliasing import TracedAliasing
+from fusewire._tracing.traced_code import has_unseen_code
 
 MOST_ENTRIES_OF_A_KEY = 8
 

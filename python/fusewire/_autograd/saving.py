@@ -1,50 +1,21 @@
-"""Changes the form in which tensors pass from a forward graph to its backward.
+"""Changes the form in which tensors pass from a forward graph to its backward."""
 
-src/lower/saving.cpp lowers the four functions. Their bodies serve code that runs the graphs without
-Fusewire, as compiled autograd does with a backward.
-"""
-
-from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, fx
 
-from fusewire import _core, _host, _torch
+from fusewire import _core, _torch
+from fusewire._importer.saving_functions import (
+    WORD_BITS,
+    fusewire_from_bits,
+    fusewire_supply,
+    fusewire_temporary,
+    fusewire_to_bits,
+)
+from fusewire._importer.values import leaves
+from fusewire._runtime import host
 from fusewire._torch import aot
-from fusewire._values import leaves
-
-WORD_BITS = 32
-
-
-def fusewire_to_bits(mask: Tensor, order: Sequence[int]) -> Tensor:
-    flat = mask.permute(*order).flatten().int()
-    words = F.pad(flat, (0, -flat.numel() % WORD_BITS)).view(-1, WORD_BITS)
-    return (words << torch.arange(WORD_BITS, device=mask.device)).sum(1).int()
-
-
-def fusewire_from_bits(words: Tensor, order: Sequence[int], sizes: Sequence[int]) -> Tensor:
-    flat = (words[:, None] >> torch.arange(WORD_BITS, device=words.device)).flatten() & 1 != 0
-    strides, stride = [0] * len(sizes), 1
-    for dim in order[::-1]:
-        strides[dim], stride = stride, stride * sizes[dim]
-    return flat.as_strided(sizes, strides)
-
-
-def fusewire_temporary(
-    made: Any, _ordinal: int, sizes: Sequence[int], dtype: torch.dtype
-) -> Tensor:
-    """A temporary of the operator that `made` this. Only fusewire_supply takes it."""
-    model: Tensor = next(leaves(made))
-    return model.new_empty([n if n >= 0 else model.shape[-1 - n] for n in sizes], dtype=dtype)
-
-
-def fusewire_supply(_made: Any, _ordinal: int, _temporary: Tensor) -> None:
-    """Lets the operator that `made` this skip the work for one of its temporaries."""
-
-
-FUNCTIONS = (fusewire_to_bits, fusewire_from_bits, fusewire_temporary, fusewire_supply)
 
 
 def inherit_provenance(node: fx.Node, model: fx.Node) -> None:
@@ -117,7 +88,7 @@ class SavedTensors:
     def _narrowed(self, whole: fx.Node, old: fx.Node, form: _core.Saved) -> tuple[fx.Node, ...]:
         cast, wide = torch.ops.aten._to_copy.default, old.meta["val"]
         with _torch.without_guards(wide):
-            narrow = torch.empty_like(wide, dtype=_host.DTYPES[form.narrowed])
+            narrow = torch.empty_like(wide, dtype=host.DTYPES[form.narrowed])
         sent, received = self._pass_on(
             f"{old.name}_narrow", old, narrow, cast, whole, dtype=narrow.dtype
         )
@@ -131,7 +102,7 @@ class SavedTensors:
         made, again = self._in_forward.get(name), self._in_backward.get(name)
         if made is None or again is None or again.op != "call_function":
             return
-        shape = list(kept.sizes), _host.DTYPES[kept.dtype]
+        shape = list(kept.sizes), host.DTYPES[kept.dtype]
         with _torch.without_guards(next(leaves(made.meta["val"]))):
             value = fusewire_temporary(made.meta["val"], kept.ordinal, *shape)
         call = fusewire_temporary, made, kept.ordinal, *shape

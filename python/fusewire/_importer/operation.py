@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusewire import _saving, _torch
+from fusewire import _torch
 from fusewire._graph import Effect, Hazard
-from fusewire._translated import Callee
-from fusewire._values import Translated
+from fusewire._importer import saving_functions
+from fusewire._importer.table import Callee
+from fusewire._importer.values import Translated
 
 aten = torch.ops.aten
 
@@ -117,7 +118,9 @@ class Operation:
     def _without_containers(self) -> tuple[Callable[..., Any], list[Any], list[str]]:
         """A target with no schema may take values in any container, so it gets them one by one."""
         target = self.target
-        if target in _saving.FUNCTIONS or (not self.kwargs and all(map(is_flat, self.args))):
+        if target in saving_functions.FUNCTIONS or (
+            not self.kwargs and all(map(is_flat, self.args))
+        ):
             return target, list(self.args), []
         template = (tuple(self.args), dict(self.kwargs))
         places: dict[fx.Node, int] = {}

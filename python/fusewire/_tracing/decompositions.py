@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from fusewire import _torch
-from fusewire._eager_layouts import LAYOUT_CORRECTIONS
+from fusewire._tracing.eager_layouts import LAYOUT_CORRECTIONS
 
 aten = torch.ops.aten
 

@@ -11,13 +11,15 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import fx
 
-from fusewire import _host, _torch, _user_kernels
+from fusewire import _torch
 from fusewire._graph import Effect
-from fusewire._operation import Operation
-from fusewire._values import Translated, is_native, leaves, value_ids
+from fusewire._importer import user_kernels
+from fusewire._importer.operation import Operation
+from fusewire._importer.values import Translated, is_native, leaves, value_ids
+from fusewire._runtime import host
 
 if TYPE_CHECKING:
-    from fusewire._fx_import import Importer
+    from fusewire._importer.fx_import import Importer
 
 ORDERED = int(Effect.ORDERED)
 
@@ -114,7 +116,7 @@ def replayed(op: Operation, target: Any, args: Sequence[Any]) -> tuple[Operation
 
 def run_and_save_rng_state(importer: "Importer", op: Operation) -> Any:
     inner, device = replayed(op, op.args[0], op.args[1:])
-    state = importer.add(op.calling(_host.rng_state, device, traced=object(), effect=ORDERED))
+    state = importer.add(op.calling(host.rng_state, device, traced=object(), effect=ORDERED))
     return [state, importer.add(inner)]
 
 
@@ -126,7 +128,7 @@ def run_with_rng_state(importer: "Importer", op: Operation) -> Any:
     op.node.meta["val"] = inner.traced
 
     def swap(given: Any) -> Any:
-        call = op.calling(_host.swap_rng_state, given, device, traced=object(), effect=ORDERED)
+        call = op.calling(host.swap_rng_state, given, device, traced=object(), effect=ORDERED)
         return importer.add(call)
 
     previous = swap(state)
@@ -157,7 +159,7 @@ TRANSLATIONS: dict[str, Callable[["Importer", Operation], Any]] = {
     "run_and_save_rng_state": run_and_save_rng_state,
     "run_with_rng_state": run_with_rng_state,
     "scan": scan,
-    _user_kernels.OPERATOR: _user_kernels.translate,
+    user_kernels.OPERATOR: user_kernels.translate,
     "while_loop": while_loop,
     "while_loop_stack_output": while_loop,
     "with_effects": with_effects,

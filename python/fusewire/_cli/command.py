@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import fusewire
 from fusewire import _core
-from fusewire._files import can_write, is_same_file, write_whole
-from fusewire._report_text import counted, plain, size_text
+from fusewire._report.text import counted, plain, size_text
+from fusewire._support.files import can_write, is_same_file, write_whole
 
 if TYPE_CHECKING:
-    from fusewire._report import Report
+    from fusewire._report.explain import Report
 
 GPUS = {"h100": _core.Target.h100, "a100": _core.Target.a100, "rtx4090": _core.Target.rtx4090}
 VECTOR_BYTES = {"avx512": 64, "avx2": 32, "simd128": 16}
@@ -71,9 +71,9 @@ def option(text: str) -> tuple[str, Any]:
 def check(text: bytes, inputs: str, options: dict[str, Any]) -> str:
     import torch
 
-    from fusewire import _cache, _host
+    from fusewire._runtime import disk_cache, host
 
-    services = _host.Services()
+    services = host.Services()
     has_gpu = torch.cuda.is_available()
     try:
         values = torch.load(inputs, weights_only=True)
@@ -81,7 +81,7 @@ def check(text: bytes, inputs: str, options: dict[str, Any]) -> str:
         raise _core.Error(f"cannot load {inputs}: {str(error).splitlines()[0]}") from None
     if not isinstance(values, list):
         raise _core.Error(f"{inputs} holds no list of inputs")
-    with _cache.in_use():
+    with disk_cache.in_use():
         compilation = _core.compile_text(
             text,
             _core.Options.parse("default", {**options, "check_kernels": True}),
@@ -118,9 +118,9 @@ def compile_file(args: argparse.Namespace) -> int:
 
 
 def cache(args: argparse.Namespace) -> int:
-    from fusewire import _cache
+    from fusewire._runtime import disk_cache
 
-    with _cache.in_use():
+    with disk_cache.in_use():
         if args.action == "clear":
             _core.clear_cache()
         folder, limit, shelves = _core.cache_contents()
@@ -134,9 +134,9 @@ def cache(args: argparse.Namespace) -> int:
 
 
 def doctor(_args: argparse.Namespace) -> int:
-    from fusewire import _doctor
+    from fusewire._cli.doctor import examine
 
-    return _doctor.examine()
+    return examine()
 
 
 def parser() -> argparse.ArgumentParser:

@@ -9,7 +9,7 @@ import torch
 from torch import fx
 
 from fusewire import _core, _torch
-from fusewire._values import is_strided
+from fusewire._importer.values import is_strided
 
 log = logging.getLogger("fusewire")
 

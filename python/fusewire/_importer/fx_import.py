@@ -8,12 +8,11 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusewire import _collectives, _higher_order, _host, _streams, _torch
+from fusewire import _torch
 from fusewire._graph import NO_VALUE, Argument, Effect, Graph, Input, Node
-from fusewire._operation import SIZE_CHECKS, Operation
-from fusewire._source_lines import module_path, source_line
-from fusewire._torch import aot
-from fusewire._values import (
+from fusewire._importer import collectives, higher_order, streams
+from fusewire._importer.operation import SIZE_CHECKS, Operation
+from fusewire._importer.values import (
     DTYPE_NAMES,
     Translated,
     Values,
@@ -22,6 +21,9 @@ from fusewire._values import (
     sizes_in,
     value_ids,
 )
+from fusewire._runtime import host
+from fusewire._support.source_lines import module_path, source_line
+from fusewire._torch import aot
 
 
 def has_size_from_data(node: fx.Node) -> bool:
@@ -38,7 +40,7 @@ class Importer:
     """Importers of bodies share their parent's `table`, which starts with the host functions."""
 
     def __init__(
-        self, module: fx.GraphModule, services: _host.Services, table: list[Any] | None = None
+        self, module: fx.GraphModule, services: host.Services, table: list[Any] | None = None
     ) -> None:
         self.table = services.host_functions() if table is None else table
         self.output_places: list[int] = []
@@ -47,7 +49,7 @@ class Importer:
             is_deterministic,
             is_deterministic and torch.utils.deterministic.fill_uninitialized_memory,  # type: ignore[attr-defined]
             DTYPE_NAMES[torch.get_default_dtype()],
-            _host.saturates_e4m3(),
+            host.saturates_e4m3(),
             _torch.rebuilds_views_at_absolute_offsets(),
         )
         self.values = Values(self.graph, self.table, services.gpu_is_simulated)
@@ -168,7 +170,7 @@ class Importer:
     def _meet_streams(self, node: fx.Node) -> None:
         if self.streams:
             barrier = {"effect": int(Effect.MUTATES)}
-            self.add(Operation(node, _streams.meet, self.streams, {}, None, barrier))
+            self.add(Operation(node, streams.meet, self.streams, {}, None, barrier))
 
     def _with_unfolded_arguments(self, operation: Operation) -> Operation:
         def unfolded(given: Any) -> Any:
@@ -199,7 +201,7 @@ class Importer:
 
     def add(self, operation: Operation) -> Argument:
         is_higher_order = isinstance(operation.target, _torch.HigherOrderOperator)
-        meaning = (_higher_order if is_higher_order else _collectives).translate(self, operation)
+        meaning = (higher_order if is_higher_order else collectives).translate(self, operation)
         if meaning is not NotImplemented:
             return meaning
         return self.add_node(operation, *operation.flattened())

@@ -8,8 +8,8 @@ import torch
 from torch import fx
 
 from fusewire import _torch
+from fusewire._importer.values import is_strided, nodes_in
 from fusewire._torch import aot
-from fusewire._values import is_strided, nodes_in
 
 aten = torch.ops.aten
 UNFOLDS = ("unfold", torch.Tensor.unfold, aten.unfold, aten.unfold.default)

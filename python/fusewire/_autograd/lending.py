@@ -13,9 +13,10 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 from torch import fx
 
-from fusewire import _host, _torch
+from fusewire import _torch
+from fusewire._importer.values import is_strided
+from fusewire._runtime import host
 from fusewire._torch import aot
-from fusewire._values import is_strided
 
 # Takes a list of inputs, which it empties, and returns one of outputs.
 Boxed: TypeAlias = Callable[[list[Any]], list[Any]]
@@ -127,7 +128,7 @@ class Loans:
                 if has_hooks:
                     self._unchecked[tensor.untyped_storage()] = Stamp(tensor)
                 continue
-            copy = outputs[place] = _host.copy_as(tensor, tensor.dtype, tensor.stride())
+            copy = outputs[place] = host.copy_as(tensor, tensor.dtype, tensor.stride())
             if is_changed is None and not tensor.is_inference():
                 self._watched.append((place, Stamp(tensor), weakref.ref(copy.untyped_storage())))
 

@@ -1,0 +1,1 @@
+"""What a forward saves for its backward, and in which form."""

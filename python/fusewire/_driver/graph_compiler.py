@@ -1,0 +1,238 @@
+"""Runs AOTAutograd on a graph of Dynamo's, and compiles each graph that it makes."""
+
+import contextlib
+import functools
+import gc
+import itertools
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from torch import fx
+
+from fusewire import _core, _torch
+from fusewire._autograd import partition
+from fusewire._autograd.lending import Exposure, exposure_of
+from fusewire._driver import trace_cache
+from fusewire._driver.building import Builder, is_subclass, unboxed
+from fusewire._driver.trace_cache import CompiledGraph
+from fusewire._driver.translated import TranslatedGraph, digest_of
+from fusewire._graph import Input
+from fusewire._importer import collectives, streams
+from fusewire._importer.fx_import import Importer, with_mutations
+from fusewire._runtime import disk_cache
+from fusewire._runtime.host import Services
+from fusewire._support import progress
+from fusewire._torch import aot, aot_cache
+from fusewire._tracing import mistraced, probed_layouts
+from fusewire._tracing.aliasing import TracedAliasing, or_eagerly
+from fusewire._tracing.decompositions import DECOMPOSITIONS
+
+log = logging.getLogger("fusewire")
+
+
+@contextlib.contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """Tracing makes so many objects that the collector would walk the whole heap several times."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+class GraphCompiler:
+    """Compiles the graphs that AOTAutograd makes of one graph of Dynamo's."""
+
+    def __init__(self, options: _core.Options, services: Services) -> None:
+        self._builder = Builder(options, services)
+        self._visible_outputs: int | None = None
+        self._plain_inputs: int | None = None
+        self._has_subclasses = False
+        self._is_kept = False
+        self._may_be_mistraced = False
+        self._may_lose_storage = False
+        self._may_write_shared = False
+        self._activations: list[bool] = []  # By input: whether autograd has seen it being made.
+        self._partition_seconds = 0.0
+        self._saved_by_eager: set[str] = set()
+        # The backward returns these, and a jagged gradient needs its offsets, not a copy of them.
+        self._passed_through: set[str] = set()
+        # How the backward gets its inputs. The forward may save a tensor in a layout of its choice.
+        self._saved: dict[str, Input] = {}
+
+    def trace(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        try:
+            return self._trace(module, example_inputs)
+        except Exception as error:
+            # Merging shared activations trips PyTorch's own checks. Ours have types of their own.
+            is_from_merging = self._may_write_shared and type(error) in (
+                AssertionError,
+                RuntimeError,
+            )
+            if not (is_from_merging or mistraced.is_about_tracing(error)):
+                raise
+            log.info("a graph runs eagerly: %s", error)
+            return module
+
+    def _trace(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        if not _torch.STREAMS and streams.other_streams(module):
+            raise mistraced.Mistraced("it switches streams, which this PyTorch does not name")
+        self._may_write_shared = mistraced.may_write_shared_activation(module)
+        conditions: list[Callable[[Sequence[Any]], bool]] = []
+        places = mistraced.written_and_restrided(module)
+        self._may_lose_storage = not mistraced.fill_their_storages(example_inputs, places)
+        if places and not self._may_lose_storage:
+            conditions.append(functools.partial(mistraced.fill_their_storages, places=places))
+        collectives.replace_in_place_forms(module)
+        self._may_be_mistraced = mistraced.may_write_through_unfold(module)
+        self._plain_inputs = len(example_inputs) if aot.is_plain_call(example_inputs) else None
+        is_simulated = self._builder.services.gpu_is_simulated
+        self._has_subclasses = any(map(is_subclass, example_inputs))
+        # On a GPU another stream may still read what the caller has dropped.
+        self._activations = [
+            getattr(x, "grad_fn", None) is not None and x.is_cpu and not is_simulated
+            for x in example_inputs
+        ]
+        # Compiled autograd passes lists, which a call empties.
+        self._builder.can_decline = not any(isinstance(x, list) for x in example_inputs)
+        may_keep = self._builder.services.keeps_traces and not places
+        self._is_kept = may_keep and trace_cache.can_cache(module, example_inputs)
+        forward: Any = functools.partial(self.compile, "forward")
+        compile_all = _torch.aot_autograd(
+            inference_compiler=functools.partial(self.compile, "inference"),
+            fw_compiler=aot_cache.TRACES.caching(CompiledGraph, forward)
+            if self._is_kept
+            else forward,
+            bw_compiler=functools.partial(self.compile, "backward"),
+            partition_fn=self.partition,
+            decompositions=DECOMPOSITIONS,  # type: ignore[arg-type]
+            keep_inference_input_mutations=True,
+        )
+        with (
+            progress.shown(),
+            without_garbage_collection(),
+            disk_cache.in_use(),
+            aot.backward_outside_autocast(),
+            probed_layouts.correcting_composites(module),
+            trace_cache.serving(module, example_inputs, self._builder)
+            if self._is_kept
+            else contextlib.nullcontext() as request,
+        ):
+            wrapped = compile_all(module, example_inputs)
+        # The wrappers take a third of the host's time for a small graph.
+        compiled = unboxed(request.whole_call) if request and request.whole_call else wrapped
+        if self._builder.merges_inputs and isinstance(module, fx.GraphModule):
+            conditions.append(TracedAliasing(module, example_inputs).holds_for)
+        may_decline = conditions or self._builder.may_decline
+        return or_eagerly(compiled, module, conditions) if may_decline else compiled
+
+    def partition(
+        self, joint: fx.GraphModule, inputs: Any, **options: Any
+    ) -> tuple[fx.GraphModule, fx.GraphModule]:
+        self._visible_outputs = options["num_fwd_outputs"]
+        self._guard_collectives(joint)
+        cut = partition.Cut(
+            options["num_fwd_outputs"], self._builder.options, self._builder.services
+        )
+        graphs = partition.partition(joint, inputs, options, cut)
+        self._partition_seconds, self._saved_by_eager = cut.seconds, cut.saved_by_eager
+        self._passed_through = {n.name for n in graphs[1].graph.output_node().all_input_nodes}
+        return graphs
+
+    def _guard_collectives(self, module: fx.GraphModule) -> None:
+        is_simulated = self._builder.services.gpu_is_simulated
+        collectives.guard_small_sizes(module, self._builder.options, is_simulated)
+
+    def _translate(
+        self, kind: str, module: fx.GraphModule, inputs: Mapping[str, Input]
+    ) -> TranslatedGraph:
+        start = time.perf_counter()
+        importer = Importer(module, self._builder.services)
+        # Autograd itself orders a backward's stream against those of its forward.
+        importer.streams = streams.other_streams(module) if kind != "backward" else []
+        importer.run(inputs, self._visible_outputs if kind == "forward" else None)
+        earlier = {"partition": self._partition_seconds} if kind == "forward" else {}
+        return TranslatedGraph(
+            kind,
+            importer.graph,
+            digest_of(importer.graph),
+            importer.table,
+            importer.output_places,
+            self._has_subclasses,
+            any(map(_torch.is_sym_node, module.graph.find_nodes(op="placeholder"))),
+            kind == "inference" and self._is_kept and aot.wrappers_have_no_work(self._plain_inputs),
+            kind != "backward" and aot.merges_inputs(module),
+            self._exposure_of(module, inputs) if kind == "forward" else Exposure(),
+            earlier | {"import": time.perf_counter() - start},
+        )
+
+    def _exposure_of(self, forward: fx.GraphModule, inputs: Mapping[str, Input]) -> Exposure:
+        visible = self._visible_outputs or 0
+        if self._has_subclasses:
+            # Their parts look like any other tensors when the graph runs.
+            parameters = {name for name, given in inputs.items() if given.is_static}
+            exempt = self._saved_by_eager | parameters | self._passed_through
+            return Exposure(exposure_of(forward, visible, exempt).borrowed)
+        exposure = exposure_of(forward, visible, self._saved_by_eager)
+        aot.keep_versions_of_outputs(forward, itertools.chain(*exposure.groups))
+        return exposure
+
+    def compile(self, kind: str, module: fx.GraphModule, _inputs: Any) -> Callable[..., Any]:
+        if kind == "backward":
+            translated = self._translate(kind, module, self._saved)
+            if self._is_kept:
+                return CompiledGraph(translated, self._builder.build_for_kept_trace(translated))
+            return CompiledGraph(translated, self._builder.build(translated)[0])
+
+        if self._may_be_mistraced:
+            mistraced.check_unfolds(module)
+        if self._may_write_shared:
+            mistraced.check_activations(module)
+        mistraced.check_effects(module)
+        mistraced.check_reach(module)
+        if self._may_lose_storage:
+            mistraced.check_restrides(module)
+        if kind == "inference":
+            self._guard_collectives(module)
+        names = [node.name for node in module.graph.find_nodes(op="placeholder")]
+        inputs = {names[place]: Input(is_static=True) for place in aot.places_of_parameters(names)}
+        translated = self._translate(kind, module, with_mutations(module, inputs))
+        run, compilation = self._builder.build(translated)
+        if kind == "forward":
+            aot.forget_donated_buffers()
+            self._saved = inputs | saved_forms(module, translated, compilation, inputs)
+            # As a rule only the backward still holds what an earlier graph has handed to this one.
+            for name in itertools.compress(names, self._activations):
+                self._saved[name] = self._saved.get(name, Input())._replace(is_donated=True)
+        return CompiledGraph(translated, run)
+
+
+def saved_forms(
+    forward: fx.GraphModule,
+    translated: TranslatedGraph,
+    compilation: _core.Compilation,
+    parameters: Mapping[str, Input],
+) -> dict[str, Input]:
+    """By the names that the forward's outputs have in the backward."""
+
+    def is_parameter(node: fx.Node) -> bool:
+        while getattr(node.target, "is_view", False):
+            node = node.all_input_nodes[0]
+        return node.name in parameters
+
+    outputs: Any = forward.graph.output_node().args[0]
+    arrangements, donated = compilation.output_arrangements, compilation.donated_outputs
+    return {
+        node.name: Input(
+            order=arrangements[place].order,
+            padding=arrangements[place].padding,
+            is_donated=donated[place],
+            is_static=is_parameter(node),
+        )
+        for node, place in zip(outputs, translated.output_places, strict=True)
+        if isinstance(node, fx.Node)
+    }

@@ -1,0 +1,1 @@
+"""Makes PyTorch's traces agree with eager, and finds those that cannot."""
