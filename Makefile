@@ -16,6 +16,7 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
 SOURCES := CMakeLists.txt pyproject.toml \
            $(shell find cmake src bindings python -type f ! -name '*.pyc' ! -name '*.so')
 CXX_FILES := $(shell find src bindings tests benchmarks -name '*.cpp' -o -name '*.h')
+FUZZ := $(BIN)/python -m fuzzers.fuzz
 JOBS := $(shell nproc)
 # Python leaks by design, and ASan must find the C++ library before the first exception.
 SANITIZED = PYTHONPATH=$(abspath build/sanitized) CXX=$(abspath tests/trapping-c++) \
@@ -46,23 +47,24 @@ test-long: $(VENV)/.fusewire $(VENV)/.test
 test-sanitized: build/.sanitized $(VENV)/.test
 	$(TOOLS)/cmake --build build/cmake-sanitized --target fusewire_tests
 	build/cmake-sanitized/fusewire_tests --gtest_brief=1
-	$(SANITIZED) $(BIN)/python tests/python/fuzz.py --programs 110 --jobs 1
+	cd tests/python && $(SANITIZED) $(FUZZ) --programs 110 --jobs 1
 
 fuzz-sanitized: build/.sanitized $(VENV)/.test
-	$(SANITIZED) $(BIN)/python tests/python/fuzz.py --programs $(PROGRAMS)
+	cd tests/python && $(SANITIZED) $(FUZZ) --programs $(PROGRAMS)
 
 sweep: $(VENV)/.fusewire $(VENV)/.test
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n $(JOBS) --dist worksteal --whole-sweep \
-	  tests/python/test_operator_sweep.py
+	  tests/python/operators/test_operator_sweep.py
 
 fuzz: $(VENV)/.fusewire $(VENV)/.test
-	$(BIN)/python tests/python/fuzz.py --programs $(PROGRAMS)
+	cd tests/python && $(FUZZ) --programs $(PROGRAMS)
 
 fuzz-triton: $(VENV)/.fusewire $(VENV)/.test build/.sanitized
 	$(TOOLS)/cmake --build build/cmake-sanitized --target fusewire_tests
 	FUSEWIRE_FUZZ_ROUNDS=100000 build/cmake-sanitized/fusewire_tests --gtest_filter='Triton.*'
 	$(BIN)/python -m pytest -q -n $(JOBS) --triton-kernels 1000 -k test_random_ \
-	  tests/python/test_user_kernel_accesses.py tests/python/test_user_kernel_fuzz.py
+	  tests/python/user_triton/test_user_kernel_accesses.py \
+	  tests/python/user_triton/test_user_kernel_fuzz.py
 
 fuzz-text: build/.sanitized
 	$(TOOLS)/cmake --build build/cmake-sanitized --target fusewire_tests

@@ -19,7 +19,7 @@ ROOT = Path(__file__).parent.parent
 sys.path += [str(ROOT / "tests" / "python"), str(ROOT / "examples" / "distributed")]
 engines, rank_processes, ranks, sharded_in_graph, tensor_parallel = map(
     importlib.import_module,
-    ("engines", "rank_processes", "ranks", "sharded_in_graph", "tensor_parallel"),
+    ("harness.engines", "harness.rank_processes", "ranks", "sharded_in_graph", "tensor_parallel"),
 )
 
 WIDTH, DEPTH, HEAD_WIDTH = 4096, 8, 128

@@ -3,12 +3,15 @@ import contextlib
 import pytest
 import torch
 
+from harness.marks import needs_gpu
+
 torch.backends.cudnn.allow_tf32 = False
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--engines", help="run only these engines, comma-separated; see engines.py")
+    parser.addoption(
+        "--engines", help="run only these engines, comma-separated; see harness/engines.py"
+    )
     parser.addoption("--networks", type=int, default=6, help="random networks to train")
     parser.addoption("--triton-kernels", type=int, default=16, help="random kernels and programs")
     parser.addoption("--whole-sweep", action="store_true", help="every sample of every operator")
@@ -59,7 +62,7 @@ def engine(request):
 @pytest.fixture(params=["hosted-triton", pytest.param("cuda", marks=needs_gpu, id="gpu")])
 def triton_engine(request):
     """Each way to run a Triton kernel."""
-    from hosted_triton import without_a_gpu
+    from harness.hosted_triton import without_a_gpu
 
     with without_a_gpu() if request.param != "cuda" else contextlib.nullcontext():
         yield request.param

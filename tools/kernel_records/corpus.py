@@ -9,11 +9,10 @@ from typing import Any
 
 import torch
 
-import fuzz_programs
-import product_programs
-import programs
+from fuzzers import fuzz_programs
 from kernel_records import ROOT, large_programs
 from kernel_records.hollow import Hollow
+from programs import matmul_programs, operator_programs
 from workload import Target, Workload
 
 GPUS, CPUS = ("h100", "a100"), ("cpu",)
@@ -80,7 +79,7 @@ def workloads() -> Iterator[Program]:
 
 def matmuls() -> Iterator[Program]:
     generated = {"generate_products": True}
-    for build in product_programs.PRODUCTS:
+    for build in matmul_programs.PRODUCTS:
         name, make = f"matmuls/{build.__name__}", partial(hollow, from_matmul, build)
         yield Program(f"{name}/default", partial(make, MATMUL_SIZES["aligned"]))
         for label, sizes in MATMUL_SIZES.items():
@@ -92,7 +91,7 @@ def matmuls() -> Iterator[Program]:
 def all_programs() -> Iterator[Program]:
     """The slowest come first, so that the workers finish together."""
     yield from sorted(workloads(), key=lambda program: "/models/" not in program.name)
-    for name, build in programs.PROGRAMS.items():
+    for name, build in operator_programs.PROGRAMS.items():
         yield Program(f"operators/{name}", partial(from_tuple, build))
     for name, build in large_programs.PROGRAMS.items():
         yield Program(f"large/{name}", partial(from_tuple, build))

@@ -8,8 +8,8 @@ from unittest import mock
 
 import torch
 
-import engines
 from fusewire import _core
+from harness import engines
 from kernel_records.corpus import Program
 
 

@@ -26,11 +26,11 @@ def listing_of(graph: dict[str, Any]) -> list[dict[str, Any]]:
             continue
         file, number, code = match[1], int(match[2]), match[3]
         lines = files.setdefault(file, {})
-        text = [printable(line.rstrip()) for line in linecache.getlines(file)]
-        is_current = 0 < number <= len(text) and text[number - 1].strip() == code
-        around = range(max(1, number - LINES_AROUND), min(len(text), number + LINES_AROUND) + 1)
+        contents = [printable(line.rstrip()) for line in linecache.getlines(file)]
+        is_current = 0 < number <= len(contents) and contents[number - 1].strip() == code
+        around = range(max(1, number - LINES_AROUND), min(len(contents), number + LINES_AROUND) + 1)
         for near in around if is_current else ():
-            lines.setdefault(near, {"text": text[near - 1]})
+            lines.setdefault(near, {"text": contents[near - 1]})
         lines.setdefault(number, {"text": code}).setdefault("sources", []).append(source)
     return [
         {"file": file, "number": number, **lines[number]}

@@ -1,0 +1,24 @@
+"""The scenarios of tests/cases, each in new processes that share one empty cache."""
+
+import subprocess
+import sys
+
+import pytest
+
+import run_scenarios
+import scenarios
+from harness.marks import needs_gpu
+
+RUNS = [
+    pytest.param(name, device, marks=marks, id=f"{name}-{label}")
+    for name, scenario in scenarios.SCENARIOS.items()
+    for device, label, marks in (("cpu", "cpu", ()), ("cuda", "gpu", needs_gpu))
+    if scenario.device in (None, device)
+]
+
+
+@pytest.mark.parametrize(("name", "device"), RUNS)
+def test_scenario(name, device):
+    command = [sys.executable, run_scenarios.__file__, scenarios.__file__, "--backend", "fusewire"]
+    command += ["--device", device, "--only", name]
+    assert subprocess.run(command, capture_output=True, text=True).stdout == "1 passed, 0 failed\n"

@@ -1,0 +1,1 @@
+"""Ways to run compiled programs, and to compare them with eager."""

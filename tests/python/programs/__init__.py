@@ -1,0 +1,1 @@
+"""Programs that several tests, and tools/kernel_diff.py, compile."""
