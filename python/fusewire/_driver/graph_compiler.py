@@ -18,7 +18,7 @@ from fusewire._driver import trace_cache
 from fusewire._driver.building import Builder, is_subclass, unboxed
 from fusewire._driver.trace_cache import CompiledGraph
 from fusewire._driver.translated import TranslatedGraph, digest_of
-from fusewire._graph import Input
+from fusewire._graph import CPU, Input
 from fusewire._importer import collectives, streams
 from fusewire._importer.fx_import import Importer, with_mutations
 from fusewire._runtime import disk_cache
@@ -90,11 +90,11 @@ class GraphCompiler:
         collectives.replace_in_place_forms(module)
         self._may_be_mistraced = mistraced.may_write_through_unfold(module)
         self._plain_inputs = len(example_inputs) if aot.is_plain_call(example_inputs) else None
-        is_simulated = self._builder.services.gpu_is_simulated
+        device_id = self._builder.services.device_id
         self._has_subclasses = any(map(is_subclass, example_inputs))
         # On a GPU another stream may still read what the caller has dropped.
         self._activations = [
-            getattr(x, "grad_fn", None) is not None and x.is_cpu and not is_simulated
+            getattr(x, "grad_fn", None) is not None and x.is_cpu and device_id(x.device) == CPU
             for x in example_inputs
         ]
         # Compiled autograd passes lists, which a call empties.
@@ -144,8 +144,8 @@ class GraphCompiler:
         return graphs
 
     def _guard_collectives(self, module: fx.GraphModule) -> None:
-        is_simulated = self._builder.services.gpu_is_simulated
-        collectives.guard_small_sizes(module, self._builder.options, is_simulated)
+        builder = self._builder
+        collectives.guard_small_sizes(module, builder.options, builder.services.device_id)
 
     def _translate(
         self, kind: str, module: fx.GraphModule, inputs: Mapping[str, Input]

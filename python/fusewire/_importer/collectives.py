@@ -7,7 +7,7 @@ import torch
 from torch import fx
 
 from fusewire import _core, _torch
-from fusewire._graph import Collective, Effect
+from fusewire._graph import CPU, Collective, Effect
 from fusewire._importer.operation import Operation
 from fusewire._importer.values import is_native, leaves, nodes_in
 
@@ -112,7 +112,9 @@ def translate(importer: "Importer", op: Operation) -> Any:
     return importer.add_node(op, STARTS.get(name), [list(leaves(inputs)), *rest], [])
 
 
-def guard_small_sizes(module: fx.GraphModule, options: _core.Options, all_on_gpu: bool) -> None:
+def guard_small_sizes(
+    module: fx.GraphModule, options: _core.Options, device_id: Callable[[torch.device], int]
+) -> None:
     """A collective is as large on one rank as on another, but may be symbolic on only one. With
     a guard on whether it is small, each rank runs a graph that buckets it or each one that doesn't.
     """
@@ -123,7 +125,7 @@ def guard_small_sizes(module: fx.GraphModule, options: _core.Options, all_on_gpu
         if not is_understood(op):
             continue
         collective, sent = describe(op), traced(op.args[0])
-        most = options.most_bytes_to_bucket(collective, sent.is_cuda or all_on_gpu)
+        most = options.most_bytes_to_bucket(collective, device_id(sent.device) != CPU)
         if collective.may_share_call and most is not None:
             _torch.guard_or_false(sent.numel() * sent.element_size() <= most)
 

@@ -52,7 +52,7 @@ class Importer:
             host.saturates_e4m3(),
             _torch.rebuilds_views_at_absolute_offsets(),
         )
-        self.values = Values(self.graph, self.table, services.gpu_is_simulated)
+        self.values = Values(self.graph, self.table, services.device_id)
         self.streams: list[int] = []
         self._module = module
         self.services = services

@@ -77,7 +77,7 @@ class Arguments:
         self.names.append(printable(name))
         self.samples.append(sample_for(value))
         if is_tensor:
-            self.devices.add(self._values.device_of(value))
+            self.devices.add(self._values.device_id(value.device))
         for number in (*value.shape, *value.stride()) if block else ():
             self.add(name, number)
         return Given(place, value.dtype if is_tensor else NUMBERS[type(value)], block)

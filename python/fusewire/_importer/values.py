@@ -1,13 +1,13 @@
 """Translates the tensors, numbers and objects of a traced graph."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 
 from fusewire import _torch
-from fusewire._graph import CPU, NO_VALUE, Argument, Graph, Value
+from fusewire._graph import NO_VALUE, Argument, Graph, Value
 from fusewire._importer.sizes import SizeTranslator
 from fusewire._runtime import host
 from fusewire._support.source_lines import printable
@@ -64,12 +64,14 @@ def sizes_in(value: Any) -> tuple[int | torch.SymInt, ...]:
 class Values:
     """The values of one graph. `table` holds what the executor calls or passes on."""
 
-    def __init__(self, graph: Graph, table: list[Any], gpu_is_simulated: bool) -> None:
+    def __init__(
+        self, graph: Graph, table: list[Any], device_id: Callable[[torch.device], int]
+    ) -> None:
         self.meanings: dict[fx.Node, Any] = {}
         self.size = SizeTranslator(graph.unguarded_symbols)
         self._values = graph.values
         self._table = table
-        self._gpu_is_simulated = gpu_is_simulated
+        self.device_id = device_id
         self._storages: dict[int, int] = {}
 
     def add(self, traced: Any) -> int:
@@ -80,15 +82,10 @@ class Values:
         self._values.append(value)
         return len(self._values) - 1
 
-    def device_of(self, tensor: torch.Tensor) -> int:
-        if tensor.device.type == "cuda":
-            return tensor.device.index
-        return 0 if self._gpu_is_simulated else CPU
-
     def _describe(self, tensor: torch.Tensor) -> Value:
         return Value(
             dtype=DTYPE_NAMES[tensor.dtype] if is_native(tensor) else "foreign",
-            device=self.device_of(tensor),
+            device=self.device_id(tensor.device),
             sizes=tuple(map(self.size, tensor.shape)),
             strides=tuple(map(self.size, tensor.stride())),
             offset=self.size(tensor.storage_offset()),

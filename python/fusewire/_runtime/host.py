@@ -126,6 +126,11 @@ def memory_of(tensor: torch.Tensor) -> tuple[int, int, list[int]]:
     return _torch.address_of(tensor), tensor.itemsize, [*tensor.shape, *tensor.stride()]
 
 
+def device_id(device: torch.device) -> int:
+    """The compiler's id for the device that holds such a tensor: a GPU's index, or CPU."""
+    return device.index if device.type == "cuda" else CPU
+
+
 @functools.cache
 def cpu_device(threads: int) -> _core.Device:
     """Follows PyTorch's choice of instructions, which ATEN_CPU_CAPABILITY can lower."""
@@ -155,11 +160,11 @@ def gpu_device(index: int) -> _core.Device:
 
 @dataclass(frozen=True)
 class Services:
-    """Tests replace some of these, to run GPU kernels on CPU tensors."""
+    """All that the compiler and the executor ask of the process. Each part can be replaced."""
 
     cpu_device: Callable[[int], _core.Device] = cpu_device
     gpu_device: Callable[[int], _core.Device] = gpu_device
-    gpu_is_simulated: bool = False
+    device_id: Callable[[torch.device], int] = device_id
     allocate_cpu: Callable[..., torch.Tensor] = _torch.empty_strided_cpu
     allocate_gpu: Callable[..., torch.Tensor] = _torch.empty_strided_cuda
     view: Callable[..., torch.Tensor] = _torch.reinterpret_tensor
@@ -182,6 +187,11 @@ class Services:
     library_settings: Callable[[], int] = cuda.library_settings
     pass_on_cache_news: Callable[[], None] = disk_cache.pass_on_news
     keeps_traces: bool = False
+
+    @property
+    def gpu_is_simulated(self) -> bool:
+        """Only bindings/python_host.cpp reads this."""
+        return self.device_id(torch.device("cpu")) != CPU
 
     def host_functions(self) -> list[Any]:
         """In the order of HostFunction in src/lower/aten_graph.h."""

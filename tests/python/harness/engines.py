@@ -52,7 +52,7 @@ def on_simulated_gpu(device):
     """Treats CPU tensors as those of GPU 0."""
     return host.Services(
         gpu_device=lambda index: device(),
-        gpu_is_simulated=True,
+        device_id=lambda device: device.index if device.type == "cuda" else 0,
         allocate_gpu=poisoned,
         draw_seeds=lambda count, index: host.draw_seeds(count, -1),
         exchange_device=lambda index: index,
