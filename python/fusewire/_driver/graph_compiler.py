@@ -53,9 +53,7 @@ class GraphCompiler:
         self._plain_inputs: int | None = None
         self._has_subclasses = False
         self._is_kept = False
-        self._may_be_mistraced = False
-        self._may_lose_storage = False
-        self._may_write_shared = False
+        self._risks = mistraced.Risks()
         self._activations: list[bool] = []  # By input: whether autograd has seen it being made.
         self._partition_seconds = 0.0
         self._saved_by_eager: set[str] = set()
@@ -68,12 +66,7 @@ class GraphCompiler:
         try:
             return self._trace(module, example_inputs)
         except Exception as error:
-            # Merging shared activations trips PyTorch's own checks. Ours have types of their own.
-            is_from_merging = self._may_write_shared and type(error) in (
-                AssertionError,
-                RuntimeError,
-            )
-            if not (is_from_merging or mistraced.is_about_tracing(error)):
+            if not self._risks.explain(error):
                 raise
             log.info("a graph runs eagerly: %s", error)
             return module
@@ -81,14 +74,8 @@ class GraphCompiler:
     def _trace(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         if not _torch.STREAMS and streams.other_streams(module):
             raise mistraced.Mistraced("it switches streams, which this PyTorch does not name")
-        self._may_write_shared = mistraced.may_write_shared_activation(module)
-        conditions: list[Callable[[Sequence[Any]], bool]] = []
-        places = mistraced.written_and_restrided(module)
-        self._may_lose_storage = not mistraced.fill_their_storages(example_inputs, places)
-        if places and not self._may_lose_storage:
-            conditions.append(functools.partial(mistraced.fill_their_storages, places=places))
+        self._risks = mistraced.risks_of(module, example_inputs)
         collectives.replace_in_place_forms(module)
-        self._may_be_mistraced = mistraced.may_write_through_unfold(module)
         self._plain_inputs = len(example_inputs) if aot.is_plain_call(example_inputs) else None
         device_id = self._builder.services.device_id
         self._has_subclasses = any(map(is_subclass, example_inputs))
@@ -99,7 +86,7 @@ class GraphCompiler:
         ]
         # Compiled autograd passes lists, which a call empties.
         self._builder.can_decline = not any(isinstance(x, list) for x in example_inputs)
-        may_keep = self._builder.services.keeps_traces and not places
+        may_keep = self._builder.services.keeps_traces and not self._risks.restrided_inputs
         self._is_kept = may_keep and trace_cache.can_cache(module, example_inputs)
         forward: Any = functools.partial(self.compile, "forward")
         compile_all = _torch.aot_autograd(
@@ -125,6 +112,7 @@ class GraphCompiler:
             wrapped = compile_all(module, example_inputs)
         # The wrappers take a third of the host's time for a small graph.
         compiled = unboxed(request.whole_call) if request and request.whole_call else wrapped
+        conditions = self._risks.conditions()
         if self._builder.merges_inputs and isinstance(module, fx.GraphModule):
             conditions.append(TracedAliasing(module, example_inputs).holds_for)
         may_decline = conditions or self._builder.may_decline
@@ -188,14 +176,7 @@ class GraphCompiler:
                 return CompiledGraph(translated, self._builder.build_for_kept_trace(translated))
             return CompiledGraph(translated, self._builder.build(translated)[0])
 
-        if self._may_be_mistraced:
-            mistraced.check_unfolds(module)
-        if self._may_write_shared:
-            mistraced.check_activations(module)
-        mistraced.check_effects(module)
-        mistraced.check_reach(module)
-        if self._may_lose_storage:
-            mistraced.check_restrides(module)
+        self._risks.check(module)
         if kind == "inference":
             self._guard_collectives(module)
         names = [node.name for node in module.graph.find_nodes(op="placeholder")]

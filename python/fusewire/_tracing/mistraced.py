@@ -1,7 +1,9 @@
 """Finds the graphs that AOTAutograd traces wrongly, so that they can run eagerly."""
 
+import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -79,7 +81,7 @@ def written_and_restrided(module: torch.nn.Module) -> list[int]:
     return [place for place, x in written.items() if _torch.storage_identity(x) in storages]
 
 
-def fill_their_storages(inputs: Sequence[Any], places: list[int]) -> bool:
+def fill_their_storages(inputs: Sequence[Any], places: Sequence[int]) -> bool:
     tensors = (inputs[place] for place in places)
     return all(x.is_contiguous() and x.nbytes == x.untyped_storage().nbytes() for x in tensors)
 
@@ -131,3 +133,46 @@ def check_unfolds(traced: fx.GraphModule) -> None:
             _, shape, dim, size, step = given
             if not _torch.statically_known_true((size == step) & (shape[dim] % size == 0)):
                 raise Mistraced("it writes through an unfold whose windows do not tile")
+
+
+@dataclass(frozen=True)
+class Risks:
+    """What a graph of Dynamo's does that tracing may get wrong. Only its trace can tell."""
+
+    writes_through_unfold: bool = False
+    writes_shared_activation: bool = False
+    restrided_inputs: Sequence[int] = ()  # The indices that `written_and_restrided` gives.
+    loses_storage: bool = False  # One of those inputs does not fill its storage.
+
+    def check(self, traced: fx.GraphModule) -> None:
+        """Raises Mistraced if this forward or inference graph is wrong."""
+        if self.writes_through_unfold:
+            check_unfolds(traced)
+        if self.writes_shared_activation:
+            check_activations(traced)
+        check_effects(traced)
+        check_reach(traced)
+        if self.loses_storage:
+            check_restrides(traced)
+
+    def explain(self, error: Exception) -> bool:
+        """True if this error from tracing means that the graph must run eagerly."""
+        # Merging shared activations trips PyTorch's own checks. Our errors have types of their own.
+        is_pytorchs = type(error) in (AssertionError, RuntimeError)
+        return (self.writes_shared_activation and is_pytorchs) or is_about_tracing(error)
+
+    def conditions(self) -> list[Callable[[Sequence[Any]], bool]]:
+        """What a later call's inputs must satisfy for the trace to hold."""
+        if not self.restrided_inputs or self.loses_storage:
+            return []
+        return [functools.partial(fill_their_storages, places=self.restrided_inputs)]
+
+
+def risks_of(module: fx.GraphModule, inputs: Sequence[Any]) -> Risks:
+    restrided = written_and_restrided(module)
+    return Risks(
+        writes_through_unfold=may_write_through_unfold(module),
+        writes_shared_activation=may_write_shared_activation(module),
+        restrided_inputs=restrided,
+        loses_storage=not fill_their_storages(inputs, restrided),
+    )
