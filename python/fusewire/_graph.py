@@ -10,7 +10,7 @@ NO_VALUE = -1
 
 # An int, ("symbol", id, low, high, hint), or an operation such as ("+", a, b).
 Size: TypeAlias = int | tuple[Any, ...]
-# A literal, a list of arguments, ("value", id), ("size", Size) or ("host", place, text).
+# A literal, a list of arguments, ("value", id), ("size", Size) or ("host", index, text).
 Argument: TypeAlias = bool | int | float | str | list[Any] | tuple[Any, ...] | None
 
 
@@ -81,7 +81,7 @@ class Node(NamedTuple):
 
 # These five mirror src/userkernel/user_kernel.h.
 class Parameter(NamedTuple):
-    """Its type is "pointer", "tensor_map" or the name of a dtype."""
+    """A kernel's parameter, whose type is "pointer", "tensor_map" or the name of a dtype."""
 
     type: str
     place: int
@@ -146,7 +146,7 @@ class Phase(IntEnum):
 
 
 class JointGraph(NamedTuple):
-    """It mirrors src/partition/partition.h."""
+    """A forward and its backward in one graph. It mirrors src/partition/partition.h."""
 
     graph: Graph
     phases: list[int]

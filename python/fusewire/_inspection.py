@@ -12,7 +12,7 @@ import torch
 from fusewire import _torch
 from fusewire._graph import CPU
 
-# They mirror Host::Watcher in src/runtime/host.h.
+# These constants mirror Host::Watcher in src/runtime/host.h.
 NO_WATCHER, PROFILER, STOPWATCH = range(3)
 # The GPU spins for so long, so that the host's time to launch is not counted.
 CYCLES_OF_HEAD_START = 400_000
@@ -76,7 +76,7 @@ def run_watched(label: str, site: tuple[int, int], device: int, work: Callable[[
 
 @functools.cache
 def bytes_copied_per_second(device: int) -> float:
-    """Those that are read, and those that are written."""
+    """The bandwidth of a copy, counting bytes read and bytes written."""
     where = "cpu" if device == CPU else f"cuda:{device}"
     source, target = torch.ones(2, BYTES_TO_COPY // 4, dtype=torch.int32, device=where)
     return (

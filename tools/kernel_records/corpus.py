@@ -79,7 +79,7 @@ def workloads() -> Iterator[Program]:
 
 def matmuls() -> Iterator[Program]:
     generated = {"generate_products": True}
-    for build in matmul_programs.PRODUCTS:
+    for build in matmul_programs.MATMULS:
         name, make = f"matmuls/{build.__name__}", partial(hollow, from_matmul, build)
         yield Program(f"{name}/default", partial(make, MATMUL_SIZES["aligned"]))
         for label, sizes in MATMUL_SIZES.items():

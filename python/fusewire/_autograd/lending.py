@@ -24,7 +24,7 @@ MOST_WATCHED = 1 << 14
 
 
 class Exposure(NamedTuple):
-    """Places among a forward's outputs."""
+    """The indices of a forward's outputs whose memory the caller can reach."""
 
     borrowed: tuple[int, ...] = ()
     # Each group has a saved tensor and a returned one on the same memory.
@@ -45,16 +45,16 @@ def exposure_of(forward: fx.GraphModule, visible: int, exempt: Collection[str]) 
         storage_of(node.args[0]) for node in forward.graph.nodes if "as_strided" in str(node.target)
     }
     by_storage: dict[int, list[int]] = {}
-    for place, node in enumerate(outputs):
+    for index, node in enumerate(outputs):
         if (storage := storage_of(node)) is not None:
-            by_storage.setdefault(storage, []).append(place)
+            by_storage.setdefault(storage, []).append(index)
     borrowed, groups = [], []
-    for storage, places in by_storage.items():
-        saved = [place for place in places if place >= visible]
-        if saved and places[0] < visible and storage not in inputs:
-            groups.append(tuple(places))
-        if (places[0] < visible or storage in inputs) and storage not in read_beyond:
-            borrowed += [place for place in saved if outputs[place].name not in exempt]
+    for storage, indices in by_storage.items():
+        saved = [index for index in indices if index >= visible]
+        if saved and indices[0] < visible and storage not in inputs:
+            groups.append(tuple(indices))
+        if (indices[0] < visible or storage in inputs) and storage not in read_beyond:
+            borrowed += [index for index in saved if outputs[index].name not in exempt]
     return Exposure(tuple(borrowed), tuple(groups))
 
 
@@ -88,16 +88,16 @@ class Loans:
         self._exposure = exposure
         self._is_changed = {} if can_watch else dict.fromkeys(exposure.borrowed, True)
         self._watched: deque[tuple[int, Stamp, weakref.ref[Any]]] = deque(maxlen=MOST_WATCHED)
-        # Under saved-tensor hooks autograd checks no versions, so we do. By storage.
+        # Under saved-tensor hooks autograd checks no versions, so we keep them by storage.
         self._unchecked = weakref.WeakKeyDictionary[torch.UntypedStorage, Stamp]()
 
     def forward(self, graph: Boxed) -> Boxed:
         def run(arguments: list[Any]) -> list[Any]:
             outputs = graph(arguments)
             for first, *others in self._exposure.groups:
-                for place in others:
-                    if outputs[place] is not outputs[first]:
-                        outputs[place] = sharing_version(outputs[first], outputs[place])
+                for index in others:
+                    if outputs[index] is not outputs[first]:
+                        outputs[index] = sharing_version(outputs[first], outputs[index])
             if self._exposure.borrowed:
                 self._lend(outputs)
             return outputs
@@ -121,21 +121,21 @@ class Loans:
         # A program may never run the backward. A checkpoint's hooks drop what it will need.
         if self._watched and not has_hooks and self._watched[0][2]() is None:
             self._end_watch()
-        for place in self._exposure.borrowed:
-            tensor, is_changed = outputs[place], self._is_changed.get(place)
+        for index in self._exposure.borrowed:
+            tensor, is_changed = outputs[index], self._is_changed.get(index)
             # Autograd refuses to save a tensor that was made in inference mode.
             if not tensor.is_inference() and (is_changed is False or is_parameter(tensor)):
                 if has_hooks:
                     self._unchecked[tensor.untyped_storage()] = Stamp(tensor)
                 continue
-            copy = outputs[place] = host.copy_as(tensor, tensor.dtype, tensor.stride())
+            copy = outputs[index] = host.copy_as(tensor, tensor.dtype, tensor.stride())
             if is_changed is None and not tensor.is_inference():
-                self._watched.append((place, Stamp(tensor), weakref.ref(copy.untyped_storage())))
+                self._watched.append((index, Stamp(tensor), weakref.ref(copy.untyped_storage())))
 
     def _end_watch(self) -> None:
         watched, self._watched = self._watched, deque(maxlen=MOST_WATCHED)
-        for place, stamp, _ in watched:
-            self._is_changed[place] = self._is_changed.get(place) or stamp.has_changed()
+        for index, stamp, _ in watched:
+            self._is_changed[index] = self._is_changed.get(index) or stamp.has_changed()
 
     def _check(self, saved: list[Any]) -> None:
         for tensor in filter(is_strided, saved):

@@ -1,4 +1,4 @@
-"""Splits a training graph into forward and backward, at the cut that the compiler chooses."""
+"""Splits a training graph into forward and backward, where the compiler chooses."""
 
 import operator
 import time
@@ -22,7 +22,7 @@ from fusewire._torch import aot
 SAVED_BY_USER = (CheckpointPolicy.MUST_SAVE, CheckpointPolicy.PREFER_SAVE)
 
 
-class Cut:
+class Partitioner:
     """Asks the compiler about one joint graph, and translates its answer."""
 
     def __init__(self, outputs: int, options: _core.Options, services: host.Services) -> None:
@@ -51,8 +51,8 @@ class Cut:
         def values(nodes: Any) -> list[int]:
             return value_ids([importer.values.meanings[node] for node in nodes])
 
-        makers = {place: node for node, places in importer.nodes_of.items() for place in places}
-        phases = [phase_of(makers[place], forward, backward) for place in sorted(makers)]
+        makers = {index: node for node, indices in importer.nodes_of.items() for index in indices}
+        phases = [phase_of(makers[index], forward, backward) for index in sorted(makers)]
         tangents = [node for node in backward if node.op == "placeholder"]
         wanted = [node for node in forward if node.meta.get("recompute") in SAVED_BY_USER]
         joint = JointGraph(
@@ -60,7 +60,7 @@ class Cut:
         )
         choice = _core.partition(joint, self._options, *devices_for(importer.graph, self._services))
 
-        late = {makers[place] for place in choice.recomputed}.union(backward)
+        late = {makers[index] for index in choice.recomputed}.union(backward)
         late.update(node for node in importer.nodes_of if is_left_to_backward(node, forward, late))
         met = inputs_of_backward([*backward, *gradients], late, backward)
         saved = [node for node in module.graph.nodes if node in met]
@@ -111,21 +111,21 @@ def partition(
     joint: fx.GraphModule,
     inputs: Any,
     given: Mapping[str, Any],
-    cut: Cut,
+    partitioner: Partitioner,
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
     """`given` is what AOTAutograd passes by name."""
     user_kernels.note_storages(joint.graph)
     collectives.keep_unused(joint.graph)
     # A rank that runs eagerly makes every call, so this one must too.
     with aot.without_merging(joint, collectives.is_start):
-        forward, backward = aot.split_joint_graph(joint, inputs, cut.choose, given)
+        forward, backward = aot.split_joint_graph(joint, inputs, partitioner.choose, given)
     collectives.remove_keepers(forward)
     collectives.remove_keepers(backward)
-    if cut.compressed or cut.temporaries:
+    if partitioner.compressed or partitioner.temporaries:
         saved = saving.SavedTensors(forward, backward, given["num_fwd_outputs"])
-        for name, form in cut.compressed.items():
+        for name, form in partitioner.compressed.items():
             saved.compress(name, form)
-        for name, temporary in cut.temporaries:
+        for name, temporary in partitioner.temporaries:
             saved.add_temporary(name, temporary)
         saved.finish()
     return forward, backward

@@ -52,8 +52,8 @@ class SavedTensors:
         old = self._in_backward.get(name)
         if old is None or old not in self._tensors:
             return
-        place = self._tensors.index(old)
-        whole = self._outputs[self._visible + place]
+        index = self._tensors.index(old)
+        whole = self._outputs[self._visible + index]
         made = self._as_bits(whole, old, form) if form.in_bits else self._narrowed(whole, old, form)
         if made is None:
             return
@@ -64,7 +64,7 @@ class SavedTensors:
         inherit_provenance(sent, whole)
         old.replace_all_uses_with(restored)
         self._backward.erase_node(old)
-        self._outputs[self._visible + place], self._tensors[place] = sent, received
+        self._outputs[self._visible + index], self._tensors[index] = sent, received
 
     def _as_bits(
         self, whole: fx.Node, old: fx.Node, form: _core.Saved

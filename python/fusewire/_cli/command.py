@@ -32,7 +32,7 @@ def explain(args: argparse.Namespace) -> int:
             raise _core.Error(f"cannot write the report to {path}")
     if dot and is_same_file(page, dot):
         raise _core.Error(f"the page and --dot would both be written to {dot}")
-    # Before the script's folder can shadow one of PyTorch's imports.
+    # PyTorch is imported before the script's folder can shadow one of its modules.
     recording = fusewire.explain(measure=args.measure)
     sys.argv = [args.script, *args.arguments]
     sys.path.insert(0, str(script.resolve().parent))
@@ -77,7 +77,7 @@ def check(text: bytes, inputs: str, options: dict[str, Any]) -> str:
     has_gpu = torch.cuda.is_available()
     try:
         values = torch.load(inputs, weights_only=True)
-    except Exception as error:  # Its kinds are many.
+    except Exception as error:  # torch.load raises errors of many types.
         raise _core.Error(f"cannot load {inputs}: {str(error).splitlines()[0]}") from None
     if not isinstance(values, list):
         raise _core.Error(f"{inputs} holds no list of inputs")
@@ -123,12 +123,12 @@ def cache(args: argparse.Namespace) -> int:
     with disk_cache.in_use():
         if args.action == "clear":
             _core.clear_cache()
-        folder, limit, shelves = _core.cache_contents()
+        folder, limit, namespaces = _core.cache_contents()
     print(plain(f"folder: {os.fsdecode(folder) or 'none; set FUSEWIRE_CACHE_DIR'}"))
-    for name, entries, size in shelves:
+    for name, entries, size in namespaces:
         print(f"  {name:9} {counted(entries, 'file'):>12} {size_text(size):>9}")
-    print(f"in all {size_text(sum(size for *_, size in shelves))}, of at most {limit >> 20} MiB")
-    if args.action == "clear" and any(entries for _, entries, _ in shelves):
+    print(f"in all {size_text(sum(size for *_, size in namespaces))}, of at most {limit >> 20} MiB")
+    if args.action == "clear" and any(entries for _, entries, _ in namespaces):
         raise _core.Error("some files remain: the folder is read-only, or is being written to")
     return 0
 

@@ -94,12 +94,12 @@ def triton() -> str:
 
 
 def cache() -> str:
-    with warnings.catch_warnings(record=True) as objections:
+    with warnings.catch_warnings(record=True) as messages:
         warnings.simplefilter("always")
         with disk_cache.in_use():
             name, limit, _ = _core.cache_contents()
-    if objections:
-        raise RuntimeError(str(objections[0].message))
+    if messages:
+        raise RuntimeError(str(messages[0].message))
     if not name or limit == 0:
         raise Absent("it is off. Set FUSEWIRE_CACHE_DIR, and FUSEWIRE_CACHE_MIB above 0.")
     nearest = folder = os.path.abspath(os.fsdecode(name))

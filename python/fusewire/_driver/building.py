@@ -73,7 +73,7 @@ class Builder:
     options: _core.Options
     services: Services
     can_decline: bool = False  # Whether anything would catch UnsuitableInputs.
-    # These are known once the first graph is built.
+    # The rest is known once the first graph is built.
     may_decline: bool = False
     merges_inputs: bool = False
     loans: Loans | None = None
@@ -81,7 +81,7 @@ class Builder:
     def _compile(
         self, translated: TranslatedGraph, check: Callable[[], None] = lambda: None
     ) -> Callable[[], _core.Compilation]:
-        """What it returns may be called on any thread. An exception from `check` stops that."""
+        """A compile that any thread may run. An exception from `check` stops it."""
         return functools.partial(
             _core.compile,
             translated.graph,

@@ -54,7 +54,7 @@ class GraphCompiler:
         self._has_subclasses = False
         self._is_kept = False
         self._risks = mistraced.Risks()
-        self._activations: list[bool] = []  # By input: whether autograd has seen it being made.
+        self._activations: list[bool] = []  # Whether autograd saw each input being made.
         self._partition_seconds = 0.0
         self._saved_by_eager: set[str] = set()
         # The backward returns these, and a jagged gradient needs its offsets, not a copy of them.
@@ -123,11 +123,14 @@ class GraphCompiler:
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
         self._visible_outputs = options["num_fwd_outputs"]
         self._guard_collectives(joint)
-        cut = partition.Cut(
+        partitioner = partition.Partitioner(
             options["num_fwd_outputs"], self._builder.options, self._builder.services
         )
-        graphs = partition.partition(joint, inputs, options, cut)
-        self._partition_seconds, self._saved_by_eager = cut.seconds, cut.saved_by_eager
+        graphs = partition.partition(joint, inputs, options, partitioner)
+        self._partition_seconds, self._saved_by_eager = (
+            partitioner.seconds,
+            partitioner.saved_by_eager,
+        )
         self._passed_through = {n.name for n in graphs[1].graph.output_node().all_input_nodes}
         return graphs
 
@@ -180,7 +183,7 @@ class GraphCompiler:
         if kind == "inference":
             self._guard_collectives(module)
         names = [node.name for node in module.graph.find_nodes(op="placeholder")]
-        inputs = {names[place]: Input(is_static=True) for place in aot.places_of_parameters(names)}
+        inputs = {names[index]: Input(is_static=True) for index in aot.indices_of_parameters(names)}
         translated = self._translate(kind, module, with_mutations(module, inputs))
         run, compilation = self._builder.build(translated)
         if kind == "forward":
@@ -198,7 +201,7 @@ def saved_forms(
     compilation: _core.Compilation,
     parameters: Mapping[str, Input],
 ) -> dict[str, Input]:
-    """By the names that the forward's outputs have in the backward."""
+    """The form of each output of the forward, by the name that it has in the backward."""
 
     def is_parameter(node: fx.Node) -> bool:
         while getattr(node.target, "is_view", False):
@@ -209,11 +212,11 @@ def saved_forms(
     arrangements, donated = compilation.output_arrangements, compilation.donated_outputs
     return {
         node.name: Input(
-            order=arrangements[place].order,
-            padding=arrangements[place].padding,
-            is_donated=donated[place],
+            order=arrangements[index].order,
+            padding=arrangements[index].padding,
+            is_donated=donated[index],
             is_static=is_parameter(node),
         )
-        for node, place in zip(outputs, translated.output_places, strict=True)
+        for node, index in zip(outputs, translated.output_places, strict=True)
         if isinstance(node, fx.Node)
     }

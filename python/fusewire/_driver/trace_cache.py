@@ -110,7 +110,7 @@ def targets_of(nodes: list[fx.Node], builder: Builder) -> list[str]:
 
 
 def stored_entries(key: str) -> list[bytes]:
-    """They differ in their guards. The newest comes first."""
+    """The entries of a key, newest first. They differ in their guards."""
     stored = _core.load_trace(key)
     return [] if stored is None else pickle.loads(stored)
 
@@ -123,10 +123,10 @@ def add_entry(key: str, entry: bytes) -> None:
 def serving(module: fx.GraphModule, inputs: Sequence[Any], builder: Builder) -> Iterator[Request]:
     nodes = [node for inner in modules_in(module) for node in inner.graph.nodes]
     # The key leaves out where the lines are, so that an entry survives a move of the code.
-    places: dict[str, int] = {}
+    positions: dict[str, int] = {}
     lines = [source_line(node.meta.get("stack_trace") or "") for node in nodes]
     facts = [
-        [places.setdefault(line, len(places)) for line in lines],
+        [positions.setdefault(line, len(positions)) for line in lines],
         [module_path(node.meta) for node in nodes],
         [node.meta.get("custom") for node in nodes],
         builder.options.text(),
@@ -138,7 +138,7 @@ def serving(module: fx.GraphModule, inputs: Sequence[Any], builder: Builder) -> 
         [getattr(given, "is_leaf", None) for given in inputs],
     ]
     tag = "fusewire " + hashlib.sha256(repr(facts).encode()).hexdigest()
-    _requests.append(Request(builder, list(places)))
+    _requests.append(Request(builder, list(positions)))
     try:
         with aot_cache.redirected(stored_entries, add_entry, tag, inputs):
             yield _requests[-1]

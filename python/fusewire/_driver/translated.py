@@ -34,7 +34,7 @@ def devices_for(graph: Graph, services: Services) -> tuple[_core.Device, _core.D
 
 
 def unlike_gpus(graph: Graph, services: Services) -> dict[int, _core.Device]:
-    """Those of another model than the first."""
+    """The graph's GPUs that are of another model than its first."""
     gpus = {index: services.gpu_device(index) for index in gpus_of(graph)}
     first = next((gpu.target.text() for gpu in gpus.values()), None)
     return {index: gpu for index, gpu in gpus.items() if gpu.target.text() != first}
@@ -53,13 +53,13 @@ class TranslatedGraph:
     output_places: list[int]
     takes_subclasses: bool
     is_symbolic: bool
-    is_whole_call: bool  # Nothing of AOTAutograd's has to run around it.
-    merges_inputs: bool  # It takes one tensor for several of the caller's that overlap.
+    is_whole_call: bool  # Nothing of AOTAutograd's has to run around the graph.
+    merges_inputs: bool  # The graph takes one tensor for several of the caller's that overlap.
     exposure: Exposure
-    seconds: Mapping[str, float]  # Of the stages so far.
+    seconds: Mapping[str, float]  # The time of each stage so far.
 
     def user_kernels(self) -> dict[int, UserKernel]:
-        """By their places in the table, those of the bodies too."""
+        """The Triton kernels of the graph and its bodies, by their indices in the table."""
         return {i: item for i, item in enumerate(self.table) if isinstance(item, UserKernel)}
 
     def callable_table(self) -> list[Any]:
@@ -69,7 +69,7 @@ class TranslatedGraph:
         ]
 
     def moved(self, sources: Mapping[str, str]) -> "TranslatedGraph":
-        """The same work, from other lines of source."""
+        """A copy of this graph whose nodes come from other lines of source."""
 
         def move(graph: Graph) -> Graph:
             nodes = [n._replace(source=sources.get(n.source, n.source)) for n in graph.nodes]

@@ -45,7 +45,7 @@ def broadcast(tensors: Tensors, *rest: Any) -> Any:
     return ops.broadcast_.default(tensors[0], *rest)
 
 
-# Their names are those of Collective::Kind in src/ir/program.h.
+# The functions' names are those of Collective::Kind in src/ir/program.h.
 STARTS: dict[str, Callable[..., Any]] = {
     "all_reduce": all_reduce,
     "all_reduce_coalesced": all_reduce,
@@ -68,7 +68,7 @@ IN_PLACE_FORMS = {
 
 
 def name_of(target: Any) -> str:
-    """Empty unless it is a functional collective."""
+    """The name of a functional collective, or an empty string for any other target."""
     return str(target).split(".")[1] if _torch.namespace_of(target) == ops.name else ""
 
 

@@ -83,7 +83,7 @@ class Importer:
         if id(module) not in self._bodies:
             inner = Importer(module, self.services, self.table)
             inner.run({}, None)
-            inner.graph.outputs = [inner.graph.outputs[place] for place in inner.output_places]
+            inner.graph.outputs = [inner.graph.outputs[index] for index in inner.output_places]
             inner.graph.visible_outputs = len(inner.graph.outputs)
             # Tracing at times makes two modules of one body.
             is_closed = not module.graph.find_nodes(op="get_attr")
@@ -104,7 +104,7 @@ class Importer:
             "after_values": outer.get("after_values", [])
             + value_ids(self.values.argument(earlier)),
             "after_nodes": outer.get("after_nodes", [])
-            + [place for node in earlier for place in self.nodes_of.get(node, ())],
+            + [index for node in earlier for index in self.nodes_of.get(node, ())],
         }
         result = self.values.argument(self._walk(module))
         self._after = outer
@@ -125,9 +125,9 @@ class Importer:
         sizes = self.values.size
         traced = [node.meta.get("val", object()) for node in placeholders]
         sizes.note_extents(size for each in filter(is_strided, traced) for size in sizes_in(each))
-        for place, number in enumerate(traced):
+        for index, number in enumerate(traced):
             if _torch.is_size(number) and not sizes.may_fit(number):
-                traced[place] = object()
+                traced[index] = object()
             elif _torch.is_size(number) and not sizes.is_exact(number):
                 sizes.make_symbol(number)
         self.values.learn_sizes(traced)
@@ -242,11 +242,11 @@ class Importer:
         return self._unfolded[output] if may_wrap else self.values.argument(output)
 
     def _add_outputs(self, outputs: list[Any], visible: int | None) -> None:
-        places: dict[int, int] = {}
+        indices: dict[int, int] = {}
         for position, output in enumerate(outputs):
-            if id(output) not in places:
-                places[id(output)] = len(self.graph.outputs)
+            if id(output) not in indices:
+                indices[id(output)] = len(self.graph.outputs)
                 self.graph.outputs.append(self._exact(output))
-            self.output_places.append(places[id(output)])
+            self.output_places.append(indices[id(output)])
             if visible is None or position < visible:
                 self.graph.visible_outputs = len(self.graph.outputs)

@@ -33,9 +33,9 @@ def control_flow(
 ) -> Any:
     if not all(isinstance(importer.attribute(body), fx.GraphModule) for body in bodies):
         return NotImplemented
-    places = [importer.body(body) for body in bodies]
+    indices = [importer.body(body) for body in bodies]
     effect = op.settings.get("effect", int(Effect.NONE))
-    op = op.setting(builtin=builtin, bodies=places, effect=effect)
+    op = op.setting(builtin=builtin, bodies=indices, effect=effect)
     return importer.add_node(op, None, list(arguments), [])
 
 

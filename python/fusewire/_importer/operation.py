@@ -74,7 +74,7 @@ class Operation:
             return Effect.MUTATES
         is_random = torch.Tag.nondeterministic_seeded in target.tags
         is_silent = bool(schema.returns) or schema.is_mutable
-        # It has room for one hazard only.
+        # A node has room for one hazard only.
         is_unsafe = torch.Tag.cudagraph_unsafe in target.tags
         is_ordered = is_random or not is_silent or (is_unsafe and self.may_communicate)
         return Effect.ORDERED if is_ordered else Effect.NONE
@@ -123,11 +123,11 @@ class Operation:
         ):
             return target, list(self.args), []
         template = (tuple(self.args), dict(self.kwargs))
-        places: dict[fx.Node, int] = {}
-        fx.map_arg(template, lambda given: places.setdefault(given, len(places)))
+        indices: dict[fx.Node, int] = {}
+        fx.map_arg(template, lambda given: indices.setdefault(given, len(indices)))
 
         def call(*values: Any) -> Any:
-            args, kwargs = fx.map_arg(template, lambda given: values[places[given]])
+            args, kwargs = fx.map_arg(template, lambda given: values[indices[given]])
             return target(*args, **kwargs)
 
-        return call, list(places), []
+        return call, list(indices), []

@@ -15,7 +15,7 @@ GUESSED_SIZE = 4096
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 LARGEST_PROVABLE = 2**62 - 1
 LARGEST_EXTENT = 2**48
-# Their result is right if it fits, whatever wraps on the way.
+# The result of these operations is right if it fits, whatever wraps on the way.
 WRAPPING = (sympy.Add, sympy.Mul, *_torch.SIZE_POWERS)
 
 
@@ -44,7 +44,7 @@ class SizeTranslator:
                 self.make_symbol(size)
 
     def note_extents(self, sizes: Iterable[int | torch.SymInt]) -> None:
-        """These are sizes or strides of a tensor, and so far from overflowing."""
+        """Notes sizes or strides of a tensor, which are far from overflowing."""
         self._extents.update(_torch.expression_of(s) for s in sizes if isinstance(s, torch.SymInt))
 
     def make_symbol(self, size: torch.SymInt) -> None:
@@ -78,7 +78,7 @@ class SizeTranslator:
         return expression.is_Number or is_exact(expression)
 
     def _fits(self, size: torch.SymInt, part: sympy.Expr) -> bool | None:
-        """By proof or by a guard. None if only the run can tell."""
+        """Whether `part` fits, by proof or by a guard. None if only the run can tell."""
         if self._magnitude(size, part) <= LARGEST_PROVABLE:
             return True
         hint = _torch.hint_of(size, part)

@@ -45,7 +45,7 @@ def note_storages(graph: fx.Graph) -> None:
 
 
 class Arguments:
-    """Those of the call. `samples` are values from which Triton learns only their types."""
+    """The arguments of a call. Triton learns only types from their `samples`."""
 
     def __init__(self, values: Values) -> None:
         self.translated: list[Argument] = []

@@ -50,7 +50,7 @@ def is_native(value: Any) -> bool:
 
 
 def nodes_in(module: torch.nn.Module) -> Iterator[fx.Node]:
-    """Those of its bodies of control flow too."""
+    """The nodes of a module, and of its bodies of control flow."""
     for inner in module.modules():
         yield from inner.graph.nodes if isinstance(inner, fx.GraphModule) else ()
 

@@ -40,7 +40,10 @@ def listing_of(graph: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def page(graphs: list[dict[str, Any]]) -> str:
-    """It changes `graphs`. Users' text is only ever in the data, which no script parses as HTML."""
+    """The page's HTML. It changes `graphs`.
+
+    Users' text is only ever in the data, which no script parses as HTML.
+    """
     codes: dict[str, int] = {}
     for graph in graphs:
         graph["listing"] = listing_of(graph)
@@ -69,15 +72,15 @@ def quoted(*lines: str) -> str:
 def dot_lines(index: int, graph: dict[str, Any]) -> Iterator[str]:
     yield f"  subgraph cluster_{index} {{"
     yield f'    label="graph {index} ({graph["kind"]})";'
-    for place, step in enumerate(graph["timeline"]):
+    for position, step in enumerate(graph["timeline"]):
         is_wait = step["list"] == "waits"
         entry = graph["collectives" if is_wait else step["list"]][step["place"]]
         name = "wait" if is_wait else entry.get("name") or entry.get("operator") or entry["kind"]
         time = text.microseconds(step["estimated_seconds"])
         label, tip = quoted(name, *entry["modules"][:1], time), quoted(*entry["sources"])
         colour = COLOURS.get(step["list"], "#dff2d8")
-        yield f'    g{index}s{place} [label={label}, tooltip={tip}, fillcolor="{colour}"];'
-        yield from (f"    g{index}s{need} -> g{index}s{place};" for need in step["needs"])
+        yield f'    g{index}s{position} [label={label}, tooltip={tip}, fillcolor="{colour}"];'
+        yield from (f"    g{index}s{need} -> g{index}s{position};" for need in step["needs"])
     yield "  }"
 
 

@@ -13,7 +13,7 @@ from fusewire import _core, _torch
 
 
 class Kind(IntEnum):
-    """It mirrors Piece::Kind in src/runtime/pieces.h."""
+    """The kinds of call in the FX module. They mirror Piece::Kind in src/runtime/pieces.h."""
 
     INPUTS = 0
     LAUNCH = 1
@@ -76,7 +76,7 @@ class Translator:
                 given = taken if piece.kind == Kind.LAUNCH else values
                 results = self._call(piece, given, len(piece.gives))
                 buffers.update(zip(piece.gives, results, strict=True))
-        self._graph.output(tuple(values[place] for place in output_places))
+        self._graph.output(tuple(values[index] for index in output_places))
         self._graph.eliminate_dead_code(lambda node: node.target is not operator.getitem)
         return fx.GraphModule(self._root, self._graph, "Scheduled")
 

@@ -10,13 +10,13 @@ from fusewire import _core
 from fusewire._torch import aot_cache
 
 
-def pass_on_news() -> None:
+def forward_events() -> None:
     """Lets torch.compiler.save_cache_artifacts carry every entry that has been used."""
-    used, objections = _core.take_cache_news()
+    used, messages = _core.take_cache_news()
     for name, contents in used:
         aot_cache.record_artifact(name, contents)
-    for objection in objections:
-        warnings.warn(objection, RuntimeWarning, stacklevel=1)
+    for message in messages:
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 @contextlib.contextmanager
@@ -24,4 +24,4 @@ def in_use() -> Iterator[None]:
     is_on = not torch.compiler.config.force_disable_caches
     _core.configure_cache(is_on, aot_cache.folder_of_loaded_artifacts())
     yield
-    pass_on_news()
+    forward_events()

@@ -18,7 +18,7 @@ log = logging.getLogger("fusewire")
 
 
 class Outcome(IntEnum):
-    """It mirrors Host::Outcome in src/runtime/host.h."""
+    """How a run in a pool ended. It mirrors Host::Outcome in src/runtime/host.h."""
 
     DONE = 0
     FAILED = 1
@@ -121,7 +121,7 @@ def is_from_signal_handler(error: Exception) -> bool:
 
 
 def use_both_blas_libraries(device: int) -> None:
-    """A product with a bias goes to cuBLASLt, and one without to cuBLAS."""
+    """A matmul with a bias goes to cuBLASLt, and one without to cuBLAS."""
     square = torch.zeros(16, 16, dtype=torch.float32, device=torch.device("cuda", device))
     torch.addmm(square[0], square, square).mm(square)
 

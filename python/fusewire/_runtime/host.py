@@ -35,7 +35,7 @@ DTYPES = {
 
 
 def draw_seeds(count: int, device: int) -> torch.Tensor:
-    """From PyTorch's generator, so that manual_seed and CUDA graph capture both work."""
+    """Seeds come from PyTorch's generator, so that manual_seed and CUDA graph capture work."""
     where = torch.device("cpu") if device == CPU else torch.device("cuda", device)
     return torch.randint(-(2**63), 2**63 - 1, (count,), device=where)
 
@@ -59,13 +59,13 @@ def check_length(length: int, promised: int) -> None:
         raise RuntimeError(f"a slice has the length {length}, but {promised} was promised")
 
 
-def add_product(
+def add_matmul(
     bias: torch.Tensor, left: torch.Tensor, right: torch.Tensor, beta: float, alpha: float
 ) -> torch.Tensor:
     return torch.addmm(bias, left, right, beta=beta, alpha=alpha)
 
 
-def accumulate_product(
+def accumulate_matmul(
     total: torch.Tensor, left: torch.Tensor, right: torch.Tensor, beta: float, alpha: float
 ) -> None:
     (total.addmm_ if total.dim() == 2 else total.baddbmm_)(left, right, beta=beta, alpha=alpha)
@@ -122,7 +122,7 @@ def copy_as(tensor: torch.Tensor, dtype: torch.dtype, strides: tuple[int, ...]) 
 
 
 def memory_of(tensor: torch.Tensor) -> tuple[int, int, list[int]]:
-    """It mirrors ForeignTensor in src/runtime/host.h."""
+    """A tensor's address, element size and layout, as ForeignTensor in src/runtime/host.h."""
     return _torch.address_of(tensor), tensor.itemsize, [*tensor.shape, *tensor.stride()]
 
 
@@ -185,7 +185,7 @@ class Services:
     new_pool: Callable[[int, int], Any] = GraphPool
     expect_capture: Callable[[int], None] = expect_capture
     library_settings: Callable[[], int] = cuda.library_settings
-    pass_on_cache_news: Callable[[], None] = disk_cache.pass_on_news
+    pass_on_cache_news: Callable[[], None] = disk_cache.forward_events
     keeps_traces: bool = False
 
     @property
@@ -194,14 +194,14 @@ class Services:
         return self.device_id(torch.device("cpu")) != CPU
 
     def host_functions(self) -> list[Any]:
-        """In the order of HostFunction in src/lower/aten_graph.h."""
+        """The start of every table, in the order of HostFunction in src/lower/aten_graph.h."""
         return [
             self.draw_seeds,
             scalar_to_tensor,
             nonzero,
             check_position,
             check_length,
-            add_product,
-            accumulate_product,
+            add_matmul,
+            accumulate_matmul,
             wait,
         ]

@@ -24,7 +24,7 @@ HARMLESS_MODULES = ("tqdm._monitor", "multiprocessing.queues", "torch.utils.data
 # PEP 669 leaves these to any tool.
 FREE_TOOL_IDS = (4, 3)
 
-# The thread that captures holds it.
+# The thread that captures holds this lock.
 capturing = threading.RLock()
 
 
@@ -48,7 +48,7 @@ def can_hold_back() -> bool:
 
 
 def could_disturb() -> bool:
-    """Asked while holding `capturing`. If so, the capture is given up for now."""
+    """True if another thread could break a capture. The caller holds `capturing`."""
     is_held_back = can_hold_back()
     for thread, top in sys._current_frames().items():
         if thread == threading.get_ident() or top.f_code is wait_for_capture.__code__:

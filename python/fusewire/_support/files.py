@@ -48,16 +48,18 @@ def replace_file(target: Path, text: str) -> None:
     # Renaming asks only the folder for permission.
     if earlier and is_read_only(target):
         raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-    draft = target.with_name(f".fusewire-{secrets.token_hex(8)}")
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if earlier else 0o666)
+    temporary = target.with_name(f".fusewire-{secrets.token_hex(8)}")
+    descriptor = os.open(
+        temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if earlier else 0o666
+    )
     try:
         with open(descriptor, "w", encoding="utf-8") as file:
             file.write(text)
             if earlier:
                 copy_permissions(earlier, descriptor)
-        draft.replace(target)
+        temporary.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def write_whole(path: FilePath, text: str) -> None:

@@ -129,7 +129,7 @@ def storage_identity(tensor: torch.Tensor) -> int:
 
 
 def address_of(tensor: torch.Tensor) -> int:
-    """Of its first element. A lazy clone goes on sharing its memory."""
+    """The address of a tensor's first element. A lazy clone goes on sharing its memory."""
     if not is_lazy_clone(tensor):
         return tensor.data_ptr()
     return LAZY_CLONES.address_of_storage(tensor) + tensor.storage_offset() * tensor.itemsize
@@ -261,7 +261,7 @@ def triton_kernel_of(call: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
 
 
 def without_guards(fake: Any) -> contextlib.AbstractContextManager[None]:
-    """For making a tensor like `fake` whose layout is ours to choose."""
+    """A context for making a tensor like `fake` whose layout is ours to choose."""
     shapes = fake.fake_mode.shape_env
     return shapes.suppress_guards() if shapes else contextlib.nullcontext()
 
@@ -284,7 +284,7 @@ def nodes_for_sizes(sizes: Iterable[Any], numbers: Iterable[Node]) -> list[Any] 
 
 
 def namespace_of(target: Any) -> str | None:
-    """None unless it is an operator."""
+    """An operator's namespace, or None for any other target."""
     if isinstance(target, OpOverloadPacket):
         return str(target).partition(".")[0]
     return target.namespace if isinstance(target, OpOverload | HigherOrderOperator) else None
@@ -307,12 +307,12 @@ def process_group(given: Any) -> Any:
 
 
 def backend_of(group: Any, device: torch.device) -> str:
-    """Empty if the group has none for that device."""
+    """The group's backend for that device, or an empty string if it has none."""
     names = torch.distributed.get_backend_config(group).split(",")
     return dict(name.partition(":")[::2] for name in names).get(device.type, "")
 
 
 def allows_tf32() -> bool:
-    """For matrix products. Dynamo compiles anew when it changes. cuBLAS obeys the variable."""
+    """Whether matmuls may use TF32. Dynamo guards on this, and cuBLAS obeys the variable."""
     is_forbidden = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
     return torch.backends.cuda.matmul.fp32_precision == "tf32" and not is_forbidden

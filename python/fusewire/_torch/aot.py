@@ -42,7 +42,7 @@ def without_merging(joint: GraphModule, is_kept: Callable[[Node], bool]) -> Any:
 def split_joint_graph(
     joint: GraphModule, inputs: Any, choose: Callable[..., list[Node]], given: Mapping[str, Any]
 ) -> tuple[GraphModule, GraphModule]:
-    """PyTorch's own splitting, which knows each release's conventions, at the cut of `choose`."""
+    """Saves what `choose` picks. PyTorch's own splitting knows each release's conventions."""
 
     def choose_saved(_graph: Any, nodes: Any, memory_budget: float) -> list[Node]:
         forward = dict.fromkeys(nodes.required_fw_nodes)  # In order, and quick to search.
@@ -53,11 +53,11 @@ def split_joint_graph(
         return partitioners.min_cut_rematerialization_partition(joint, inputs, **given)
 
 
-def describe_more_saved_tensors(output: Node, place: int, count: int) -> None:
+def describe_more_saved_tensors(output: Node, index: int, count: int) -> None:
     if descriptions := output.meta.get("desc"):
         first = len(descriptions)
         more = [PARTITION.saved_output(first + i) for i in range(count)]
-        output.meta["desc"] = [*descriptions[:place], *more, *descriptions[place:]]
+        output.meta["desc"] = [*descriptions[:index], *more, *descriptions[index:]]
 
 
 def facts_of_forward() -> Any:
@@ -65,10 +65,10 @@ def facts_of_forward() -> Any:
     return getattr(TracingContext.try_get(), "fw_metadata", None)
 
 
-def places_of_parameters(inputs: Sequence[Any]) -> list[int]:
-    """Among the inputs of the forward that is being compiled. Buffers count too."""
+def indices_of_parameters(inputs: Sequence[Any]) -> list[int]:
+    """Where parameters and buffers are among the inputs of the forward that is being compiled."""
     facts = facts_of_forward()
-    return [place for place in getattr(facts, "static_input_indices", ()) if place < len(inputs)]
+    return [index for index in getattr(facts, "static_input_indices", ()) if index < len(inputs)]
 
 
 def is_plain_call(inputs: Sequence[Any]) -> bool:
@@ -79,7 +79,7 @@ def is_plain_call(inputs: Sequence[Any]) -> bool:
 
 
 def wrappers_have_no_work(inputs: int | None) -> bool:
-    """For the inference graph that is being compiled, in a plain call with so many inputs."""
+    """True if a plain call with so many inputs can go straight to the current inference graph."""
     facts = facts_of_forward()
     return (
         facts is not None
@@ -106,7 +106,7 @@ def whole_of(description: Any) -> Any:
 
 
 def mutated_inputs(module: GraphModule) -> set[str]:
-    """Those that the graph writes, and those that AOTAutograd writes once it has run."""
+    """The inputs that the graph writes, and those that AOTAutograd writes once it has run."""
     graph = module.graph
     outputs = map(whole_of, graph.output_node().meta.get("desc") or ())
     later = [output.mutated_input for output in outputs if hasattr(output, "mutated_input")]
@@ -124,12 +124,12 @@ def merges_inputs(module: GraphModule) -> bool:
     return any(kind.__name__ in ("ViewBaseAOTInput", "SyntheticBaseAOTInput") for kind in kinds)
 
 
-def keep_versions_of_outputs(forward: GraphModule, places: Iterable[int]) -> None:
+def keep_versions_of_outputs(forward: GraphModule, indices: Iterable[int]) -> None:
     """AOTAutograd would give a returned view a version of its own, and so hide changes of it."""
     facts, outputs = facts_of_forward(), forward.graph.output_node().meta.get("desc")
     if not outputs or not getattr(facts, "unsafe_view_out_indices", None):
         return
-    kept = {outputs[p].idx for p in places if type(outputs[p]).__name__ == "PlainAOTOutput"}
+    kept = {outputs[p].idx for p in indices if type(outputs[p]).__name__ == "PlainAOTOutput"}
     facts.unsafe_view_out_indices = [i for i in facts.unsafe_view_out_indices if i not in kept]
     facts.num_unsafe_view_outputs = len(facts.unsafe_view_out_indices)
 

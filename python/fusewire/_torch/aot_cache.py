@@ -86,7 +86,7 @@ def lost_guards(inputs: Sequence[Any]) -> int:
 
 @contextlib.contextmanager
 def key_without_inductors_parts() -> Iterator[None]:
-    """They take about a second: hashing Triton and PyTorch, and importing code generators."""
+    """Inductor's parts of the key take a second, to hash packages and import code generators."""
     parts: list[tuple[str, str, Any]] = [
         ("", "init_backend_registration", None),
         ("CacheBase", "get_system", {}),
@@ -138,7 +138,7 @@ def redirected(
 
 
 def record_artifact(name: str, contents: bytes) -> None:
-    """As one of AOTAutograd's, which PyTorch can load before Fusewire has been imported."""
+    """Records a cache entry as AOTAutograd's, which PyTorch can load without Fusewire."""
     if ARTIFACTS:
         ARTIFACTS.record("aot_autograd", name, contents)
 

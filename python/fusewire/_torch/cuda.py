@@ -33,7 +33,7 @@ LIBRARIES = Feature(
 free_blas_workspaces = find("torch._C:_cuda_clearCublasWorkspaces")
 
 PoolId: TypeAlias = tuple[int, int]
-# For _core.run_inside: what enters a state, and what leaves it.
+# A step of _core.run_inside is a function that enters a state, and one that leaves it.
 Step: TypeAlias = tuple[Callable[[], Any], Callable[[], Any]]
 
 
@@ -62,7 +62,8 @@ def on_stream(stream: torch.cuda.Stream) -> Step:
 
 
 def library_settings() -> int:
-    """Negative under a dispatch mode, which wants to see each call."""
+    """The libraries' settings as a number. It is negative under a dispatch mode, which must see
+    each call."""
     if not LIBRARIES or LIBRARIES.dispatch_modes():
         return -1
     settings = (

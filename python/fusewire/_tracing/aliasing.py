@@ -15,14 +15,14 @@ log = logging.getLogger("fusewire")
 
 
 def placements(tensors: Sequence[torch.Tensor]) -> list[list[Any]]:
-    """For each: the first that has its storage and its offset. For one that shares its storage,
-    also the layout of its base."""
+    """For each tensor: the index of the first one with its storage, and its offset. A tensor that
+    shares its storage also has the layout of its base."""
     storages = list(map(_torch.storage_identity, tensors))
     sharers = Counter(storages)
     firsts: dict[int, int] = {}
     found = []
-    for place, (tensor, storage) in enumerate(zip(tensors, storages, strict=True)):
-        found.append([firsts.setdefault(storage, place), tensor.storage_offset()])
+    for index, (tensor, storage) in enumerate(zip(tensors, storages, strict=True)):
+        found.append([firsts.setdefault(storage, index), tensor.storage_offset()])
         if sharers[storage] > 1 and (base := _torch.base_of(tensor)) is not None:
             found[-1] += [*base.shape, *base.stride(), base.storage_offset(), base.requires_grad]
     return found
@@ -32,18 +32,18 @@ class TracedAliasing:
     def __init__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> None:
         nodes = module.graph.find_nodes(op="placeholder")
         fakes = [n.meta.get("example_value", x) for n, x in zip(nodes, inputs, strict=True)]
-        self._places = [place for place, fake in enumerate(fakes) if is_strided(fake)]
+        self._indices = [index for index, fake in enumerate(fakes) if is_strided(fake)]
         # None stands for a symbol, which may have any value.
         self.placements = [
             [None if isinstance(number, torch.SymInt) else number for number in numbers]
-            for numbers in placements([fakes[place] for place in self._places])
+            for numbers in placements([fakes[index] for index in self._indices])
         ]
         sharers = Counter(first for first, *_ in self.placements)
         self._shared = [i for i, (first, *_) in enumerate(self.placements) if sharers[first] > 1]
 
     def holds_for(self, inputs: Sequence[Any]) -> bool:
         """True if those that shared a storage in tracing do so in the same way."""
-        now = placements([inputs[place] for place in self._places])
+        now = placements([inputs[index] for index in self._indices])
         return all(
             len(now[i]) == len(self.placements[i])
             and all(old in (None, new) for old, new in zip(self.placements[i], now[i], strict=True))

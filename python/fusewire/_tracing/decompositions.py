@@ -11,7 +11,7 @@ aten = torch.ops.aten
 
 
 def threshold_backward(gradient: torch.Tensor, x: torch.Tensor, threshold: float) -> Any:
-    """In two steps, so that a ReLU's mask is a value of the graph and can be saved as bits."""
+    """Takes two steps, so that a ReLU's mask is a value of the graph and can be saved as bits."""
     if threshold != 0 or x.dtype != gradient.dtype:
         return NotImplemented
     return torch.where(x <= 0, 0, gradient)

@@ -44,7 +44,7 @@ def laid_out(value: Tensor, shape: Sequence[Any], order: list[int]) -> Tensor:
 def operands_of_indexing(
     x: Tensor, indices: list[Tensor], first: int, is_cuda: bool
 ) -> list[Tensor]:
-    """As eager walks them, for adjacent indices from dimension `first` on."""
+    """The operands as eager walks them, for adjacent indices from dimension `first` on."""
     end = first + len(indices)
     picked = torch.broadcast_shapes(*(given.shape for given in indices))
     shape = (*x.shape[:first], *picked, *x.shape[end:])
@@ -59,15 +59,15 @@ def operands_of_indexing(
 
 def index(x: Tensor, indices: Sequence[Tensor | None]) -> Any:
     """Tracing follows `x` alone, where eager also looks at the indices."""
-    places = [place for place, given in enumerate(indices) if given is not None]
+    positions = [position for position, given in enumerate(indices) if given is not None]
     tensors = [given for given in indices if given is not None]
     is_plain = all(given.dtype == torch.int64 and given.device == x.device for given in tensors)
-    if not places or places[-1] - places[0] >= len(places) or not is_plain:
+    if not positions or positions[-1] - positions[0] >= len(positions) or not is_plain:
         return NotImplemented
     with _torch.outside_tracing():
         if not (models := models_of(x, *tensors)):
             return NotImplemented
-        operands = operands_of_indexing(models[0], models[1:], places[0], x.is_cuda)
+        operands = operands_of_indexing(models[0], models[1:], positions[0], x.is_cuda)
         eager = order_of(*operands)
         if not differ(operands[0].shape, eager, order_of(operands[0])):
             return NotImplemented
@@ -76,7 +76,7 @@ def index(x: Tensor, indices: Sequence[Tensor | None]) -> Any:
 
 
 def repeating_dims(x: Tensor) -> list[int]:
-    """Those that were expanded. Comparing a symbol would add a guard."""
+    """The dimensions that were expanded. Comparing a symbol would add a guard."""
     return [
         dim
         for dim, (size, stride) in enumerate(zip(x.shape, x.stride(), strict=True))

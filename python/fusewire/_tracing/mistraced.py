@@ -43,14 +43,14 @@ def is_written(example: torch.Tensor) -> bool:
 
 
 def written_inputs(module: torch.nn.Module) -> dict[int, torch.Tensor]:
-    """The examples of those inputs of Dynamo's graph that it may change, by place."""
+    """The examples of those inputs of Dynamo's graph that it may change, by index."""
     nodes = module.graph.find_nodes(op="placeholder") if isinstance(module, fx.GraphModule) else ()
     examples = enumerate(node.meta.get("example_value") for node in nodes)
-    return {place: x for place, x in examples if is_strided(x) and is_written(x)}  # type: ignore[arg-type, misc]
+    return {index: x for index, x in examples if is_strided(x) and is_written(x)}  # type: ignore[arg-type, misc]
 
 
 def may_write_shared_activation(module: torch.nn.Module) -> bool:
-    """For Dynamo's graph, whose examples can look written although they are not."""
+    """Inspects Dynamo's graph, whose examples can look written although they are not."""
     activations = [x for x in written_inputs(module).values() if x.grad_fn is not None]
     return max(Counter(map(_torch.storage_identity, activations)).values(), default=0) > 1
 
@@ -72,17 +72,17 @@ def check_effects(traced: fx.GraphModule) -> None:
 
 
 def written_and_restrided(module: torch.nn.Module) -> list[int]:
-    """The places of inputs whose new values as_strided may read. Tracing may put such a value
+    """The indices of inputs whose new values as_strided may read. Tracing may put such a value
     into a storage of its own, which is harmless only for inputs that fill theirs."""
     nodes = (node for node in nodes_in(module) if "as_strided" in str(node.target))
     examples = (given.meta.get("example_value") for node in nodes for given in node.all_input_nodes)
     storages = set(map(_torch.storage_identity, filter(is_strided, examples)))  # type: ignore[arg-type]
     written = written_inputs(module) if storages else {}
-    return [place for place, x in written.items() if _torch.storage_identity(x) in storages]
+    return [index for index, x in written.items() if _torch.storage_identity(x) in storages]
 
 
-def fill_their_storages(inputs: Sequence[Any], places: Sequence[int]) -> bool:
-    tensors = (inputs[place] for place in places)
+def fill_their_storages(inputs: Sequence[Any], indices: Sequence[int]) -> bool:
+    tensors = (inputs[index] for index in indices)
     return all(x.is_contiguous() and x.nbytes == x.untyped_storage().nbytes() for x in tensors)
 
 
@@ -117,7 +117,7 @@ def check_reach(traced: fx.GraphModule) -> None:
 
 
 def may_write_through_unfold(module: torch.nn.Module) -> bool:
-    """For Dynamo's graph. Dynamo has run every operator on its example, but for Triton kernels."""
+    """Inspects Dynamo's graph, in which all but Triton kernels have run on their examples."""
     nodes = [node for node in nodes_in(module) if node.op.startswith("call")]
     examples = [node.meta.get("example_value") for node in nodes if node.target in UNFOLDS]
     if not examples or any("triton" in str(node.target) for node in nodes):
@@ -165,7 +165,7 @@ class Risks:
         """What a later call's inputs must satisfy for the trace to hold."""
         if not self.restrided_inputs or self.loses_storage:
             return []
-        return [functools.partial(fill_their_storages, places=self.restrided_inputs)]
+        return [functools.partial(fill_their_storages, indices=self.restrided_inputs)]
 
 
 def risks_of(module: fx.GraphModule, inputs: Sequence[Any]) -> Risks:

@@ -55,7 +55,7 @@ def may_be_mistraced(args: Sequence[Any], if_contiguous: bool = False) -> bool:
 
 
 def in_order(results: Any, order: list[int]) -> Any:
-    """With the dimensions of the first result laid out so, outermost first."""
+    """The results, with the first one's dimensions laid out in `order`, outermost first."""
     if not isinstance(results, Tensor):
         return (in_order(results[0], order), *results[1:])
     with _torch.outside_tracing():

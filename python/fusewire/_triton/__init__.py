@@ -39,7 +39,7 @@ class Given:
     place: int
     # A dtype for a tensor, and else int, float or bool.
     type: Any
-    # For a tensor descriptor. Its sizes and strides are at the places that follow.
+    # The block of a tensor descriptor, whose sizes and strides are the arguments that follow.
     block: tuple[int, ...] = ()
 
     def sample(self, values: Sequence[int]) -> Any:
@@ -68,7 +68,7 @@ class Unwrapped(NamedTuple):
 
 
 def unwrapped(kernel: Any) -> Unwrapped | None:
-    """None if only Triton's own launcher can do what the kernel asks for."""
+    """The kernel without its decorators, or None if only Triton's own launcher can run it."""
     is_tuned = isinstance(kernel, Autotuner)
     function = kernel.fn if is_tuned else kernel
     if (
@@ -192,7 +192,7 @@ class Compiler:
         return module
 
     def front_end(self, config: int, source: ASTSource) -> str | None:
-        """Its IR, or None for a config that is unusable. Empty if Triton has changed too much."""
+        """The kernel's IR. None if the config is unusable, empty if Triton has changed too much."""
         options = self.options(config)
         key = source.hash(), options.hash()
         if key in _remembered:

@@ -93,16 +93,16 @@ def test_an_output_keeps_its_permissions(command, tmp_path, monkeypatch, mode):
     output.touch()
     output.chmod(mode)
     (tmp_path / "link.cu").symlink_to(output)
-    drafts, copy_permissions = [], files.copy_permissions
+    modes, copy_permissions = [], files.copy_permissions
 
     def watch(earlier, descriptor):
-        drafts.append(stat.S_IMODE(os.fstat(descriptor).st_mode))
+        modes.append(stat.S_IMODE(os.fstat(descriptor).st_mode))
         copy_permissions(earlier, descriptor)
 
     monkeypatch.setattr(files, "copy_permissions", watch)
     assert command("compile", SOFTMAX, "-o", "link.cu")[0] == 0
     assert "FW_KERNEL" in output.read_text()
-    assert (drafts, stat.S_IMODE(output.stat().st_mode)) == ([0o600], mode)
+    assert (modes, stat.S_IMODE(output.stat().st_mode)) == ([0o600], mode)
 
 
 def test_a_read_only_output_is_refused(command, tmp_path):

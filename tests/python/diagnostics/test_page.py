@@ -25,7 +25,7 @@ HOSTILE = '</script><img src=x onerror="alert(1)"><!-- */ \\ \' {{script}} &lt; 
 
 @contextlib.contextmanager
 def opened(report, folder):
-    """It fails if the page raises an error or asks for anything but itself."""
+    """The test fails if the page raises an error or asks for anything but itself."""
     file = folder / "a page #1.html"
     report.save_html(file)
     troubles = []

@@ -141,7 +141,7 @@ PROGRAMS = [
 
 
 def whole_numbers(*shape, device="cpu"):
-    """Their sums are exact in any order."""
+    """Values whose sums are exact in any order."""
     return torch.randint(-4, 5, shape, device=device).float()
 
 
@@ -234,7 +234,7 @@ def test_dtensors_overlap_share_buckets_and_change_views():
 
 
 def random_program(seed):
-    """Its collectives are as large on every rank, but its other work is not."""
+    """A program whose collectives are as large on every rank, but whose other work is not."""
     pick = random.Random(seed)
     steps = [(pick.randrange(8), pick.random(), pick.random()) for _ in range(pick.randint(10, 24))]
 

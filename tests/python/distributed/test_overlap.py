@@ -62,7 +62,7 @@ def test_memory_grows_by_no_more_than_is_allowed(room):
     assert exposed(ahead) < (0.95 if room else 1) * exposed(plain)
 
 
-def test_a_product_is_not_fused_with_what_waits():
+def test_a_matmul_is_not_fused_with_what_waits():
     def fn(x, w, y):
         return summed(y) + x @ w
 

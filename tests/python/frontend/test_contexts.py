@@ -135,17 +135,17 @@ def test_streams_inside_the_function():
     assert fn(x).sum().item() == 5000
 
 
-def test_a_tiny_product_leaves_the_number_of_threads_as_it_was():
+def test_a_tiny_matmul_leaves_the_number_of_threads_as_it_was():
     def counts(fn):
         result = fn(x, w)
         return result, torch.get_num_threads(), torch.__config__.parallel_info()
 
-    def product(x, w):
+    def matmul(x, w):
         return (x @ w).tanh() @ w
 
     x, w = randn(8, 64), randn(64, 64)
-    compiled = torch.compile(product, backend=engines.backend("cpu"))
-    want = counts(product)
+    compiled = torch.compile(matmul, backend=engines.backend("cpu"))
+    want = counts(matmul)
     here = counts(compiled)
     with ThreadPoolExecutor(1) as fresh:
         elsewhere = fresh.submit(counts, compiled).result()

@@ -64,7 +64,7 @@ def test_no_history_is_recorded_inside_no_grad():
     assert not torch.compile(fn, backend="fusewire")(x).requires_grad
 
 
-def test_autocast_does_not_reach_a_product_that_is_kept_from_it():
+def test_autocast_does_not_reach_a_matmul_that_is_kept_from_it():
     def fn(x):
         with torch.autocast("cpu", enabled=False):
             return x @ x

@@ -232,7 +232,7 @@ def shrink(program, fails):
 
 
 def runs_eagerly(program):
-    """It was written on the CPU, and a GPU lacks some operators for some types."""
+    """A program is written on the CPU, and a GPU lacks some operators for some types."""
     try:
         observe(together([program]), [program], Call())
     except (NotImplementedError, RuntimeError):

@@ -55,7 +55,7 @@ class Chain(Writer):
 
 
 class SmallChain(Chain):
-    """For the hosted GPU, which is slow."""
+    """Chains for the hosted GPU, which is slow."""
 
     most_elements_in_chain = 20_000
 
@@ -96,7 +96,7 @@ class Windows(Writer):
         self.assign(self.one_of(*choices, f"{a} + n**13 % 17", f"{a} * min(2**n, 4)"))
 
     def absolute_view(self):
-        """Its meaning depends on where the input lies in its storage."""
+        """A view whose meaning depends on where the input lies in its storage."""
         a = self.one_of(*self.restrided)
         if self.chance(0.3):
             self.conclude(f"{a}.as_strided((2,), (1,), 10).clone()")

@@ -1,4 +1,4 @@
-"""Random programs of views, mutation, broadcasting, reductions, casts and products, as source.
+"""Random programs of views, mutation, broadcasting, reductions, casts and matmuls, as source.
 
 A program is run eagerly while it is written, which keeps it valid and gives each tensor a `Slack`.
 Most have none, so their results must match eager's bit for bit.
@@ -16,7 +16,7 @@ FLOATS = ["float32"] * 5 + ["bfloat16", "bfloat16", "float16", "float64"]
 DTYPES = [*FLOATS, "int64", "int64", "int32", "int16", "int8", "uint8", "bool"]
 SIZES = [1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 12, 16, 17, 24, 32, 33, 64, 130, 256]
 RAGGED_SIZES = [1, 2, 7, 8, 16, 17, 24, 40, 63, 64, 100, 129, 201]
-ALIGNED_SIZES = [8, 40, 64, 72, 128, 136, 200, 264]  # A GPU's copy engine takes these.
+ALIGNED_SIZES = [8, 40, 64, 72, 128, 136, 200, 264]  # TMA takes these sizes.
 SCOPE = {"torch": torch, "F": F}
 BREAK = "torch._dynamo.graph_break()"
 
@@ -25,7 +25,7 @@ BREAK = "torch._dynamo.graph_break()"
 class Call:
     """What may differ between two calls of one program."""
 
-    offset: int = 0  # Of every input, in its storage.
+    offset: int = 0  # Every input's offset in its storage.
     stagger: int | None = None  # If set, "window" inputs lie so far apart in one storage.
     scale: float = 0.5  # Python's numbers `s` and `n`.
     count: int = 3
@@ -45,7 +45,7 @@ class Slack:
 
 @dataclass
 class Program:
-    inputs: dict  # By name: shape, dtype, layout.
+    inputs: dict  # The shape, dtype and layout of each input, by name.
     lines: list
     outputs: list
     seed: int
@@ -82,7 +82,7 @@ def extremes_of(dtype):
 
 
 def make_values(choose, count, dtype, layout):
-    """As a rule small multiples of a quarter, which add up exactly."""
+    """Most values are small multiples of a quarter, which add up exactly."""
     generator, kind = torch.Generator().manual_seed(choose.getrandbits(32)), getattr(torch, dtype)
     if "smooth" in layout:
         return torch.randn(count, generator=generator, dtype=kind)
@@ -127,7 +127,7 @@ def rounding_error(tensor):
 
 
 def adds_up_exactly(tensor):
-    """In any order. Eager rounds partial sums of halves at times."""
+    """True if the sum is exact in any order. Eager rounds partial sums of halves at times."""
     if not tensor.is_floating_point():
         return True
     scaled = tensor.double().nan_to_num(0, 0, 0) * 64
@@ -137,9 +137,9 @@ def adds_up_exactly(tensor):
 
 
 def multiplies_exactly(left, right):
-    """In any order, with sums in float32."""
-    left, right = (factor.double().nan_to_num(0, 0, 0) * 32 for factor in (left, right))
-    is_whole = all((factor == factor.round()).all() for factor in (left, right))
+    """True if the matmul is exact in any order, with accumulators in float32."""
+    left, right = (operand.double().nan_to_num(0, 0, 0) * 32 for operand in (left, right))
+    is_whole = all((operand == operand.round()).all() for operand in (left, right))
     return is_whole and magnitude(left.abs() @ right.abs()) < 2**22
 
 
@@ -326,7 +326,7 @@ class Writer:
     def matrix_size(self):
         return self.one_of(*(ALIGNED_SIZES if self.is_aligned else RAGGED_SIZES))
 
-    def factor(self, shape, dtype):
+    def matmul_operand(self, shape, dtype):
         """A new matrix of any layout, perhaps gathered or converted."""
         if self.chance(0.15):
             return f"{self.new_input(shape, self.one_of('int8', 'float32'))}.to(torch.{dtype})"
@@ -334,16 +334,16 @@ class Writer:
             return f"{self.new_input([5, *shape[1:]], dtype)}[{self.positions(5, shape[:1])}]"
         return self.new_input(shape, dtype)
 
-    def product(self):
+    def matmul(self):
         a = self.pick(exact=True, rank=2)
-        *batch, rows, depth = self.tensors[a].shape
+        *batch, rows, k = self.tensors[a].shape
         dtype = str(self.tensors[a].dtype).removeprefix("torch.")
         if "16" not in dtype or dtype not in FLOATS:
             dtype = self.one_of("bfloat16", "bfloat16", "float16", "float32")
             a = f"{a}.to(torch.{dtype})"
         columns = self.matrix_size()
-        shape = [*(batch if self.chance(0.6) else []), depth, columns]
-        b, other = self.factor(shape, dtype), self.factor(shape, dtype)
+        shape = [*(batch if self.chance(0.6) else []), k, columns]
+        b, other = self.matmul_operand(shape, dtype), self.matmul_operand(shape, dtype)
         if not all(
             multiplies_exactly(*eval(f"{a}, {right}", SCOPE | self.tensors)) for right in (b, other)
         ):
@@ -351,7 +351,7 @@ class Writer:
         if len(shape) == len(batch) + 2 <= 3 and self.chance(0.3):
             addend = self.new_input([rows, columns][self.one_of(0, 1) :], dtype)
             scales = self.one_of("", "", ", beta=0.5, alpha=2", ", beta=0")
-            # A GPU's library at times rounds the product before it adds to it.
+            # A GPU's library at times rounds the matmul before it adds to it.
             error = 2 * rounding_error(eval(f"{a} @ {b}", SCOPE | self.tensors))
             call = f"torch.{'baddbmm' if batch else 'addmm'}({addend}, {a}, {b}{scales})"
             return self.assign(call, error=error, is_summed=True)
@@ -438,12 +438,12 @@ class Writer:
         finally:
             self.hidden[a] = self.tensors.pop(a)
 
-    def start_with_a_product(self):
+    def start_with_a_matmul(self):
         self.most_elements, self.is_aligned = 20_000, self.chance(0.5)
-        depth = self.matrix_size() * self.one_of(1, 1, 1, 9)
-        shape = [*self.one_of([], [], [3]), self.matrix_size(), depth]
+        k = self.matrix_size() * self.one_of(1, 1, 1, 9)
+        shape = [*self.one_of([], [], [3]), self.matrix_size(), k]
         self.new_input(shape, self.one_of("bfloat16", "float16"))
-        self.product()
+        self.matmul()
 
     def start_with_any_tensor(self):
         shape = [self.one_of(*SIZES) for _ in range(self.one_of(1, 2, 2, 2, 3, 3, 4))]
@@ -457,14 +457,14 @@ class Writer:
 
     def start(self):
         """Makes the first input, and returns the kinds of line that may follow."""
-        has_products = self.program.seed % 4 == 3
-        self.start_with_a_product() if has_products else self.start_with_any_tensor()
+        has_matmuls = self.program.seed % 4 == 3
+        self.start_with_a_matmul() if has_matmuls else self.start_with_any_tensor()
         kinds = (
             [self.view] * 6 + [self.linear] * 4 + [self.mutation] * 4 + [self.exact_pointwise] * 3
         )
         kinds += [self.movement, self.exact_reduction, self.sum] * 2
         kinds += [self.cast, self.function, self.statistic, self.gather, self.extreme]
-        return kinds + [self.product] * 4 * has_products
+        return kinds + [self.matmul] * 4 * has_matmuls
 
     def length(self):
         return self.random.randint(4, 12)

@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import fusewire
 from harness import engines
 
-# Else eager's library may round the parts of a sum of halves.
+# By default cuBLAS may round the partial sums of a split-K matmul to halves.
 torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
 torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
 

@@ -32,7 +32,7 @@ def fibers():
 
 @functools.cache
 def hosted_cuda_device(small_architecture=None):
-    """An H100, or a GPU with two multiprocessors, on which small tensors get large tiles."""
+    """An H100, or a GPU with two SMs, on which small tensors get large tiles."""
     names = ("macros.h", "primitives.h", "matrix_primitives.h")
     macros, *primitives = ((HOSTED_CUDA / name).read_text() for name in names)
     target = _core.Target.h100()
@@ -146,7 +146,7 @@ def plan(fn, args, target="h100", **settings):
 
 @functools.cache
 def nvrtc_device(target):
-    """For a card's name, or for an architecture such as 86."""
+    """A device for a card's name, or for an architecture such as 86."""
     if isinstance(target, int):
         return _core.Device.cuda(_core.Target.gpu(target, 80, 900, 6 << 20), host.nvrtc_files())
     return _core.Device.cuda(getattr(_core.Target, target)(), host.nvrtc_files())

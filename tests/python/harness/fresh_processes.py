@@ -48,7 +48,7 @@ class Start:
 
 
 def first_call(fn, *args, **settings):
-    """It must give eager's values and gradients."""
+    """The compiled `fn` must give eager's values and gradients."""
     counters, children = torch._dynamo.utils.counters["aot_autograd"], child_page_faults()
     hits = counters["autograd_cache_hit"]
     results = []

@@ -11,7 +11,7 @@ from fusewire import _backend, _core
 from fusewire._runtime import graph_pool
 from harness import engines
 
-# They would wait for a GPU, which fails under capture.
+# These operators would wait for a GPU, which fails under capture.
 SYNCHRONIZING = ("aten._local_scalar_dense.default", "aten.histc.default")
 
 
@@ -59,7 +59,7 @@ class HostedPool:
         return graph_pool.Outcome.DONE
 
 
-# Of every attempt to capture. A pool serves whichever graphs come while it lives.
+# The outcome of every attempt to capture. A pool serves whichever graphs come while it lives.
 outcomes = []
 
 

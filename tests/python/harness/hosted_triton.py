@@ -46,7 +46,7 @@ def extent_of(address):
 
 
 class HostedCompiler(_triton.Compiler):
-    """Its binaries are the addresses of callbacks that interpret the IR."""
+    """A compiler whose binaries are the addresses of callbacks that interpret the IR."""
 
     def from_source(self, config, values):
         source, parameters = self.source(config, values)

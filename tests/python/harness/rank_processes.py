@@ -53,7 +53,7 @@ def on_ranks(ranks, function, *args, **settings):
 
 @contextlib.contextmanager
 def pretended_group(ranks):
-    """Its collectives do nothing, which is enough to compile them."""
+    """A group whose collectives do nothing, which is enough to compile them."""
     dist.init_process_group("fake", rank=0, world_size=ranks, store=FakeStore())
     try:
         yield dist.group.WORLD

@@ -80,7 +80,7 @@ def is_fit(op, sample):
 
 
 def in_form(op, samples, form):
-    """Those that stay valid, and that use only operators which Fusewire lowers."""
+    """The samples that stay valid in this form, and use only operators which Fusewire lowers."""
     torch.manual_seed(0)
     # Eager's vector and scalar code disagree on gradients at NaN.
     samples = [changed(sample, CHANGES[form], trains=form != "nan") for sample in samples]

@@ -1,4 +1,4 @@
-"""Generated matrix products: their values on each tiling, and when they are chosen."""
+"""Generated matmuls: their values on each tiling, and when they are chosen."""
 
 import math
 
@@ -11,20 +11,20 @@ from harness.checking import Outcome, check
 from harness.marks import needs_gpu
 from harness.planning import GpuSized, schedule
 from programs import matmul_programs
-from programs.matmul_programs import PRODUCTS, quarters, turned
+from programs.matmul_programs import MATMULS, quarters, transposed
 from suites import matmuls
 
 GENERATED = {"generate_products": True}
-ALIGNED, RAGGED, DEEP = (200, 328, 136), (131, 1077, 77), (40, 72, 1096)
+ALIGNED, RAGGED, LONG_K = (200, 328, 136), (131, 1077, 77), (40, 72, 1096)
 HOPPER = ["hosted-sm90", pytest.param("cuda", marks=needs_gpu, id="gpu")]
 
 
 def signs(*shape):
-    """The library may round a product before it adds to it. Products of these need no rounding."""
+    """The library may round a matmul before it adds to it. Matmuls of signs need no rounding."""
     return quarters(*shape).sign()
 
 
-def products_in(outcome):
+def matmuls_in(outcome):
     return [tiling for tiling in outcome.tilings if tiling.startswith("product")]
 
 
@@ -32,7 +32,7 @@ def generate(engine, program):
     return check(engine, program.fn, *program.args, exact=program.is_exact, options=GENERATED)
 
 
-@pytest.mark.parametrize("build", PRODUCTS, ids=lambda build: build.__name__)
+@pytest.mark.parametrize("build", MATMULS, ids=lambda build: build.__name__)
 @pytest.mark.parametrize(
     ("engine", "sizes"),
     [
@@ -40,14 +40,14 @@ def generate(engine, program):
         ("hosted-sm80", RAGGED),
         *(
             pytest.param("cuda", sizes, marks=needs_gpu, id=f"gpu-{sizes[0]}")
-            for sizes in (ALIGNED, RAGGED, DEEP, (2111, 4104, 520), (1311, 2057, 1097))
+            for sizes in (ALIGNED, RAGGED, LONG_K, (2111, 4104, 520), (1311, 2057, 1097))
         ),
     ],
 )
-def test_product_with_neighbours(engine, sizes, build):
+def test_matmul_with_neighbours(engine, sizes, build):
     outcome = generate(engine, build(*sizes))
     assert outcome.library_calls == []
-    assert products_in(outcome) or build is matmul_programs.one_row
+    assert matmuls_in(outcome) or build is matmul_programs.one_row
 
 
 @pytest.mark.parametrize(
@@ -59,13 +59,13 @@ def test_product_with_neighbours(engine, sizes, build):
         (matmul_programs.softmax_of_short_rows, (40, 77, 8200)),
     ],
 )
-def test_skinny_products_are_split(build, sizes):
-    assert "parts" in products_in(generate("hosted-cuda", build(*sizes)))[0]
+def test_skinny_matmuls_are_split_along_k(build, sizes):
+    assert "parts" in matmuls_in(generate("hosted-cuda", build(*sizes)))[0]
 
 
 @pytest.mark.parametrize("engine", ["hosted-sm80", *HOPPER])
-@pytest.mark.parametrize("layout", [quarters, turned])
-def test_infinities_beside_a_factor_stay_out(engine, layout):
+@pytest.mark.parametrize("layout", [quarters, transposed])
+def test_infinities_beside_an_operand_stay_out(engine, layout):
     def surrounded(rows, columns):
         room = layout(rows + 8 - rows % 8, columns + 8 - columns % 8).fill_(math.inf)
         return room[:rows, :columns].copy_(quarters(rows, columns))
@@ -73,7 +73,7 @@ def test_infinities_beside_a_factor_stay_out(engine, layout):
     x, w = surrounded(131, 77), surrounded(77, 141)
     x[5, 76], w[0, 7] = math.nan, -math.inf
     for fn in (torch.mm, lambda x, w: (1 / x).sign() @ w):
-        assert products_in(check(engine, fn, x, w, exact=True, options=GENERATED))
+        assert matmuls_in(check(engine, fn, x, w, exact=True, options=GENERATED))
 
 
 @pytest.mark.parametrize("engine", HOPPER)
@@ -89,7 +89,7 @@ def test_sizes_and_alignment_that_change(engine):
     outcome = check(
         engine, fn, *operands(136, 320, 128), more=more, exact=True, dynamic=True, options=GENERATED
     )
-    assert products_in(outcome)
+    assert matmuls_in(outcome)
 
 
 @pytest.mark.parametrize("engine", HOPPER)
@@ -112,7 +112,7 @@ def test_rows_that_data_chooses_may_be_none(engine):
             fallbacks=["aten.nonzero.default"],
             options=GENERATED,
         )
-    assert products_in(outcome)
+    assert matmuls_in(outcome)
 
 
 @pytest.mark.parametrize("engine", HOPPER)
@@ -122,22 +122,22 @@ def test_updates_in_place(engine):
         x += x @ square
 
     operands = quarters(200, 264), signs(200, 136), signs(136, 264), quarters(136, 136)
-    assert products_in(check(engine, fn, *operands, exact=True, options=GENERATED))
+    assert matmuls_in(check(engine, fn, *operands, exact=True, options=GENERATED))
 
 
 @pytest.mark.parametrize("engine", HOPPER)
-def test_repeated_heads_and_wider_siblings_join_one_product(engine):
+def test_repeated_heads_and_wider_siblings_join_one_matmul(engine):
     def fn(x, query, key):
         keys = (x @ key).unflatten(1, (2, 32)).repeat_interleave(2, 1)
         return keys * (x @ query).unflatten(1, (4, 32)).relu(), (x @ key).relu()
 
-    operands = quarters(200, 72), turned(72, 128), turned(72, 64)
-    assert products_in(check(engine, fn, *operands, exact=True, options=GENERATED))
+    operands = quarters(200, 72), transposed(72, 128), transposed(72, 64)
+    assert matmuls_in(check(engine, fn, *operands, exact=True, options=GENERATED))
 
 
 @needs_gpu
 def test_a_result_of_over_two_billion_elements_on_a_gpu():
-    x, w = quarters(36000, 64).cuda(), turned(64, 60000).cuda()
+    x, w = quarters(36000, 64).cuda(), transposed(64, 60000).cuda()
     got = torch.compile(lambda x, w: (x @ w).relu(), backend="fusewire")(x, w)
     for rows in (slice(200), slice(-200, None)):
         assert torch.equal(got[rows], (x[rows] @ w).relu())
@@ -146,10 +146,10 @@ def test_a_result_of_over_two_billion_elements_on_a_gpu():
 @needs_gpu
 def test_tilings_are_timed_on_a_gpu():
     program = matmul_programs.gated(1024, 1536, 512)
-    assert products_in(check("cuda", program.fn, *program.args, exact=True, mode="max-autotune"))
+    assert matmuls_in(check("cuda", program.fn, *program.args, exact=True, mode="max-autotune"))
 
 
-def test_a_bad_index_of_a_gathered_factor_raises():
+def test_a_bad_index_of_a_gathered_operand_raises():
     program = matmul_programs.gathered_experts(*ALIGNED)
     program.args[2][1] = 3
     compiled = torch.compile(program.fn, backend=engines.backend("hosted-sm90"), options=GENERATED)
@@ -160,15 +160,15 @@ def test_a_bad_index_of_a_gathered_factor_raises():
 
 
 @pytest.mark.parametrize("engine", ["hosted-sm80", *HOPPER])
-@pytest.mark.parametrize("layout", [quarters, turned])
+@pytest.mark.parametrize("layout", [quarters, transposed])
 def test_tf32_follows_pytorchs_setting(engine, layout):
     def fn(x, w):
         return (x @ w).relu()
 
-    operands = layout(136, 72, dtype=torch.float), turned(72, 200, dtype=torch.float)
+    operands = layout(136, 72, dtype=torch.float), transposed(72, 200, dtype=torch.float)
     torch.backends.cuda.matmul.allow_tf32 = True
     try:
-        assert products_in(check(engine, fn, *operands, exact=True, options=GENERATED))
+        assert matmuls_in(check(engine, fn, *operands, exact=True, options=GENERATED))
     finally:
         torch.backends.cuda.matmul.allow_tf32 = False
     (call,) = check(engine, fn, *operands, exact=True, options=GENERATED).library_calls
@@ -198,7 +198,7 @@ def test_benchmarks_leave_no_other_kernel_and_spill_nothing(build, target):
         work.fn, *work.args, target=target, options={} if target == "h100" else GENERATED
     )
     assert not any(kernel["spilled_bytes"] for kernel in outcome.kernels)
-    assert products_in(outcome) == outcome.tilings if target == "h100" else products_in(outcome)
+    assert matmuls_in(outcome) == outcome.tilings if target == "h100" else matmuls_in(outcome)
 
 
 def untouched(*shape, dtype=torch.bfloat16):
@@ -221,14 +221,14 @@ def test_a_prologue_is_given_up_far_beyond_the_traced_size():
         assert any(event.name == "aten::mm" for event in profile.events()) == is_called
 
 
-def test_a_large_plain_product_stays_with_the_library():
+def test_a_large_plain_matmul_stays_with_the_library():
     (call,) = schedule(torch.mm, untouched(4096, 4096), untouched(4096, 4096)).library_calls
     assert "the library is as fast" in call["reason"]
 
 
 def test_a_prologue_that_many_tiles_would_repeat_stays_outside():
     outcome = schedule(lambda x, w: x.tanh() @ w, untouched(8192, 4096), untouched(4096, 4096))
-    assert products_in(outcome) == []
+    assert matmuls_in(outcome) == []
 
 
 @pytest.mark.parametrize("engine", HOPPER)
@@ -238,7 +238,7 @@ def test_odd_temporaries_are_padded_with_no_copy(engine):
 
     x, w = quarters(136, 64).requires_grad_(), quarters(1001, 64).requires_grad_()
     outcome = check(engine, loss, x, w, torch.randint(1001, (136,)), options=GENERATED)
-    assert all("8 lanes" in tiling for tiling in products_in(outcome))
+    assert all("8 lanes" in tiling for tiling in matmuls_in(outcome))
     copies = [
         k
         for k in outcome.kernels

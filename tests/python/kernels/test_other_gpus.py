@@ -119,7 +119,7 @@ def test_the_environment_can_forbid_tf32(monkeypatch):
     assert not _torch.allows_tf32()
 
 
-def test_a_replay_depends_on_the_choice_of_blas_and_of_multiprocessors():
+def test_a_replay_depends_on_the_choice_of_blas_and_of_sms():
     before, library = cuda.library_settings(), torch.backends.cuda.preferred_blas_library()
     try:
         other = "cublas" if "lt" in library.name.lower() else "cublaslt"
@@ -135,8 +135,8 @@ def test_a_replay_depends_on_the_choice_of_blas_and_of_multiprocessors():
 
 
 @needs_gpu
-@pytest.mark.parametrize("multiprocessors", [8, 32])
-def test_a_green_context_is_kept_and_gets_clusters_that_fit(multiprocessors):
+@pytest.mark.parametrize("sms", [8, 32])
+def test_a_green_context_is_kept_and_gets_clusters_that_fit(sms):
     def fn(x, w):
         return x.softmax(-1), (w @ w).tanh() @ w
 
@@ -145,7 +145,7 @@ def test_a_green_context_is_kept_and_gets_clusters_that_fit(multiprocessors):
     for _ in range(3):
         compiled(*args)
     torch.cuda.synchronize()
-    context = torch.cuda.green_contexts.GreenContext.create(num_sms=multiprocessors, device_id=0)
+    context = torch.cuda.green_contexts.GreenContext.create(num_sms=sms, device_id=0)
     context.set_context()
     results = [compiled(*args) for _ in range(4)]
     torch.cuda.current_stream().synchronize()

@@ -18,7 +18,7 @@ def engine(request):
 
 
 def whole_numbers(*shape, dtype):
-    """Their sums are exact, so any misplaced element shows."""
+    """Values whose sums are exact, so that any misplaced element shows."""
     return ints(0, 4, *shape).to(dtype)
 
 

@@ -35,7 +35,7 @@ def test_fp8_casts_are_eagers(dtype, source, engine):
         torch.testing.assert_close(got.float(), want.float(), rtol=0, atol=0, equal_nan=True)
 
 
-def test_quantising_and_a_scaled_product(engine):
+def test_quantising_and_a_scaled_matmul(engine):
     def quantised(x):
         scale = x.abs().amax().float() / 448
         return (x.float() / scale).clamp(-448, 448).to(torch.float8_e4m3fn), scale

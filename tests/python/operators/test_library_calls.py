@@ -11,7 +11,7 @@ def called(outcome):
     return [call["operator"].split(".")[1] for call in outcome.library_calls]
 
 
-def test_a_sum_of_products_accumulates_in_the_library(engine):
+def test_a_sum_of_matmuls_accumulates_in_the_library(engine):
     def fn(a, b, c, w):
         return a @ w + b @ w + c @ w
 

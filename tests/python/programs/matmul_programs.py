@@ -1,4 +1,4 @@
-"""Matrix products with neighbours. Their sums are exact, so results have eager's bits."""
+"""Matmuls with neighbours. Their sums are exact, so results have eager's bits."""
 
 from dataclasses import dataclass
 
@@ -10,24 +10,24 @@ def quarters(*shape, dtype=torch.bfloat16):
     return (torch.randint(-4, 5, shape) / 4).to(dtype)
 
 
-def turned(*shape, **settings):
-    """With its last two dimensions swapped in memory."""
+def transposed(*shape, **settings):
+    """Quarters whose last two dimensions are swapped in memory."""
     return quarters(*shape[:-2], shape[-1], shape[-2], **settings).mT
 
 
 @dataclass
-class Product:
+class Matmul:
     fn: object
     args: tuple
-    is_exact: bool = True  # Else a function or a further sum follows.
+    is_exact: bool = True  # False if a function or a further sum follows the matmul.
 
 
 def plain(m, n, k):
-    return Product(torch.mm, (quarters(m, k), turned(k, n)))
+    return Matmul(torch.mm, (quarters(m, k), transposed(k, n)))
 
 
 def both_operands_mn_major(m, n, k):
-    return Product(torch.mm, (turned(m, k, dtype=torch.half), quarters(k, n, dtype=torch.half)))
+    return Matmul(torch.mm, (transposed(m, k, dtype=torch.half), quarters(k, n, dtype=torch.half)))
 
 
 def bias_and_two_outputs(m, n, k):
@@ -35,39 +35,41 @@ def bias_and_two_outputs(m, n, k):
         hidden = F.linear(x, w, bias)
         return hidden, F.leaky_relu(hidden, 0.5).square()
 
-    return Product(fn, (quarters(m, k), quarters(n, k), quarters(n)))
+    return Matmul(fn, (quarters(m, k), quarters(n, k), quarters(n)))
 
 
 def scaled_sum_of_batches(m, n, k):
     args = quarters(3, m, n), quarters(3, m, k), quarters(3, k, n)
-    return Product(lambda c, a, b: torch.baddbmm(c, a, b, beta=0.5, alpha=2), args)
+    return Matmul(lambda c, a, b: torch.baddbmm(c, a, b, beta=0.5, alpha=2), args)
 
 
 def residual_in_float(m, n, k):
     args = quarters(m, k), quarters(k, n), quarters(m, n, dtype=torch.float)
-    return Product(lambda x, w, stream: stream + x @ w, args)
+    return Matmul(lambda x, w, stream: stream + x @ w, args)
 
 
 def transposed_result(m, n, k):
-    return Product(lambda x, w: (x @ w).relu().t().contiguous(), (quarters(m, k), turned(k, n)))
+    return Matmul(lambda x, w: (x @ w).relu().t().contiguous(), (quarters(m, k), transposed(k, n)))
 
 
 def gated(m, n, k):
     args = quarters(m, k), quarters(n, k), quarters(n, k)
-    return Product(lambda x, gate, up: F.linear(x, gate).relu() * F.linear(x, up), args)
+    return Matmul(lambda x, gate, up: F.linear(x, gate).relu() * F.linear(x, up), args)
 
 
 def shared_right_operand(m, n, k):
-    args = turned(m, k), turned(m, k), quarters(k, n)
-    return Product(lambda a, b, x: (a @ x) * (b @ x), args)
+    args = transposed(m, k), transposed(m, k), quarters(k, n)
+    return Matmul(lambda a, b, x: (a @ x) * (b @ x), args)
 
 
 def row_maximum_and_its_place(m, n, k):
-    return Product(lambda x, w: (x @ w).max(1), (quarters(m, k), turned(k, n)))
+    return Matmul(lambda x, w: (x @ w).max(1), (quarters(m, k), transposed(k, n)))
 
 
 def log_sum_exp(m, n, k):
-    return Product(lambda x, w: (x @ w).float().logsumexp(1), (quarters(m, k), turned(k, n)), False)
+    return Matmul(
+        lambda x, w: (x @ w).float().logsumexp(1), (quarters(m, k), transposed(k, n)), False
+    )
 
 
 def masked_with_column_sums(m, n, k):
@@ -75,11 +77,11 @@ def masked_with_column_sums(m, n, k):
         masked = torch.where(before > 0, x @ w, 0)
         return masked, masked.float().sum(0)
 
-    return Product(fn, (quarters(m, k), quarters(k, n), quarters(m, n)))
+    return Matmul(fn, (quarters(m, k), quarters(k, n), quarters(m, n)))
 
 
 def total(m, n, k):
-    return Product(lambda x, w: (x @ w).float().abs().amax(), (quarters(m, k), turned(k, n)))
+    return Matmul(lambda x, w: (x @ w).float().abs().amax(), (quarters(m, k), transposed(k, n)))
 
 
 def normed_heads(m, n, k):
@@ -87,11 +89,13 @@ def normed_heads(m, n, k):
         heads = F.rms_norm((x @ w).unflatten(1, (-1, 32)), (32,))
         return heads.transpose(0, 1).contiguous()
 
-    return Product(fn, (quarters(m, k), turned(k, -n // 32 * -32)), False)
+    return Matmul(fn, (quarters(m, k), transposed(k, -n // 32 * -32)), False)
 
 
 def softmax_of_short_rows(m, n, k):
-    return Product(lambda x, w: (x @ w).softmax(1), (quarters(m, k), turned(k, n % 99 + 9)), False)
+    return Matmul(
+        lambda x, w: (x @ w).softmax(1), (quarters(m, k), transposed(k, n % 99 + 9)), False
+    )
 
 
 def int8_weights(m, n, k):
@@ -99,7 +103,7 @@ def int8_weights(m, n, k):
         return F.linear(x, packed.to(x.dtype)) * scale
 
     packed = torch.randint(-128, 128, (n, k), dtype=torch.int8)
-    return Product(fn, (quarters(m % 15 + 2, k), packed, quarters(n)))
+    return Matmul(fn, (quarters(m % 15 + 2, k), packed, quarters(n)))
 
 
 def int4_weights_in_groups(m, n, k):
@@ -109,34 +113,34 @@ def int4_weights_in_groups(m, n, k):
 
     groups = k // 32 + 1
     packed = torch.randint(256, (n, 16 * groups), dtype=torch.uint8)
-    return Product(fn, (quarters(m % 15 + 2, 32 * groups), packed, quarters(n, groups, 1)))
+    return Matmul(fn, (quarters(m % 15 + 2, 32 * groups), packed, quarters(n, groups, 1)))
 
 
 def gathered_experts(m, n, k):
     args = quarters(5, m // 2, k), quarters(3, k, n), torch.randint(-3, 3, (5,))
-    return Product(lambda x, experts, at: (x @ experts[at]).relu(), args)
+    return Matmul(lambda x, experts, at: (x @ experts[at]).relu(), args)
 
 
 def gathered_rows(m, n, k):
-    args = quarters(50, k), torch.randint(50, (m,)), turned(k, n % 40 + 8)
-    return Product(lambda table, at, w: F.embedding(at, table) @ w, args)
+    args = quarters(50, k), torch.randint(50, (m,)), transposed(k, n % 40 + 8)
+    return Matmul(lambda table, at, w: F.embedding(at, table) @ w, args)
 
 
 def pointwise_work_before(m, n, k):
     args = quarters(m, k, dtype=torch.float), quarters(k), quarters(k, n % 40 + 8)
-    return Product(lambda x, shift, w: (x.bfloat16() + shift) @ w, args)
+    return Matmul(lambda x, shift, w: (x.bfloat16() + shift) @ w, args)
 
 
 def long_and_skinny(m, n, k):
-    args = quarters(m % 60 + 2, 24 * k), turned(24 * k, n % 40 + 8), quarters(n % 40 + 8)
-    return Product(lambda x, w, bias: torch.addmm(bias, x, w).relu(), args)
+    args = quarters(m % 60 + 2, 24 * k), transposed(24 * k, n % 40 + 8), quarters(n % 40 + 8)
+    return Matmul(lambda x, w, bias: torch.addmm(bias, x, w).relu(), args)
 
 
 def one_row(m, n, k):
-    return Product(lambda x, w: (x @ w).relu(), (quarters(1, k), turned(k, n)))
+    return Matmul(lambda x, w: (x @ w).relu(), (quarters(1, k), transposed(k, n)))
 
 
-PRODUCTS = [
+MATMULS = [
     plain,
     both_operands_mn_major,
     bias_and_two_outputs,

@@ -66,7 +66,7 @@ def normed(x, block=32):
 
 
 @triton.jit
-def product_kernel(a, b, out, m, n, k, TILE: tl.constexpr, BAND: tl.constexpr):
+def matmul_kernel(a, b, out, m, n, k, TILE: tl.constexpr, BAND: tl.constexpr):
     """Persistent, in bands of which the last may be lower, with rows that wrap at the edge."""
     down, across = tl.cdiv(m, TILE), tl.cdiv(n, TILE)
     for tile in range(tl.program_id(0), down * across, tl.num_programs(0)):
@@ -92,10 +92,10 @@ def product_kernel(a, b, out, m, n, k, TILE: tl.constexpr, BAND: tl.constexpr):
         tl.store(out + rows[:, None] * n + columns[None, :], total, mask=inside)
 
 
-def product(a, b, programs=3, tile=16):
+def matmul(a, b, programs=3, tile=16):
     (m, k), n = a.shape, b.shape[1]
     out = a.new_empty(m, n)
-    product_kernel[(programs,)](a, b, out, m, n, k, TILE=tile, BAND=2)
+    matmul_kernel[(programs,)](a, b, out, m, n, k, TILE=tile, BAND=2)
     return out
 
 

@@ -141,7 +141,7 @@ def long_chain(x):
 
 
 def with_little_room(on_overflow):
-    """Its entries are larger than a file may be, and it has no kernel to build."""
+    """Runs a program that has no kernel to build, and entries larger than a file may be."""
     signal.signal(signal.SIGXFSZ, on_overflow)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_FSIZE, (LARGEST_FILE, LARGEST_FILE))
@@ -160,11 +160,11 @@ def test_a_full_disk_leaves_nothing_half_written(tmp_path):
 def test_a_process_that_is_killed_while_writing(tmp_path):
     with pytest.raises(BrokenProcessPool):
         start_with(tmp_path, with_little_room, signal.SIG_DFL)
-    (draft,) = files_in(tmp_path)
-    assert draft.stat().st_size == LARGEST_FILE
-    os.utime(draft, (0, 0))
+    (temporary,) = files_in(tmp_path)
+    assert temporary.stat().st_size == LARGEST_FILE
+    os.utime(temporary, (0, 0))
     assert start_with(tmp_path, with_room).traced
-    assert not draft.exists()
+    assert not temporary.exists()
     assert start_with(tmp_path, with_room).is_warm
 
 

@@ -51,7 +51,7 @@ def against_plain_runs(graphs, fn, calls, **settings):
     return compiled
 
 
-def test_generated_products_are_replayed(graphs):
+def test_generated_matmuls_are_replayed(graphs):
     def fn(x, w):
         return ((x @ w).tanh() @ w).relu()
 

@@ -71,15 +71,15 @@ def test_bits_give_the_mask_back(build, engine):
     torch.testing.assert_close(x.grad, (y != 0) * scale * 2)
 
 
-def relu_between_products(x, w):
+def relu_between_matmuls(x, w):
     return (x @ w).relu().sum(0) @ w
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_relu_keeps_its_mask_alone(dynamic, engine):
     args, more = (param(200, 72), param(72, 72)), [(param(33, 72), param(72, 72))]
-    check(engine, relu_between_products, *args, more=more * dynamic, dynamic=dynamic)
-    assert saved_bytes(relu_between_products, *args) <= 200 * 72 // 8 + 72 * 4
+    check(engine, relu_between_matmuls, *args, more=more * dynamic, dynamic=dynamic)
+    assert saved_bytes(relu_between_matmuls, *args) <= 200 * 72 // 8 + 72 * 4
 
 
 def test_positions_of_maxima_are_kept_narrow(engine):
@@ -110,8 +110,8 @@ def test_a_checkpoint_keeps_its_inputs_alone():
 
 def test_a_selective_checkpoint_keeps_what_its_policy_names():
     def policy(_context, op, *_args, **_kwargs):
-        is_product = op is torch.ops.aten.mm.default
-        return CheckpointPolicy.MUST_SAVE if is_product else CheckpointPolicy.PREFER_RECOMPUTE
+        is_matmul = op is torch.ops.aten.mm.default
+        return CheckpointPolicy.MUST_SAVE if is_matmul else CheckpointPolicy.PREFER_RECOMPUTE
 
     def fn(*args):
         contexts = functools.partial(create_selective_checkpoint_contexts, policy)
@@ -226,7 +226,7 @@ def test_branches_run_one_after_another():
     assert peak_of(fn, torch.empty(1024, 8), ups, downs) < 17 * MIB
 
 
-def test_a_sum_of_many_products_does_not_hold_them_all():
+def test_a_sum_of_many_matmuls_does_not_hold_them_all():
     def fn(x, weights):
         return sum(x @ w for w in weights)
 
@@ -236,13 +236,13 @@ def test_a_sum_of_many_products_does_not_hold_them_all():
     assert "memory" in [refusal["reason"] for refusal in graph["refusals"]]
 
 
-@pytest.mark.parametrize("waiting_for_a_product", [(), (2, 7)])
-def test_what_each_layer_makes_of_one_input_is_not_made_all_at_once(waiting_for_a_product):
+@pytest.mark.parametrize("waiting_for_a_matmul", [(), (2, 7)])
+def test_what_each_layer_makes_of_one_input_is_not_made_all_at_once(waiting_for_a_matmul):
     def fn(x, w, pattern, small):
         for layer in range(9):
             low, high = torch.full((), layer), torch.full((), layer + 1.0)
             bias = torch.where(pattern.sin().erf() > layer / 9, low, high)
-            if layer in waiting_for_a_product:
+            if layer in waiting_for_a_matmul:
                 bias = pattern.tanh() * (small @ small).sum()
             x = torch.addmm(bias, x, w)
         return x

@@ -131,7 +131,7 @@ def launching(kernel, grid, *rest, **named):
 
 STYLES = {
     "two_passes": (kernels.normed, [(5, 70)]),
-    "ragged_product": (kernels.product, [(70, 20), (20, 40)]),
+    "ragged_matmul": (kernels.matmul, [(70, 20), (20, 40)]),
     "halves": (kernels.rotated, [(5, 32)]),
     "helper": (launching(kernels.helper_kernel, (9,)), [(9,)]),
     "descriptors": (launching(kernels.descriptor_kernel, (3, 2), 40, 24, TILE=16), [(40, 24)]),

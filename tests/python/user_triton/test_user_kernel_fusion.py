@@ -13,13 +13,13 @@ from harness import engines
 from harness.checking import assert_same, check, ints, observe, randn
 from harness.hosted_triton import planned
 from programs import triton_kernels as kernels
-from programs.triton_kernels import below_peak, copied, normed, pair, product, rotated, scale_
+from programs.triton_kernels import below_peak, copied, matmul, normed, pair, rotated, scale_
 
 HAS_BLOCK_POINTERS = tuple(map(int, triton.__version__.split(".")[:2])) < (3, 9)
 
 
 def fuses(engine, fn, *args, launches=1, more=(), **settings):
-    """As eager within rounding, and as unfused in every bit."""
+    """The fused result must be eager's within rounding, and the unfused one in every bit."""
     outcome = check(engine, fn, *args, more=more, **settings)
     assert len(outcome.kernels) == launches, (outcome.tilings, reasons(outcome.graphs))
     assert_same_as_unfused(engine, fn, args, **settings)
@@ -112,8 +112,8 @@ PROGRAMS = {
     "in_place_in_halves": (lambda x: rotated(y := x + 1, y).relu(), [(5, 32)]),
     "added_to_an_input": (lambda x, total: total.add_(copied(x)), [(70,), (70,)]),
     "two_passes": (lambda x, r: [t * 2 for t in normed(x + r)], [(5, 70), (5, 70)]),
-    "ragged_product": (lambda a, b, c: F.gelu(product(a, b) + c), [(70, 20), (20, 40), (40,)]),
-    "source_of_a_product": (lambda a, b: product(a.relu(), b), [(40, 20), (20, 24)]),
+    "ragged_matmul": (lambda a, b, c: F.gelu(matmul(a, b) + c), [(70, 20), (20, 40), (40,)]),
+    "source_of_a_matmul": (lambda a, b: matmul(a.relu(), b), [(40, 20), (20, 24)]),
 }
 
 
@@ -148,10 +148,10 @@ def test_sizes_that_break_a_proof_run_unfused(triton_engine):
     assert len(outcome.graphs) == 1
 
 
-def test_a_product_of_changing_sizes(triton_engine):
+def test_a_matmul_of_changing_sizes(triton_engine):
     sizes = [(70, 20, 40), (32, 16, 64), (17, 35, 50), (100, 3, 2)]
     calls = [(randn(m, k), randn(k, n)) for m, k, n in sizes]
-    fuses(triton_engine, lambda a, b: product(a, b).relu(), *calls[0], more=calls[1:], dynamic=True)
+    fuses(triton_engine, lambda a, b: matmul(a, b).relu(), *calls[0], more=calls[1:], dynamic=True)
 
 
 def helped(x):
@@ -174,9 +174,9 @@ def test_refusals(reason, triton_engine):
     assert reason in reasons(check(triton_engine, REFUSED[reason], randn(5, 40)).graphs)
 
 
-def test_a_source_that_a_product_loads_many_times_stays_in_memory():
+def test_a_source_that_a_matmul_loads_many_times_stays_in_memory():
     a = torch.empty(4096, 4096, dtype=torch.bfloat16)
-    (graph,) = planned(lambda a, b: product(F.gelu(a), b, 132, 64).relu(), a, a.clone())
+    (graph,) = planned(lambda a, b: matmul(F.gelu(a), b, 132, 64).relu(), a, a.clone())
     assert [k["tiling"] for k in graph["kernels"]][1:] == ["Triton, epilogue on out"]
     assert reasons([graph]) == ["slower"]
 
