@@ -1,4 +1,4 @@
-"""Matrix products alone, to compare `fusewire:generate_products=true` with eager's library."""
+"""Matmuls alone, to compare `fusewire:generate_products=true` with eager's library."""
 
 import torch
 
@@ -6,7 +6,7 @@ from workload import Target, Workload
 
 
 def product(t: Target, rows: int, columns: int, depth: int) -> Workload:
-    weight = t.randn(columns, depth) * depth**-0.5
+    weight = t.weight(columns, depth)
     return Workload(lambda x, w: torch.mm(x, w.t()), (t.randn(t.rows(rows), depth), weight))
 
 

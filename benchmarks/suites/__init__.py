@@ -1,0 +1,1 @@
+"""Each suite is a module whose WORKLOADS lists builders of workloads."""
