@@ -1,23 +1,20 @@
 """Sets what the compiler predicts beside what a GPU measures: kernel times and the peak of memory.
 
-python estimates.py suites/kernels.py
+python estimates.py suites/memory_bound.py
 """
 
 import argparse
 import re
-import runpy
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 import fusewire
-from measure import Step, busy_microseconds, compiled, make_step
-from workload import Target, Workload
-
-STEPS = 5
-MIB = 2**20
+from backends import compiled
+from steps import Step, make_step
+from timing import MIB, launches_ms, peak_mib, profiled
+from workload import Builder, built, choose
 
 
 def planned_peak(graphs: list[dict[str, Any]]) -> int:
@@ -30,29 +27,21 @@ def planned_peak(graphs: list[dict[str, Any]]) -> int:
     return peak
 
 
-def measured_peak(step: Step) -> int:
-    before = torch.cuda.memory_allocated()
-    torch.cuda.reset_peak_memory_stats()
-    step()
-    return torch.cuda.max_memory_allocated() - before
-
-
 def measured_microseconds(step: Step) -> dict[str, float]:
     """By kernel, for a whole step. Further launches count with their first."""
     times: dict[str, float] = defaultdict(float)
-    for name, microseconds in busy_microseconds(step, STEPS):
-        times[re.sub(r"_step\d+$", "", name)] += microseconds / STEPS
+    for name, ms in launches_ms(profiled(step)):
+        times[re.sub(r"_step\d+$", "", name)] += 1e3 * ms
     return times
 
 
-def compare(build: Callable[[Target], Workload]) -> None:
-    with torch.device("cuda"):
-        work = build(Target("cuda"))
+def compare(build: Builder) -> None:
+    work = built(build, "cuda")
     step = make_step(work, compiled(work, "fusewire"))
     with fusewire.explain() as report:
         step()
     graphs = report.to_dict()["graphs"]
-    planned, measured = planned_peak(graphs) / MIB, measured_peak(step) / MIB
+    planned, measured = planned_peak(graphs) / MIB, peak_mib(step)
     print(f"{build.__name__}: peak planned {planned:.0f} MiB, measured {measured:.0f} MiB")
 
     runs = defaultdict(list)
@@ -76,9 +65,12 @@ def main() -> None:
     args = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("it needs a GPU")
-    for build in runpy.run_path(args.suite)["WORKLOADS"]:
-        if not args.only or build.__name__ in args.only.split(","):
-            compare(build)
+    try:
+        entries = choose([args.suite], args.only)
+    except ValueError as error:
+        parser.error(str(error))
+    for entry in entries:
+        compare(entry.build)
 
 
 if __name__ == "__main__":

@@ -12,13 +12,14 @@ import socket
 import statistics
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch.distributed import _functional_collectives as collectives
+
+import timing
 
 RANKS = 2
 LAYERS, WIDTH, ROWS = 8, 512, 2048
@@ -65,14 +66,13 @@ def training_step(loss: Callable[..., Any], x: torch.Tensor, leaves: Tensors) ->
 
 def seconds_of(*steps: Callable[[], Any], rounds: int = ROUNDS) -> list[float]:
     """The steps take turns. Each gets its median, of the slower rank."""
-    seconds: list[list[float]] = [[] for _ in steps]
-    for _ in range(rounds):
-        for step, own in zip(steps, seconds, strict=True):
-            dist.barrier()
-            start = time.perf_counter()
-            step()
-            own.append(time.perf_counter() - start)
-    medians = torch.tensor(list(map(statistics.median, seconds)))
+
+    def together(step: timing.Call) -> float:
+        dist.barrier()
+        return timing.seconds(step)
+
+    taken = timing.in_turns(dict(enumerate(steps)), together, rounds)
+    medians = torch.tensor(list(map(statistics.median, taken.values())))
     dist.all_reduce(medians, dist.ReduceOp.MAX)
     return medians.tolist()
 

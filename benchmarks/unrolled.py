@@ -9,6 +9,7 @@ and no cache. PyTorch's tracing is not counted.
 import argparse
 import multiprocessing
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -16,7 +17,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from stages import stages_of
+from backends import reported
+from first_calls import use_caches_in
 
 MOST_EXCESS = 1.5
 
@@ -71,13 +73,12 @@ def seconds_by_stage(job: tuple[str, int, str]) -> dict[str, float]:
     name, steps, device = job
     with torch.device(device):
         program = PROGRAMS[name](steps)
-
-    def first_call() -> None:
+    with tempfile.TemporaryDirectory() as caches, reported("fusewire") as fields:
+        use_caches_in(caches)
         result = torch.compile(program.fn, backend="fusewire", dynamic=program.dynamic)(program.x)
         if result.requires_grad:
             torch.autograd.grad(result.sum(), program.x)
-
-    return stages_of(first_call)
+    return fields["stages"]
 
 
 def main() -> int:

@@ -17,10 +17,11 @@ from typing import Any
 import torch
 from torch._dynamo.callback import CallbackArgs, CallbackTrigger, callback_handler
 
-import measure
+import timing
+from backends import compiled
 from bandwidth.patterns import FEW_ROWS, PATTERNS, POINTS, Point
+from steps import Row, distance, failure, make_step
 
-COPIED_BYTES = 1 << 30
 # Inductor's other kinds of compilation time kernels, and so need the GPU to themselves.
 LEAVE_THE_GPU = (CallbackTrigger.DYNAMO, CallbackTrigger.LAZY_BACKWARD)
 
@@ -43,35 +44,32 @@ def start_worker(lock: Lock) -> None:
     callback_handler.register_end_callback(come_back)
     warnings.simplefilter("ignore")
     # Starting CUDA and the profiler is slow, and need not hold up the others.
-    measure.gpu_profile(lambda: [[torch.zeros(1, device="cuda")]], steps=1)
+    timing.profiled(lambda: torch.zeros(1, device="cuda"))
 
 
 def copy_gb_s() -> float:
     with gpu_turn:
-        source, target = torch.empty(2, COPIED_BYTES, dtype=torch.uint8, device="cuda")
-        target.copy_(source)
-        ms = measure.gpu_profile(lambda: [[target.copy_(source)]])["gpu_ms"]
-    return 2 * COPIED_BYTES / ms / 1e6
+        return timing.copy_gb_s()
 
 
-def measure_point(point: Point, backend: str) -> measure.Row:
+def measure_point(point: Point, backend: str) -> Row:
     torch.manual_seed(0)
     with torch.device("cuda"):
         work = PATTERNS[point.pattern](point)
-    step = measure.make_step(work, measure.compiled(work, backend))
-    error, _ = measure.distance(work, step(), measure.make_step(work, work.fn)())
-    torch.cuda.synchronize()
-    return {"bytes": work.floor_bytes, "error": error} | measure.gpu_profile(step, steps=3)
+    step = make_step(work, compiled(work, backend))
+    errors = distance(work, step(), make_step(work, work.fn)())
+    timing.synchronize()
+    return {"bytes": work.floor_bytes} | errors | timing.busy_time(timing.profiled(step))
 
 
-def row_for(job: tuple[Point, str]) -> measure.Row:
+def row_for(job: tuple[Point, str]) -> Row:
     point, backend = job
     torch._dynamo.reset_code_caches()
     with gpu_turn:
         try:
             row = measure_point(point, backend)
         except Exception as error:  # one failing point must not hide the others
-            row = {"failed": f"{type(error).__name__}: {error}"[:300]}
+            row = failure(error)
     return asdict(point) | {"backend": backend} | row
 
 

@@ -6,14 +6,14 @@ import sys
 import pytest
 from matplotlib.image import imread
 
-import measure
+import timing
 from bandwidth import report
 
 
 def row(share, backend="fusewire", moved=300e6, **fields):
     point = {"pattern": "softmax", "train": False, "dtype": "bfloat16", "rows": 64, "width": 257}
-    timing = {"bytes": moved, "gpu_ms": moved / 3e9 / share, "copy_gb_s": 3000, "error": 0.0}
-    return point | {"backend": backend} | timing | fields
+    speed = {"bytes": moved, "gpu_ms": moved / 3e9 / share, "copy_gb_s": 3000, "error": 0.0}
+    return point | {"backend": backend} | speed | fields
 
 
 @pytest.fixture
@@ -57,4 +57,4 @@ def test_table_and_plot(summarise, tmp_path, capsys):
 
 def test_a_launch_that_waits_for_the_one_before_counts_only_its_own_time():
     spans = [(11.0, 32.0, "early"), (10.0, 30.0, "long"), (40.0, 41.0, "apart")]
-    assert measure.without_overlaps(spans) == [("long", 20), ("early", 2), ("apart", 1)]
+    assert timing.without_overlaps(spans) == [("long", 20), ("early", 2), ("apart", 1)]

@@ -61,12 +61,15 @@ def sequences():
         yield pytest.param(commands, id=name, marks=[needs_gpu] * is_for_a_gpu)
 
 
-def shrink_suite(words, folder):
-    """One tiny workload stands in for those of the suite, under the name that is asked for."""
-    name = words[words.index("--only") + 1] if "--only" in words else "tiny"
+def shrink_suites(words, folder):
+    """One tiny workload stands in for those of each suite, under the name that is asked for."""
+    suites = [folder / word for word in words if word.startswith("suites/")]
+    names = [suite.stem for suite in suites]
+    if suites and "--only" in words:
+        names = words[words.index("--only") + 1].split(",")
     calls = (ROOT / "benchmarks/suites/calls.py").read_text()
-    for suite in (word for word in words if word.startswith("suites/")):
-        (folder / suite).write_text(f"{calls}\ndel WORKLOADS[1:]\nWORKLOADS[0].__name__ = {name!r}")
+    for suite, name in zip(suites, names, strict=True):
+        suite.write_text(f"{calls}\ndel WORKLOADS[1:]\nWORKLOADS[0].__name__ = {name!r}")
 
 
 @pytest.mark.long
@@ -76,7 +79,7 @@ def test_it_runs_on_a_small_workload(commands, tmp_path):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     for words in commands:
         folder = folder_for(words, tmp_path)
-        shrink_suite(words, folder)
+        shrink_suites(words, folder)
         command = [sys.executable, *words, *NARROWING.get(script_of(words), "").split()]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
