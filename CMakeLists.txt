@@ -52,7 +52,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMAIN fusewire ${binding_sources})
 target_link_libraries(_core PRIVATE fusewire_core)
-add_executable(nvrtc-worker src/runtime/nvrtc_worker_main.cpp)
+add_executable(nvrtc-worker src/jit/nvrtc_worker_main.cpp)
 target_link_libraries(nvrtc-worker PRIVATE fusewire_core)
 install(TARGETS _core nvrtc-worker DESTINATION fusewire)
 

@@ -11,8 +11,8 @@
 #include "ir/builder.h"
 #include "schedule/arrange.h"
 #include "schedule/dead_code.h"
-#include "schedule/fusion.h"
-#include "schedule/in_place.h"
+#include "schedule/fusion/fusion.h"
+#include "schedule/memory/in_place.h"
 #include "support/containers.h"
 
 namespace fw {

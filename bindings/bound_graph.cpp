@@ -6,8 +6,8 @@
 
 #include "driver/compile.h"
 #include "python_host.h"
-#include "runtime/executor.h"
-#include "runtime/pieces.h"
+#include "runtime/executor/executor.h"
+#include "runtime/executor/routines.h"
 #include "support/disk_cache.h"
 
 namespace nb = nanobind;
@@ -40,7 +40,7 @@ struct BoundGraph {
     announce(inputs);
     if (checks_preconditions) check_preconditions(preconditions, inputs, *host);
     const auto distinct = execute(compilation->executable, *host, std::move(inputs));
-    if (disk_cache::has_news()) pass_on_cache_news();
+    if (disk_cache::has_events()) pass_on_cache_news();
     nb::list outputs;
     for (const int place : output_places)
       outputs.append(nb::handle(static_cast<PyObject*>(distinct[place].get())));
@@ -66,22 +66,22 @@ struct BoundProgram {
   std::shared_ptr<BoundGraph> graph;
   const Executable* executable;
 
-  [[nodiscard]] nb::tuple run(const Piece& piece, std::vector<int64_t> symbols,
+  [[nodiscard]] nb::tuple run(const Routine& routine, std::vector<int64_t> symbols,
                               const nb::list& given) const {
     nb::list results;
-    for (Ref& result : run_piece(*executable, piece, *graph->host, symbols, refs_to(given)))
+    for (Ref& result : run_routine(*executable, routine, *graph->host, symbols, refs_to(given)))
       results.append(from_ref(std::move(result)));
     return nb::make_tuple(symbols, results);
   }
 };
 
-void bind_pieces(nb::module_& module) {
-  nb::class_<Piece>(module, "Piece")
-      .def_prop_ro("kind", [](const Piece& piece) { return static_cast<int>(piece.kind); })
-      .def_ro("name", &Piece::name)
-      .def_ro("takes", &Piece::takes)
-      .def_ro("gives", &Piece::gives)
-      .def_ro("bodies", &Piece::bodies);
+void bind_routines(nb::module_& module) {
+  nb::class_<Routine>(module, "Routine")
+      .def_prop_ro("kind", [](const Routine& routine) { return static_cast<int>(routine.kind); })
+      .def_ro("name", &Routine::name)
+      .def_ro("takes", &Routine::takes)
+      .def_ro("gives", &Routine::gives)
+      .def_ro("bodies", &Routine::bodies);
   nb::class_<BoundProgram>(module, "BoundProgram")
       .def("__init__",
            [](BoundProgram* self, std::shared_ptr<BoundGraph> graph) {
@@ -92,7 +92,7 @@ void bind_pieces(nb::module_& module) {
            [](const BoundProgram& self, int place) {
              return BoundProgram{self.graph, &self.executable->bodies.at(place)};
            })
-      .def("pieces", [](const BoundProgram& self) { return pieces_of(*self.executable); })
+      .def("routines", [](const BoundProgram& self) { return routines_of(*self.executable); })
       .def("inputs",
            [](const BoundProgram& self) {
              const Program& program = self.executable->program;
@@ -118,7 +118,7 @@ void bind_execution(nb::module_& module) {
       .def_ro("output_places", &BoundGraph::output_places)
       .def_rw("checks_preconditions", &BoundGraph::checks_preconditions)
       .def("__call__", &BoundGraph::call);
-  bind_pieces(module);
+  bind_routines(module);
 }
 
 }  // namespace fw

@@ -46,7 +46,7 @@ AtenValue value_from(nb::handle given) {
     value.size = size_from(size);
     return value;
   }
-  value.dtype = dtype_named(nb::cast<std::string>(given.attr("dtype"))).value_or(DType::Foreign);
+  value.dtype = dtype_named(nb::cast<std::string>(given.attr("dtype"))).value_or(DType::Opaque);
   value.device = nb::cast<int>(given.attr("device"));
   value.layout = {list_from(given.attr("sizes"), size_from),
                   list_from(given.attr("strides"), size_from)};

@@ -16,11 +16,11 @@
 #include "lower/lower.h"
 #include "python_host.h"
 #include "report_export.h"
-#include "runtime/cuda_driver.h"
+#include "runtime/cuda/cuda_driver.h"
+#include "support/cancellation.h"
 #include "support/disk_cache.h"
 #include "support/error.h"
 #include "support/float_environment.h"
-#include "support/watch.h"
 #include "triton_bridge.h"
 
 namespace nb = nanobind;
@@ -135,30 +135,30 @@ nb::bytes bytes_of(const std::string& text) { return nb::bytes(text.data(), text
 
 void bind_cache(nb::module_& module) {
   using namespace disk_cache;
-  module.def("configure_cache", [](bool is_on, const nb::bytes& deliveries) {
-    configure({is_on, text_of(deliveries)});
+  module.def("configure_cache", [](bool is_on, const nb::bytes& imports) {
+    configure({is_on, text_of(imports)});
   });
   module.def("load_trace", [](const std::string& key) {
-    const auto stored = load(Shelf::Traces, key);
+    const auto stored = load(Namespace::Traces, key);
     return stored ? nb::object(bytes_of(*stored)) : nb::none();
   });
   module.def("store_trace", [](const std::string& key, const nb::bytes& value) {
-    store(Shelf::Traces, key, text_of(value));
+    store(Namespace::Traces, key, text_of(value));
   });
   module.def("clear_cache", &clear);
   module.def("cache_contents", [] {
     const Contents found = contents();
-    nb::list shelves;
-    for (const auto& [name, entries, bytes] : found.shelves)
-      shelves.append(nb::make_tuple(name, entries, bytes));
-    return nb::make_tuple(bytes_of(found.folder), found.limit, shelves);
+    nb::list namespaces;
+    for (const auto& [name, entries, bytes] : found.namespaces)
+      namespaces.append(nb::make_tuple(name, entries, bytes));
+    return nb::make_tuple(bytes_of(found.folder), found.limit, namespaces);
   });
   module.def("take_cache_news", [] {
-    const News news = take_news();
+    const Events events = take_events();
     nb::list used;
-    for (const Parcel& parcel : news.used)
-      used.append(nb::make_tuple(parcel.name, bytes_of(parcel.contents)));
-    return nb::make_tuple(used, news.warnings);
+    for (const Artifact& artifact : events.used)
+      used.append(nb::make_tuple(artifact.name, bytes_of(artifact.contents)));
+    return nb::make_tuple(used, events.warnings);
   });
 }
 

@@ -9,8 +9,8 @@
 #include <set>
 #include <unordered_map>
 
+#include "support/cancellation.h"
 #include "support/error.h"
-#include "support/watch.h"
 
 namespace nb = nanobind;
 
@@ -44,17 +44,17 @@ DType dtype_of(const DlpackTensor& tensor) {
   using enum DType;
   const auto by_width = [&](std::array<DType, 4> types) {
     const int place = std::countr_zero(tensor.type_bits) - 3;
-    return place >= 0 && place < 4 ? types[place] : Foreign;
+    return place >= 0 && place < 4 ? types[place] : Opaque;
   };
   switch (tensor.type_code) {
     case 0: return by_width({I8, I16, I32, I64});
     case 1: return by_width({U8, U16, U32, U64});
-    case 2: return by_width({Foreign, F16, F32, F64});
+    case 2: return by_width({Opaque, F16, F32, F64});
     case 4: return BF16;
     case 6: return Bool;
     case 10: return E4M3;
     case 12: return E5M2;
-    default: return Foreign;
+    default: return Opaque;
   }
 }
 
@@ -155,7 +155,7 @@ class PythonHost final : public Host {
     return tensor.device == device || gpu_is_simulated_;
   }
 
-  ForeignTensor describe_foreign(void* tensor) override {
+  OpaqueTensor describe_opaque(void* tensor) override {
     auto [address, element_bytes, layout] =
         nb::cast<std::tuple<uintptr_t, int, std::vector<int64_t>>>(memory_of_(borrowed(tensor)));
     return {std::bit_cast<void*>(address), element_bytes, std::move(layout)};
@@ -277,12 +277,12 @@ class PythonHost final : public Host {
 
   // DLPack would ask for writable memory.
   TensorFacts describe_lazy_clone(void* tensor) {
-    const ForeignTensor found = describe_foreign(tensor);
+    const OpaqueTensor found = describe_opaque(tensor);
     const std::span layout(*lazy_layouts_.insert(found.layout).first);
     const nb::object dtype = borrowed(tensor).attr("dtype");
     const auto* known = std::ranges::find(dtypes_, dtype.ptr(), &nb::object::ptr);
     return {found.data,
-            known == dtypes_.end() ? DType::Foreign : static_cast<DType>(known - dtypes_.begin()),
+            known == dtypes_.end() ? DType::Opaque : static_cast<DType>(known - dtypes_.begin()),
             nb::cast<DeviceId>(borrowed(tensor).attr("get_device")()),
             layout.first(layout.size() / 2),
             layout.last(layout.size() / 2),
@@ -324,7 +324,7 @@ std::unique_ptr<Host> make_python_host(nb::handle services, nb::list table) {
 }
 
 void run_without_gil(const std::function<void()>& work, nb::handle check) {
-  const Watch watch([check] {
+  const Cancellation watch([check] {
     const nb::gil_scoped_acquire acquire;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     if (check.is_valid()) check();

@@ -28,8 +28,8 @@ FoldSpelling spelling_of(Combine combine) {
     case Combine::ArgMax: return {"ArgMax", "position"};
     case Combine::ArgMin: return {"ArgMin", "position"};
     case Combine::Mean: return {"Welford", "mean"};
-    case Combine::Deviations: return {"Welford", "deviations"};
-    case Combine::Peak: return {"Softmax", "peak"};
+    case Combine::M2: return {"Welford", "deviations"};
+    case Combine::OnlineMax: return {"Softmax", "peak"};
     case Combine::SumExp: return {"Softmax", "sum()"};
     case Combine::Assign: break;
   }
@@ -56,7 +56,7 @@ Expr Point::variable(std::string name, Expr extent) {
   return Expr::axis(count(variables) - 1, extent);
 }
 
-Expr Point::at_first_lane(Expr index) {
+Expr Point::at_first_element(Expr index) {
   return substitute(index, [](Expr variable) {
     return variable.is(Kind::Axis) && variable->number == 0 ? Expr(0) : variable;
   });
@@ -82,7 +82,7 @@ void BodyEmitter::emit(Point& point, const std::vector<ValueId>& roots) {
   std::stable_partition(values.begin(), values.end(),
                         [&](ValueId id) { return !loop.ops[id].is(OpKind::Store); });
   for (const ValueId value : values) {
-    ensure(!loop.ops[value].is(OpKind::Reduce) || plan.passes.is_piece(loop.ops[value]),
+    ensure(!loop.ops[value].is(OpKind::Reduce) || plan.passes.is_subrow_reduction(loop.ops[value]),
            "a reduction is used before its pass");
     point.values[value] = emit_op(point, instantiate(point, value));
   }
@@ -100,19 +100,21 @@ BodyEmitter::Instance BodyEmitter::instantiate(const Point& point, ValueId id) c
   const Op& op = loop.ops[id];
   Expr index = substitute_axes(op.index, point.coordinates);
   const auto has_lane = [](Expr e) { return has_axis(e->axes, 0); };
-  if (op.is(OpKind::Test) && has_lane(index) && !has_lane(floor_div(index, point.lanes))) {
-    index = floor_div(index, point.lanes);  // The boundary falls between vectors.
+  if (op.is(OpKind::Test) && has_lane(index) && !has_lane(floor_div(index, point.vector_width))) {
+    index = floor_div(index, point.vector_width);  // The boundary falls between vectors.
   }
-  bool is_irregular = op.mask != kNone && point.values[op.mask].per_lane;
-  for (const ValueId value : indirects_in(op.index)) is_irregular |= point.values[value].per_lane;
+  bool is_irregular = op.mask != kNone && point.values[op.mask].per_element;
+  for (const ValueId value : indirects_in(op.index))
+    is_irregular |= point.values[value].per_element;
   Spread spread = has_lane(index) || is_irregular ? Spread::Scattered : Spread::Uniform;
   if (!is_irregular && stride_along(index, 0) == 1) spread = Spread::Contiguous;
 
-  bool per_lane =
-      spread != Spread::Uniform || (point.lanes > 1 && has_axis(op.axes, point.lane_axis));
-  for_each_input(op, [&](ValueId input) { per_lane |= point.values[input].per_lane; });
-  per_lane |= op.is(OpKind::Scan) && point.lanes > 1;
-  return {id, op, cat("v", id, point.suffix), index, Point::at_first_lane(index), spread, per_lane};
+  bool per_element =
+      spread != Spread::Uniform || (point.vector_width > 1 && has_axis(op.axes, point.vector_axis));
+  for_each_input(op, [&](ValueId input) { per_element |= point.values[input].per_element; });
+  per_element |= op.is(OpKind::Scan) && point.vector_width > 1;
+  return {id,     op,         cat("v", id, point.suffix), index, Point::at_first_element(index),
+          spread, per_element};
 }
 
 std::vector<ValueId> BodyEmitter::work_of(int pass) const {
@@ -131,7 +133,7 @@ std::vector<Accumulator> BodyEmitter::accumulators_of(int pass) const {
   return accumulators_among(plan.passes.roots[pass], false);
 }
 
-std::vector<Accumulator> BodyEmitter::crosswise_accumulators(int pass) const {
+std::vector<Accumulator> BodyEmitter::column_accumulators(int pass) const {
   if (pass != kNone) return accumulators_among(plan.passes.roots[pass], true);
   std::vector<Accumulator> all;
   for (const auto& roots : plan.passes.roots) extend(all, accumulators_among(roots, true));
@@ -139,11 +141,11 @@ std::vector<Accumulator> BodyEmitter::crosswise_accumulators(int pass) const {
 }
 
 std::vector<Accumulator> BodyEmitter::accumulators_among(const std::vector<ValueId>& roots,
-                                                         bool crosswise) const {
+                                                         bool along_columns) const {
   std::vector<Accumulator> found;
   for (const ValueId root : roots) {
     const Op& op = loop.ops[root];
-    if (op.is_effect() || plan.passes.is_crosswise(op) != crosswise) continue;
+    if (op.is_effect() || plan.passes.is_column_reduction(op) != along_columns) continue;
     const auto shared = std::ranges::find_if(found, [&](const Accumulator& other) {
       const Op& first = loop.ops[other.first];
       return first.args == op.args &&
@@ -189,16 +191,16 @@ void BodyEmitter::locate(Point& point, Expr flat, const std::vector<int>& axes) 
     }
     point.coordinates[axis] = position;
     point.is_first[axis] = position == 0 ? "" : cat(text_of(position, point), " == 0");
-    if (axis != plan.tiling.lane_axis) continue;
-    point.lane_axis = axis;
-    point.lanes = plan.tiling.lanes;
-    locate_lanes(point, position, substitute_axes(plan.tiling.shift, point.coordinates));
+    if (axis != plan.tiling.vector_axis) continue;
+    point.vector_axis = axis;
+    point.vector_width = plan.tiling.vector_width;
+    locate_vector(point, position, substitute_axes(plan.tiling.shift, point.coordinates));
   }
 }
 
-void BodyEmitter::locate_lanes(Point& point, Expr vector, Expr shift) const {
-  point.coordinates[point.lane_axis] = vector * point.lanes + point.lane() - shift;
-  point.is_first[point.lane_axis] = vector == 0 ? "" : cat(text_of(vector, point), " == 0");
+void BodyEmitter::locate_vector(Point& point, Expr vector, Expr shift) const {
+  point.coordinates[point.vector_axis] = vector * point.vector_width + point.element() - shift;
+  point.is_first[point.vector_axis] = vector == 0 ? "" : cat(text_of(vector, point), " == 0");
 }
 
 Expr BodyEmitter::position_among(const Point& point, const std::vector<int>& axes) const {
@@ -218,21 +220,23 @@ std::string BodyEmitter::pointer_to(BufferId id, bool may_restrict) const {
              is_shared || !may_restrict ? "* b" : "* __restrict__ b", id);
 }
 
-std::string BodyEmitter::accumulator_type(const Op& fold, int lanes) const {
-  const std::string position = fold.args[1] == kNone ? "" : cat(", ", type_of(fold.dtype, lanes));
-  return cat("fw::", spelling_of(fold.combine).type, "<",
-             type_of(loop.ops[fold.args[0]].dtype, lanes), position, ">");
+std::string BodyEmitter::accumulator_type(const Op& reduction, int vector_width) const {
+  const std::string position =
+      reduction.args[1] == kNone ? "" : cat(", ", type_of(reduction.dtype, vector_width));
+  return cat("fw::", spelling_of(reduction.combine).type, "<",
+             type_of(loop.ops[reduction.args[0]].dtype, vector_width), position, ">");
 }
 
-int BodyEmitter::bytes_per_lane(const Accumulator& accumulator) const {
-  const Op& fold = loop.ops[accumulator.first];
-  const int field = std::max({4, size_of(fold.dtype), size_of(loop.ops[fold.args[0]].dtype)});
-  if (fold.combine == Combine::Mean || fold.combine == Combine::Deviations) return 3 * field;
-  return fold.combine > Combine::Min ? 2 * field : field;
+int BodyEmitter::bytes_per_element(const Accumulator& accumulator) const {
+  const Op& reduction = loop.ops[accumulator.first];
+  const int field =
+      std::max({4, size_of(reduction.dtype), size_of(loop.ops[reduction.args[0]].dtype)});
+  if (reduction.combine == Combine::Mean || reduction.combine == Combine::M2) return 3 * field;
+  return reduction.combine > Combine::Min ? 2 * field : field;
 }
 
-std::string BodyEmitter::result_of(const Op& fold, const std::string& state) {
-  return cat(state, ".", spelling_of(fold.combine).result);
+std::string BodyEmitter::result_of(const Op& reduction, const std::string& state) {
+  return cat(state, ".", spelling_of(reduction.combine).result);
 }
 
 std::string BodyEmitter::literal_of(const Op& constant) {

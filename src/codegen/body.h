@@ -14,7 +14,7 @@ std::string spell(OpKind kind, DType result, DType operand,
 // How generated code refers to a value.
 struct Named {
   std::string text;
-  bool per_lane = false;
+  bool per_element = false;
   bool is_array = false;  // CUDA: `text` is the element l of an array of registers.
   bool is_words = false;  // CUDA: or of a vector as it lay in memory.
 };
@@ -27,16 +27,16 @@ struct Point {
 
   // An index expression for a variable of the generated code that lies in [0, extent).
   Expr variable(std::string name, Expr extent);
-  [[nodiscard]] Expr lane() const { return Expr::axis(0, lanes); }
-  [[nodiscard]] static Expr at_first_lane(Expr index);
+  [[nodiscard]] Expr element() const { return Expr::axis(0, vector_width); }
+  [[nodiscard]] static Expr at_first_element(Expr index);
   [[nodiscard]] bool knows(ValueId value) const { return !values[value].text.empty(); }
 
   std::string suffix;                  // Makes names unique.
   std::vector<std::string> variables;  // The first is the lane, l.
   std::vector<Expr> coordinates;       // By axis.
   std::vector<std::string> is_first;   // By axis: a condition that holds for just one vector.
-  int lane_axis = kNone;
-  int lanes = 1;
+  int vector_axis = kNone;
+  int vector_width = 1;
   std::string valid;         // If not empty, the point exists only where this holds.
   std::string live;          // If not empty, which lanes exist: bits on a GPU, a count on a CPU.
   bool skips_tiles = false;  // GPU: its accesses go to memory, even if they are staged.
@@ -70,7 +70,7 @@ class BodyEmitter {
   // Those along the serial axes.
   [[nodiscard]] std::vector<Accumulator> accumulators_of(int pass) const;
   // The crosswise ones of a pass or, for kNone, of all.
-  [[nodiscard]] std::vector<Accumulator> crosswise_accumulators(int pass = kNone) const;
+  [[nodiscard]] std::vector<Accumulator> column_accumulators(int pass = kNone) const;
   // The scans that the work of a pass includes.
   [[nodiscard]] std::vector<ValueId> scans_of(const Point& point, int pass) const;
 
@@ -80,17 +80,18 @@ class BodyEmitter {
   // Gives each of `axes` its coordinate within the row-major position `flat` of their vectors.
   void locate(Point& point, Expr flat, const std::vector<int>& axes);
   // Puts the vector number `vector` of the point's lane axis under its lanes.
-  void locate_lanes(Point& point, Expr vector, Expr shift = 0) const;
+  void locate_vector(Point& point, Expr vector, Expr shift = 0) const;
   // The row-major position of the point among `axes`.
   [[nodiscard]] Expr position_among(const Point& point, const std::vector<int>& axes) const;
   Expr declare(Point& point, std::string_view name, const std::string& value, Expr extent);
 
-  // The type of a value in registers, for `lanes` lanes at once where the target has vectors.
-  [[nodiscard]] virtual std::string type_of(DType dtype, int lanes) const = 0;
-  [[nodiscard]] std::string accumulator_type(const Op& fold, int lanes) const;
-  [[nodiscard]] int bytes_per_lane(const Accumulator& accumulator) const;
-  // How the result of `fold` is read from the accumulator `state`.
-  [[nodiscard]] static std::string result_of(const Op& fold, const std::string& state);
+  // The type of a value in registers, for `vector_width` lanes at once where the target has
+  // vectors.
+  [[nodiscard]] virtual std::string type_of(DType dtype, int vector_width) const = 0;
+  [[nodiscard]] std::string accumulator_type(const Op& reduction, int vector_width) const;
+  [[nodiscard]] int bytes_per_element(const Accumulator& accumulator) const;
+  // How the result of `reduction` is read from the accumulator `state`.
+  [[nodiscard]] static std::string result_of(const Op& reduction, const std::string& state);
   [[nodiscard]] std::string pointer_to(BufferId id, bool may_restrict = true) const;
 
   const Kernel& kernel;
@@ -109,7 +110,7 @@ class BodyEmitter {
     Expr index;
     Expr first;  // The index of lane 0.
     Spread spread;
-    bool per_lane;
+    bool per_element;
   };
 
   virtual Named emit_op(Point& point, const Instance& it) = 0;
@@ -125,7 +126,7 @@ class BodyEmitter {
  private:
   mutable double largest_index_ = 0;
   [[nodiscard]] std::vector<Accumulator> accumulators_among(const std::vector<ValueId>& roots,
-                                                            bool crosswise) const;
+                                                            bool along_columns) const;
   [[nodiscard]] Instance instantiate(const Point& point, ValueId id) const;
 };
 

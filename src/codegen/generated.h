@@ -1,13 +1,13 @@
 #pragma once
 
 #include "ir/kernel.h"
-#include "ir/tensor_map.h"
+#include "ir/launch.h"
 #include "tiling/plan.h"
 
 namespace fw {
 
 // A kernel for one kind of launch, and how many members of a pack run it.
-struct Blueprint {
+struct PlannedKernel {
   Kernel kernel;
   Plan plan;
   int members = 1;
@@ -17,10 +17,10 @@ struct Launch {
   std::string entry;
   Expr blocks;  // On a CPU: work items.
   int threads = 1;
-  int cluster = 1;               // Consecutive blocks that run together.
-  bool awaits_previous = false;  // It may be launched before the previous launch has ended.
-  int64_t tile_bytes = 0;        // Shared memory that is asked for at launch.
-  bool is_cooperative = false;   // All its blocks run at one time.
+  int cluster = 1;                   // Consecutive blocks that run together.
+  bool waits_by_pdl = false;         // It may be launched before the previous launch has ended.
+  int64_t dynamic_shared_bytes = 0;  // Shared memory that is asked for at launch.
+  bool is_cooperative = false;       // All its blocks run at one time.
 };
 
 // The name of a kernel's launch number `stage`.

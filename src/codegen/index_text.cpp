@@ -1,8 +1,8 @@
 #include "codegen/index_text.h"
 
+#include "support/cancellation.h"
 #include "support/error.h"
 #include "support/text.h"
-#include "support/watch.h"
 #include "symbolic/magnitude.h"
 
 namespace fw {
@@ -62,7 +62,7 @@ struct Speller {
 
 std::string index_text(Expr index, const std::vector<std::string>& variables,
                        const std::function<std::string(ValueId)>& indirect) {
-  Watch::poll();
+  Cancellation::poll();
   Speller speller{variables, indirect,
                   magnitude(index) > kNarrowMagnitude && !index.is(Kind::Axis)};
   const std::string text = speller.spell(index);

@@ -4,20 +4,20 @@
 
 #include "driver/program_cache.h"
 #include "driver/traced_inputs.h"
+#include "jit/provider.h"
+#include "jit/tuning.h"
+#include "lower/buckets.h"
 #include "lower/lower.h"
-#include "runtime/building.h"
-#include "runtime/replayer.h"
-#include "runtime/tuning.h"
-#include "schedule/addends.h"
+#include "runtime/graphs/replayer.h"
 #include "schedule/arrange.h"
-#include "schedule/buckets.h"
-#include "schedule/checks.h"
 #include "schedule/dead_code.h"
-#include "schedule/equal_loops.h"
-#include "schedule/fusion.h"
-#include "schedule/heads.h"
-#include "schedule/in_place.h"
-#include "schedule/products.h"
+#include "schedule/fusion/checks.h"
+#include "schedule/fusion/equal_loops.h"
+#include "schedule/fusion/fusion.h"
+#include "schedule/matmul/addends.h"
+#include "schedule/matmul/heads.h"
+#include "schedule/matmul/matmuls.h"
+#include "schedule/memory/in_place.h"
 #include "support/containers.h"
 #include "support/error.h"
 #include "support/float_environment.h"
@@ -139,9 +139,9 @@ Program schedule(const Job& job, const Program& loops, std::optional<Refusal> ve
   fused = trace.stage("products", &fused, [&] {
     // Whether a product has a tiling depends on the GPU, and the schedule knows only one.
     const auto generates = job.devices.unlike.empty() ? options.generate_products : false;
-    const ProductSettings products{generates, options.allows_tf32, options.fusion, !veto,
-                                   job.graph.visible_outputs};
-    return schedule_products(fused, fusion, products);
+    const MatmulSettings products{generates, options.allows_tf32, options.fusion, !veto,
+                                  job.graph.visible_outputs};
+    return schedule_matmuls(fused, fusion, products);
   });
   // Buffers are plain values until here, so fusion never has to think about mutation.
   const Program placed = trace.stage("place", &fused, [&] { return place_updates(fused); });
@@ -216,7 +216,7 @@ Compilation run_stages(const Job& job, std::optional<Refusal> veto) {
   const Program program = recall_or_schedule(job, settings, veto, trace, user);
   notes.merge(user.notes);
   if (!veto && !options.generate_products.has_value())
-    extend(user.assumptions, limits_of_products(program, job.devices.targets().gpu));
+    extend(user.assumptions, limits_of_matmuls(program, job.devices.targets().gpu));
   Executable executable =
       trace.stage("compile", &program, [&] { return build(job, program, user); });
   executable.bodies = std::move(bodies);

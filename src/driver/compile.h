@@ -3,9 +3,9 @@
 #include "driver/options.h"
 #include "driver/trace.h"
 #include "lower/aten_graph.h"
-#include "runtime/executable.h"
-#include "runtime/preconditions.h"
-#include "schedule/user_fusion.h"
+#include "runtime/executor/executable.h"
+#include "runtime/executor/preconditions.h"
+#include "schedule/user_kernels/user_fusion.h"
 
 namespace fw {
 

@@ -5,7 +5,7 @@
 #include <variant>
 #include <vector>
 
-#include "schedule/cuts.h"
+#include "ir/cuts.h"
 #include "tiling/link.h"
 
 namespace fw {

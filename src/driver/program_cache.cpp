@@ -9,7 +9,7 @@
 namespace fw {
 namespace {
 
-constexpr auto kShelf = disk_cache::Shelf::Programs;
+constexpr auto kNamespace = disk_cache::Namespace::Programs;
 
 // The text leaves out the buffers that nothing uses.
 bool is_same(const Program& parsed, const Program& program) {
@@ -25,7 +25,7 @@ bool is_same(const Program& parsed, const Program& program) {
 }  // namespace
 
 std::optional<Program> recall_program(const std::string& key) {
-  const auto stored = disk_cache::load(kShelf, key);
+  const auto stored = disk_cache::load(kNamespace, key);
   return stored ? std::optional(parse_program(*stored)) : std::nullopt;
 }
 
@@ -36,7 +36,7 @@ bool remember_program(const std::string& key, const Program& program) {
   } catch (const Error&) {
     return false;  // The parser has limits, such as on nesting, that a program need not keep to.
   }
-  disk_cache::store(kShelf, key, text);
+  disk_cache::store(kNamespace, key, text);
   return true;
 }
 

@@ -2,9 +2,9 @@
 
 #include "driver/report_flow.h"
 #include "ir/printer.h"
-#include "runtime/building.h"
-#include "runtime/segments.h"
-#include "schedule/fusion.h"
+#include "jit/provider.h"
+#include "runtime/graphs/segments.h"
+#include "schedule/fusion/fusion.h"
 #include "support/containers.h"
 
 namespace fw {
@@ -61,25 +61,24 @@ Report::KernelEntry kernel_entry(const Executable& executable, const Executable:
   return entry;
 }
 
-Report::PartitionEntry partition_entry(const Executable& executable, Stretch stretch,
+Report::PartitionEntry partition_entry(const Executable& executable, CaptureRange range,
                                        Capture capture) {
   const Program& program = executable.program;
-  const auto launches_in = [&](Stretch part) {
+  const auto launches_in = [&](CaptureRange part) {
     return static_cast<int>(std::count_if(
         program.nodes.begin() + part.first, program.nodes.begin() + part.end, [](const Node& node) {
-          return node.call() != nullptr ? node.call()->role != Call::Role::Service
-                                        : !node.is_packed;
+          return node.call() != nullptr ? node.call()->role != Call::Role::HostOp : !node.is_packed;
         }));
   };
-  const int launches = launches_in(stretch);
+  const int launches = launches_in(range);
   if (capture == Capture::Never || !executable.may_replay())
     return {launches, 0, "CUDA graphs are off", {}};
-  const auto segments = SegmentPlanner(executable, capture).plan(executable, stretch, traced_size);
+  const auto segments = SegmentPlanner(executable, capture).plan(executable, range, traced_size);
   int captured = 0;
   for (const Segment& segment : segments) captured += launches_in(segment.nodes);
   const bool is_wanted =
       capture == Capture::Always ||
-      times_of(program, stretch, executable.devices.gpu->target()).is_launch_bound();
+      times_of(program, range, executable.devices.gpu->target()).is_launch_bound();
   const char* explanation =
       !is_wanted ? "the GPU takes longer than the host needs to launch"
       : captured == launches
@@ -174,7 +173,7 @@ class Reporter {
     const Call& start = *program_.nodes[transfer.start].call();
     const auto is_work = [](const Node& node) {
       return !node.is_packed && !node.is(Call::Role::Collective) && !node.is(Call::Role::Wait) &&
-             !node.is(Call::Role::Service);
+             !node.is(Call::Role::HostOp);
     };
     const auto nodes = program_.nodes.begin();
     entries_[transfer.start] = {"collectives", count(report_.collectives)};
@@ -223,9 +222,9 @@ class Reporter {
   void add_partitions() {
     const Capture capture = compilation_.options.capture;
     const std::vector<Cut> cuts = cuts_of(executable_, capture);
-    for (const Stretch stretch : stretches_between(program_, cuts)) {
-      report_.partitions.push_back(partition_entry(executable_, stretch, capture));
-      report_.partitions.back().from = provenance_of(stretch.first, stretch.end);
+    for (const CaptureRange range : ranges_between(program_, cuts)) {
+      report_.partitions.push_back(partition_entry(executable_, range, capture));
+      report_.partitions.back().from = provenance_of(range.first, range.end);
     }
     for (int place = 0; place < count(cuts); ++place) {
       const Node& node = program_.nodes[place];

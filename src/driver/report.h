@@ -1,7 +1,7 @@
 #pragma once
 
 #include "driver/compile.h"
-#include "schedule/timeline.h"
+#include "schedule/collectives/timeline.h"
 
 namespace fw {
 

@@ -4,9 +4,9 @@
 
 #include "ir/printer.h"
 #include "ir/verifier.h"
+#include "support/cancellation.h"
 #include "support/error.h"
 #include "support/files.h"
-#include "support/watch.h"
 
 namespace fw {
 
@@ -23,7 +23,7 @@ class Trace {
 
   template <class Pass>
   auto stage(const std::string& name, const Program* input, Pass pass) {
-    Watch::poll();
+    Cancellation::poll();
     set_activity(cat("stage ", name));
     const auto start = std::chrono::steady_clock::now();
     try {

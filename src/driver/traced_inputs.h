@@ -1,7 +1,7 @@
 #pragma once
 
 #include "lower/aten_graph.h"
-#include "runtime/preconditions.h"
+#include "runtime/executor/preconditions.h"
 
 namespace fw {
 

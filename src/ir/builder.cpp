@@ -1,9 +1,9 @@
 #include "ir/builder.h"
 
 #include "ir/evaluate.h"
+#include "support/cancellation.h"
 #include "support/error.h"
 #include "support/hash.h"
-#include "support/watch.h"
 
 namespace fw {
 namespace {
@@ -184,7 +184,7 @@ void LoopBuilder::keep_checks_of(Expr index, ValueId value) {
 }
 
 Loop LoopBuilder::finish() && {
-  Watch::poll();
+  Cancellation::poll();
   const auto needed = loop_.needed_by(loop_.effects());
   std::vector<ValueId> renumbered(loop_.ops.size(), kNone);
   ValueId kept = 0;

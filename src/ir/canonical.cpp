@@ -32,7 +32,7 @@ ValueId fold_of_one(LoopBuilder& builder, const Op& op) {
   switch (op.combine) {
     case Combine::ArgMax:
     case Combine::ArgMin: return op.args[1];
-    case Combine::Deviations: return builder.apply(OpKind::Sub, x, x);
+    case Combine::M2: return builder.apply(OpKind::Sub, x, x);
     case Combine::SumExp: return builder.apply(OpKind::Exp, builder.apply(OpKind::Sub, x, x));
     case Combine::Sum: return builder.apply(OpKind::Add, builder.constant({}, op.dtype), x);
     default: return x;
@@ -47,7 +47,7 @@ Loop without_trivial_spans(const Loop& loop, AxisSet empty, AxisSet single) {
       return op.is_effect() ? kNone : builder.constant(identity_of(op.combine, op.dtype), op.dtype);
     }
     op.axes &= ~single;
-    if (op.folds_axes() && op.axes == 0) return fold_of_one(builder, op);
+    if (op.combines_axes() && op.axes == 0) return fold_of_one(builder, op);
     return std::nullopt;
   });
   return std::move(builder).finish();
@@ -153,8 +153,8 @@ Loop joined_and_sorted(Loop loop) {
 Loop canonical(Loop loop) {
   const AxisSet empty = axes_of_extent(loop, 0);
   const AxisSet single = axes_of_extent(loop, 1);
-  const bool folds_nothing =
-      std::ranges::any_of(loop.ops, [](const Op& op) { return op.folds_axes() && op.axes == 0; });
+  const bool folds_nothing = std::ranges::any_of(
+      loop.ops, [](const Op& op) { return op.combines_axes() && op.axes == 0; });
   if ((empty | single) != 0 || folds_nothing) loop = without_trivial_spans(loop, empty, single);
   // Splitting an axis would reorder the points of an ordered store.
   if (std::ranges::none_of(loop.ops, &Op::ordered)) loop = without_divisions(std::move(loop));

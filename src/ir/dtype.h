@@ -23,8 +23,8 @@ enum class DType : uint8_t {
   BF16,
   F32,
   F64,
-  Foreign,  // A tensor that only library calls may touch: complex, sparse, on another device.
-  Object,   // No tensor at all: a value that passes between library calls.
+  Opaque,  // A tensor that only library calls may touch: complex, sparse, on another device.
+  Object,  // No tensor at all: a value that passes between library calls.
 };
 
 constexpr bool is_float(DType type) { return type >= DType::E4M3 && type <= DType::F64; }

@@ -169,7 +169,7 @@ Scalar combine_pair(Combine combine, DType type, Scalar total, Scalar next) {
     case Combine::Assign: return next;
     case Combine::Sum: return with(Add);
     case Combine::Prod: return with(Mul);
-    case Combine::Peak:
+    case Combine::OnlineMax:
     case Combine::Max: return with(Max);
     case Combine::Min: return with(Min);
     case Combine::LogAddExp: {
@@ -201,7 +201,7 @@ Scalar combine_all(Combine combine, DType type, std::span<const Scalar> values,
     case Combine::ArgMax:
     case Combine::ArgMin: return best_position(combine, type, values, positions);
     case Combine::Mean: return rounded(mean());
-    case Combine::Deviations:
+    case Combine::M2:
       return rounded(sum_of([center = mean()](double x) { return (x - center) * (x - center); }));
     case Combine::SumExp: {
       const double peak = combine_all(Combine::Max, type, values, {}).real();

@@ -128,13 +128,13 @@ Invocation extract_kernel(const Program& program, const Node& node) {
   };
   // Each step of an unrolled loop takes another slice. Given their starts, they share one kernel.
   std::map<BufferId, std::optional<Window>> windows;
-  const bool is_product = node.has_dot();
+  const bool is_matmul = node.has_dot();
   Loop own = rewritten(loop, [&](ValueId, Op& op) {
     if (!op.is_access()) return std::nullopt;
     const bool by_value = program.buffers[op.buffer].device != loop.device;
     const auto [entry, is_new] = windows.try_emplace(op.buffer);
     std::optional<Window>& window = entry->second;
-    if (is_new && !by_value && !is_product) window = thin_window(program, loop, op.buffer);
+    if (is_new && !by_value && !is_matmul) window = thin_window(program, loop, op.buffer);
     const Expr start = by_value ? op.index : window.value_or(Window()).start;
     op.buffer = place_of(call.buffers, {op.buffer, start});
     op.index = op.index - start;

@@ -109,7 +109,7 @@ Scalar identity_of(Combine combine, DType type) {
   switch (combine) {
     case Combine::Prod: return convert(Scalar::of_integer(1), DType::I64, type);
     case Combine::Max:
-    case Combine::Peak:
+    case Combine::OnlineMax:
     case Combine::LogAddExp: return lowest_of(type);
     case Combine::Min: return highest_of(type);
     case Combine::Mean: return Scalar::of_real(std::nan(""));

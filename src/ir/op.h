@@ -93,10 +93,10 @@ enum class Combine : uint8_t {
   Min,
   ArgMax,  // NaN wins, then the lowest position among equals.
   ArgMin,
-  Mean,        // Mean and Deviations of one value share a Welford accumulator.
-  Deviations,  // The sum of squared deviations from the mean.
-  Peak,        // Peak and SumExp of one value share an online softmax accumulator.
-  SumExp,      // The sum of exp(x - peak).
+  Mean,       // Mean and Deviations of one value share a Welford accumulator.
+  M2,         // The sum of squared deviations from the mean.
+  OnlineMax,  // Peak and SumExp of one value share an online softmax accumulator.
+  SumExp,     // The sum of exp(x - peak).
   LogAddExp,
 };
 
@@ -140,7 +140,7 @@ struct Op {
   [[nodiscard]] bool is_effect() const { return is(OpKind::Store) || is(OpKind::Assert); }
   [[nodiscard]] bool may_raise() const { return message != nullptr && !message->empty(); }
   [[nodiscard]] bool removes_axes() const { return is(OpKind::Reduce) || is(OpKind::Dot); }
-  [[nodiscard]] bool folds_axes() const { return removes_axes() || is(OpKind::Scan); }
+  [[nodiscard]] bool combines_axes() const { return removes_axes() || is(OpKind::Scan); }
   // A store that may hit one element more than once.
   [[nodiscard]] bool is_scatter() const {
     return is(OpKind::Store) && (index->has_indirect || combine != Combine::Assign || ordered);

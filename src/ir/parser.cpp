@@ -7,8 +7,8 @@
 #include "ir/canonical.h"
 #include "ir/expression_parser.h"
 #include "ir/verifier.h"
+#include "support/cancellation.h"
 #include "support/containers.h"
-#include "support/watch.h"
 
 namespace fw {
 namespace {
@@ -21,7 +21,7 @@ class Parser : ExpressionParser {
 
   Program program() {
     while (in_.start_statement()) {
-      Watch::poll();
+      Cancellation::poll();
       statement_start_ = in_.offset();
       try {
         statement();
@@ -57,7 +57,7 @@ class Parser : ExpressionParser {
     if (in_.accept("loop")) return add_node(loop());
     if (in_.accept("library")) return add_node(call(Call::Role::Library));
     if (in_.accept("fallback")) return add_node(call(Call::Role::Fallback));
-    if (in_.accept("service")) return add_node(call(Call::Role::Service));
+    if (in_.accept("service")) return add_node(call(Call::Role::HostOp));
     if (in_.accept("user")) return add_node(call(Call::Role::User));
     if (in_.accept("collective")) return add_node(call(Call::Role::Collective));
     if (in_.accept("wait")) return add_node(call(Call::Role::Wait));

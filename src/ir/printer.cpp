@@ -1,8 +1,8 @@
 #include "ir/printer.h"
 
+#include "support/cancellation.h"
 #include "support/containers.h"
 #include "support/text.h"
-#include "support/watch.h"
 
 namespace fw {
 namespace {
@@ -61,7 +61,7 @@ class Printer {
     collect_symbols(program_.inputs, symbols);
     collect_symbols(program_.outputs, symbols);
     for (const Node& node : program_.nodes) {
-      Watch::poll();
+      Cancellation::poll();
       for (const Expr symbol : program_.symbols(node)) push_unique(symbols, symbol);
     }
     std::ranges::sort(symbols, precedes);

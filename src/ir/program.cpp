@@ -2,8 +2,8 @@
 
 #include <numeric>
 
+#include "support/cancellation.h"
 #include "support/containers.h"
-#include "support/watch.h"
 
 namespace fw {
 namespace {
@@ -114,7 +114,7 @@ bool Layout::addresses_like(const Layout& other) const {
 }
 
 std::vector<BufferId> Node::writes() const {
-  Watch::poll();  // Every pass over a program comes here.
+  Cancellation::poll();  // Every pass over a program comes here.
   if (loop() != nullptr) return loop()->buffers_of(OpKind::Store);
   auto written = buffers_in(call()->results);
   extend(written, call()->updated);

@@ -139,7 +139,7 @@ struct Call {
   enum class Role : uint8_t {
     Library,     // Left to a tuned library on purpose.
     Fallback,    // Not lowered; `reason` says why.
-    Service,     // Bookkeeping, such as drawing seeds or scalar arithmetic.
+    HostOp,      // Bookkeeping, such as drawing seeds or scalar arithmetic.
     User,        // A Triton kernel of the user's, which the executor launches itself.
     Collective,  // ([inputs], ...): starts one. Only its Wait may read what it writes.
     Wait,        // ([awaited], [held]): updates what a Collective wrote, or waits for one of the

@@ -27,9 +27,9 @@ bool is_arg_reduction(const Op& op) {
 
 bool has_valid_combine(const Op& op, DType operand) {
   if (op.is(OpKind::Dot)) return op.combine == Combine::Sum;
-  if (op.combine == Combine::Assign) return !op.folds_axes();
+  if (op.combine == Combine::Assign) return !op.combines_axes();
   if (!accepts(Domain::Numbers, operand)) return false;
-  if (op.combine <= Combine::Min) return op.folds_axes() || op.is(OpKind::Store);
+  if (op.combine <= Combine::Min) return op.combines_axes() || op.is(OpKind::Store);
   if (op.combine == Combine::LogAddExp) return op.is(OpKind::Scan) && is_float(operand);
   return op.is(OpKind::Reduce) && (is_arg_reduction(op) || is_float(operand));
 }

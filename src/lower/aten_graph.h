@@ -106,14 +106,14 @@ struct AtenGraph {
 
 // The first places of the host's table hold these.
 enum class HostFunction : uint8_t {
-  DrawSeeds,          // (count, device)
-  ScalarToTensor,     // (number)
-  Nonzero,            // (mask): a row of positions for each dimension.
-  CheckPosition,      // (position, size): raises unless it lies in [0, size).
-  CheckLength,        // (length, promised): raises unless they are equal.
-  AddProduct,         // (bias, left, right, beta, alpha)
-  AccumulateProduct,  // (total, left, right, beta, alpha): in place.
-  Wait,               // ([awaited], [held])
+  DrawSeeds,       // (count, device)
+  ScalarToTensor,  // (number)
+  Nonzero,         // (mask): a row of positions for each dimension.
+  CheckPosition,   // (position, size): raises unless it lies in [0, size).
+  CheckLength,     // (length, promised): raises unless they are equal.
+  Addmm,           // (bias, left, right, beta, alpha)
+  AddmmInPlace,    // (total, left, right, beta, alpha): in place.
+  Wait,            // ([awaited], [held])
 };
 
 }  // namespace fw

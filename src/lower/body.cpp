@@ -237,7 +237,7 @@ Value Window::fold(Combine combine, const Element& element) const {
     const auto from_first = [&](const Position& at) { return element(at) - total; };
     return points_.size() == 1 ? total : total + fold(Combine::Sum, from_first) / count(points_);
   }
-  if (combine == Combine::Deviations) {
+  if (combine == Combine::M2) {
     const Value mean = fold(Combine::Mean, element);
     return fold(Combine::Sum,
                 [&](const Position& at) { return (element(at) - mean) * (element(at) - mean); });

@@ -2,8 +2,8 @@
 
 #include "lower/collectives.h"
 #include "lower/site.h"
+#include "support/cancellation.h"
 #include "support/containers.h"
-#include "support/watch.h"
 
 namespace fw {
 namespace {
@@ -32,7 +32,7 @@ std::set<int> storages_of_calls(const AtenGraph& graph) {
 void control_flow(Lowering& lowering, AtenNode node, const LoweringSettings& settings) {
   const auto has_effect = [&](int body) -> bool { return settings.body_has_effect[body]; };
   if (std::ranges::any_of(node.bodies, has_effect)) node.effect = Call::Effect::Ordered;
-  lowering.add_call(node, Call::Role::Service, "");
+  lowering.add_call(node, Call::Role::HostOp, "");
 }
 
 void service(Lowering& lowering, AtenNode node) {
@@ -45,7 +45,7 @@ void service(Lowering& lowering, AtenNode node) {
       node.builtin = Call::Builtin::Identity;
     }
   }
-  lowering.add_call(node, Call::Role::Service, "");
+  lowering.add_call(node, Call::Role::HostOp, "");
 }
 
 void lower_node(Lowering& lowering, const AtenNode& node, const LoweringSettings& settings) {
@@ -143,7 +143,7 @@ Lowered lower_to_loops(const AtenGraph& graph, const LoweringSettings& settings)
   Lowering lowering(graph, settings.draws_as_eager, storages_of_calls(graph));
   CollectiveLowering collectives(lowering);
   for (const AtenNode& node : graph.nodes) {
-    Watch::poll();
+    Cancellation::poll();
     lowering.begin(node);
     try {
       collectives.finish_for(node);

@@ -89,7 +89,7 @@ bool Lowering::has_known_sizes(const AtenValue& value) const {
 void Lowering::check_sizes(HostFunction check, Expr first, Expr second) {
   add_call({.name = "check_sizes",
             .callee = static_cast<int>(check),
-            .role = Call::Role::Service,
+            .role = Call::Role::HostOp,
             .effect = Call::Effect::Ordered,
             .arguments = {Argument::of(first), Argument::of(second)}});
   ordering_.last_checks_sizes();
@@ -97,7 +97,7 @@ void Lowering::check_sizes(HostFunction check, Expr first, Expr second) {
 
 void Lowering::define_symbol(Expr symbol, Expr size) {
   add_call({.name = "define",
-            .role = Call::Role::Service,
+            .role = Call::Role::HostOp,
             .arguments = {Argument::of(size)},
             .results = {Argument::of(symbol)},
             .builtin = Call::Builtin::Identity});
@@ -223,7 +223,7 @@ void Lowering::join(const std::vector<Tensor>& parts, const Tensor& whole) {
   items.reserve(parts.size());
   for (const Tensor& part : parts) items.push_back(Argument::of(part));
   add_call({.name = "join",
-            .role = Call::Role::Service,
+            .role = Call::Role::HostOp,
             .arguments = {Argument::list(std::move(items))},
             .results = {Argument::of(whole)},
             .builtin = Call::Builtin::Join});

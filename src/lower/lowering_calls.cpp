@@ -71,7 +71,7 @@ Tensor Lowering::fresh_seed(DeviceId device, bool drawn_here) {
   if (position == fresh) {
     add_call({.name = "draw_seeds",
               .callee = static_cast<int>(HostFunction::DrawSeeds),
-              .role = Call::Role::Service,
+              .role = Call::Role::HostOp,
               .effect = Call::Effect::Ordered,
               .arguments = {Argument::of(Expr(0)), Argument::of(Expr(device))},
               .results = {Argument::of(allocate(DType::I64, device, Layout::contiguous({0})))},
@@ -89,7 +89,7 @@ Tensor Lowering::scalar_as_tensor(const Tensor& object) {
   Tensor number = allocate(DType::F64, kCpu, {});
   add_call({.name = "scalar_to_tensor",
             .callee = static_cast<int>(HostFunction::ScalarToTensor),
-            .role = Call::Role::Service,
+            .role = Call::Role::HostOp,
             .arguments = {Argument::of(object)},
             .results = {Argument::of(number)}});
   return number;

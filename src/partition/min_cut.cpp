@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "support/watch.h"
+#include "support/cancellation.h"
 
 namespace fw {
 
@@ -17,7 +17,7 @@ void Network::connect(int from, int to, int64_t capacity) {
 }
 
 std::vector<int> Network::distances_to_sink() const {
-  Watch::poll();
+  Cancellation::poll();
   std::vector<int> distances(outgoing_.size(), -1);
   distances[kSink] = 0;
   std::vector<int> queue = {kSink};
@@ -39,7 +39,7 @@ void Network::saturate_shortest_paths(const std::vector<int>& distances) {
   while (true) {
     const int at = path.empty() ? kSource : edges_[path.back()].to;
     if (at == kSink) {
-      Watch::poll();
+      Cancellation::poll();
       const int64_t flow = room_of(std::ranges::min(path, {}, room_of));
       for (const unsigned edge : path) {
         edges_[edge].room -= flow;

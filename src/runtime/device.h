@@ -15,9 +15,9 @@ struct Arguments {
 };
 
 // One launch: a kernel, or a pack of them in which equal ones form a family.
-struct Recipe {
+struct PlannedLaunch {
   std::string name;
-  std::vector<Blueprint> families;
+  std::vector<PlannedKernel> families;
 };
 
 // A recipe, compiled.
@@ -58,7 +58,7 @@ class Device {
   [[nodiscard]] const Target& target() const { return target_; }
   // How many recipes are worth building at once, to share the start of a compiler.
   [[nodiscard]] virtual int batch_size() const { return 1; }
-  virtual Runnables build(std::span<const Recipe> batch) = 0;
+  virtual Runnables build(std::span<const PlannedLaunch> batch) = 0;
   // Null for a stand-in, whose times say nothing.
   [[nodiscard]] virtual std::unique_ptr<Bench> bench(DeviceId /*device*/) const { return nullptr; }
 

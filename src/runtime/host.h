@@ -18,7 +18,7 @@ inline Ref no_ref() {
 // Valid while the tensor lives and is not changed.
 struct TensorFacts {
   void* data = nullptr;
-  DType dtype = DType::Foreign;
+  DType dtype = DType::Opaque;
   DeviceId device = kCpu;
   std::span<const int64_t> sizes;
   std::span<const int64_t> strides;
@@ -26,7 +26,7 @@ struct TensorFacts {
 };
 
 // A strided tensor of any type, on any device.
-struct ForeignTensor {
+struct OpaqueTensor {
   void* data = nullptr;
   int element_bytes = 0;
   std::vector<int64_t> layout;  // The sizes, and then the strides.
@@ -34,7 +34,7 @@ struct ForeignTensor {
   [[nodiscard]] TensorFacts facts() const {
     const std::span numbers(layout);
     const size_t rank = numbers.size() / 2;
-    return {data, DType::Foreign, kCpu, numbers.first(rank), numbers.last(rank), element_bytes};
+    return {data, DType::Opaque, kCpu, numbers.first(rank), numbers.last(rank), element_bytes};
   }
 };
 
@@ -70,7 +70,7 @@ class Host : public Launcher {
   // Tests stand CPU tensors in for a GPU's.
   [[nodiscard]] virtual bool is_on(const TensorFacts& tensor, DeviceId device) const = 0;
   // For a tensor that describe() cannot take.
-  virtual ForeignTensor describe_foreign(void* tensor) = 0;
+  virtual OpaqueTensor describe_opaque(void* tensor) = 0;
   virtual int64_t storage_offset(void* tensor) = 0;
   // A lazy clone shares its memory until it is written. Unless an input is announced so,
   // describe() takes that copy.

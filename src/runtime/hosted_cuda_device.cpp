@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "codegen/cuda/scalar_functions.h"
-#include "runtime/gpu_device.h"
-#include "runtime/system_compiler.h"
+#include "jit/system_compiler.h"
+#include "runtime/cuda/gpu_device.h"
 #include "support/containers.h"
 
 namespace fw {
@@ -12,7 +12,8 @@ namespace {
 
 // Returns the first fault, or null.
 using HostedEntry = const char* (*)(void** parameters, int64_t blocks, char* const* bounds,
-                                    int ranges, int threads, int cluster, int64_t tile_bytes);
+                                    int ranges, int threads, int cluster,
+                                    int64_t dynamic_shared_bytes);
 
 using Steps = std::vector<std::function<void()>>;
 thread_local Steps* being_captured = nullptr;
@@ -62,7 +63,7 @@ class HostedModule final : public CapturableModule {
     library_.bind(entry, launch.entry.entry + "_hosted");
     const char* fault = entry(launch.parameters.data(), launch.blocks, launch.bounds.data(),
                               count(launch.bounds) / 2, launch.entry.threads, launch.entry.cluster,
-                              launch.entry.tile_bytes);
+                              launch.entry.dynamic_shared_bytes);
     if (fault != nullptr) fail(launch.entry.entry, ": ", fault);
   }
 

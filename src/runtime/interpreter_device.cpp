@@ -8,10 +8,10 @@ namespace {
 
 class Interpreted final : public Runnable {
  public:
-  explicit Interpreted(const Recipe& recipe) {
-    for (const Blueprint& family : recipe.families)
+  explicit Interpreted(const PlannedLaunch& launch_plan) {
+    for (const PlannedKernel& family : launch_plan.families)
       loops_.insert(loops_.end(), family.members, family.kernel.loop);
-    workspace_bytes.resize(recipe.families.size());
+    workspace_bytes.resize(launch_plan.families.size());
   }
 
   void run(std::span<const Arguments> members, DeviceId /*device*/,
@@ -28,9 +28,10 @@ class InterpreterDevice final : public Device {
  public:
   using Device::Device;
 
-  Runnables build(std::span<const Recipe> batch) override {
+  Runnables build(std::span<const PlannedLaunch> batch) override {
     Runnables built;
-    for (const Recipe& recipe : batch) built.push_back(std::make_unique<Interpreted>(recipe));
+    for (const PlannedLaunch& launch_plan : batch)
+      built.push_back(std::make_unique<Interpreted>(launch_plan));
     return built;
   }
 };

@@ -1,10 +1,10 @@
 #include "schedule/arrange.h"
 
-#include "schedule/few_cuts.h"
-#include "schedule/order.h"
-#include "schedule/overlap.h"
-#include "schedule/packing.h"
-#include "schedule/reuse.h"
+#include "schedule/collectives/overlap.h"
+#include "schedule/launch/few_cuts.h"
+#include "schedule/launch/packing.h"
+#include "schedule/memory/order.h"
+#include "schedule/memory/reuse.h"
 
 namespace fw {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "ir/cuts.h"
 #include "ir/program.h"
-#include "schedule/cuts.h"
 #include "tiling/link.h"
 
 namespace fw {

@@ -4,9 +4,9 @@
 #include <queue>
 #include <utility>
 
+#include "support/cancellation.h"
 #include "support/containers.h"
 #include "support/error.h"
-#include "support/watch.h"
 
 namespace fw {
 namespace {
@@ -100,7 +100,7 @@ void Dependencies::unlink(NodeId id) {
 }
 
 std::vector<NodeId> Dependencies::neighbours(NodeId id, Direction direction) const {
-  Watch::poll();
+  Cancellation::poll();
   const Entry& entry = entries_[id];
   const bool forward = direction == Direction::Forward;
   std::vector<NodeId> found = forward ? entry.symbol_users : entry.symbol_sources;

@@ -17,14 +17,14 @@
 namespace fw::disk_cache {
 namespace {
 
-constexpr auto kShelves = std::to_array<const char*>({"kernels", "programs", "traces", "times"});
+constexpr auto kNamespaces = std::to_array<const char*>({"kernels", "programs", "traces", "times"});
 constexpr int64_t kDefaultMiB = 1024;
 // Listing every file takes a while, so a process does it once for each such share that it writes.
 constexpr int64_t kSharesOfLimit = 16;
 constexpr int64_t kLeastBytesOfAFile = 4096;
-constexpr double kSecondsUntilADraftIsAbandoned = 3600;
+constexpr double kSecondsUntilATemporaryIsAbandoned = 3600;
 constexpr size_t kDigestLength = 32;
-constexpr std::string_view kParcelPrefix = "fusewire-";
+constexpr std::string_view kArtifactPrefix = "fusewire-";
 
 struct State {
   std::mutex mutex;
@@ -32,8 +32,8 @@ struct State {
   int64_t limit = kDefaultMiB << 20;
   std::map<std::string, int64_t> unlisted_bytes;  // By folder.
   std::set<std::string> objections;
-  News news;
-  std::atomic<bool> has_news = false;
+  Events events;
+  std::atomic<bool> has_events = false;
 };
 
 State& state() {
@@ -73,11 +73,11 @@ std::optional<PrivateFolder> open_below(const std::string& root, const std::stri
   const auto top = PrivateFolder::open(root, access, objection);
   auto folder = top ? top->enter(name, objection) : std::nullopt;
   if (!objection.empty() && state().objections.insert(objection).second) {
-    state().news.warnings.push_back(
+    state().events.warnings.push_back(
         cat("Fusewire refuses to use the cache folder ", objection,
             ". A cache holds code that gets run, so make the folder yours alone (chmod go-w), or "
             "set FUSEWIRE_CACHE_DIR to another."));
-    state().has_news = true;
+    state().has_events = true;
   }
   return folder;
 }
@@ -85,9 +85,9 @@ std::optional<PrivateFolder> open_below(const std::string& root, const std::stri
 // A file holds a checksum of the rest, a heading with the whole key, and the value.
 class Entry {
  public:
-  Entry(Shelf shelf, const std::string& key)
-      : shelf_(kShelves[static_cast<size_t>(shelf)]),
-        heading_(cat(source_digest(), " ", shelf_, " ", key.size(), "\n", key)),
+  Entry(Namespace space, const std::string& key)
+      : space_(kNamespaces[static_cast<size_t>(space)]),
+        heading_(cat(source_digest(), " ", space_, " ", key.size(), "\n", key)),
         name_(digest_of(heading_)) {}
 
   [[nodiscard]] std::string sealed(const std::string& value) const {
@@ -99,14 +99,14 @@ class Entry {
   }
 
   [[nodiscard]] std::optional<std::string> read() const {
-    const auto folder = open_below(root_path(), shelf_, {});
+    const auto folder = open_below(root_path(), space_, {});
     return folder ? if_intact(folder->read(name_)) : std::nullopt;
   }
 
   // PyTorch makes these folders as the umask says, and itself runs what it finds beside them.
-  [[nodiscard]] std::optional<std::string> read_delivered() const {
+  [[nodiscard]] std::optional<std::string> read_imported() const {
     const auto folder =
-        open_below(state().settings.deliveries, parcel_name(), {.trusts_group = true});
+        open_below(state().settings.imports, artifact_name(), {.trusts_group = true});
     if (!folder) return std::nullopt;
     for (const PrivateFolder::File& file : folder->files()) {
       if (auto contents = if_intact(folder->read(file.name))) return contents;
@@ -115,17 +115,17 @@ class Entry {
   }
 
   void write(const std::string& file) const {
-    if (const auto folder = open_below(root_path(), shelf_, {.creates = true}))
+    if (const auto folder = open_below(root_path(), space_, {.creates = true}))
       folder->write(name_, file);
   }
 
   void announce(std::string file) const {
-    state().news.used.push_back({parcel_name(), std::move(file)});
-    state().has_news = true;
+    state().events.used.push_back({artifact_name(), std::move(file)});
+    state().has_events = true;
   }
 
  private:
-  [[nodiscard]] std::string parcel_name() const { return cat(kParcelPrefix, name_); }
+  [[nodiscard]] std::string artifact_name() const { return cat(kArtifactPrefix, name_); }
 
   [[nodiscard]] std::optional<std::string> if_intact(std::optional<std::string> file) const {
     if (!file || file->size() < kDigestLength) return std::nullopt;
@@ -133,7 +133,7 @@ class Entry {
     return rest.starts_with(heading_) && file->starts_with(digest_of(rest)) ? file : std::nullopt;
   }
 
-  std::string shelf_;
+  std::string space_;
   std::string heading_;
   std::string name_;
 };
@@ -148,12 +148,13 @@ void shrink_to(int64_t bytes) {
   std::vector<PrivateFolder> folders;
   std::vector<std::pair<size_t, PrivateFolder::File>> files;
   const auto now = static_cast<double>(std::time(nullptr));
-  for (const char* shelf : kShelves) {
-    auto folder = open_below(root_path(), shelf, {});
+  for (const char* space : kNamespaces) {
+    auto folder = open_below(root_path(), space, {});
     if (!folder) continue;
     for (PrivateFolder::File& file : folder->files()) {
       if (!is_ours(file.name)) continue;
-      if (file.name.size() > kDigestLength && now - file.used_at > kSecondsUntilADraftIsAbandoned) {
+      if (file.name.size() > kDigestLength &&
+          now - file.used_at > kSecondsUntilATemporaryIsAbandoned) {
         folder->remove(file.name);
       } else {
         files.emplace_back(folders.size(), std::move(file));
@@ -185,13 +186,13 @@ bool is_on() { return state().settings.is_on && state().limit > 0; }
 
 }  // namespace
 
-std::optional<std::string> load(Shelf shelf, const std::string& key) {
-  const Entry entry(shelf, key);
+std::optional<std::string> load(Namespace space, const std::string& key) {
+  const Entry entry(space, key);
   const std::lock_guard lock(state().mutex);
   if (!is_on()) return std::nullopt;
   auto file = entry.read();
   if (!file) {
-    file = entry.read_delivered();
+    file = entry.read_imported();
     if (!file) return std::nullopt;
     keep(entry, *file);
   }
@@ -199,8 +200,8 @@ std::optional<std::string> load(Shelf shelf, const std::string& key) {
   return entry.value_in(*file);
 }
 
-void store(Shelf shelf, const std::string& key, const std::string& value) {
-  const Entry entry(shelf, key);
+void store(Namespace space, const std::string& key, const std::string& value) {
+  const Entry entry(space, key);
   std::string file = entry.sealed(value);
   const std::lock_guard lock(state().mutex);
   if (!is_on()) return;
@@ -217,13 +218,13 @@ void configure(Settings settings) {
 Contents contents() {
   const std::lock_guard lock(state().mutex);
   Contents found{root_path(), state().limit, {}};
-  for (const char* name : kShelves) {
-    Contents::Shelved& shelf = found.shelves.emplace_back(Contents::Shelved{name});
+  for (const char* name : kNamespaces) {
+    Contents::NamespaceUsage& space = found.namespaces.emplace_back(Contents::NamespaceUsage{name});
     const auto folder = open_below(found.folder, name, {});
     for (const auto& file : folder ? folder->files() : std::vector<PrivateFolder::File>()) {
       if (!is_ours(file.name)) continue;
-      ++shelf.entries;
-      shelf.bytes += file.bytes;
+      ++space.entries;
+      space.bytes += file.bytes;
     }
   }
   return found;
@@ -234,12 +235,12 @@ void clear() {
   shrink_to(-1);
 }
 
-bool has_news() { return state().has_news; }
+bool has_events() { return state().has_events; }
 
-News take_news() {
+Events take_events() {
   const std::lock_guard lock(state().mutex);
-  state().has_news = false;
-  return std::exchange(state().news, {});
+  state().has_events = false;
+  return std::exchange(state().events, {});
 }
 
 }  // namespace fw::disk_cache

@@ -8,45 +8,45 @@
 // entry that is damaged, of another version or out of reach is a miss, and a write may be dropped.
 namespace fw::disk_cache {
 
-enum class Shelf : uint8_t { Kernels, Programs, Traces, Times };
+enum class Namespace : uint8_t { Kernels, Programs, Traces, Times };
 
 // A key need not name Fusewire's version.
-std::optional<std::string> load(Shelf shelf, const std::string& key);
-void store(Shelf shelf, const std::string& key, const std::string& value);
+std::optional<std::string> load(Namespace space, const std::string& key);
+void store(Namespace space, const std::string& key, const std::string& value);
 
 struct Settings {
   bool is_on = true;
   // Holds a folder for each Parcel that the host has been handed, by its name. It is only read.
-  std::string deliveries;
+  std::string imports;
 };
 // Throws Error if FUSEWIRE_CACHE_MIB is no size.
 void configure(Settings settings);
 
 struct Contents {
-  struct Shelved {
+  struct NamespaceUsage {
     std::string name;
     int entries = 0;
     int64_t bytes = 0;
   };
   std::string folder;  // Empty if the user has no home.
   int64_t limit;
-  std::vector<Shelved> shelves;
+  std::vector<NamespaceUsage> namespaces;
 };
 Contents contents();
 // Removes its own entries, and nothing else that the folder holds.
 void clear();
 
 // An entry, in the form that the host can take to another machine.
-struct Parcel {
+struct Artifact {
   std::string name;
   std::string contents;
 };
-struct News {
-  std::vector<Parcel> used;  // Loaded or stored.
+struct Events {
+  std::vector<Artifact> used;  // Loaded or stored.
   std::vector<std::string> warnings;
 };
-bool has_news();
+bool has_events();
 // What has happened since it was last called.
-News take_news();
+Events take_events();
 
 }  // namespace fw::disk_cache

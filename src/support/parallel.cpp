@@ -7,18 +7,18 @@
 #include <thread>
 #include <vector>
 
-#include "support/watch.h"
+#include "support/cancellation.h"
 
 namespace fw {
 
 void run_in_parallel(int jobs, int max_threads, const std::function<void(int)>& job) {
   std::vector<std::exception_ptr> failures(jobs);
   std::atomic<int> next = 0;
-  const auto work = [&, watch = Watch::current()] {
-    Watch::current() = watch;
+  const auto work = [&, watch = Cancellation::current()] {
+    Cancellation::current() = watch;
     for (int i = next++; i < jobs; i = next++) {
       try {
-        Watch::poll();
+        Cancellation::poll();
         job(i);
       } catch (...) {
         failures[i] = std::current_exception();
@@ -32,9 +32,10 @@ void run_in_parallel(int jobs, int max_threads, const std::function<void(int)>& 
     helpers.push_back(std::async(std::launch::async, work));
   work();
   for (const auto& helper : helpers) {
-    while (helper.wait_for(Watch::kInterval) != std::future_status::ready) Watch::poll();
+    while (helper.wait_for(Cancellation::kInterval) != std::future_status::ready)
+      Cancellation::poll();
   }
-  Watch::poll();
+  Cancellation::poll();
   for (const auto& failure : failures) {
     if (failure) std::rethrow_exception(failure);
   }

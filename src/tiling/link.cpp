@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "tiling/library_cost.h"
+#include "tiling/estimate.h"
 
 namespace fw {
 namespace {

@@ -3,9 +3,9 @@
 #include "ir/canonical.h"
 #include "support/containers.h"
 #include "support/text.h"
-#include "tiling/gpu_cost.h"
-#include "tiling/product_tiling.h"
-#include "tiling/rewrites.h"
+#include "tiling/analysis/rewrites.h"
+#include "tiling/gpu/cost.h"
+#include "tiling/matmul/planner.h"
 
 namespace fw {
 namespace {
@@ -40,11 +40,11 @@ struct Form {
   }
 };
 
-std::optional<Form> form_with(Loop loop, AxisSet serial, const std::vector<Buffer>& buffers) {
-  if (serial != loop.all_axes() && contains(folded_sets(loop), loop.all_axes()))
-    loop = with_totals_by_row(loop, serial);
+std::optional<Form> form_with(Loop loop, AxisSet reduced, const std::vector<Buffer>& buffers) {
+  if (reduced != loop.all_axes() && contains(reduced_axis_sets(loop), loop.all_axes()))
+    loop = with_full_reductions_by_row(loop, reduced);
   auto passes = find_passes(
-      loop, serial, buffers.empty() ? std::vector<ValueId>() : overwriting_stores(loop, buffers));
+      loop, reduced, buffers.empty() ? std::vector<ValueId>() : overwriting_stores(loop, buffers));
   if (!passes) return std::nullopt;
   return Form{std::move(loop), std::move(*passes)};
 }
@@ -54,7 +54,7 @@ class Search {
   Search(const Loop& loop, const std::vector<Buffer>& buffers, const Target& target, bool is_wide)
       : buffers_(buffers), target_(target), is_wide_(is_wide) {
     add_plain_forms(loop);
-    if (target.is_gpu && !forms.empty()) prefer_pairs_in_lanes(loop);
+    if (target.is_gpu && !forms.empty()) prefer_pairs_in_vectors(loop);
   }
 
   [[nodiscard]] Form& best() {
@@ -66,7 +66,7 @@ class Search {
 
  private:
   void add_plain_forms(const Loop& loop) {
-    const auto pieces = unroll_pieces(loop);
+    const auto pieces = unroll_concatenation(loop);
     if (pieces) add(canonical(without_assumptions(*pieces)));
     if (!forms.empty()) return;
     if (!any_op(loop, [](const Op& op) { return op.index->has_within; })) {
@@ -79,24 +79,24 @@ class Search {
 
   void add(const Loop& loop) {
     const size_t first = forms.size();
-    for (const AxisSet serial : serial_choices(loop)) {
-      if (!add_with(loop, serial)) continue;
+    for (const AxisSet reduced : reduction_choices(loop)) {
+      if (!add_with(loop, reduced)) continue;
       if (forms.size() == first + 1 && add_as_short_rows(loop)) return;
       const bool keeps_values = forms.back().best().tiling.resident && !target_.is_gpu;
       if (keeps_values || forms.back().passes.count() < 2) continue;
-      if (const auto online = with_online_softmax(loop)) add_with(*online, serial);
+      if (const auto online = with_online_softmax(loop)) add_with(*online, reduced);
     }
   }
 
   // The lanes of a pair share much of their work, so this form is better than its estimate.
-  void prefer_pairs_in_lanes(const Loop& loop) {
+  void prefer_pairs_in_vectors(const Loop& loop) {
     const auto is_indirect = [](const Op& op) { return op.index->has_indirect; };
     if (!contains(loop.extents, Expr(2)) || any_op(loop, is_indirect)) return;
     const Estimate plain = best().best().estimate;
-    const auto joined = with_pairs_in_lanes(canonical(without_assumptions(loop)));
+    const auto joined = with_pairs_in_vectors(canonical(without_assumptions(loop)));
     if (!joined || !add_with(*joined, 0)) return;
     auto& [tiling, estimate] = forms.back().choices[0];
-    if (tiling.lanes <= 2 || tiling.shift != 0 || tiling.kind != Tiling::Kind::Pointwise)
+    if (tiling.vector_width <= 2 || tiling.shift != 0 || tiling.kind != Tiling::Kind::Pointwise)
       return forms.pop_back();
     if (plain.ns < estimate.ns) estimate = plain;
     forms.erase(forms.begin(), forms.end() - 1);
@@ -107,19 +107,20 @@ class Search {
   bool add_as_short_rows(const Loop& loop) {
     const Tiling& plain = forms.back().best().tiling;
     const Passes& passes = forms.back().passes;
-    const AxisSet folded = passes.serial;
-    const bool has_short_lanes =
-        plain.kind == Tiling::Kind::Pointwise
-            ? loop.rank() > 1
-            : plain.kind == Tiling::Kind::Column && plain.kept.size() == 1 && passes.can_split();
-    if (!target_.is_gpu || !has_short_lanes || plain.lanes > 2 || folded_sets(loop).size() > 1 ||
-        loop.extents[plain.lane_axis]->hint >= kShortestShiftedRow ||
-        !add_with(loop, axis_bit(plain.lane_axis)))
+    const AxisSet folded = passes.reduced;
+    const bool has_short_vectors = plain.kind == Tiling::Kind::Pointwise
+                                       ? loop.rank() > 1
+                                       : plain.kind == Tiling::Kind::Column &&
+                                             plain.parallel_axes.size() == 1 && passes.can_split();
+    if (!target_.is_gpu || !has_short_vectors || plain.vector_width > 2 ||
+        reduced_axis_sets(loop).size() > 1 ||
+        loop.extents[plain.vector_axis]->hint >= kShortestShiftedRow ||
+        !add_with(loop, axis_bit(plain.vector_axis)))
       return false;
     // A second launch would find what the first has overwritten.
     const auto is_overwritten_early = [&](ValueId store) {
       return (loop.ops[store].axes & folded) != folded &&
-             !contains(forms.back().passes.crosswise_effects, store);
+             !contains(forms.back().passes.column_effects, store);
     };
     const bool is_better =
         !forms.back().best().tiling.staged.empty() && !forms.back().best().estimate.spills &&
@@ -128,8 +129,8 @@ class Search {
     return is_better;
   }
 
-  bool add_with(const Loop& loop, AxisSet serial) {
-    auto form = form_with(loop, serial, buffers_);
+  bool add_with(const Loop& loop, AxisSet reduced) {
+    auto form = form_with(loop, reduced, buffers_);
     if (!form) return false;
     const Profile profile(form->loop, form->passes, buffers_);
     form->choices = target_.is_gpu ? gpu_choices(profile, target_, is_wide_)
@@ -146,16 +147,16 @@ class Search {
 }  // namespace
 
 bool has_tiling(const Loop& loop) {
-  if (loop.dot_axes() != 0) return has_product_tiling(loop);
-  return std::ranges::any_of(serial_choices(loop), [&](AxisSet serial) {
-    return form_with(loop, serial, {}).has_value();
+  if (loop.dot_axes() != 0) return has_matmul_tiling(loop);
+  return std::ranges::any_of(reduction_choices(loop), [&](AxisSet reduced) {
+    return form_with(loop, reduced, {}).has_value();
   });
 }
 
 std::optional<Plan> plan_kernel(const Loop& loop, const std::vector<Buffer>& buffers,
                                 const Target& target) {
   if (loop.dot_axes() != 0) {
-    auto plans = product_plans(loop, buffers, target, 1);
+    auto plans = matmul_plans(loop, buffers, target, 1);
     return plans.empty() ? std::nullopt : std::optional(std::move(plans[0]));
   }
   Search search(loop, buffers, target, false);
@@ -168,11 +169,11 @@ std::optional<Plan> plan_kernel(const Loop& loop, const std::vector<Buffer>& buf
 std::vector<Plan> close_plans(const Loop& loop, const std::vector<Buffer>& buffers,
                               const Target& target, bool same_bits) {
   constexpr int kMostPlans = 8;
-  if (loop.dot_axes() != 0) return product_plans(loop, buffers, target, same_bits ? 1 : kMostPlans);
+  if (loop.dot_axes() != 0) return matmul_plans(loop, buffers, target, same_bits ? 1 : kMostPlans);
   auto first = plan_kernel(loop, buffers, target);
   if (!first) return {};
   std::vector<Plan> plans = {std::move(*first)};
-  if (same_bits && plans[0].passes.serial != 0) return plans;
+  if (same_bits && plans[0].passes.reduced != 0) return plans;
   for (const Form& form : Search(loop, buffers, target, true).forms) {
     for (const auto& [tiling, estimate] : form.choices) {
       const auto is_same = [&, &tiling = tiling](const Plan& plan) {
@@ -204,42 +205,45 @@ Expr vector_count(const Loop& loop, const Tiling& tiling, const std::vector<int>
   Expr total = 1;
   for (const int axis : axes) {
     const Expr extent = loop.extents[axis];
-    if (axis != tiling.lane_axis) {
+    if (axis != tiling.vector_axis) {
       total *= extent;
     } else if (tiling.peels) {
       // One vector fewer than always fits, so that a load out of step with the shift stays inside.
-      total *= floor_div(extent + 1, tiling.lanes) - 2;
+      total *= floor_div(extent + 1, tiling.vector_width) - 2;
     } else {
-      total *= tiling.piece_vectors > 0 ? tiling.piece_vectors
-                                        : ceil_div(extent + tiling.shift->range.high, tiling.lanes);
+      total *= tiling.subrow_vectors > 0
+                   ? tiling.subrow_vectors
+                   : ceil_div(extent + tiling.shift->range.high, tiling.vector_width);
     }
   }
   return total;
 }
 
 Expr peeled_elements(const Loop& loop, const Tiling& tiling) {
-  return mod(loop.extents[tiling.lane_axis] + 1, tiling.lanes) + 2 * tiling.lanes - 1;
+  return mod(loop.extents[tiling.vector_axis] + 1, tiling.vector_width) + 2 * tiling.vector_width -
+         1;
 }
 
 std::string describe(const Tiling& tiling, const Target& target) {
-  if (tiling.kind == Tiling::Kind::Product) return describe_product(tiling);
+  if (tiling.kind == Tiling::Kind::Matmul) return describe_matmul(tiling);
   constexpr std::array kNames = {"pointwise", "transpose", "row",  "column",
                                  "scatter",   "keyed sum", "tally"};
   std::string text =
       cat(tiling.is_mixed ? "rows and columns" : kNames[static_cast<size_t>(tiling.kind)], ", ",
-          tiling.lanes, " lanes");
+          tiling.vector_width, " lanes");
   if (target.is_gpu) {
-    text += cat(" x ", tiling.unroll, ", ", tiling.kept_threads, " x ", tiling.serial_threads,
-                " threads");
+    text += cat(" x ", tiling.unroll, ", ", tiling.parallel_threads, " x ",
+                tiling.reduction_threads, " threads");
   }
   if (tiling.tile_size > 0) text += cat(", tiles of ", tiling.tile_size);
   if (tiling.resident) text += target.is_gpu ? ", in registers" : ", kept in the cache";
-  if (tiling.parked != kNone) text += ", parked in the result";
+  if (tiling.kept_in_output != kNone) text += ", parked in the result";
   if (tiling.shift != 0) text += ", shifted to align";
   if (tiling.has_row_tiles()) text += cat(", ", tiling.tile_rows(), " rows staged");
   if (tiling.cluster > 1) text += cat(", clusters of ", tiling.cluster);
-  if (tiling.strip_vectors > 0) text += cat(", strips of ", tiling.strip_vectors * tiling.lanes);
-  if (tiling.tallied_columns > 0) text += cat(", strips of ", tiling.tallied_columns);
+  if (tiling.strip_vectors > 0)
+    text += cat(", strips of ", tiling.strip_vectors * tiling.vector_width);
+  if (tiling.columns_per_block > 0) text += cat(", strips of ", tiling.columns_per_block);
   if (tiling.sort.passes > 0)
     text += cat(", sorted in ", tiling.sort.passes, " x ", tiling.sort.bins, " bins");
   if (tiling.is_chained) text += ", chained";

@@ -11,7 +11,8 @@ namespace fw {
 struct Target {
   bool is_gpu = false;
   int architecture = 0;  // For a GPU: 90 for sm_90.
-  int units = 1;         // Multiprocessors, or threads.
+  int sms = 1;
+  int threads = 1;
   int vector_bytes = 16;
   double bytes_per_ns = 1;  // Main memory, for the whole device.
   double ops_per_ns = 1;    // Simple f32 operations, for the whole device.
@@ -34,13 +35,13 @@ struct Target {
                           : architecture == 90      ? 4096
                           : architecture / 10 == 10 ? 8192
                                                     : 1024;
-    return 1.68 * per_clock * units;
+    return 1.68 * per_clock * sms;
   }
 
   // Differs between any two that differ.
   [[nodiscard]] std::string text() const {
     const auto rates = {bytes_per_ns, ops_per_ns, launch_ns, latency_ns};
-    return cat(is_gpu, " ", architecture, " ", units, " ", vector_bytes, " ",
+    return cat(is_gpu, " ", architecture, " ", sms, " ", threads, " ", vector_bytes, " ",
                join(rates, " ", shortest_decimal), " ", cache_bytes, " ", parameter_bytes, " ",
                shared_bytes, " ", shared_bytes_per_block, " ", largest_cluster);
   }
@@ -57,7 +58,7 @@ struct Target {
     const int reserved = architecture >= 80 ? kSharedBytesOfTheSystem : 0;
     return {.is_gpu = true,
             .architecture = architecture,
-            .units = multiprocessors,
+            .sms = multiprocessors,
             .bytes_per_ns = bytes_per_ns,
             .ops_per_ns = multiprocessors * lanes_per_clock * 1.6,
             .launch_ns = 2000,
@@ -74,7 +75,7 @@ struct Target {
   static Target rtx4090() { return gpu(89, 128, 900, 72 << 20); }
 
   static Target cpu(int threads, int vector_bytes) {
-    return {.units = threads,
+    return {.threads = threads,
             .vector_bytes = vector_bytes,
             .bytes_per_ns = 12.0 * threads,
             .ops_per_ns = 0.75 * vector_bytes * threads,

@@ -109,7 +109,7 @@ bool is_pointwise(const Loop& loop, const std::vector<ValueId>& roots,
   for (ValueId id = 0; id < loop.size(); ++id) {
     const Op& op = loop.ops[id];
     const bool is_elsewhere = op.is_access() && buffers[op.buffer].device != loop.device;
-    if (needed[id] && (op.folds_axes() || op.is(OpKind::CheckIndex) || op.is(OpKind::Assert) ||
+    if (needed[id] && (op.combines_axes() || op.is(OpKind::CheckIndex) || op.is(OpKind::Assert) ||
                        op.is_scatter() || op.in_bits || is_elsewhere))
       return false;
   }

@@ -4,8 +4,8 @@
 #include <map>
 #include <memory>
 
+#include "ir/launch.h"
 #include "ir/program.h"
-#include "ir/tensor_map.h"
 #include "support/error.h"
 
 // A user's Triton kernel at one place in a graph. All "places" are among its call's arguments.

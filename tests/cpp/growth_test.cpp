@@ -3,8 +3,8 @@
 #include <ctime>
 
 #include "partition/min_cut.h"
-#include "schedule/fusion.h"
-#include "support/watch.h"
+#include "schedule/fusion/fusion.h"
+#include "support/cancellation.h"
 #include "text_ir.h"
 
 namespace fw {
@@ -59,7 +59,7 @@ TEST(Growth, LongPassesCanBeInterrupted) {
   const Program program = slices(10);
   Network network(2);
   network.connect(Network::kSource, Network::kSink, 1);
-  const Watch watch([] { throw Interrupt(); });
+  const Cancellation watch([] { throw Interrupt(); });
   EXPECT_THROW(verify(program), Interrupt);
   EXPECT_THROW(to_text(program), Interrupt);
   EXPECT_THROW(fuse(program, {kTargets}), Interrupt);

@@ -1,7 +1,7 @@
 #include <random>
 
+#include "ir/lifetimes.h"
 #include "schedule/arrange.h"
-#include "schedule/lifetimes.h"
 #include "support/range_max.h"
 #include "text_ir.h"
 

@@ -1,10 +1,10 @@
-#include "schedule/overlap.h"
+#include "schedule/collectives/overlap.h"
 
 #include <random>
 
+#include "ir/lifetimes.h"
 #include "schedule/arrange.h"
-#include "schedule/lifetimes.h"
-#include "schedule/timeline.h"
+#include "schedule/collectives/timeline.h"
 #include "support/containers.h"
 #include "text_ir.h"
 

@@ -1,7 +1,7 @@
+#include "ir/lifetimes.h"
 #include "schedule/dead_code.h"
-#include "schedule/fusion.h"
-#include "schedule/in_place.h"
-#include "schedule/lifetimes.h"
+#include "schedule/fusion/fusion.h"
+#include "schedule/memory/in_place.h"
 #include "text_ir.h"
 
 namespace fw {

@@ -3,9 +3,9 @@
 #include <random>
 
 #include "schedule/arrange.h"
-#include "schedule/fusion.h"
-#include "schedule/in_place.h"
-#include "schedule/products.h"
+#include "schedule/fusion/fusion.h"
+#include "schedule/matmul/matmuls.h"
+#include "schedule/memory/in_place.h"
 #include "support/containers.h"
 
 namespace fw {
@@ -184,7 +184,7 @@ TEST(TextIr, DamagedTextIsScheduledOrRaisesAnError) {
       continue;
     }
     const std::string fault = message_of<std::runtime_error>([&] {
-      Program program = schedule_products(fuse(read_program(text), {targets}), {targets}, {});
+      Program program = schedule_matmuls(fuse(read_program(text), {targets}), {targets}, {});
       verify(program);
       verify(arrange(place_updates(std::move(program)), targets));
     });

@@ -20,20 +20,21 @@ Plan plan_for_sum(int64_t rows, int64_t columns, int axis, const Target& target)
 TEST(GpuTiling, RowsTakeSixteenBytesAtATime) {
   const Tiling tiling = plan_for_sum(32768, 4096, 1, Target::h100()).tiling;
   EXPECT_EQ(tiling.kind, Tiling::Kind::Row);
-  EXPECT_EQ(tiling.lanes, 8);
+  EXPECT_EQ(tiling.vector_width, 8);
   EXPECT_EQ(tiling.splits, 1);
 }
 
 TEST(GpuTiling, RowsOfOddLengthAreShiftedToStayWide) {
   const Tiling tiling = plan_for_sum(8192, 50257, 1, Target::h100()).tiling;
-  EXPECT_EQ(tiling.lanes, 8);
+  EXPECT_EQ(tiling.vector_width, 8);
   EXPECT_NE(tiling.shift, Expr(0));
 }
 
 TEST(GpuTiling, TallColumnsAreSplitToFillTheDevice) {
   const Tiling tiling = plan_for_sum(262144, 1024, 0, Target::h100()).tiling;
   EXPECT_EQ(tiling.kind, Tiling::Kind::Column);
-  EXPECT_GE(tiling.splits * 1024 / tiling.lanes / tiling.kept_threads, Target::h100().units);
+  EXPECT_GE(tiling.splits * 1024 / tiling.vector_width / tiling.parallel_threads,
+            Target::h100().sms);
 }
 
 TEST(GpuTiling, ALargeSumCostsAboutItsBytes) {
@@ -57,22 +58,22 @@ Tiling tiling_of(const Program& program, const Target& target) {
   return plan_kernel(*program.nodes[0].loop(), program.buffers, target).value().tiling;
 }
 
-TEST(ProductTiling, OnlyAlignedMatricesOnHopperArePipelined) {
-  const ProductTiling square = tiling_of(product_of(4096, 4096, 4096), Target::h100()).product;
-  EXPECT_TRUE(square.is_pipelined);
-  EXPECT_EQ(square.rows * square.columns, 128 * 256);
-  EXPECT_FALSE(tiling_of(product_of(4096, 4096, 4095), Target::h100()).product.is_pipelined);
-  EXPECT_FALSE(tiling_of(product_of(4096, 4096, 4096), Target::a100()).product.is_pipelined);
+TEST(MatmulTiling, OnlyAlignedMatricesOnHopperAreWarpSpecialized) {
+  const MatmulTiling square = tiling_of(product_of(4096, 4096, 4096), Target::h100()).matmul;
+  EXPECT_TRUE(square.is_warp_specialized);
+  EXPECT_EQ(square.tile_m * square.tile_n, 128 * 256);
+  EXPECT_FALSE(tiling_of(product_of(4096, 4096, 4095), Target::h100()).matmul.is_warp_specialized);
+  EXPECT_FALSE(tiling_of(product_of(4096, 4096, 4096), Target::a100()).matmul.is_warp_specialized);
 }
 
-TEST(ProductTiling, LongSumsWithFewResultsAreSplit) {
+TEST(MatmulTiling, LongSumsWithFewResultsAreSplit) {
   EXPECT_GT(tiling_of(product_of(512, 512, 65536), Target::h100()).splits, 1);
   EXPECT_EQ(tiling_of(product_of(65536, 512, 512), Target::h100()).splits, 1);
 }
 
-TEST(CpuTiling, LanesFollowTheVectorWidth) {
+TEST(CpuTiling, VectorsFillTheRegisters) {
   for (const int bytes : {16, 32, 64}) {
-    EXPECT_EQ(plan_for_sum(512, 512, 1, Target::cpu(2, bytes)).tiling.lanes, bytes / 4);
+    EXPECT_EQ(plan_for_sum(512, 512, 1, Target::cpu(2, bytes)).tiling.vector_width, bytes / 4);
   }
 }
 

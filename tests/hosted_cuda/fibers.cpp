@@ -172,10 +172,10 @@ extern "C" {
 void hosted_forget_matrix_work();
 
 const char* hosted_launch(void (*thread)(void**), void** parameters, long blocks, int threads,
-                          int cluster, long tile_bytes, char* const* bounds, int ranges) {
+                          int cluster, long dynamic_shared_bytes, char* const* bounds, int ranges) {
   if (threads % kWarp != 0 || threads > kMostThreads) return "the block size is not valid";
   if (cluster > kLargestCluster || blocks % cluster != 0) return "the cluster size is not valid";
-  if (tile_bytes > kMostTileBytes) return "the tiles do not fit";
+  if (dynamic_shared_bytes > kMostTileBytes) return "the tiles do not fit";
   const bool is_falling = !launch.is_falling;
   launch = {};
   launch.thread = thread;
@@ -185,7 +185,7 @@ const char* hosted_launch(void (*thread)(void**), void** parameters, long blocks
   launch.ranges = ranges;
   launch.is_falling = is_falling;
   launch.cluster.resize(cluster);
-  for (Block& member : launch.cluster) member.tiles.resize(tile_bytes);
+  for (Block& member : launch.cluster) member.tiles.resize(dynamic_shared_bytes);
   for (long i = 0; i < blocks / cluster && launch.fault == nullptr; ++i)
     run_cluster(in_order(i, blocks / cluster) * cluster);
   for (int rank = 0; rank < cluster && launch.fault != nullptr; ++rank) {
@@ -243,18 +243,18 @@ void hosted_check_access(const void* address, unsigned long size, unsigned long 
   hosted_fail("access outside every buffer");
 }
 
-char* hosted_tile_memory() { return block().tiles.data(); }
+char* hosted_dynamic_shared_memory() { return block().tiles.data(); }
 
-void hosted_start_copy(void* to, const void* from, unsigned bytes) {
+void hosted_cp_async(void* to, const void* from, unsigned bytes) {
   hosted_check_access(to, kGranule, kGranule);
   hosted_check_access(from, bytes, kGranule);
   std::memset(to, kPoison, kGranule);
   fiber().copies.push_back({to, from, bytes, fiber().groups});
 }
 
-void hosted_end_group_of_copies() { ++fiber().groups; }
+void hosted_cp_async_commit() { ++fiber().groups; }
 
-void hosted_await_copies(int pending) {
+void hosted_cp_async_wait(int pending) {
   std::erase_if(fiber().copies, [&](const Copy& copy) {
     if (copy.group >= fiber().groups - pending) return false;
     std::memset(copy.to, 0, kGranule);

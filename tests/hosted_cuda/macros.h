@@ -10,8 +10,8 @@
 #define FW_HOSTED_ENTRY(kernel)                                                                \
   extern "C" __attribute__((visibility("default")))                                            \
   const char* kernel##_hosted(void** parameters, long blocks, char* const* bounds, int ranges, \
-                              int threads, int cluster, long tile_bytes) {                     \
+                              int threads, int cluster, long dynamic_shared_bytes) {           \
     const auto thread = [](void** given) { fw::call_with(kernel, given); };                    \
-    return hosted_launch(thread, parameters, blocks, threads, cluster, tile_bytes, bounds,     \
-                         ranges);                                                              \
+    return hosted_launch(thread, parameters, blocks, threads, cluster, dynamic_shared_bytes,   \
+                         bounds, ranges);                                                      \
   }

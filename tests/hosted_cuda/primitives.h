@@ -1,7 +1,7 @@
 // The host version of src/codegen/cuda/prelude/primitives.h. fibers.cpp defines these functions.
 extern "C" {
 const char* hosted_launch(void (*thread)(void**), void** parameters, long blocks, int threads,
-                          int cluster, long tile_bytes, char* const* bounds, int ranges);
+                          int cluster, long dynamic_shared_bytes, char* const* bounds, int ranges);
 unsigned hosted_thread_index();
 unsigned hosted_block_index();
 void hosted_barrier();
@@ -9,10 +9,10 @@ void hosted_leave_block();
 void hosted_join_turn(unsigned warp, bool waits);
 const unsigned* hosted_exchange(unsigned word);
 void hosted_check_access(const void* address, unsigned long size, unsigned long alignment);
-char* hosted_tile_memory();
-void hosted_start_copy(void* to, const void* from, unsigned bytes);
-void hosted_end_group_of_copies();
-void hosted_await_copies(int pending);
+char* hosted_dynamic_shared_memory();
+void hosted_cp_async(void* to, const void* from, unsigned bytes);
+void hosted_cp_async_commit();
+void hosted_cp_async_wait(int pending);
 const void* hosted_exchange_in_cluster(const void* message, unsigned long size);
 void hosted_fail(const char* message);
 }
@@ -67,16 +67,16 @@ struct alignas(8) Words2 {
   u32 x, y;
 };
 
-inline char* tile_memory() { return hosted_tile_memory(); }
-inline void start_copy(void* to, const void* from) { hosted_start_copy(to, from, 16); }
-inline void end_group_of_copies() { hosted_end_group_of_copies(); }
+inline char* dynamic_shared_memory() { return hosted_dynamic_shared_memory(); }
+inline void cp_async(void* to, const void* from) { hosted_cp_async(to, from, 16); }
+inline void cp_async_commit() { hosted_cp_async_commit(); }
 template <int Pending>
-void await_copies() {
-  hosted_await_copies(Pending);
+void cp_async_wait() {
+  hosted_cp_async_wait(Pending);
 }
 
-inline void allow_next_launch() {}
-inline void await_previous_launch() {}
+inline void pdl_launch_dependents() {}
+inline void pdl_wait() {}
 inline void announce_to_cluster() {}
 inline void await_cluster() {}
 template <int Blocks, int Words>

@@ -24,7 +24,7 @@ int count_misses(const char* name, double ulps, Ours ours, Exact exact) {
   std::normal_distribution<T> normal(0, 9);
   int misses = 0;
   for (int trial = 0; trial < 2000; ++trial) {
-    const V x = fw::by_lane<V>(fw::lanes_of<V>, [&](int) { return normal(random); });
+    const V x = fw::by_element<V>(fw::lanes_of<V>, [&](int) { return normal(random); });
     const V got = ours(x);
     for (int lane = 0; lane < fw::lanes_of<V>; ++lane) {
       const auto want = static_cast<T>(exact(x[lane]));

@@ -6,7 +6,7 @@ namespace fw {
 namespace {
 
 std::string live_count(const Point& point) {
-  return point.live.empty() ? cat(point.lanes) : point.live;
+  return point.live.empty() ? cat(point.vector_width) : point.live;
 }
 std::string count_argument(const Point& point) {
   return point.live.empty() ? "" : ", " + point.live;
@@ -14,27 +14,29 @@ std::string count_argument(const Point& point) {
 
 }  // namespace
 
-std::string CpuBody::type_of(DType dtype, int lanes) const {
-  return cat("fw::vec<", tag_of(dtype == DType::Bool ? DType::I32 : math_type(dtype)), ", ", lanes,
-             ">");
+std::string CpuBody::type_of(DType dtype, int vector_width) const {
+  return cat("fw::vec<", tag_of(dtype == DType::Bool ? DType::I32 : math_type(dtype)), ", ",
+             vector_width, ">");
 }
 
 std::string CpuBody::widened(const Point& point, const Named& value) {
-  return value.per_lane || point.lanes == 1 ? value.text
-                                            : cat("fw::splat<", point.lanes, ">(", value.text, ")");
+  return value.per_element || point.vector_width == 1
+             ? value.text
+             : cat("fw::splat<", point.vector_width, ">(", value.text, ")");
 }
 
 std::string CpuBody::operand(const Point& point, const Instance& it, ValueId value) const {
-  return it.per_lane ? widened(point, point.values[value]) : point.values[value].text;
+  return it.per_element ? widened(point, point.values[value]) : point.values[value].text;
 }
 
 void CpuBody::accumulate(const Point& point, const Accumulator& accumulator,
                          const std::string& state) {
-  const Op& fold = loop.ops[accumulator.first];
-  std::string operands = widened(point, point.values[fold.args[0]]);
-  if (fold.args[1] != kNone) operands += ", " + widened(point, point.values[fold.args[1]]);
+  const Op& reduction = loop.ops[accumulator.first];
+  std::string operands = widened(point, point.values[reduction.args[0]]);
+  if (reduction.args[1] != kNone)
+    operands += ", " + widened(point, point.values[reduction.args[1]]);
   if (point.live.empty() || plan.tiling.kind == Tiling::Kind::Column ||
-      plan.passes.is_crosswise(fold)) {
+      plan.passes.is_column_reduction(reduction)) {
     out.line(state, ".add(", operands, ");");
   } else {
     out.line("fw::add_first(", point.live, ", ", state, ", ", operands, ");");
@@ -49,7 +51,7 @@ void CpuBody::fetch_ahead(const Point& point, bool staged_ones) {
     const Op& op = loop.ops[id];
     const Expr distance =
         stride_along(op.index, tiling.ahead_axis).value_or(0) * tiling.ahead_steps;
-    const Expr here = substitute_axes(op.index, point.coordinates) - point.lane();
+    const Expr here = substitute_axes(op.index, point.coordinates) - point.element();
     const auto fetch = [&](Expr index, int locality) {
       out.line("__builtin_prefetch(b", op.buffer, " + ", text_of(index, point), ", 0, ", locality,
                ");");
@@ -65,33 +67,33 @@ std::string CpuBody::is_streaming(ValueId store) const {
   return found == streamed.end() ? "false" : cat("streams >> ", found - streamed.begin(), " & 1");
 }
 
-std::string CpuBody::parking_place(const Point& point) const {
-  const Op& store = loop.ops[plan.tiling.parking];
-  const Expr first = substitute_axes(store.index, point.coordinates) - point.lane();
+std::string CpuBody::output_address(const Point& point) const {
+  const Op& store = loop.ops[plan.tiling.output_store];
+  const Expr first = substitute_axes(store.index, point.coordinates) - point.element();
   return cat("b", store.buffer, " + ", text_of(first, point));
 }
 
 void CpuBody::keep(const Point& point, ValueId id, const std::string& in_scratch) {
   const std::string value = widened(point, point.values[id]);
-  if (id != plan.tiling.parked) return out.line(in_scratch, " = ", value, ";");
-  out.line("if (", is_streaming(plan.tiling.parking), ") ", in_scratch, " = ", value, ";");
-  out.line("else fw::store(", parking_place(point), ", ", value, count_argument(point), ");");
+  if (id != plan.tiling.kept_in_output) return out.line(in_scratch, " = ", value, ";");
+  out.line("if (", is_streaming(plan.tiling.output_store), ") ", in_scratch, " = ", value, ";");
+  out.line("else fw::store(", output_address(point), ", ", value, count_argument(point), ");");
 }
 
 void CpuBody::fetch_kept(Point& point, ValueId id, const std::string& in_scratch) {
-  point.values[id] = {in_scratch, point.lanes > 1};
-  if (id != plan.tiling.parked) return;
+  point.values[id] = {in_scratch, point.vector_width > 1};
+  if (id != plan.tiling.kept_in_output) return;
   point.values[id].text = cat("v", id, point.suffix);
-  out.line("const auto ", point.values[id].text, " = ", is_streaming(plan.tiling.parking), " ? ",
-           in_scratch, " : fw::load<", point.lanes, ">(", parking_place(point),
+  out.line("const auto ", point.values[id].text, " = ", is_streaming(plan.tiling.output_store),
+           " ? ", in_scratch, " : fw::load<", point.vector_width, ">(", output_address(point),
            count_argument(point), ");");
 }
 
-std::string CpuBody::by_lane(const Point& point, const Instance& it,
-                             const std::string& value) const {
-  if (!it.per_lane) return cat("fw::fill<", type_of(it.op.dtype, 1), ">(", value, ")");
-  return cat("fw::by_lane<", type_of(it.op.dtype, point.lanes), ">(", live_count(point),
-             ", [&](int l) { return ", value, "; })");
+std::string CpuBody::by_element(const Point& point, const Instance& it,
+                                const std::string& value) const {
+  if (!it.per_element) return cat("fw::fill<", type_of(it.op.dtype, 1), ">(", value, ")");
+  return cat("fw::by_element<", type_of(it.op.dtype, point.vector_width), ">(", live_count(point),
+             ", [&](int e) { return ", value, "; })");
 }
 
 std::string CpuBody::index(const Point& point, const Instance& it) const {
@@ -100,37 +102,38 @@ std::string CpuBody::index(const Point& point, const Instance& it) const {
   // A ramp adds multiples of the step to its first lane, so their differences must fit as well.
   const auto [low, high] = it.index->range;
   const bool is_narrow = low > INT32_MIN / 2 && high < INT32_MAX / 2;
-  const bool has_narrow_lanes = is_test || it.op.dtype == DType::I32;
-  if (!it.per_lane || !step || (has_narrow_lanes && !is_narrow)) {
+  const bool has_narrow_elements = is_test || it.op.dtype == DType::I32;
+  if (!it.per_element || !step || (has_narrow_elements && !is_narrow)) {
     const std::string value = text_of(it.index, point);
-    return by_lane(point, it, is_test ? cat("-int(", value, " >= 0)") : value);
+    return by_element(point, it, is_test ? cat("-int(", value, " >= 0)") : value);
   }
-  return cat("fw::ramp<", type_of(it.op.dtype, point.lanes), ">(", text_of(it.first, point), ", ",
-             text_of(*step, point), is_test ? ") >= 0" : ")");
+  return cat("fw::ramp<", type_of(it.op.dtype, point.vector_width), ">(", text_of(it.first, point),
+             ", ", text_of(*step, point), is_test ? ") >= 0" : ")");
 }
 
 std::string CpuBody::load(const Point& point, const Instance& it) const {
   const Op& op = it.op;
-  const auto access = [&](int lanes, Expr index) {
-    return cat(op.in_bits ? "fw::load_bits<" : "fw::load<", lanes, ">(b", op.buffer,
+  const auto access = [&](int vector_width, Expr index) {
+    return cat(op.in_bits ? "fw::load_bits<" : "fw::load<", vector_width, ">(b", op.buffer,
                op.in_bits ? ", " : " + ", text_of(index, point));
   };
   const auto vector = [&] {
-    return cat(access(point.lanes, it.first), count_argument(point), ")");
+    return cat(access(point.vector_width, it.first), count_argument(point), ")");
   };
   const std::string mask = op.mask == kNone ? "" : scalar_of(point.values[op.mask]);
   if (it.spread == Spread::Contiguous) {
-    return mask.empty() ? vector()
-                        : cat(mask, " ? ", vector(), " : ", type_of(op.dtype, point.lanes), "{}");
+    return mask.empty()
+               ? vector()
+               : cat(mask, " ? ", vector(), " : ", type_of(op.dtype, point.vector_width), "{}");
   }
   std::string one = access(1, it.index) + ")";
-  if (!it.per_lane && mask.empty()) return one;
+  if (!it.per_element && mask.empty()) return one;
   const auto step = it.index->has_indirect ? std::nullopt : stride_along(it.index, 0);
-  if (!it.per_lane || !step || op.in_bits)
-    return by_lane(point, it, mask.empty() ? one + "[0]" : cat(mask, " ? ", one, "[0] : 0"));
+  if (!it.per_element || !step || op.in_bits)
+    return by_element(point, it, mask.empty() ? one + "[0]" : cat(mask, " ? ", one, "[0] : 0"));
   std::string gathered =
-      cat("fw::load_strided<", point.lanes, ">(b", op.buffer, " + ", text_of(it.first, point), ", ",
-          text_of(*step, point), ", ", live_count(point),
+      cat("fw::load_strided<", point.vector_width, ">(b", op.buffer, " + ",
+          text_of(it.first, point), ", ", text_of(*step, point), ", ", live_count(point),
           mask.empty() ? "" : ", " + operand(point, it, op.mask), ")");
   if (*step != 1) return gathered;
   // Only the mask differs between lanes, and mostly it lets them all through.
@@ -138,10 +141,10 @@ std::string CpuBody::load(const Point& point, const Instance& it) const {
 }
 
 std::string CpuBody::active(const Point& point, const Instance& it) const {
-  const int lanes = it.per_lane ? point.lanes : 1;
-  const std::string alive = it.per_lane ? live_count(point) : "1";
+  const int vector_width = it.per_element ? point.vector_width : 1;
+  const std::string alive = it.per_element ? live_count(point) : "1";
   const std::string exists =
-      cat("fw::first_lanes<", lanes, ">(", it.op.may_raise() ? alive : "0", ")");
+      cat("fw::first_elements<", vector_width, ">(", it.op.may_raise() ? alive : "0", ")");
   return it.op.mask == kNone ? exists
                              : cat("(", exists, " & ", operand(point, it, it.op.mask), ")");
 }
@@ -167,7 +170,7 @@ void CpuBody::store(const Point& point, const Instance& it) {
   if (it.spread == Spread::Contiguous) {
     out.line(call, text_of(it.first, point), ", ", widened(point, value), last, ");");
   } else {
-    out.line(it.per_lane ? cat("for (int l = 0; l < ", live_count(point), "; ++l) ") : "", call,
+    out.line(it.per_element ? cat("for (int e = 0; e < ", live_count(point), "; ++e) ") : "", call,
              text_of(it.index, point), ", ", type_of(op.dtype, 1), "{", scalar_of(value), "});");
   }
 }
@@ -180,7 +183,7 @@ std::string CpuBody::value_of(const Point& point, const Instance& it) const {
   }
   switch (op.kind) {
     case OpKind::Constant:
-      return by_lane(point, it, cat(op.dtype == DType::Bool ? "-" : "", literal_of(op)));
+      return by_element(point, it, cat(op.dtype == DType::Bool ? "-" : "", literal_of(op)));
     case OpKind::Index:
     case OpKind::Test: return index(point, it);
     case OpKind::Load: return load(point, it);
@@ -188,12 +191,12 @@ std::string CpuBody::value_of(const Point& point, const Instance& it) const {
       return cat("fw::check_index(", operands[0], ", ", text_of(it.index, point), ", ",
                  active(point, it), ", failure, ", quote(*op.message), ")");
     case OpKind::Random: {
-      const auto draw = [&](int lanes, Expr element) {
-        return cat("stream", it.id, ".at<", lanes, ">(", scalar_of(point.values[op.args[0]]), ", ",
-                   text_of(element, point), ")");
+      const auto draw = [&](int vector_width, Expr element) {
+        return cat("stream", it.id, ".at<", vector_width, ">(", scalar_of(point.values[op.args[0]]),
+                   ", ", text_of(element, point), ")");
       };
-      return it.spread == Spread::Contiguous ? draw(point.lanes, it.first)
-                                             : by_lane(point, it, draw(1, it.index) + "[0]");
+      return it.spread == Spread::Contiguous ? draw(point.vector_width, it.first)
+                                             : by_element(point, it, draw(1, it.index) + "[0]");
     }
     case OpKind::Scan: {
       const std::string carry = cat("carry", it.id, "[", carry_slot, "]");
@@ -214,7 +217,7 @@ Named CpuBody::emit_op(Point& point, const Instance& it) {
   } else {
     out.line("const auto ", it.name, " = ", value_of(point, it), ";");
   }
-  return {it.name, it.per_lane};
+  return {it.name, it.per_element};
 }
 
 }  // namespace fw

@@ -9,7 +9,7 @@ class CpuBody final : public BodyEmitter {
  public:
   using BodyEmitter::BodyEmitter;
 
-  [[nodiscard]] std::string type_of(DType dtype, int lanes) const override;
+  [[nodiscard]] std::string type_of(DType dtype, int vector_width) const override;
   // The value with all of the point's lanes.
   [[nodiscard]] static std::string widened(const Point& point, const Named& value);
   void accumulate(const Point& point, const Accumulator& accumulator, const std::string& state);
@@ -24,16 +24,16 @@ class CpuBody final : public BodyEmitter {
  private:
   Named emit_op(Point& point, const Instance& it) override;
   [[nodiscard]] std::string scalar_of(const Named& value) const override {
-    return value.text + (value.per_lane ? "[l]" : "[0]");
+    return value.text + (value.per_element ? "[e]" : "[0]");
   }
 
   // A condition of the generated code.
   [[nodiscard]] std::string is_streaming(ValueId store) const;
-  [[nodiscard]] std::string parking_place(const Point& point) const;
+  [[nodiscard]] std::string output_address(const Point& point) const;
   [[nodiscard]] std::string value_of(const Point& point, const Instance& it) const;
   [[nodiscard]] std::string operand(const Point& point, const Instance& it, ValueId value) const;
-  [[nodiscard]] std::string by_lane(const Point& point, const Instance& it,
-                                    const std::string& value) const;
+  [[nodiscard]] std::string by_element(const Point& point, const Instance& it,
+                                       const std::string& value) const;
   [[nodiscard]] std::string index(const Point& point, const Instance& it) const;
   [[nodiscard]] std::string load(const Point& point, const Instance& it) const;
   // The lanes that exist and are not masked off.

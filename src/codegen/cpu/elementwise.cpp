@@ -19,17 +19,17 @@ Expr open_tile_lines(ItemWriter& w, Point& point, int axis, Expr tile) {
 }  // namespace
 
 void write_pointwise(ItemWriter& w) {
-  Point root = w.begin(w.kernel.name, w.steps(w.tiling.kept));
-  const Expr piece = w.locate_step(root, w.item, w.tiling.kept);
-  w.body.hoist(root, w.passes.final_effects, w.lane_axis());
-  w.finish_piece(root, piece, [&](Point& point, Expr) { w.body.fetch_ahead(point); });
+  Point root = w.begin(w.kernel.name, w.steps(w.tiling.parallel_axes));
+  const Expr strip = w.locate_step(root, w.item, w.tiling.parallel_axes);
+  w.body.hoist(root, w.passes.final_effects, w.vector_axis());
+  w.finish_strip(root, strip, [&](Point& point, Expr) { w.body.fetch_ahead(point); });
   w.end();
 }
 
 void write_transpose(ItemWriter& w) {
-  std::vector<int> others = w.without_lanes(w.tiling.kept);
+  std::vector<int> others = w.without_vector_axis(w.tiling.parallel_axes);
   std::erase(others, w.tiling.tile_axis);
-  const Expr across = ceil_div(w.loop.extents[w.tiling.lane_axis], w.tiling.tile_size);
+  const Expr across = ceil_div(w.loop.extents[w.tiling.vector_axis], w.tiling.tile_size);
   const Expr down = ceil_div(w.loop.extents[w.tiling.tile_axis], w.tiling.tile_size);
   Point root = w.begin(w.kernel.name, vector_count(w.loop, w.tiling, others) * across * down);
   w.body.locate(root, floor_div(w.item, across * down), others);
@@ -38,8 +38,8 @@ void write_transpose(ItemWriter& w) {
       w.body.declare(root, "row", w.text(mod(floor_div(w.item, across), down), root), down);
 
   Point reader = root;
-  const Expr read_line = open_tile_lines(w, reader, w.tiling.lane_axis, column);
-  w.walk_piece(reader, w.tiling.tile_axis, row, [&](Point& point, Expr slot) {
+  const Expr read_line = open_tile_lines(w, reader, w.tiling.vector_axis, column);
+  w.walk_strip(reader, w.tiling.tile_axis, row, [&](Point& point, Expr slot) {
     w.body.fetch_ahead(point, true);
     w.body.emit(point, w.tiling.staged);
     for (const ValueId id : w.tiling.staged) {
@@ -51,7 +51,7 @@ void write_transpose(ItemWriter& w) {
   for (const ValueId id : w.tiling.staged)
     w.out.line("fw::transpose(loaded", id, ", tile", id, ");");
   const Expr line = open_tile_lines(w, root, w.tiling.tile_axis, row);
-  w.finish_piece(root, column, [&](Point& point, Expr slot) {
+  w.finish_strip(root, column, [&](Point& point, Expr slot) {
     w.body.fetch_ahead(point);
     for (const ValueId id : w.tiling.staged) {
       point.values[id] = {cat("tile", id, "[", w.text(line, point), "][", w.text(slot, point), "]"),

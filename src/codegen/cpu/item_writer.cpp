@@ -4,23 +4,23 @@
 
 namespace fw {
 
-std::vector<int> ItemWriter::without_lanes(std::vector<int> axes) const {
-  std::erase(axes, tiling.lane_axis);
+std::vector<int> ItemWriter::without_vector_axis(std::vector<int> axes) const {
+  std::erase(axes, tiling.vector_axis);
   return axes;
 }
-Expr ItemWriter::pieces() const {
-  if (tiling.lane_axis == kNone) return 1;
-  return ceil_div(vector_count(loop, tiling, {tiling.lane_axis}), tiling.unroll);
+Expr ItemWriter::strips() const {
+  if (tiling.vector_axis == kNone) return 1;
+  return ceil_div(vector_count(loop, tiling, {tiling.vector_axis}), tiling.unroll);
 }
 Expr ItemWriter::steps(const std::vector<int>& axes) const {
-  const auto outer = without_lanes(axes);
-  return vector_count(loop, tiling, outer) * (outer == axes ? 1 : pieces());
+  const auto outer = without_vector_axis(axes);
+  return vector_count(loop, tiling, outer) * (outer == axes ? 1 : strips());
 }
 
 Expr ItemWriter::locate_step(Point& point, Expr step, const std::vector<int>& axes) {
-  const Expr along = contains(axes, tiling.lane_axis) ? pieces() : 1;
-  body.locate(point, floor_div(step, along), without_lanes(axes));
-  return body.declare(point, "piece", text(mod(step, along), point), along);
+  const Expr along = contains(axes, tiling.vector_axis) ? strips() : 1;
+  body.locate(point, floor_div(step, along), without_vector_axis(axes));
+  return body.declare(point, "strip", text(mod(step, along), point), along);
 }
 
 Point ItemWriter::begin(const std::string& name, Expr items) {
@@ -40,8 +40,8 @@ Point ItemWriter::begin(const std::string& name, Expr items) {
   }
   for (const ValueId id : tiling.staged) {
     const std::string shape = cat("[", tiling.tile_size, "][", tiling.unroll, "]");
-    out.line(body.type_of(loop.ops[id].dtype, tiling.lanes), " loaded", id, shape, " = {}, tile",
-             id, shape, ";");
+    out.line(body.type_of(loop.ops[id].dtype, tiling.vector_width), " loaded", id, shape,
+             " = {}, tile", id, shape, ";");
   }
   Point root(loop, "");
   item = open_loop(root, "item", "begin", "end", items);
@@ -60,19 +60,19 @@ Expr ItemWriter::open_loop(Point& point, const std::string& name, const std::str
   return point.variable(name, extent);
 }
 
-void ItemWriter::walk_piece(const Point& outer, int axis, Expr piece, const Visit& visit) {
+void ItemWriter::walk_strip(const Point& outer, int axis, Expr strip, const Visit& visit) {
   Point point = outer.nested("_v");
   if (axis == kNone) return visit(point, 0);
-  point.lane_axis = axis;
-  point.lanes = tiling.lanes;
-  const Expr whole = floor_div(loop.extents[axis], point.lanes);
-  const Expr rest = mod(loop.extents[axis], point.lanes);
-  const Expr first = piece * tiling.unroll;
+  point.vector_axis = axis;
+  point.vector_width = tiling.vector_width;
+  const Expr whole = floor_div(loop.extents[axis], point.vector_width);
+  const Expr rest = mod(loop.extents[axis], point.vector_width);
+  const Expr first = strip * tiling.unroll;
   Point tail = point;
   if (whole != 0) {
     const Expr vector = open_loop(point, "vector", text(first, point),
                                   text(min(first + tiling.unroll, whole), point), whole);
-    body.locate_lanes(point, vector);
+    body.locate_vector(point, vector);
     visit(point, vector - first);
     out.close();
   }
@@ -80,13 +80,13 @@ void ItemWriter::walk_piece(const Point& outer, int axis, Expr piece, const Visi
   out.open("if (", text(rest, tail), " > 0 && ", text(whole - first, tail), " < ", tiling.unroll,
            ")");
   tail.live = text(rest, tail);
-  body.locate_lanes(tail, whole);
+  body.locate_vector(tail, whole);
   visit(tail, whole - first);
   out.close();
 }
 
-void ItemWriter::finish_piece(Point& outer, Expr piece, const Visit& prepare) {
-  walk_piece(outer, tiling.lane_axis, piece, [&](Point& point, Expr slot) {
+void ItemWriter::finish_strip(Point& outer, Expr strip, const Visit& prepare) {
+  walk_strip(outer, tiling.vector_axis, strip, [&](Point& point, Expr slot) {
     prepare(point, slot);
     body.emit(point, passes.final_effects);
   });

@@ -26,14 +26,14 @@ struct ItemWriter {
   // Locates step number `step` of `axes`, and returns its piece of the lane axis.
   Expr locate_step(Point& point, Expr step, const std::vector<int>& axes);
   // The whole vectors of a piece of `axis`, then the partial one at the end of the axis.
-  void walk_piece(const Point& outer, int axis, Expr piece, const Visit& visit);
-  void finish_piece(Point& outer, Expr piece, const Visit& prepare);
+  void walk_strip(const Point& outer, int axis, Expr strip, const Visit& visit);
+  void finish_strip(Point& outer, Expr strip, const Visit& prepare);
 
-  [[nodiscard]] std::vector<int> without_lanes(std::vector<int> axes) const;
-  [[nodiscard]] Expr pieces() const;
+  [[nodiscard]] std::vector<int> without_vector_axis(std::vector<int> axes) const;
+  [[nodiscard]] Expr strips() const;
   [[nodiscard]] Expr steps(const std::vector<int>& axes) const;
-  [[nodiscard]] AxisSet lane_axis() const {
-    return tiling.lane_axis == kNone ? 0 : axis_bit(tiling.lane_axis);
+  [[nodiscard]] AxisSet vector_axis() const {
+    return tiling.vector_axis == kNone ? 0 : axis_bit(tiling.vector_axis);
   }
   [[nodiscard]] std::string text(Expr e, const Point& point) const {
     return body.text_of(e, point);

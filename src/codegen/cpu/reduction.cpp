@@ -2,7 +2,7 @@
 
 #include "codegen/cpu/item_writer.h"
 #include "support/containers.h"
-#include "tiling/profile.h"
+#include "tiling/analysis/profile.h"
 
 namespace fw {
 namespace {
@@ -23,23 +23,23 @@ class Reduction {
   [[nodiscard]] bool is_column() const { return tiling_.kind == Tiling::Kind::Column; }
 
   // A column has a state for each vector of its strip, a row one for each chain.
-  [[nodiscard]] bool is_in_chains(ValueId fold) const {
-    const Op& op = loop_.ops[fold];
-    return tiling_.chains > 1 && op.is(OpKind::Reduce) && op.axes == passes_.serial;
+  [[nodiscard]] bool is_in_chains(ValueId reduction) const {
+    const Op& op = loop_.ops[reduction];
+    return tiling_.chains > 1 && op.is(OpKind::Reduce) && op.axes == passes_.reduced;
   }
-  [[nodiscard]] int slots(ValueId fold) const {
-    if (is_in_chains(fold)) return tiling_.chains;
-    return is_column() || passes_.is_crosswise(loop_.ops[fold]) ? tiling_.unroll : 1;
+  [[nodiscard]] int slots(ValueId reduction) const {
+    if (is_in_chains(reduction)) return tiling_.chains;
+    return is_column() || passes_.is_column_reduction(loop_.ops[reduction]) ? tiling_.unroll : 1;
   }
-  [[nodiscard]] std::string each_slot(ValueId fold) const {
-    return cat(is_in_chains(fold) ? "FW_UNROLL " : "", "for (int slot = 0; slot < ", slots(fold),
-               "; ++slot) ");
+  [[nodiscard]] std::string each_slot(ValueId reduction) const {
+    return cat(is_in_chains(reduction) ? "FW_UNROLL " : "", "for (int slot = 0; slot < ",
+               slots(reduction), "; ++slot) ");
   }
 
-  void start(const std::string& name, ValueId fold) {
-    const std::string type = body_.accumulator_type(loop_.ops[fold], tiling_.lanes);
-    out_.line(type, " ", name, "[", slots(fold), "];");
-    out_.line(each_slot(fold), name, "[slot] = ", type, "::start();");
+  void start(const std::string& name, ValueId reduction) {
+    const std::string type = body_.accumulator_type(loop_.ops[reduction], tiling_.vector_width);
+    out_.line(type, " ", name, "[", slots(reduction), "];");
+    out_.line(each_slot(reduction), name, "[slot] = ", type, "::start();");
   }
 
   void bind_slot(Point& point, Expr slot, const std::vector<Accumulator>& accumulators) const {
@@ -47,7 +47,7 @@ class Reduction {
       for (const ValueId id : a.results) {
         point.values[id] = {
             CpuBody::result_of(loop_.ops[id], cat(a.name, "[", w_.text(slot, point), "]")),
-            point.lanes > 1};
+            point.vector_width > 1};
       }
     }
   }
@@ -61,7 +61,7 @@ class Reduction {
   void bind_row_results(Point& row, const std::vector<Accumulator>& accumulators) {
     for (const Accumulator& a : accumulators) {
       if (is_in_chains(a.first)) out_.line("fw::merge_chains(", a.name, ");");
-      out_.line("fw::merge_lanes<", tiling_.lanes, ">(", a.name, "[0]);");
+      out_.line("fw::merge_lanes<", tiling_.vector_width, ">(", a.name, "[0]);");
       for (const ValueId id : a.results) {
         out_.line("const ", body_.type_of(loop_.ops[id].dtype, 1), " v", id, " = {",
                   CpuBody::result_of(loop_.ops[id], a.name + "[0]"), "[0]};");
@@ -71,16 +71,16 @@ class Reduction {
   }
 
   // Walks the lane axis once for each piece reduction that `work` needs.
-  void fold_pieces(Point& line, const std::vector<ValueId>& work) {
+  void reduce_subrows(Point& line, const std::vector<ValueId>& work) {
     for (const ValueId id : body_.missing(line, work)) {
-      const Op& fold = loop_.ops[id];
-      if (!passes_.is_piece(fold)) continue;
+      const Op& reduction = loop_.ops[id];
+      if (!passes_.is_subrow_reduction(reduction)) continue;
       std::vector<ValueId> operands;
-      for_each_input(fold, [&](ValueId input) { operands.push_back(input); });
+      for_each_input(reduction, [&](ValueId input) { operands.push_back(input); });
       const Accumulator accumulator{cat("a", id), id, {id}};
-      body_.hoist(line, operands, w_.lane_axis());
+      body_.hoist(line, operands, w_.vector_axis());
       start(accumulator.name, id);
-      w_.walk_piece(line, tiling_.lane_axis, 0, [&](Point& point, Expr) {
+      w_.walk_strip(line, tiling_.vector_axis, 0, [&](Point& point, Expr) {
         body_.emit(point, operands);
         body_.accumulate(point, accumulator, accumulator.name + "[0]");
       });
@@ -91,20 +91,20 @@ class Reduction {
   // Values that this pass computes and a later one takes from memory.
   std::vector<ValueId> declare_kept_values(int pass) {
     if (!tiling_.resident) return {};
-    auto kept = values_worth_keeping(loop_, passes_, tiling_.lane_axis)[pass];
+    auto kept = values_worth_keeping(loop_, passes_, tiling_.vector_axis)[pass];
     for (const ValueId id : kept) {
       out_.line("auto* __restrict__ kept", id, " = reinterpret_cast<",
-                body_.type_of(loop_.ops[id].dtype, tiling_.lanes), "*>(scratch + ",
+                body_.type_of(loop_.ops[id].dtype, tiling_.vector_width), "*>(scratch + ",
                 w_.code.scratch_bytes, ");");
       w_.code.scratch_bytes +=
-          (w_.steps(tiling_.serial) * tiling_.unroll)->range.high * w_.target.vector_bytes;
+          (w_.steps(tiling_.reduction_axes) * tiling_.unroll)->range.high * w_.target.vector_bytes;
     }
     return kept;
   }
 
   // Computes once for each column what is the same in all rows, and names the arrays that hold it.
-  std::vector<ValueId> hoist_from_columns(const Point& strip, int pass, Expr piece) {
-    Point known = strip;
+  std::vector<ValueId> hoist_from_columns(const Point& outer, int pass, Expr strip) {
+    Point known = outer;
     for (int earlier = 0; earlier < pass; ++earlier) {
       for (const Accumulator& a : body_.accumulators_of(earlier)) {
         for (const ValueId id : a.results) known.values[id] = {a.name};
@@ -115,15 +115,16 @@ class Reduction {
       if (!passes_.is_inner(loop_.ops[user])) continue;
       for_each_input(loop_.ops[user], [&](ValueId id) {
         const Op& op = loop_.ops[id];
-        if (!passes_.is_inner(op) && (op.support & w_.lane_axis()) != 0 && op.kind >= OpKind::Cast)
+        if (!passes_.is_inner(op) && (op.support & w_.vector_axis()) != 0 &&
+            op.kind >= OpKind::Cast)
           push_unique(hoisted, id);
       });
     }
     if (hoisted.empty()) return hoisted;
     for (const ValueId id : hoisted)
-      out_.line(body_.type_of(loop_.ops[id].dtype, tiling_.lanes), " column", id, "[",
+      out_.line(body_.type_of(loop_.ops[id].dtype, tiling_.vector_width), " column", id, "[",
                 tiling_.unroll, "];");
-    w_.walk_piece(strip, tiling_.lane_axis, piece, [&](Point& point, Expr slot) {
+    w_.walk_strip(outer, tiling_.vector_axis, strip, [&](Point& point, Expr slot) {
       bind_column_results(point, slot, pass);
       body_.emit(point, hoisted);
       for (const ValueId id : hoisted)
@@ -136,7 +137,7 @@ class Reduction {
   // All columns have had the same number of rows, so one division serves their running means.
   [[nodiscard]] bool shares_count(const Accumulator& accumulator) const {
     const Combine combine = loop_.ops[accumulator.first].combine;
-    return is_column() && (combine == Combine::Mean || combine == Combine::Deviations);
+    return is_column() && (combine == Combine::Mean || combine == Combine::M2);
   }
 
   void accumulate(const Point& point, const Accumulator& accumulator, const std::string& states) {
@@ -150,12 +151,12 @@ class Reduction {
     if (is_in_chains(accumulator.first)) out_.line("fw::rotate(", states, ");");
   }
 
-  void walk_pass(const Point& row, int pass, Expr piece, Expr part) {
+  void walk_pass(const Point& row, int pass, Expr strip, Expr part) {
     auto work = body_.work_of(pass);
     const auto accumulators = body_.accumulators_of(pass);
     const auto kept = declare_kept_values(pass);
     extend(work, kept);  // One that only the fold of a piece reads is not among the work yet.
-    const Expr total = w_.steps(tiling_.serial);
+    const Expr total = w_.steps(tiling_.reduction_axes);
     const int per_group = is_column() ? kRowsPerPartialSum : 1;
     const int parts = tiling_.serial_parts();
     const Expr from = floor_div(total * part, parts);
@@ -165,7 +166,7 @@ class Reduction {
 
     out_.open();
     const auto hoisted =
-        is_column() ? hoist_from_columns(row, pass, piece) : std::vector<ValueId>();
+        is_column() ? hoist_from_columns(row, pass, strip) : std::vector<ValueId>();
     for (ValueId id = 0; id < loop_.size(); ++id) {
       if (loop_.ops[id].is(OpKind::Scan)) start(cat("carry", id), id);
     }
@@ -177,31 +178,34 @@ class Reduction {
     }
     Point line = row.nested("_s");
     const Expr step = w_.open_loop(line, "step", "group", "group_end", total);
-    const Expr own_piece = w_.locate_step(line, step, tiling_.serial);
-    fold_pieces(line, work);
-    if (!is_column()) body_.hoist(line, work, w_.lane_axis());
+    const Expr own_strip = w_.locate_step(line, step, tiling_.reduction_axes);
+    reduce_subrows(line, work);
+    if (!is_column()) body_.hoist(line, work, w_.vector_axis());
     for (const Accumulator& a : accumulators) {
       if (shares_count(a))
         out_.line("const auto share", a.first, " = 1 / ", tag_of(loop_.ops[a.first].dtype),
                   "(step - group + 1);");
     }
-    w_.walk_piece(
-        line, tiling_.lane_axis, is_column() ? piece : own_piece, [&](Point& point, Expr slot) {
-          const std::string place = w_.text(step * tiling_.unroll + slot, point);
-          body_.carry_slot = is_column() ? w_.text(slot, point) : "0";
-          if (is_column()) bind_column_results(point, slot, pass);
-          for (const ValueId id : hoisted)
-            point.values[id] = {cat("column", id, "[", body_.carry_slot, "]"), point.lanes > 1};
-          for (ValueId id = 0; id < loop_.size(); ++id) {
-            if (is_kept_[id]) body_.fetch_kept(point, id, cat("kept", id, "[", place, "]"));
-          }
-          if (is_column() || pass == tiling_.ahead_pass) body_.fetch_ahead(point);
-          body_.emit(point, work);
-          for (const ValueId id : kept) body_.keep(point, id, cat("kept", id, "[", place, "]"));
-          for (const Accumulator& a : accumulators) accumulate(point, a, prefix + a.name);
-          for (const Accumulator& a : body_.crosswise_accumulators(pass))
-            body_.accumulate(point, a, cat(a.name, "[", place, "]"));
-        });
+    w_.walk_strip(line, tiling_.vector_axis, is_column() ? strip : own_strip,
+                  [&](Point& point, Expr slot) {
+                    const std::string place = w_.text(step * tiling_.unroll + slot, point);
+                    body_.carry_slot = is_column() ? w_.text(slot, point) : "0";
+                    if (is_column()) bind_column_results(point, slot, pass);
+                    for (const ValueId id : hoisted)
+                      point.values[id] = {cat("column", id, "[", body_.carry_slot, "]"),
+                                          point.vector_width > 1};
+                    for (ValueId id = 0; id < loop_.size(); ++id) {
+                      if (is_kept_[id])
+                        body_.fetch_kept(point, id, cat("kept", id, "[", place, "]"));
+                    }
+                    if (is_column() || pass == tiling_.ahead_pass) body_.fetch_ahead(point);
+                    body_.emit(point, work);
+                    for (const ValueId id : kept)
+                      body_.keep(point, id, cat("kept", id, "[", place, "]"));
+                    for (const Accumulator& a : accumulators) accumulate(point, a, prefix + a.name);
+                    for (const Accumulator& a : body_.column_accumulators(pass))
+                      body_.accumulate(point, a, cat(a.name, "[", place, "]"));
+                  });
     out_.close();
     for (const Accumulator& a : accumulators) {
       if (shares_count(a))
@@ -214,11 +218,11 @@ class Reduction {
     for (const ValueId id : kept) is_kept_[id] = true;
   }
 
-  void finish(Point& row, Expr piece) {
+  void finish(Point& row, Expr strip) {
     if (!is_column()) {
       body_.emit(row, passes_.final_effects);
     } else if (!passes_.final_effects.empty()) {
-      w_.finish_piece(row, piece, [&](Point& point, Expr slot) {
+      w_.finish_strip(row, strip, [&](Point& point, Expr slot) {
         bind_column_results(point, slot, passes_.count());
       });
     }
@@ -227,10 +231,10 @@ class Reduction {
 
   // What a second launch merges, and the steps that each part has states for.
   [[nodiscard]] std::vector<Accumulator> parted() const {
-    return tiling_.is_mixed ? body_.crosswise_accumulators() : body_.accumulators_of(0);
+    return tiling_.is_mixed ? body_.column_accumulators() : body_.accumulators_of(0);
   }
   [[nodiscard]] const std::vector<int>& parted_axes() const {
-    return tiling_.is_mixed ? tiling_.serial : tiling_.kept;
+    return tiling_.is_mixed ? tiling_.reduction_axes : tiling_.parallel_axes;
   }
 
   // Where the states of one step of one part wait for it. `step` counts through all parts.
@@ -239,34 +243,36 @@ class Reduction {
     const int per_step = slots(accumulators[which].first);
     const Expr states = w_.steps(parted_axes()) * tiling_.splits * per_step;
     const auto bytes = [&](size_t i) {
-      return ceil_div(states * (body_.bytes_per_lane(accumulators[i]) * tiling_.lanes), 64) * 64;
+      return ceil_div(states * (body_.bytes_per_element(accumulators[i]) * tiling_.vector_width),
+                      64) *
+             64;
     };
     Expr offset = 0;
     for (size_t i = 0; i < which; ++i) offset += bytes(i);
     w_.code.workspace_bytes = offset + bytes(which);
     return cat("(reinterpret_cast<",
-               body_.accumulator_type(loop_.ops[accumulators[which].first], tiling_.lanes),
+               body_.accumulator_type(loop_.ops[accumulators[which].first], tiling_.vector_width),
                "*>(static_cast<char*>(arguments[", w_.kernel.buffers.size(), "]) + ",
                w_.text(offset, point), ") + ", w_.text(step * per_step, point), ")");
   }
 
-  void walk_passes(Point& row, Expr piece, Expr part, bool is_whole) {
+  void walk_passes(Point& row, Expr strip, Expr part, bool is_whole) {
     is_kept_.assign(loop_.ops.size(), false);
     for (int pass = 0; pass < passes_.count(); ++pass) {
-      if (!is_column()) body_.hoist(row, body_.work_of(pass), passes_.serial);
+      if (!is_column()) body_.hoist(row, body_.work_of(pass), passes_.reduced);
       for (const Accumulator& a : body_.accumulators_of(pass)) start(a.name, a.first);
-      walk_pass(row, pass, piece, part);
+      walk_pass(row, pass, strip, part);
       if (!is_column() && is_whole) bind_row_results(row, body_.accumulators_of(pass));
     }
   }
 
   void rows_or_columns() {
-    const Expr rows = w_.steps(tiling_.kept);
+    const Expr rows = w_.steps(tiling_.parallel_axes);
     const bool is_whole = tiling_.splits == 1;
     Point row = w_.begin(w_.kernel.name, rows * tiling_.splits);
-    const Expr piece = w_.locate_step(row, mod(w_.item, rows), tiling_.kept);
-    walk_passes(row, piece, is_whole ? 0 : floor_div(w_.item, rows), is_whole);
-    if (is_whole) return finish(row, piece);
+    const Expr strip = w_.locate_step(row, mod(w_.item, rows), tiling_.parallel_axes);
+    walk_passes(row, strip, is_whole ? 0 : floor_div(w_.item, rows), is_whole);
+    if (is_whole) return finish(row, strip);
 
     const auto accumulators = parted();
     for (size_t i = 0; i < accumulators.size(); ++i) {
@@ -275,16 +281,16 @@ class Reduction {
     }
     w_.end();
     Point merged(loop_, "");
-    const Expr merged_piece = merge_parts(merged);
+    const Expr merged_strip = merge_parts(merged);
     if (!is_column()) bind_row_results(merged, accumulators);
-    finish(merged, merged_piece);
+    finish(merged, merged_strip);
   }
 
   // An item is a part of the rows, with states of its own for all columns.
   void rows_and_columns() {
     const auto accumulators = parted();
-    const Expr rows = w_.steps(tiling_.kept);
-    const Expr columns = w_.steps(tiling_.serial);
+    const Expr rows = w_.steps(tiling_.parallel_axes);
+    const Expr columns = w_.steps(tiling_.reduction_axes);
     Point row = w_.begin(w_.kernel.name, tiling_.splits);
     for (size_t i = 0; i < accumulators.size(); ++i) {
       const Accumulator& a = accumulators[i];
@@ -295,17 +301,17 @@ class Reduction {
     const Expr position =
         w_.open_loop(row, "row", w_.text(floor_div(rows * w_.item, tiling_.splits), row),
                      w_.text(floor_div(rows * (w_.item + 1), tiling_.splits), row), rows);
-    body_.locate(row, position, tiling_.kept);
+    body_.locate(row, position, tiling_.parallel_axes);
     walk_passes(row, 0, 0, true);
     body_.emit(row, passes_.final_effects);
     out_.close();
     w_.end();
 
     Point merged(loop_, "");
-    const Expr piece = merge_parts(merged);
-    w_.walk_piece(merged, tiling_.lane_axis, piece, [&](Point& point, Expr slot) {
+    const Expr strip = merge_parts(merged);
+    w_.walk_strip(merged, tiling_.vector_axis, strip, [&](Point& point, Expr slot) {
       bind_slot(point, slot, accumulators);
-      body_.emit(point, passes_.crosswise_effects);
+      body_.emit(point, passes_.column_effects);
     });
     w_.end();
   }
@@ -315,7 +321,7 @@ class Reduction {
     const auto accumulators = parted();
     const Expr total = w_.steps(parted_axes());
     point = w_.begin(entry_name(w_.kernel.name, 1), total);
-    const Expr piece = w_.locate_step(point, w_.item, parted_axes());
+    const Expr strip = w_.locate_step(point, w_.item, parted_axes());
     for (const Accumulator& a : accumulators) start(a.name, a.first);
     Point inside = point;
     const Expr part = w_.open_loop(inside, "part", "0", cat(tiling_.splits), tiling_.splits);
@@ -324,7 +330,7 @@ class Reduction {
                 partial(i, part * total + w_.item, inside), "[slot]);");
     }
     out_.close();
-    return piece;
+    return strip;
   }
 
   ItemWriter& w_;

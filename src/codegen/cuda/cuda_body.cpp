@@ -15,45 +15,45 @@ std::string guarded(const std::vector<std::string>& conditions, const std::strin
   return conditions.empty() ? statement : cat("if (", join(conditions, " && "), ") ", statement);
 }
 
-std::string lane_is_live(const Point& point) { return cat("(", point.live, " >> l & 1)"); }
+std::string element_is_live(const Point& point) { return cat("(", point.live, " >> e & 1)"); }
 
 }  // namespace
 
-std::string CudaBody::type_of(DType dtype, int /*lanes*/) const {
+std::string CudaBody::type_of(DType dtype, int /*vector_width*/) const {
   return dtype == DType::Bool ? "bool" : tag_of(math_type(dtype));
 }
 
 void CudaBody::flush() {
-  if (!lane_statements_.empty()) {
-    out.open("FW_LANES(", pending_lanes_, ")");
-    for (const std::string& statement : lane_statements_) out.line(statement);
+  if (!element_statements_.empty()) {
+    out.open("FW_ELEMENTS(", pending_width_, ")");
+    for (const std::string& statement : element_statements_) out.line(statement);
     out.close();
   }
-  for (const std::string& statement : after_lanes_) out.line(statement);
-  lane_statements_.clear();
-  after_lanes_.clear();
+  for (const std::string& statement : after_element_loop_) out.line(statement);
+  element_statements_.clear();
+  after_element_loop_.clear();
 }
 
-void CudaBody::in_lane_loop(const Point& point, std::string statement) {
-  pending_lanes_ = point.lanes;
-  lane_statements_.push_back(std::move(statement));
+void CudaBody::in_element_loop(const Point& point, std::string statement) {
+  pending_width_ = point.vector_width;
+  element_statements_.push_back(std::move(statement));
 }
 
-void CudaBody::for_live_lanes(const Point& point, std::vector<std::string> conditions,
-                              const std::string& statement) {
-  if (!point.live.empty()) conditions.push_back(lane_is_live(point));
-  in_lane_loop(point, guarded(conditions, statement));
+void CudaBody::for_live_elements(const Point& point, std::vector<std::string> conditions,
+                                 const std::string& statement) {
+  if (!point.live.empty()) conditions.push_back(element_is_live(point));
+  in_element_loop(point, guarded(conditions, statement));
 }
 
-Named CudaBody::define(const Point& point, const std::string& name, DType dtype, bool per_lane,
+Named CudaBody::define(const Point& point, const std::string& name, DType dtype, bool per_element,
                        const std::string& value) {
-  if (!per_lane) {
+  if (!per_element) {
     out.line("const ", type_of(dtype, 1), " ", name, " = ", value, ";");
     return {name};
   }
-  out.line(type_of(dtype, 1), " ", name, "[", point.lanes, "];");
-  in_lane_loop(point, cat(name, "[l] = ", value, ";"));
-  return {name + "[l]", true, true};
+  out.line(type_of(dtype, 1), " ", name, "[", point.vector_width, "];");
+  in_element_loop(point, cat(name, "[e] = ", value, ";"));
+  return {name + "[e]", true, true};
 }
 
 std::string CudaBody::as_array(const Point& point, const std::string& name, DType dtype,
@@ -66,8 +66,8 @@ void CudaBody::emit_loads(std::vector<Point>& points, const std::vector<ValueId>
   // What waits in a tile or a cache would only hold registers, if it came early.
   const bool is_tiled = plan.tiling.has_row_tiles();
   const auto is_at_hand = [&](ValueId value) {
-    const bool is_broadcast = (loop.ops[value].support & ~plan.passes.serial) == 0 &&
-                              plan.passes.serial != loop.all_axes();
+    const bool is_broadcast = (loop.ops[value].support & ~plan.passes.reduced) == 0 &&
+                              plan.passes.reduced != loop.all_axes();
     return tile_at(points[0], value) != kNone ||
            (is_broadcast && plan.tiling.resident && (is_tiled || plan.tiling.shift != 0));
   };
@@ -92,23 +92,23 @@ void CudaBody::emit_loads(std::vector<Point>& points, const std::vector<ValueId>
   }
 }
 
-void CudaBody::accumulate(const Point& point, const Op& fold, const std::string& state,
+void CudaBody::accumulate(const Point& point, const Op& reduction, const std::string& state,
                           std::string_view method) {
-  std::string operands = point.values[fold.args[0]].text;
-  if (fold.args[1] != kNone) operands += cat(", ", point.values[fold.args[1]].text);
+  std::string operands = point.values[reduction.args[0]].text;
+  if (reduction.args[1] != kNone) operands += cat(", ", point.values[reduction.args[1]].text);
 
   std::vector<std::string> conditions;
   if (!point.valid.empty()) conditions.push_back(point.valid);
-  for_live_lanes(point, conditions, cat(state, ".", method, "(", operands, ");"));
+  for_live_elements(point, conditions, cat(state, ".", method, "(", operands, ");"));
 }
 
 std::vector<std::string> CudaBody::guards(const Point& point, const Instance& it) {
   std::vector<std::string> conditions;
   if (it.op.mask != kNone) conditions.push_back(point.values[it.op.mask].text);
   if (point.live.empty()) return conditions;
-  if (it.per_lane) {
-    conditions.push_back(lane_is_live(point));
-  } else if (has_axis(it.op.support, point.lane_axis)) {
+  if (it.per_element) {
+    conditions.push_back(element_is_live(point));
+  } else if (has_axis(it.op.support, point.vector_axis)) {
     conditions.push_back(point.live + " != 0");  // A whole vector may lie past the end.
   }
   return conditions;
@@ -160,7 +160,7 @@ std::optional<Named> CudaBody::patterned_load(const Point& point, const Instance
       size == 8 || tile_at(point, it.id) != kNone)
     return std::nullopt;
   for (const ValueId value : indirects_in(op.index)) {
-    if (point.values[value].per_lane) return std::nullopt;
+    if (point.values[value].per_element) return std::nullopt;
   }
   // Starting at an aligned element, loads of the lanes between these come out equal, and the
   // compiler keeps one.
@@ -170,7 +170,8 @@ std::optional<Named> CudaBody::patterned_load(const Point& point, const Instance
   const Expr lowest = it.first + offset->range.low;
   const int64_t before = mod(lowest, unit).constant().value_or(0);
   const int64_t elements = ceil_quotient(before + span, unit) * unit;
-  if (elements > kWidestInterleaving * point.lanes || point.lanes * size < 8) return std::nullopt;
+  if (elements > kWidestInterleaving * point.vector_width || point.vector_width * size < 8)
+    return std::nullopt;
   const Expr first = lowest - before;
   // With this check, even lanes that are masked off can be read.
   const bool is_inside =
@@ -183,8 +184,9 @@ std::optional<Named> CudaBody::patterned_load(const Point& point, const Instance
 bool CudaBody::is_vector(const Point& point, const Instance& it) {
   if (it.spread != Spread::Contiguous || it.op.combine != Combine::Assign) return false;
   if (!it.op.in_bits) return true;
-  const bool is_aligned = is_multiple(it.first, point.lanes) || mod(it.first, point.lanes) == 0;
-  return is_aligned && (it.op.is(OpKind::Load) || point.lanes == 8);
+  const bool is_aligned =
+      is_multiple(it.first, point.vector_width) || mod(it.first, point.vector_width) == 0;
+  return is_aligned && (it.op.is(OpKind::Load) || point.vector_width == 8);
 }
 
 std::string CudaBody::scalar_access(const Point& point, const Instance& it) const {
@@ -205,16 +207,16 @@ Named CudaBody::load(const Point& point, const Instance& it) {
     if (const auto picked = patterned_load(point, it)) return *picked;
     const std::string read = scalar_access(point, it) + ")";
     const auto conditions = guards(point, it);
-    return define(point, it.name, op.dtype, it.per_lane,
+    return define(point, it.name, op.dtype, it.per_element,
                   conditions.empty() ? read : cat(join(conditions, " && "), " ? ", read, " : 0"));
   }
   std::string value = op.in_bits ? cat("fw::load_bits(", buffer, ", ", text_of(it.first, point),
                                        point.live.empty() ? "" : ", ", point.live, ")")
-                                 : wide_load(point, it, it.first, point.lanes, point.live);
+                                 : wide_load(point, it, it.first, point.vector_width, point.live);
   if (op.mask != kNone)
     value = cat("fw::load_if(", point.values[op.mask].text, ", [&] { return ", value, "; })");
   out.line("const auto ", it.name, " = ", value, ";");
-  return {.text = it.name + "[l]", .per_lane = true, .is_words = !op.in_bits};
+  return {.text = it.name + "[e]", .per_element = true, .is_words = !op.in_bits};
 }
 
 ValueId CudaBody::before_rounding(const Point& point, ValueId value) const {
@@ -247,24 +249,26 @@ Named CudaBody::store(const Point& point, const Instance& it) {
         op.in_bits ? lanes_of(point, it.name, op.args[0]) : words_of(point, it.name, op.args[0]);
     const std::string call =
         op.in_bits ? cat("fw::store_bits(b", op.buffer, ", ", text_of(it.first, point))
-                   : cat("fw::store<", point.lanes, ", ", aligned_width(it, it.first, point.lanes),
-                         ">(", address(point, it, it.first));
-    after_lanes_.push_back(guarded(
+                   : cat("fw::store<", point.vector_width, ", ",
+                         aligned_width(it, it.first, point.vector_width), ">(",
+                         address(point, it, it.first));
+    after_element_loop_.push_back(guarded(
         conditions, cat(call, ", ", array, point.live.empty() ? "" : ", ", point.live, ");")));
     return {it.name};
   }
   if (op.combine == Combine::Sum && op.dtype == DType::F32 && it.spread == Spread::Contiguous &&
-      point.lanes == 4 && point.live.empty() && aligned_width(it, it.first, 4) == 4) {
+      point.vector_width == 4 && point.live.empty() && aligned_width(it, it.first, 4) == 4) {
     if (op.mask != kNone) conditions.push_back(point.values[op.mask].text);
     const std::string array = as_array(point, it.name, op.dtype, value.text);
-    after_lanes_.push_back(guarded(
+    after_element_loop_.push_back(guarded(
         conditions, cat("fw::atomic_add_four(", address(point, it, it.first), ", ", array, ");")));
     return {it.name};
   }
   extend(conditions, guards(point, it));
   const std::string statement =
       guarded(conditions, cat(scalar_access(point, it), ", ", value.text, ");"));
-  after_lanes_.push_back(it.per_lane ? cat("FW_LANES(", point.lanes, ") ", statement) : statement);
+  after_element_loop_.push_back(
+      it.per_element ? cat("FW_ELEMENTS(", point.vector_width, ") ", statement) : statement);
   return {it.name};
 }
 
@@ -279,7 +283,7 @@ Named CudaBody::random(const Point& point, const Instance& it) {
     source = it.name + "_block";
   }
   return define(
-      point, it.name, DType::I32, it.per_lane,
+      point, it.name, DType::I32, it.per_element,
       cat(source, ".element<", bits, ">(", text_of(mod(it.index, per_block), point), ")"));
 }
 
@@ -288,29 +292,29 @@ Named CudaBody::scan(const Point& point, const Instance& it) {
   const std::string& operand = point.values[it.op.args[0]].text;
   if (plan.tiling.kind == Tiling::Kind::Column) {
     as_array(point, it.name, it.op.dtype,
-             cat("(", carry, "[l].add(", operand, "), ", carry, "[l].value)"));
+             cat("(", carry, "[e].add(", operand, "), ", carry, "[e].value)"));
     flush();
   } else {
     as_array(point, it.name, it.op.dtype, operand);
     flush();
-    out.line("fw::scan_row<", plan.tiling.serial_threads, ">(", it.name, ", ", carry, ");");
+    out.line("fw::scan_row<", plan.tiling.reduction_threads, ">(", it.name, ", ", carry, ");");
   }
-  return point.lanes == 1 ? Named{it.name + "[0]"} : Named{it.name + "[l]", true, true};
+  return point.vector_width == 1 ? Named{it.name + "[0]"} : Named{it.name + "[e]", true, true};
 }
 
-Named CudaBody::piece(const Point& point, const Instance& it) {
+Named CudaBody::subrow(const Point& point, const Instance& it) {
   const std::string state = it.name + "_state";
   out.line("auto ", state, " = ", accumulator_type(it.op, 1), "::start();");
   accumulate(point, it.op, state);
   flush();
-  out.line("fw::merge_lanes<1, ", plan.tiling.piece_vectors, ">(", state, ");");
+  out.line("fw::merge_lanes<1, ", plan.tiling.subrow_vectors, ">(", state, ");");
   return define(point, it.name, it.op.dtype, false, result_of(it.op, state));
 }
 
 Named CudaBody::emit_op(Point& point, const Instance& it) {
   const Op& op = it.op;
   const auto defined = [&](const std::string& value) {
-    return define(point, it.name, op.dtype, it.per_lane, value);
+    return define(point, it.name, op.dtype, it.per_element, value);
   };
   std::vector<std::string> operands;
   for (const ValueId arg : op.args) {
@@ -324,7 +328,7 @@ Named CudaBody::emit_op(Point& point, const Instance& it) {
     case OpKind::Store: return store(point, it);
     case OpKind::Random: return random(point, it);
     case OpKind::Scan: return scan(point, it);
-    case OpKind::Reduce: return piece(point, it);
+    case OpKind::Reduce: return subrow(point, it);
     case OpKind::CheckIndex:
     case OpKind::Assert: break;
     default: return defined(spell(op, operands));
@@ -339,7 +343,7 @@ Named CudaBody::emit_op(Point& point, const Instance& it) {
   }
   const std::string statement =
       cat("if (", active, " && !", operands[0], ") fw::raise(", quote(*op.message), ");");
-  it.per_lane ? in_lane_loop(point, statement) : out.line(statement);
+  it.per_element ? in_element_loop(point, statement) : out.line(statement);
   return {it.name};
 }
 

@@ -11,19 +11,19 @@ class CudaBody final : public BodyEmitter {
   CudaBody(const Kernel& kernel, const Plan& plan, Writer& out)
       : BodyEmitter(kernel, plan, out), tile_of(plan.loop.ops.size(), kNone) {}
 
-  [[nodiscard]] std::string type_of(DType dtype, int lanes) const override;
+  [[nodiscard]] std::string type_of(DType dtype, int vector_width) const override;
 
   // Emits the loads that `roots` need at every point before any other work, so that they are all
   // in flight together.
   void emit_loads(std::vector<Point>& points, const std::vector<ValueId>& roots);
   // `state` is an expression that may use l.
-  void accumulate(const Point& point, const Op& fold, const std::string& state,
+  void accumulate(const Point& point, const Op& reduction, const std::string& state,
                   std::string_view method = "add");
   // A statement for each lane that exists. It waits for flush().
-  void for_live_lanes(const Point& point, std::vector<std::string> conditions,
-                      const std::string& statement);
+  void for_live_elements(const Point& point, std::vector<std::string> conditions,
+                         const std::string& statement);
   // Defines the value from an expression in l.
-  Named define(const Point& point, const std::string& name, DType dtype, bool per_lane,
+  Named define(const Point& point, const std::string& name, DType dtype, bool per_element,
                const std::string& value);
   void flush();
   // Whatever rounds `value` anyway, two halves in one instruction, may take this one instead.
@@ -41,7 +41,7 @@ class CudaBody final : public BodyEmitter {
   Named store(const Point& point, const Instance& it);
   Named random(const Point& point, const Instance& it);
   Named scan(const Point& point, const Instance& it);
-  Named piece(const Point& point, const Instance& it);
+  Named subrow(const Point& point, const Instance& it);
   // The name of an array that holds the value for each lane.
   std::string as_array(const Point& point, const std::string& name, DType dtype,
                        const std::string& value);
@@ -64,11 +64,11 @@ class CudaBody final : public BodyEmitter {
   std::optional<Named> patterned_load(const Point& point, const Instance& it);
   // Opens the call of an access to one element, up to its address.
   [[nodiscard]] std::string scalar_access(const Point& point, const Instance& it) const;
-  void in_lane_loop(const Point& point, std::string statement);
+  void in_element_loop(const Point& point, std::string statement);
 
-  std::vector<std::string> lane_statements_;
-  int pending_lanes_ = 1;
-  std::vector<std::string> after_lanes_;
+  std::vector<std::string> element_statements_;
+  int pending_width_ = 1;
+  std::vector<std::string> after_element_loop_;
 };
 
 }  // namespace fw

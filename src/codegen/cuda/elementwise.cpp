@@ -2,33 +2,33 @@
 
 #include "codegen/cuda/entry_writer.h"
 #include "support/containers.h"
-#include "tiling/gpu_cost.h"
+#include "tiling/gpu/cost.h"
 
 namespace fw {
 namespace {
 
-// The points of a tile, with `lanes` lanes along `along`, and each one's place in the tile.
+// The points of a tile, with `vector_width` lanes along `along`, and each one's place in the tile.
 struct TilePoint {
   Expr along;
   Expr across;
 };
 std::vector<TilePoint> cover_tile(EntryWriter& w, const Point& root, std::vector<Point>& points,
                                   std::string_view suffix, std::array<int, 2> axes,
-                                  std::array<Expr, 2> tiles, int lanes) {
+                                  std::array<Expr, 2> tiles, int vector_width) {
   const int size = w.tiling.tile_size;
   std::vector<TilePoint> places;
-  for (int first = 0; first < size * size / lanes; first += w.tiling.threads()) {
+  for (int first = 0; first < size * size / vector_width; first += w.tiling.threads()) {
     Point point = root.nested(cat(suffix, places.size()));
-    point.lane_axis = axes[0];
-    point.lanes = lanes;
-    const Expr vector = mod(w.thread + first, size / lanes);
-    const Expr row = floor_div(w.thread + first, size / lanes);
-    w.body.locate_lanes(point, w.clamped(point, "x", tiles[0] * (size / lanes) + vector,
-                                         floor_div(w.loop.extents[axes[0]], lanes)));
+    point.vector_axis = axes[0];
+    point.vector_width = vector_width;
+    const Expr vector = mod(w.thread + first, size / vector_width);
+    const Expr row = floor_div(w.thread + first, size / vector_width);
+    w.body.locate_vector(point, w.clamped(point, "x", tiles[0] * (size / vector_width) + vector,
+                                          floor_div(w.loop.extents[axes[0]], vector_width)));
     point.coordinates[axes[1]] =
         w.clamped(point, "y", tiles[1] * size + row, w.loop.extents[axes[1]]);
     point.is_first[axes[1]] = cat(w.text(point.coordinates[axes[1]], point), " == 0");
-    places.push_back({vector * lanes + point.lane(), row});
+    places.push_back({vector * vector_width + point.element(), row});
     points.push_back(std::move(point));
   }
   return places;
@@ -38,9 +38,9 @@ std::vector<TilePoint> cover_tile(EntryWriter& w, const Point& root, std::vector
 void write_strips(EntryWriter& w) {
   const int width = w.tiling.strip_vectors;
   const int per_block = w.tiling.threads() * w.tiling.unroll;
-  const std::vector<int> outer(w.tiling.kept.begin(), w.tiling.kept.end() - 1);
+  const std::vector<int> outer(w.tiling.parallel_axes.begin(), w.tiling.parallel_axes.end() - 1);
   const Expr blocks_in_strip = ceil_div(w.vectors(outer) * width, per_block);
-  const Expr strips = ceil_div(w.vectors({w.tiling.lane_axis}), width);
+  const Expr strips = ceil_div(w.vectors({w.tiling.vector_axis}), width);
   Point root = w.begin(strips * blocks_in_strip, w.tiling.threads());
   std::vector<Point> points;
   for (int slot = 0; slot < w.tiling.unroll; ++slot) {
@@ -49,7 +49,7 @@ void write_strips(EntryWriter& w) {
         mod(w.block, blocks_in_strip) * per_block + slot * w.tiling.threads() + w.thread;
     w.place(point, "row", floor_div(at, width), outer);
     w.place(point, "at", floor_div(w.block, blocks_in_strip) * width + mod(at, width),
-            {w.tiling.lane_axis});
+            {w.tiling.vector_axis});
   }
   w.emit_all(points, w.passes.final_effects);
   w.out.close();
@@ -60,12 +60,12 @@ void write_strips(EntryWriter& w) {
 void write_pointwise(EntryWriter& w) {
   if (w.tiling.strip_vectors > 0) return write_strips(w);
   const int per_block = w.tiling.threads() * w.tiling.unroll;
-  Point root = w.begin(ceil_div(w.vectors(w.tiling.kept), per_block), w.tiling.threads());
+  Point root = w.begin(ceil_div(w.vectors(w.tiling.parallel_axes), per_block), w.tiling.threads());
   std::vector<Point> points;
   for (int slot = 0; slot < w.tiling.unroll; ++slot) {
     points.push_back(root.nested(cat("_", slot)));
     w.place(points.back(), "at", w.block * per_block + slot * w.tiling.threads() + w.thread,
-            w.tiling.kept);
+            w.tiling.parallel_axes);
   }
   w.emit_all(points, w.passes.final_effects);
   w.out.close();
@@ -73,11 +73,11 @@ void write_pointwise(EntryWriter& w) {
 
 void write_transpose(EntryWriter& w) {
   const int size = w.tiling.tile_size;
-  const Expr across = ceil_div(w.loop.extents[w.tiling.lane_axis], size);
+  const Expr across = ceil_div(w.loop.extents[w.tiling.vector_axis], size);
   const Expr down = ceil_div(w.loop.extents[w.tiling.tile_axis], size);
-  std::vector<int> others = w.tiling.kept;
-  std::erase_if(others,
-                [&](int axis) { return axis == w.tiling.lane_axis || axis == w.tiling.tile_axis; });
+  std::vector<int> others = w.tiling.parallel_axes;
+  std::erase_if(
+      others, [&](int axis) { return axis == w.tiling.vector_axis || axis == w.tiling.tile_axis; });
   Point root = w.begin(w.vectors(others) * across * down, w.tiling.threads());
   w.body.locate(root, floor_div(w.block, across * down), others);
   const Expr column = w.body.declare(root, "column", w.text(mod(w.block, across), root), across);
@@ -87,10 +87,10 @@ void write_transpose(EntryWriter& w) {
   std::vector<Point> readers;
   std::vector<Point> points;
   const auto read_places =
-      cover_tile(w, root, readers, "_t", {w.tiling.tile_axis, w.tiling.lane_axis}, {row, column},
-                 w.tiling.tile_lanes);
-  const auto places = cover_tile(w, root, points, "_", {w.tiling.lane_axis, w.tiling.tile_axis},
-                                 {column, row}, w.tiling.lanes);
+      cover_tile(w, root, readers, "_t", {w.tiling.tile_axis, w.tiling.vector_axis}, {row, column},
+                 w.tiling.tile_vector_width);
+  const auto places = cover_tile(w, root, points, "_", {w.tiling.vector_axis, w.tiling.tile_axis},
+                                 {column, row}, w.tiling.vector_width);
   w.body.emit_loads(readers, w.tiling.staged);
   std::vector<ValueId> direct;
   for (ValueId id = 0; id < w.loop.size(); ++id) {
@@ -110,9 +110,10 @@ void write_transpose(EntryWriter& w) {
     w.out.line("FW_SHARED ", w.body.type_of(w.loop.ops[id].dtype, 1), " tile", id, "[", size, "][",
                size + 1, "];");
     for (size_t i = 0; i < readers.size(); ++i) {
-      w.body.for_live_lanes(readers[i], {},
-                            cat(cell(id, read_places[i].along, read_places[i].across, readers[i]),
-                                " = ", readers[i].values[id].text, ";"));
+      w.body.for_live_elements(
+          readers[i], {},
+          cat(cell(id, read_places[i].along, read_places[i].across, readers[i]), " = ",
+              readers[i].values[id].text, ";"));
     }
   }
   w.body.flush();
@@ -120,7 +121,7 @@ void write_transpose(EntryWriter& w) {
   for (size_t i = 0; i < points.size(); ++i) {
     for (const ValueId id : w.tiling.staged) {
       points[i].values[id] = {cell(id, places[i].across, places[i].along, points[i]),
-                              points[i].lanes > 1};
+                              points[i].vector_width > 1};
     }
   }
   w.emit_all(points, w.passes.final_effects);
@@ -130,13 +131,13 @@ void write_transpose(EntryWriter& w) {
 // Each warp looks at every target, 32 at a time, and applies the updates of those that it owns.
 void write_ordered_scatter(EntryWriter& w) {
   constexpr int kLookahead = 4;
-  const int owners = w.tiling.splits * w.tiling.serial_threads;
+  const int owners = w.tiling.splits * w.tiling.reduction_threads;
   const int per_strip = kWarp * w.tiling.unroll;
-  const Expr strips = ceil_div(w.vectors(w.tiling.kept), per_strip);
-  const Expr length = w.vectors(w.tiling.serial);
+  const Expr strips = ceil_div(w.vectors(w.tiling.parallel_axes), per_strip);
+  const Expr length = w.vectors(w.tiling.reduction_axes);
   Point root = w.begin(strips * w.tiling.splits, w.tiling.threads());
   const Expr owner =
-      mod(w.block, w.tiling.splits) * w.tiling.serial_threads + floor_div(w.thread, kWarp);
+      mod(w.block, w.tiling.splits) * w.tiling.reduction_threads + floor_div(w.thread, kWarp);
   const Op& store = *std::ranges::find_if(w.loop.ops, &Op::is_scatter);
 
   const Expr trips = ceil_div(length, kWarp * kLookahead);
@@ -145,7 +146,8 @@ void write_ordered_scatter(EntryWriter& w) {
   std::vector<Point> probes;
   for (int slot = 0; slot < kLookahead; ++slot) {
     probes.push_back(root.nested(cat("_p", slot)));
-    w.place(probes.back(), "step", first + slot * kWarp + mod(w.thread, kWarp), w.tiling.serial);
+    w.place(probes.back(), "step", first + slot * kWarp + mod(w.thread, kWarp),
+            w.tiling.reduction_axes);
   }
   w.emit_all(probes, indirects_in(store.index));
   w.out.line("fw::u32 mine = 0;");
@@ -160,15 +162,15 @@ void write_ordered_scatter(EntryWriter& w) {
   w.out.open("for (fw::u32 hits = fw::ballot(mine >> slot & 1); hits != 0; hits &= hits - 1)");
   const Expr hit = w.body.declare(
       root, "hit", cat(w.text(first, root), " + slot * 32 + fw::lowest_bit(hits)"), length);
-  w.body.locate(root, hit, w.tiling.serial);
+  w.body.locate(root, hit, w.tiling.reduction_axes);
   const auto effects = w.loop.effects();
-  w.body.hoist(root, effects, w.loop.all_axes() & ~w.passes.serial);
+  w.body.hoist(root, effects, w.loop.all_axes() & ~w.passes.reduced);
   std::vector<Point> points;
   for (int slot = 0; slot < w.tiling.unroll; ++slot) {
     points.push_back(root.nested(cat("_", slot)));
     w.place(points.back(), "at",
             floor_div(w.block, w.tiling.splits) * per_strip + slot * kWarp + mod(w.thread, kWarp),
-            w.tiling.kept);
+            w.tiling.parallel_axes);
   }
   w.emit_all(points, effects);
   for (int depth = 0; depth < 4; ++depth) w.out.close();

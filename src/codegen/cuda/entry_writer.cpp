@@ -2,15 +2,15 @@
 
 #include "support/arithmetic.h"
 #include "support/containers.h"
-#include "tiling/gpu_cost.h"
+#include "tiling/gpu/cost.h"
 
 namespace fw {
 
 Point EntryWriter::begin(Expr blocks, int threads, bool is_last, bool is_main) {
   const std::string name = entry_name(kernel.name, count(code.launches));
-  const int blocks_per_unit = is_main ? tiling.blocks_per_unit : 0;
+  const int blocks_per_sm = is_main ? tiling.blocks_per_sm : 0;
   // The compiler may move a load of restricted memory ahead of the wait for its writer.
-  const bool awaits_previous = tiling.starts_early || !code.launches.empty();
+  const bool waits_by_pdl = tiling.uses_pdl || !code.launches.empty();
   std::vector<std::string> parameters;
   parameters.reserve(kernel.buffers.size() + 3 + kernel.symbols);
   if (!code.tensor_maps.empty())
@@ -19,23 +19,23 @@ Point EntryWriter::begin(Expr blocks, int threads, bool is_last, bool is_main) {
   for (BufferId id = 0; id < count(kernel.buffers); ++id) {
     parameters.push_back(kernel.is_by_value(id)
                              ? cat("fw::Bits<", tag_of(kernel.buffers[id].dtype), "> b", id)
-                             : body.pointer_to(id, !tiling.starts_early));
+                             : body.pointer_to(id, !tiling.uses_pdl));
   }
-  parameters.emplace_back(awaits_previous ? "char* workspace" : "char* __restrict__ workspace");
+  parameters.emplace_back(waits_by_pdl ? "char* workspace" : "char* __restrict__ workspace");
   for (int id = 0; id < kernel.symbols; ++id) parameters.push_back(cat("idx s", id));
   const bool is_entry = linkage == Linkage::Entry;
   if (is_entry) {
-    out.line("FW_KERNEL(", threads, blocks_per_unit > 0 ? cat(", ", blocks_per_unit) : "", ") ",
-             name, "(");
+    out.line("FW_KERNEL(", threads, blocks_per_sm > 0 ? cat(", ", blocks_per_sm) : "", ") ", name,
+             "(");
   } else {
     out.line("FW_INLINE void ", name, "(");
     parameters.emplace_back("fw::u32 own_block");
   }
   out.open("    ", join(parameters, ",\n    "), ")");
-  if (is_entry && awaits_previous) out.line("fw::await_previous_launch();");
-  if (!is_last) out.line("fw::allow_next_launch();");
+  if (is_entry && waits_by_pdl) out.line("fw::pdl_wait();");
+  if (!is_last) out.line("fw::pdl_launch_dependents();");
   code.launches.push_back(
-      {.entry = name, .blocks = blocks, .threads = threads, .awaits_previous = awaits_previous});
+      {.entry = name, .blocks = blocks, .threads = threads, .waits_by_pdl = waits_by_pdl});
   Point root(loop, "");
   block = body.declare(root, "block", is_entry ? "fw::block_index()" : "own_block", blocks);
   thread = body.declare(root, "thread", "fw::thread_index()", threads);
@@ -56,21 +56,22 @@ Expr EntryWriter::clamped(Point& point, std::string_view name, Expr position, Ex
 void EntryWriter::place(Point& point, std::string_view name, Expr position,
                         const std::vector<int>& axes) {
   body.locate(point, clamped(point, name, position, vectors(axes)), axes);
-  if (!contains(axes, tiling.lane_axis) || tiling.peels) return;
-  const Expr extent = loop.extents[tiling.lane_axis];
-  const bool is_padded = tiling.piece_vectors > 0 && extent != tiling.piece_vectors * tiling.lanes;
-  if (tiling.shift == 0 && is_multiple(extent, tiling.lanes) && !is_padded) return;
+  if (!contains(axes, tiling.vector_axis) || tiling.peels) return;
+  const Expr extent = loop.extents[tiling.vector_axis];
+  const bool is_padded =
+      tiling.subrow_vectors > 0 && extent != tiling.subrow_vectors * tiling.vector_width;
+  if (tiling.shift == 0 && is_multiple(extent, tiling.vector_width) && !is_padded) return;
   // Only the vectors at the ends of a row can stick out.
-  const Expr start = position * tiling.lanes;
+  const Expr start = position * tiling.vector_width;
   if (axes.size() == 1 && is_nonnegative(start - tiling.shift->range.high) &&
-      is_nonnegative(extent - start - tiling.lanes))
+      is_nonnegative(extent - start - tiling.vector_width))
     return;
-  declare_live_lanes(point, point.coordinates[point.lane_axis] - point.lane(), extent);
+  declare_live_elements(point, point.coordinates[point.vector_axis] - point.element(), extent);
 }
 
-void EntryWriter::declare_live_lanes(Point& point, Expr first, Expr extent) {
+void EntryWriter::declare_live_elements(Point& point, Expr first, Expr extent) {
   point.live = cat("live", point.suffix);
-  out.line("const fw::u32 ", point.live, " = fw::live_lanes<", point.lanes, ">(",
+  out.line("const fw::u32 ", point.live, " = fw::live_elements<", point.vector_width, ">(",
            text(first, point), ", ", text(extent, point), ");");
 }
 
@@ -91,20 +92,20 @@ void EntryWriter::place_element(Point& point, std::string_view name, Expr positi
 }
 
 void EntryWriter::place_at_end(Point& point, Expr position) {
-  const std::vector<int> lines(tiling.serial.begin(), tiling.serial.end() - 1);
+  const std::vector<int> lines(tiling.reduction_axes.begin(), tiling.reduction_axes.end() - 1);
   const Expr each = peeled_elements(loop, tiling);
   const Expr at = clamped(point, "end", position, vectors(lines) * each);
   body.locate(point, floor_div(at, each), lines);
   const std::string element = text(mod(at, each), point);
   const Expr before_vectors = -substitute_axes(tiling.shift, point.coordinates);
-  point.lane_axis = tiling.lane_axis;
-  point.is_first[tiling.lane_axis] = "false";
+  point.vector_axis = tiling.vector_axis;
+  point.is_first[tiling.vector_axis] = "false";
   point.skips_tiles = true;
-  point.coordinates[tiling.lane_axis] =
-      body.declare(point, "element",
-                   cat(element, " + (", element, " < ", text(before_vectors, point),
-                       " ? 0 : ", text(vectors({tiling.lane_axis}) * tiling.lanes, point), ")"),
-                   loop.extents[tiling.lane_axis]);
+  point.coordinates[tiling.vector_axis] = body.declare(
+      point, "element",
+      cat(element, " + (", element, " < ", text(before_vectors, point),
+          " ? 0 : ", text(vectors({tiling.vector_axis}) * tiling.vector_width, point), ")"),
+      loop.extents[tiling.vector_axis]);
 }
 
 void EntryWriter::emit_all(std::vector<Point>& points, const std::vector<ValueId>& roots,
@@ -117,34 +118,34 @@ void EntryWriter::emit_all(std::vector<Point>& points, const std::vector<ValueId
   }
 }
 
-void EntryWriter::start(const std::string& name, ValueId fold, int lanes) {
-  const std::string type = body.accumulator_type(loop.ops[fold], 1);
-  if (lanes == 0) return out.line("auto ", name, " = ", type, "::start();");
-  out.line(type, " ", name, "[", lanes, "];");
-  out.line("FW_LANES(", lanes, ") ", name, "[l] = ", type, "::start();");
+void EntryWriter::start(const std::string& name, ValueId reduction, int vector_width) {
+  const std::string type = body.accumulator_type(loop.ops[reduction], 1);
+  if (vector_width == 0) return out.line("auto ", name, " = ", type, "::start();");
+  out.line(type, " ", name, "[", vector_width, "];");
+  out.line("FW_ELEMENTS(", vector_width, ") ", name, "[e] = ", type, "::start();");
 }
 
-void EntryWriter::accumulate(std::span<const Point> points, int slot, const Op& fold,
-                             const std::string& state, bool is_for_each_lane) {
+void EntryWriter::accumulate(std::span<const Point> points, int slot, const Op& reduction,
+                             const std::string& state, bool is_per_element) {
   constexpr int kValuesInBatch = 8;
-  const std::string own = state + (is_for_each_lane ? "[l]" : "");
-  if (fold.combine < (is_for_each_lane ? Combine::Peak : Combine::Mean) ||
-      fold.combine > Combine::SumExp)
-    return body.accumulate(points[slot], fold, own);
-  const int per_batch = std::max(1, kValuesInBatch / (is_for_each_lane ? 1 : points[0].lanes));
+  const std::string own = state + (is_per_element ? "[e]" : "");
+  if (reduction.combine < (is_per_element ? Combine::OnlineMax : Combine::Mean) ||
+      reduction.combine > Combine::SumExp)
+    return body.accumulate(points[slot], reduction, own);
+  const int per_batch = std::max(1, kValuesInBatch / (is_per_element ? 1 : points[0].vector_width));
   const int batched = slot % per_batch + 1;
   if (batched < per_batch && slot + 1 < count(points)) return;
 
   body.flush();
-  is_for_each_lane ? out.open("FW_LANES(", tiling.lanes, ")") : out.open();
-  out.line("fw::Batch<", body.accumulator_type(fold, 1), "> batch{", own, "};");
+  is_per_element ? out.open("FW_ELEMENTS(", tiling.vector_width, ")") : out.open();
+  out.line("fw::Batch<", body.accumulator_type(reduction, 1), "> batch{", own, "};");
   for (const auto& [step, then] : {std::pair("see", "settle"), {"add", "end"}}) {
     for (const Point& point : points.subspan(slot + 1 - batched, batched)) {
-      if (is_for_each_lane) {
+      if (is_per_element) {
         out.line(point.valid.empty() ? "" : cat("if (", point.valid, ") "), "batch.", step, "(",
-                 point.values[fold.args[0]].text, ");");
+                 point.values[reduction.args[0]].text, ");");
       } else {
-        body.accumulate(point, fold, "batch", step);
+        body.accumulate(point, reduction, "batch", step);
       }
     }
     body.flush();
@@ -153,29 +154,32 @@ void EntryWriter::accumulate(std::span<const Point> points, int slot, const Op& 
   out.close();
 }
 
-void EntryWriter::declare_scratch(const std::vector<Accumulator>& merged, int lanes, int threads,
-                                  int width) {
+void EntryWriter::declare_scratch(const std::vector<Accumulator>& merged, int vector_width,
+                                  int threads, int width) {
   int widest = 4;
-  for (const Accumulator& a : merged) widest = std::max(widest, body.bytes_per_lane(a));
-  const int64_t bytes = int64_t{threads / std::max(width, kWarp)} * width * lanes * widest;
-  if (code.launches.back().tile_bytes >= bytes)
-    return out.line("void* scratch = fw::tile_memory();");
+  for (const Accumulator& a : merged) widest = std::max(widest, body.bytes_per_element(a));
+  const int64_t bytes = int64_t{threads / std::max(width, kWarp)} * width * vector_width * widest;
+  if (code.launches.back().dynamic_shared_bytes >= bytes)
+    return out.line("void* scratch = fw::dynamic_shared_memory();");
   code.shared_bytes += bytes;
   out.line("FW_SHARED fw::u64 scratch[", ceil_quotient(bytes, 8), "];");
 }
 
 void EntryWriter::bind_results(Point& point, const Accumulator& accumulator, bool is_array) {
-  const std::string state = accumulator.name + (!is_array ? "" : point.lanes > 1 ? "[l]" : "[0]");
+  const std::string state = accumulator.name + (!is_array                ? ""
+                                                : point.vector_width > 1 ? "[e]"
+                                                                         : "[0]");
   for (const ValueId id : accumulator.results) {
-    point.values[id] = body.define(point, cat("v", id), loop.ops[id].dtype, point.lanes > 1,
+    point.values[id] = body.define(point, cat("v", id), loop.ops[id].dtype, point.vector_width > 1,
                                    CudaBody::result_of(loop.ops[id], state));
   }
   body.flush();
 }
 
-void EntryWriter::finish(Point& point, Expr folded_thread, const std::vector<int>& folded,
+void EntryWriter::finish(Point& point, Expr reduction_thread, const std::vector<int>& folded,
                          const std::vector<ValueId>& effects) {
-  const std::string leads = folded_thread == 0 ? "" : cat(text(folded_thread, point), " == 0");
+  const std::string leads =
+      reduction_thread == 0 ? "" : cat(text(reduction_thread, point), " == 0");
   for (const int axis : folded) point.is_first[axis] = leads;
   body.emit(point, effects);
   body.flush();

@@ -28,22 +28,23 @@ struct EntryWriter {
   // Puts the point on the element number `position` of those that the tiling peels off a row.
   void place_at_end(Point& point, Expr position);
   // For a vector that starts at `first`, and may stick out of [0, extent).
-  void declare_live_lanes(Point& point, Expr first, Expr extent);
+  void declare_live_elements(Point& point, Expr first, Expr extent);
   // `then` gets each point's place among `points`, once its work is emitted.
   void emit_all(std::vector<Point>& points, const std::vector<ValueId>& roots,
                 const std::function<void(int)>& then = {});
 
-  // Declares the state of `fold`, or an array of them unless `lanes` is 0.
-  void start(const std::string& name, ValueId fold, int lanes);
+  // Declares the state of `reduction`, or an array of them unless `vector_width` is 0.
+  void start(const std::string& name, ValueId reduction, int vector_width);
   // Adds the operand at points[slot] to `state`, which may have one for each lane. Where it pays,
   // that waits until a few slots can be added together.
-  void accumulate(std::span<const Point> points, int slot, const Op& fold, const std::string& state,
-                  bool is_for_each_lane);
+  void accumulate(std::span<const Point> points, int slot, const Op& reduction,
+                  const std::string& state, bool is_per_element);
   // For merge_columns, over rows of `width` threads.
-  void declare_scratch(const std::vector<Accumulator>& merged, int lanes, int threads, int width);
+  void declare_scratch(const std::vector<Accumulator>& merged, int vector_width, int threads,
+                       int width);
   void bind_results(Point& point, const Accumulator& accumulator, bool is_array);
   // The first of the threads along the `folded` axes runs the effects.
-  void finish(Point& point, Expr folded_thread, const std::vector<int>& folded,
+  void finish(Point& point, Expr reduction_thread, const std::vector<int>& folded,
               const std::vector<ValueId>& effects);
 
   [[nodiscard]] Expr vectors(const std::vector<int>& axes) const {
@@ -71,10 +72,10 @@ void write_pointwise(EntryWriter& writer);
 void write_transpose(EntryWriter& writer);
 void write_ordered_scatter(EntryWriter& writer);
 void write_reduction(EntryWriter& writer);
-void write_chained_scan(EntryWriter& writer);
-void write_keyed_sum(EntryWriter& writer);
-void write_tally(EntryWriter& writer);
-void write_product_by_warps(EntryWriter& writer);
-void write_pipelined_product(EntryWriter& writer);
+void write_look_back_scan(EntryWriter& writer);
+void write_sorted_sum(EntryWriter& writer);
+void write_histogram(EntryWriter& writer);
+void write_multistage_matmul(EntryWriter& writer);
+void write_warp_specialized_matmul(EntryWriter& writer);
 
 }  // namespace fw

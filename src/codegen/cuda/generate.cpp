@@ -11,9 +11,9 @@ namespace {
 bool fits_32_bits(const Kernel& kernel, const Plan& plan, const EntryWriter& writer) {
   constexpr double kLimit = 0x1p31 - 0x1p24;
   const Loop& loop = plan.loop;
-  const AxisSet serial = loop.dot_axes() != 0 ? loop.dot_axes() : plan.passes.serial;
+  const AxisSet reduced = loop.dot_axes() != 0 ? loop.dot_axes() : plan.passes.reduced;
   const Expr walked = plan.tiling.kind >= Tiling::Kind::Keyed
-                          ? max(loop.points(serial), loop.points(loop.all_axes() & ~serial))
+                          ? max(loop.points(reduced), loop.points(loop.all_axes() & ~reduced))
                           : loop.points(loop.all_axes());
   const auto fits = [&](const Op& op) {
     return magnitude(op.index) < kLimit && (!op.is(OpKind::Load) || op.index->axes == 0 ||
@@ -31,13 +31,13 @@ Generated generate_cuda(const Kernel& kernel, const Plan& plan, Linkage linkage)
     case Tiling::Kind::Pointwise: write_pointwise(writer); break;
     case Tiling::Kind::Transpose: write_transpose(writer); break;
     case Tiling::Kind::Scatter: write_ordered_scatter(writer); break;
-    case Tiling::Kind::Keyed: write_keyed_sum(writer); break;
-    case Tiling::Kind::Tally: write_tally(writer); break;
-    case Tiling::Kind::Product:
-      plan.tiling.product.is_pipelined ? write_pipelined_product(writer)
-                                       : write_product_by_warps(writer);
+    case Tiling::Kind::Keyed: write_sorted_sum(writer); break;
+    case Tiling::Kind::Histogram: write_histogram(writer); break;
+    case Tiling::Kind::Matmul:
+      plan.tiling.matmul.is_warp_specialized ? write_warp_specialized_matmul(writer)
+                                             : write_multistage_matmul(writer);
       break;
-    default: plan.tiling.is_chained ? write_chained_scan(writer) : write_reduction(writer);
+    default: plan.tiling.is_chained ? write_look_back_scan(writer) : write_reduction(writer);
   }
   writer.code.text = writer.out.text();
   writer.code.prologue = fits_32_bits(kernel, plan, writer) ? kNarrowIndices : kWideIndices;
@@ -55,7 +55,7 @@ CudaPlatform real_cuda() {
 #define FW_KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 )",
           std::string(embedded_file("cuda/prelude/primitives.h")),
-          std::string(embedded_file("cuda/prelude/matrix_primitives.h"))};
+          std::string(embedded_file("cuda/prelude/matmul_primitives.h"))};
 }
 
 std::string cuda_source(const Generated& code, const CudaPlatform& platform) {
@@ -63,19 +63,19 @@ std::string cuda_source(const Generated& code, const CudaPlatform& platform) {
     const bool is_used = code.text.find(cat("fw::", name, "<")) != std::string::npos;
     return is_used ? embedded_file(cat("cuda/prelude/", file)) : std::string_view();
   };
-  const bool multiplies = code.text.find("fw::multiply_") != std::string::npos;
+  const bool multiplies = code.text.find("fw::matmul_by_") != std::string::npos;
   return cat(
       code.prologue, platform.macros,
-      "#define FW_LANES(count) FW_UNROLL for (int l = 0; l < count; ++l)\n",
+      "#define FW_ELEMENTS(count) FW_UNROLL for (int e = 0; e < count; ++e)\n",
       embedded_file("prelude/types.h"), platform.primitives,
       embedded_file("cuda/prelude/arithmetic.h"), embedded_file("prelude/fp8.h"),
       embedded_file("prelude/accumulators.h"), embedded_file("cuda/prelude/memory.h"),
       embedded_file("cuda/prelude/unaligned.h"), prelude_if_used("origin_of", "staging.h"),
       embedded_file("cuda/prelude/batches.h"), embedded_file("cuda/prelude/cooperation.h"),
-      prelude_if_used("SortPass", "sorting.h"), prelude_if_used("Tally", "tally.h"),
-      prelude_if_used("look_back", "chain.h"), prelude_if_used("Table", "table.h"),
+      prelude_if_used("SortPass", "sorting.h"), prelude_if_used("Histogram", "histogram.h"),
+      prelude_if_used("look_back", "look_back.h"), prelude_if_used("Table", "table.h"),
       prelude_if_used("copy_ranges", "copy.h"),
-      multiplies ? cat(platform.matrix_primitives, embedded_file("cuda/prelude/matrices.h")) : "",
+      multiplies ? cat(platform.matmul_primitives, embedded_file("cuda/prelude/matmul.h")) : "",
       "\n", code.text);
 }
 

@@ -12,7 +12,7 @@ Generated generate_cuda(const Kernel& kernel, const Plan& plan, Linkage linkage 
 struct CudaPlatform {
   std::string macros;
   std::string primitives;
-  std::string matrix_primitives = {};  // Unless the others include them.
+  std::string matmul_primitives = {};  // Unless the others include them.
 };
 CudaPlatform real_cuda();
 

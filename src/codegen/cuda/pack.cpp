@@ -23,35 +23,35 @@ void write_entry(Writer& out, const Launch& entry, int stage, const std::string&
                  std::span<const PackedFamily> families) {
   int members = 0;
   int words = 0;
-  for (const auto& [blueprint, code] : families) {
-    members += blueprint->members;
-    words += blueprint->members * words_for_arguments(blueprint->kernel);
+  for (const auto& [planned, code] : families) {
+    members += planned->members;
+    words += planned->members * words_for_arguments(planned->kernel);
   }
   // What one family asks of the assembler could starve another of registers.
-  const int wanted = families[0].blueprint->plan.tiling.blocks_per_unit;
+  const int wanted = families[0].planned->plan.tiling.blocks_per_sm;
   const bool asks = wanted == 1 || (wanted > 1 && families.size() == 1 && stage == 0);
   out.open("FW_KERNEL(", entry.threads, asks ? cat(", ", wanted) : "", ") ", entry.entry,
            "(const FW_CONSTANT fw::Table<", members, ", ", words, "> table)");
-  if (entry.awaits_previous) out.line("fw::await_previous_launch();");
+  if (entry.waits_by_pdl) out.line("fw::pdl_wait();");
   out.line("const fw::u32 member = table.member_of(fw::block_index());");
   out.line("const fw::u32 block = fw::block_index() - table.first_block[member];");
   members = words = 0;
   for (int family = 0; family < count(families); ++family) {
-    const auto& [blueprint, code] = families[family];
-    const int width = words_for_arguments(blueprint->kernel);
+    const auto& [planned, code] = families[family];
+    const int width = words_for_arguments(planned->kernel);
     if (stage < count(code->launches)) {
       const Launch& own = code->launches[stage];
-      out.open("if (member < ", members + blueprint->members, ")");
+      out.open("if (member < ", members + planned->members, ")");
       if (own.threads < entry.threads)
         out.line("if (fw::thread_index() >= ", own.threads, ") return fw::leave_block();");
       out.line("const fw::u64* words = table.words + ", words, " + (member - ", members, ") * ",
                width, ";");
-      out.line("return ", scope, family, "::", own.entry, "(", arguments_of(blueprint->kernel),
+      out.line("return ", scope, family, "::", own.entry, "(", arguments_of(planned->kernel),
                ", block);");
       out.close();
     }
-    members += blueprint->members;
-    words += blueprint->members * width;
+    members += planned->members;
+    words += planned->members * width;
   }
   out.close();
 }
@@ -75,8 +75,9 @@ Generated generate_pack(const std::string& name, std::span<const PackedFamily> f
       }
       Launch& joint = pack.launches[stage];
       joint.threads = std::max(joint.threads, code.launches[stage].threads);
-      joint.awaits_previous &= code.launches[stage].awaits_previous;
-      joint.tile_bytes = std::max(joint.tile_bytes, code.launches[stage].tile_bytes);
+      joint.waits_by_pdl &= code.launches[stage].waits_by_pdl;
+      joint.dynamic_shared_bytes =
+          std::max(joint.dynamic_shared_bytes, code.launches[stage].dynamic_shared_bytes);
     }
   }
   Writer out;

@@ -12,7 +12,7 @@ int words_for_arguments(const Kernel& kernel);
 
 // A family of a pack, and its code with Linkage::Part.
 struct PackedFamily {
-  const Blueprint* blueprint;
+  const PlannedKernel* planned;
   const Generated* code;
 };
 

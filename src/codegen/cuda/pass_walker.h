@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/cuda/parts.h"
+#include "codegen/cuda/partials.h"
 
 namespace fw {
 
@@ -8,32 +8,32 @@ namespace fw {
 class PassWalker {
  public:
   // Which of the threads that share a row this one is, and the part of the work that its block has.
-  struct Seat {
+  struct Role {
     Expr thread;
     Expr rank = 0;  // Within the cluster.
     Expr part = 0;
-    Expr turn = 0;  // How many rows it has had before.
+    Expr iteration = 0;  // How many rows it has had before.
   };
 
-  PassWalker(EntryWriter& writer, Parts& parts);
+  PassWalker(EntryWriter& writer, Partials& parts);
 
   // Once, at the start of an entry point. They must be awaited before the first walk.
   void open_mailboxes();
-  void walk(Point& row, const Seat& seat);
+  void walk(Point& row, const Role& role);
 
   // The points of the block's part of a row that fits in registers.
-  std::vector<Point> resident_points(const Point& row, const Seat& seat);
+  std::vector<Point> resident_points(const Point& row, const Role& role);
   // Opens a loop over a longer row, and returns the points of one trip.
-  std::vector<Point> open_trips(Point row, const Seat& seat);
+  std::vector<Point> open_trips(Point row, const Role& role);
 
  private:
   [[nodiscard]] bool is_column() const { return tiling_.kind == Tiling::Kind::Column; }
-  [[nodiscard]] int down() const { return tiling_.serial_threads; }
+  [[nodiscard]] int down() const { return tiling_.reduction_threads; }
   [[nodiscard]] int threads_of_row() const {
     return down() * tiling_.cluster * tiling_.serial_parts();
   }
-  [[nodiscard]] Expr thread_of_row(const Seat& seat) const {
-    return (tiling_.serial_parts() > 1 ? seat.part : seat.rank) * down() + seat.thread;
+  [[nodiscard]] Expr thread_of_row(const Role& role) const {
+    return (tiling_.serial_parts() > 1 ? role.part : role.rank) * down() + role.thread;
   }
   [[nodiscard]] Expr peeled_of_row() const;
 
@@ -41,15 +41,15 @@ class PassWalker {
   // Loads what varies only from row to row, so that its latency passes with that of the row.
   void load_early(Point& row, bool indirect_too);
   // The peeled elements that this thread has, if they are few enough to stay in registers.
-  std::vector<Point> end_points(const Point& row, const Seat& seat);
-  void walk_ends(const Point& row, int pass, const Seat& seat, std::vector<Point>& ends);
-  void walk_pass(const Point& row, int pass, const Seat& seat, std::vector<Point>& resident);
-  void work_on(std::vector<Point>& points, int pass, const Seat& seat);
-  void accumulate(const std::vector<Point>& points, int slot, int pass, const Seat& seat);
-  void merge_threads(const Point& row, int pass, const Seat& seat);
+  std::vector<Point> end_points(const Point& row, const Role& role);
+  void walk_ends(const Point& row, int pass, const Role& role, std::vector<Point>& ends);
+  void walk_pass(const Point& row, int pass, const Role& role, std::vector<Point>& resident);
+  void work_on(std::vector<Point>& points, int pass, const Role& role);
+  void accumulate(const std::vector<Point>& points, int slot, int pass, const Role& role);
+  void merge_threads(const Point& row, int pass, const Role& role);
 
   EntryWriter& w_;
-  Parts& parts_;
+  Partials& partials_;
   const Loop& loop_;
   const Passes& passes_;
   const Tiling& tiling_;

@@ -14,7 +14,7 @@ std::string Tiles::address(int tile, const Place& place, const Point& point) con
   const RowTile& own = tiles_[tile];
   const Expr copy = own.is_store ? 0 : place.copy;
   return cat("reinterpret_cast<", tag_of(w_.kernel.buffers[own.buffer].dtype),
-             "*>(fw::tile_memory() + ",
+             "*>(fw::dynamic_shared_memory() + ",
              w_.text(offsets_[tile] + copy * bytes_of(own, w_.loop, w_.tiling), point), ")");
 }
 
@@ -25,21 +25,23 @@ std::string_view Tiles::is_aligned(int tile) const {
 void Tiles::for_each_span(const Point& root, const Place& place, std::string_view suffix,
                           const Visit& visit) {
   const Tiling& tiling = w_.tiling;
-  const Expr all_rows = w_.vectors(tiling.kept);
+  const Expr all_rows = w_.vectors(tiling.parallel_axes);
   Point row = root.nested(suffix);
   const Expr first = w_.body.declare(row, "first", w_.text(place.first, row), all_rows);
-  w_.body.locate(row, first, tiling.kept);
+  w_.body.locate(row, first, tiling.parallel_axes);
   const Expr further_rows = min(all_rows - first, tiling.tile_rows()) - 1;
   // A block with no part of the row still reads the last vector, onto which its threads are moved.
-  const Expr share = trips_per_block(w_.loop, tiling) * (tiling.serial_threads * tiling.unroll);
-  const Expr skipped = min(place.rank * share, w_.vectors(tiling.serial) - 1) * tiling.lanes -
-                       substitute_axes(tiling.shift, row.coordinates);
+  const Expr share = trips_per_block(w_.loop, tiling) * (tiling.reduction_threads * tiling.unroll);
+  const Expr skipped =
+      min(place.rank * share, w_.vectors(tiling.reduction_axes) - 1) * tiling.vector_width -
+      substitute_axes(tiling.shift, row.coordinates);
   for (int id = 0; id < count(tiles_); ++id) {
     const RowTile& tile = tiles_[id];
     const Expr start = substitute_axes(tile.start, row.coordinates);
     if (tile.is_sliced) {
-      visit(id, w_.text(start + max(skipped, 0), row),
-            w_.text(min(skipped + share * tiling.lanes, tile.length) - max(skipped, 0), row));
+      visit(
+          id, w_.text(start + max(skipped, 0), row),
+          w_.text(min(skipped + share * tiling.vector_width, tile.length) - max(skipped, 0), row));
     } else {
       const Expr between = tiling.tile_rows() == 1 ? 0 : further_rows * tile.pitch;
       visit(id, w_.text(start, row), w_.text(between + tile.length, row));
@@ -49,8 +51,8 @@ void Tiles::for_each_span(const Point& root, const Place& place, std::string_vie
 
 void Tiles::fetch(const Point& root, const Place& place) {
   if (empty()) return;
-  w_.out.open("if (", w_.text(place.first, root), " < ", w_.text(w_.vectors(w_.tiling.kept), root),
-              ")");
+  w_.out.open("if (", w_.text(place.first, root), " < ",
+              w_.text(w_.vectors(w_.tiling.parallel_axes), root), ")");
   for_each_span(root, place, "_in", [&](int id, const auto& start, const auto& length) {
     const BufferId buffer = tiles_[id].buffer;
     if (tiles_[id].is_store) return;
@@ -59,12 +61,12 @@ void Tiles::fetch(const Point& root, const Place& place) {
                 w_.text(w_.kernel.reach(buffer), root), ");");
   });
   w_.out.close();
-  w_.out.line("fw::end_group_of_copies();");
+  w_.out.line("fw::cp_async_commit();");
 }
 
 void Tiles::prefetch(const Point& root, const Place& place) {
-  w_.out.open("if (", w_.text(place.first, root), " < ", w_.text(w_.vectors(w_.tiling.kept), root),
-              ")");
+  w_.out.open("if (", w_.text(place.first, root), " < ",
+              w_.text(w_.vectors(w_.tiling.parallel_axes), root), ")");
   for_each_span(root, place, "_ahead", [&](int id, const auto& start, const auto& length) {
     if (tiles_[id].is_store) return;
     w_.out.line("fw::prefetch_span<", w_.tiling.threads(), ">(b", tiles_[id].buffer, ", ", start,
@@ -81,7 +83,7 @@ void Tiles::enter(const Point& root, const Place& place, int pending) {
                 tiles_[id].buffer, ", ", start, ");");
     for (const ValueId access : tiles_[id].accesses) w_.body.tile_of[access] = id;
   });
-  w_.out.line("fw::await_copies<", pending, ">();");
+  w_.out.line("fw::cp_async_wait<", pending, ">();");
   w_.out.line("fw::barrier();");
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "codegen/cuda/entry_writer.h"
-#include "tiling/staging.h"
+#include "tiling/gpu/staging.h"
 
 namespace fw {
 

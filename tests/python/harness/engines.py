@@ -33,7 +33,7 @@ def fibers():
 @functools.cache
 def hosted_cuda_device(small_architecture=None):
     """An H100, or a GPU with two SMs, on which small tensors get large tiles."""
-    names = ("macros.h", "primitives.h", "matrix_primitives.h")
+    names = ("macros.h", "primitives.h", "matmul_primitives.h")
     macros, *primitives = ((HOSTED_CUDA / name).read_text() for name in names)
     target = _core.Target.h100()
     if small_architecture:

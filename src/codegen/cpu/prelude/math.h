@@ -2,8 +2,8 @@
 // the last place; the rest call the C library for each lane. f32's polynomials are minimax fits.
 namespace fw {
 
-#define FW_PER_LANE(function, ...)                 \
-  by_lane<V>(lanes_of<V>, [&](int l) {             \
+#define FW_PER_ELEMENT(function, ...)              \
+  by_element<V>(lanes_of<V>, [&](int e) {          \
     if constexpr (is<Element<V>, f32>) {           \
       return __builtin_##function##f(__VA_ARGS__); \
     } else {                                       \
@@ -60,14 +60,14 @@ FW_INLINE V fma(V a, V b, V x) {
   if constexpr (is<V, vec<f32, 16>>) return __builtin_ia32_vfmaddps512_mask(a, b, x, -1, 4);
 #endif
   FW_INSTRUCTION(FW_X86_FMA, FW_NEON_FMA, FW_INPUT(a), FW_INPUT(b))
-  return FW_PER_LANE(fma, a[l], b[l], x[l]);
+  return FW_PER_ELEMENT(fma, a[e], b[e], x[e]);
 }
 
 #define FW_HARDWARE(name, function, x86, neon, mode) \
   template <class V>                                 \
   FW_INLINE V name(V x) {                            \
     FW_INSTRUCTION(x86, neon, "i"(mode))             \
-    return FW_PER_LANE(function, x[l]);              \
+    return FW_PER_ELEMENT(function, x[e]);           \
   }
 FW_HARDWARE(sqrt, sqrt, FW_X86_SQRT, FW_NEON_SQRT, 0)
 FW_HARDWARE(round, rint, FW_X86_ROUND, FW_NEON_ROUND, 8)
@@ -271,14 +271,16 @@ FW_INLINE V shifted_sine(V x, int turns) {
 template <class V>
 FW_INLINE V sin_f32(V x) {
   const V near = x == 0.0f ? x : shifted_sine(x, 0);
-  return any(abs(x) > kLargestReduced) ? (abs(x) > kLargestReduced ? FW_PER_LANE(sin, x[l]) : near)
-                                       : near;
+  return any(abs(x) > kLargestReduced)
+             ? (abs(x) > kLargestReduced ? FW_PER_ELEMENT(sin, x[e]) : near)
+             : near;
 }
 template <class V>
 FW_INLINE V cos_f32(V x) {
   const V near = shifted_sine(x, 1);
-  return any(abs(x) > kLargestReduced) ? (abs(x) > kLargestReduced ? FW_PER_LANE(cos, x[l]) : near)
-                                       : near;
+  return any(abs(x) > kLargestReduced)
+             ? (abs(x) > kLargestReduced ? FW_PER_ELEMENT(cos, x[e]) : near)
+             : near;
 }
 
 #define FW_OURS(name)                    \
@@ -287,22 +289,22 @@ FW_INLINE V cos_f32(V x) {
     if constexpr (is<Element<V>, f32>) { \
       return name##_f32(x);              \
     } else {                             \
-      return FW_PER_LANE(name, x[l]);    \
+      return FW_PER_ELEMENT(name, x[e]); \
     }                                    \
   }
-#define FW_LIBM(name)               \
-  template <class V>                \
-  FW_INLINE V name(V x) {           \
-    return FW_PER_LANE(name, x[l]); \
+#define FW_LIBM(name)                  \
+  template <class V>                   \
+  FW_INLINE V name(V x) {              \
+    return FW_PER_ELEMENT(name, x[e]); \
   }
-#define FW_LIBM_OR_INTEGER(name, function)                                               \
-  template <class V>                                                                     \
-  FW_INLINE V name(V a, V b) {                                                           \
-    if constexpr (is_real<Element<V>>) {                                                 \
-      return FW_PER_LANE(function, a[l], b[l]);                                          \
-    } else {                                                                             \
-      return by_lane<V>(lanes_of<V>, [&](int l) { return integer_##name(a[l], b[l]); }); \
-    }                                                                                    \
+#define FW_LIBM_OR_INTEGER(name, function)                                                  \
+  template <class V>                                                                        \
+  FW_INLINE V name(V a, V b) {                                                              \
+    if constexpr (is_real<Element<V>>) {                                                    \
+      return FW_PER_ELEMENT(function, a[e], b[e]);                                          \
+    } else {                                                                                \
+      return by_element<V>(lanes_of<V>, [&](int e) { return integer_##name(a[e], b[e]); }); \
+    }                                                                                       \
   }
 // clang-format off
 FW_OURS(exp2) FW_OURS(expm1) FW_OURS(tanh) FW_OURS(log) FW_OURS(log2) FW_OURS(log1p)
@@ -310,7 +312,7 @@ FW_OURS(erf) FW_OURS(sin) FW_OURS(cos)
 FW_LIBM(log10) FW_LIBM(tan) FW_LIBM(asin) FW_LIBM(acos) FW_LIBM(atan) FW_LIBM(sinh) FW_LIBM(cosh)
 FW_LIBM(asinh) FW_LIBM(acosh) FW_LIBM(atanh) FW_LIBM(erfc) FW_LIBM(lgamma)
 FW_LIBM_OR_INTEGER(rem, fmod) FW_LIBM_OR_INTEGER(pow, pow)
-FW_BINARY(atan2, V, FW_PER_LANE(atan2, a[l], b[l]))
+FW_BINARY(atan2, V, FW_PER_ELEMENT(atan2, a[e], b[e]))
 // clang-format on
 
 }  // namespace fw

@@ -23,8 +23,8 @@ FW_INLINE vec<Register<S>, lanes_of<Raw>> decode(Raw raw) {
 template <int N, class S>
 FW_INLINE auto gather_raw(const S* address, idx step, idx count, vec<i32, N> mask) {
   vec<Stored<S>, N> raw = {};
-  FW_UNROLL for (int l = 0; l < N; ++l) {
-    if (l < count && mask[l]) raw[l] = ((const Stored<S>*)address)[l * step];
+  FW_UNROLL for (int e = 0; e < N; ++e) {
+    if (e < count && mask[e]) raw[e] = ((const Stored<S>*)address)[e * step];
   }
   return raw;
 }
@@ -82,8 +82,8 @@ FW_INLINE void store(S* address, V x, idx count = lanes_of<V>) {
         : "v"(raw), "Yk"((u64(1) << count * sizeof(S)) - 1));
 #endif
   } else {
-    FW_UNROLL for (int l = 0; l < lanes_of<V>; ++l) {
-      if (l < count) ((Stored<S>*)address)[l] = raw[l];
+    FW_UNROLL for (int e = 0; e < lanes_of<V>; ++e) {
+      if (e < count) ((Stored<S>*)address)[e] = raw[e];
     }
   }
 }
@@ -115,7 +115,7 @@ FW_INLINE u32 sign_bits(V x) {
   if constexpr (sizeof x == 32) return __builtin_ia32_movmskps256(bitcast<f32>(x));
 #endif
   u32 bits = 0;
-  FW_UNROLL for (int l = 0; l < lanes_of<V>; ++l) bits |= x[l] & 1u << l;
+  FW_UNROLL for (int e = 0; e < lanes_of<V>; ++e) bits |= x[e] & 1u << e;
   return bits;
 }
 
@@ -157,7 +157,7 @@ FW_INLINE void add_first(idx count, Accumulator& state, V x, More... more) {
   Accumulator next = state;
   next.add(x, more...);
   state = next.zip(state, [&](auto now, auto before) {
-    return select(first_lanes<lanes_of<V>>(count), now, before);
+    return select(first_elements<lanes_of<V>>(count), now, before);
   });
 }
 

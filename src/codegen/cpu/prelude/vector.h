@@ -52,9 +52,9 @@ FW_INLINE V ramp(idx first, idx step) {
 }
 // The first `count` lanes from `f`, and zeros after them.
 template <class V, class F>
-FW_INLINE V by_lane(idx count, F f) {
+FW_INLINE V by_element(idx count, F f) {
   V result = {};
-  for (int l = 0; l < count; ++l) result[l] = f(l);
+  for (int e = 0; e < count; ++e) result[e] = f(e);
   return result;
 }
 
@@ -183,7 +183,7 @@ FW_BINARY(lt, Mask<V>, convert<i32>(a < b))
 FW_BINARY(le, Mask<V>, convert<i32>(a <= b))
 FW_BINARY(min, V, a != a ? a : less_of(a, b))
 FW_BINARY(max, V, a != a ? a : greater_of(a, b))
-FW_BINARY(div, V, by_lane<V>(lanes_of<V>, [&](int l) { return integer_div(a[l], b[l]); }))
+FW_BINARY(div, V, by_element<V>(lanes_of<V>, [&](int e) { return integer_div(a[e], b[e]); }))
 
 template <class V>
 FW_INLINE auto is_valid_shift(V count) {
@@ -218,11 +218,11 @@ FW_INLINE V abs(V x) {
 template <class M>
 FW_INLINE bool any(M mask) {
   i32 found = 0;
-  for (int l = 0; l < lanes_of<M>; ++l) found |= mask[l];
+  for (int e = 0; e < lanes_of<M>; ++e) found |= mask[e];
   return found != 0;
 }
 template <int N>
-FW_INLINE vec<i32, N> first_lanes(idx count) {
+FW_INLINE vec<i32, N> first_elements(idx count) {
   return ramp<vec<i32, N>>(0, 1) < i32(count);
 }
 

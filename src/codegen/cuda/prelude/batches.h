@@ -12,7 +12,7 @@ FW_INLINE T base_for(T peak) {
   return peak == lowest<T>() ? T(0) : peak;
 }
 template <class T>
-FW_INLINE void raise_peak(Softmax<T>& state, T peak) {
+FW_INLINE void raise_max(Softmax<T>& state, T peak) {
   state = {peak, state.total * exp_of_term(state.peak - base_for(peak))};
 }
 
@@ -25,7 +25,7 @@ struct Batch<Softmax<T>> {
   T peak = state.peak;
 
   FW_INLINE void see(T x) { peak = max(peak, x); }
-  FW_INLINE void settle() { raise_peak(state, peak); }
+  FW_INLINE void settle() { raise_max(state, peak); }
   FW_INLINE void add(T x) { state.total += exp_of_term(x - base_for(peak)); }
   FW_INLINE void end() {}
 };

@@ -36,7 +36,7 @@ FW_INLINE void merge_lanes(Softmax<T>& mine) {
   if constexpr (First < End) {
     Max<T> peak{mine.peak};
     merge_lanes<First, End>(peak);
-    raise_peak(mine, peak.value);
+    raise_max(mine, peak.value);
     Sum<T> total{mine.total};
     merge_lanes<First, End>(total);
     mine.total = total.value;

@@ -93,7 +93,7 @@ struct Pack {
 
 // The lanes of a vector at `start` that lie in [0, extent), as bits.
 template <int N>
-FW_INLINE u32 live_lanes(idx start, idx extent) {
+FW_INLINE u32 live_elements(idx start, idx extent) {
   const u32 below_end = (1u << most(least(extent - start, N), 0)) - 1;
   return below_end & ~0u << least(most(-start, 0), N);
 }

@@ -48,40 +48,40 @@ using Words4 = uint4;
 using Words2 = uint2;
 
 // The shared memory that the launch asks for.
-FW_INLINE char* tile_memory() {
+FW_INLINE char* dynamic_shared_memory() {
   extern __shared__ uint4 of_launch[];
   return reinterpret_cast<char*>(of_launch);
 }
 FW_INLINE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
 // Copies 16 bytes to shared memory, some time before the wait for its group.
-FW_INLINE void start_copy(void* to, const void* from) {
+FW_INLINE void cp_async(void* to, const void* from) {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from));
 #else
   *static_cast<uint4*>(to) = *static_cast<const uint4*>(from);
 #endif
 }
-FW_INLINE void end_group_of_copies() {
+FW_INLINE void cp_async_commit() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" ::: "memory");
 #endif
 }
 // Waits for all of this thread's groups but the `Pending` latest.
 template <int Pending>
-FW_INLINE void await_copies() {
+FW_INLINE void cp_async_wait() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 #endif
 }
 
 // A launch may start before the one before it has ended, if that one allows it.
-FW_INLINE void allow_next_launch() {
+FW_INLINE void pdl_launch_dependents() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
-FW_INLINE void await_previous_launch() {
+FW_INLINE void pdl_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif

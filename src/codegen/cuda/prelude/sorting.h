@@ -16,7 +16,7 @@ struct SortPass {
 
   template <int Threads, class KeyAt>
   FW_INLINE void count(u32 block, KeyAt key_at) const {
-    auto* table = reinterpret_cast<u32*>(tile_memory());
+    auto* table = reinterpret_cast<u32*>(dynamic_shared_memory());
     for (u32 bin = thread_index(); bin < Bins; bin += Threads) table[bin] = 0;
     barrier();
     const u32 end = start_of((block + 1) * Warps);
@@ -35,7 +35,7 @@ struct SortPass {
   // A block takes 32 bins, and each of its warps some of their counts.
   FW_INLINE void offset(u32 block) const {
     constexpr int kEach = (Blocks + Warps - 1) / Warps;
-    auto* of_warp = reinterpret_cast<u32(*)[32]>(tile_memory());
+    auto* of_warp = reinterpret_cast<u32(*)[32]>(dynamic_shared_memory());
     const u32 warp = thread_index() / 32;
     const u32 bin = block * 32 + thread_index() % 32;
     const auto exists = [&](int i) { return bin < Bins && warp * kEach + i < Blocks; };
@@ -61,7 +61,7 @@ struct SortPass {
   FW_INLINE void place(u32 block, const u32* keys, const u32* positions, u32* sorted_keys,
                        u32* sorted_positions, u32* starts) const {
     constexpr int kAhead = 8;
-    auto* table = reinterpret_cast<u32(*)[Bins]>(tile_memory());
+    auto* table = reinterpret_cast<u32(*)[Bins]>(dynamic_shared_memory());
     u32* mine = table[thread_index() / 32];
     const u32 lane = thread_index() % 32;
     const u32 begin = start_of(block * Warps + thread_index() / 32);

@@ -22,7 +22,7 @@ FW_INLINE void cover_span(idx origin, idx low, idx high, Wide wide, Narrow narro
   if (at < (thread < Elements ? least(first, end) : end)) narrow(at);
 }
 
-// Starts the copy. await_copies() and a barrier end it.
+// Starts the copy. cp_async_wait() and a barrier end it.
 template <int Threads, bool IsAligned, class S>
 FW_INLINE void fetch_tile(S* tile, const S* buffer, idx start, idx length, idx reach) {
   constexpr int kElements = 16 / sizeof(S);
@@ -30,7 +30,7 @@ FW_INLINE void fetch_tile(S* tile, const S* buffer, idx start, idx length, idx r
   const idx rounded = origin + ((start + length - origin + kElements - 1) & -kElements);
   cover_span<Threads, kElements>(
       origin, most(origin, 0), least(rounded, reach),
-      [&](int at) { start_copy(tile + at, buffer + origin + at); },
+      [&](int at) { cp_async(tile + at, buffer + origin + at); },
       [&](int at) { put(tile + at, fetch<Bits<S>>(buffer + origin + at)); });
 }
 

@@ -26,7 +26,7 @@ FW_INLINE void load_granule(u32* into, const S* buffer, idx at, idx reach) {
   if (Known >= Bounds::Whole || (at >= 0 && at <= reach - kElements)) {
     pack = load<kElements, kElements>(buffer + at);
   } else if constexpr (Known == Bounds::Unaligned) {
-    pack = load<kElements, 1>(buffer + at, live_lanes<kElements>(at, reach));
+    pack = load<kElements, 1>(buffer + at, live_elements<kElements>(at, reach));
   }
   FW_UNROLL for (int i = 0; i < Granule / 4; ++i) into[i] = pack.word[i];
 }

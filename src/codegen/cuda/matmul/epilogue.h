@@ -1,0 +1,54 @@
+#pragma once
+
+#include "codegen/cuda/matmul/writer.h"
+#include "codegen/cuda/partials.h"
+
+namespace fw {
+
+// What follows a product's dots. Some warps walk the rows of a tile, with vectors along them.
+class MatmulEpilogue {
+ public:
+  explicit MatmulEpilogue(MatmulWriter& writer);
+
+  // `thread` counts among those of these warps.
+  void prefetch(const MatmulTile& tile, Expr thread);
+  void finish(const MatmulTile& tile, Expr thread) { finish(tile, thread, warps_); }
+  void write_second_launch();
+
+ private:
+  // How a thread takes part in one tile.
+  struct Role {
+    const MatmulTile& tile;
+    Expr lane;
+    Expr warp;
+    int warps;
+    bool is_inside;  // The tile has all its columns.
+  };
+
+  [[nodiscard]] bool reduces_m() const { return matmul_.reduces(matmul_.m_axes); }
+  [[nodiscard]] bool reduces_n() const { return matmul_.reduces(matmul_.n_axes); }
+  // The vectors that a thread has in each row.
+  [[nodiscard]] int vectors() const;
+  // Numbers the states that reductions leave in the workspace: the seat's, and how many there are.
+  [[nodiscard]] std::pair<Expr, Expr> part_of(Expr batch, Expr row, Expr warp, Expr column) const;
+  // The number of the state that a thread adds its vector of one of its rows to.
+  [[nodiscard]] int state_of(int row, int vector) const;
+
+  void finish(const MatmulTile& tile, Expr thread, int warps);
+  void walk_rows(const Role& role);
+  void start_states(int states);
+  void store_state(const Role& role, const Point& point, int state);
+  // Gives the vector's column within the tile.
+  Expr place_vector(Point& point, const Role& role, int vector);
+  void read_results(Point& point, Expr row, Expr column);
+
+  MatmulWriter& p_;
+  EntryWriter& w_;
+  const Matmul& matmul_;
+  const Tiling& tiling_;
+  int warps_;
+  std::vector<Accumulator> accumulators_;
+  Partials partials_;
+};
+
+}  // namespace fw

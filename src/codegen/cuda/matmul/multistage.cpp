@@ -1,0 +1,177 @@
+// A matrix product on mma.sync. A block sums one tile, and all its threads fetch, multiply and
+// finish in turn. Factors that have to be computed pass through registers.
+
+#include "codegen/cuda/matmul/epilogue.h"
+#include "support/arithmetic.h"
+#include "support/containers.h"
+#include "tiling/gpu/cost.h"
+
+namespace fw {
+namespace {
+
+// One of the vectors that a thread fetches in each step.
+struct Slot {
+  Point point;
+  const Operand& operand;
+  bool is_k_major;
+  Expr in_step;   // Along the depth, in vectors if they lie along it.
+  Expr in_stage;  // In elements.
+};
+
+class Multistage {
+ public:
+  explicit Multistage(EntryWriter& writer)
+      : w_(writer),
+        p_(writer),
+        out_(writer.out),
+        shape_(p_.shape),
+        type_(tag_of(p_.operand_type())) {}
+
+  void write() {
+    const Point root = w_.begin(p_.work_tiles(), threads());
+    w_.code.launches.back().dynamic_shared_bytes = p_.memory.bytes(shape_);
+    const MatmulTile tile = p_.locate(root, w_.block);
+    out_.line("auto* stages = reinterpret_cast<", type_, "*>(fw::dynamic_shared_memory());");
+    out_.line("fw::f32 acc[", p_.accumulators_per_thread(), "] = {};");
+    sum(tile);
+    p_.round_accumulators(tile);
+    MatmulEpilogue epilogue(p_);
+    if (!p_.is_split()) {
+      out_.line("auto* result = reinterpret_cast<", tag_of(p_.memory.result_type), "*>(stages);");
+      out_.line("fw::barrier();");
+    }
+    p_.store_accumulators(tile);
+    if (!p_.is_split()) {
+      out_.line("fw::barrier();");
+      epilogue.finish(tile, w_.thread);
+    }
+    out_.close();
+    epilogue.write_second_launch();
+  }
+
+ private:
+  [[nodiscard]] int threads() const { return shape_.warps() * kWarp; }
+  [[nodiscard]] int elements(int bytes) const { return bytes / size_of(p_.operand_type()); }
+  [[nodiscard]] std::string stage_of(std::string_view step) const {
+    return cat("stages + fw::rest(", step, ", ", shape_.stages, ") * ",
+               elements(p_.memory.stage_bytes()));
+  }
+
+  // What is the same in all steps is emitted here.
+  void add_slots(const MatmulTile& tile, int side, int stacked, std::vector<Slot>& slots) {
+    const Operand& operand = p_.sides[side].operands[stacked];
+    const bool is_k_major = p_.sides[side].is_k_major;
+    const int lines = side == 0 ? shape_.tile_m : shape_.tile_n;
+    const int in_run = (is_k_major ? shape_.tile_k : lines) / operand.vector_width;
+    const int vectors = lines * shape_.tile_k / operand.vector_width;
+    const int pitch = p_.memory.pitches[side];
+    const int start =
+        side * elements(p_.memory.side_bytes[0]) + stacked * lines * (is_k_major ? pitch : 1);
+    const Expr first_line = (side == 0 ? tile.row : tile.column) * lines;
+    for (int first = 0; first < vectors; first += threads()) {
+      // Threads that are left over fetch what others do.
+      const Expr vector = mod(w_.thread + first, vectors);
+      const Expr run = floor_div(vector, in_run);
+      const Expr along = mod(vector, in_run);
+      Point point = tile.point.nested(cat("_f", slots.size()));
+      is_k_major ? p_.place(point, "line", first_line + run, p_.sides[side].axes)
+                 : p_.place(point, "line", floor_div(first_line, operand.vector_width) + along,
+                            p_.sides[side].axes, operand.vector_width);
+      w_.body.hoist(point, {operand.value}, w_.loop.dot_axes());
+      w_.body.flush();
+      slots.push_back({std::move(point), operand, is_k_major, is_k_major ? along : run,
+                       start + run * pitch + along * operand.vector_width});
+    }
+  }
+
+  void cp_async(Slot& slot) {
+    Point& point = slot.point;
+    const std::string from = p_.address_of(point, w_.loop.ops[slot.operand.value]);
+    const std::string to = cat("stage + ", w_.text(slot.in_stage, point));
+    if (point.valid.empty() && point.live.empty())
+      return out_.line("fw::cp_async(", to, ", ", from, ");");
+    const std::string bytes =
+        point.live.empty() ? cat(kCopiedBytes)
+                           : cat("fw::count_bits(", point.live, ") * ", size_of(p_.operand_type()));
+    out_.line("fw::cp_async_zfill(", to, ", ", from, ", ",
+              point.valid.empty() ? bytes : cat(point.valid, " ? ", bytes, " : 0"), ");");
+  }
+
+  // Past the end of the depth both factors must be zero, since anything else might be infinite.
+  void store(Slot& slot) {
+    Point& point = slot.point;
+    w_.body.emit(point, {slot.operand.value});
+    std::string words = w_.body.words_of(point, cat("operand", point.suffix), slot.operand.value);
+    w_.body.flush();
+    if (!is_multiple(w_.elements(p_.matmul.k_axes), shape_.tile_k)) {
+      words = cat("fw::only_elements<", type_, ", ", point.vector_width, ">(", words, ", ",
+                  point.valid.empty() ? "true" : point.valid, " ? ",
+                  point.live.empty() ? "~0u" : point.live, " : 0)");
+    }
+    out_.line("fw::store<", point.vector_width, ", ", elements(kCopiedBytes), ">(stage + ",
+              w_.text(slot.in_stage, point), ", ", words, ");");
+  }
+
+  void multiply(std::string_view condition, std::string_view step) {
+    const auto reader = [&](int side) {
+      return cat("fw::Fragments<", type_, ", ", p_.memory.pitches[side], ", ",
+                 p_.sides[side].is_k_major ? "true" : "false", ">{", stage_of(step), " + ",
+                 side * elements(p_.memory.side_bytes[0]), "}");
+    };
+    out_.line(condition, "fw::matmul_by_mma_sync<", p_.memory.lines[0], ", ", p_.memory.lines[1],
+              ", ", shape_.tile_k, ", ", shape_.warps_m, ", ", shape_.warps_n, ">(acc, ", reader(0),
+              ", ", reader(1), ");");
+  }
+
+  // Each trip fetches one step, and multiplies the oldest that is there.
+  void sum(const MatmulTile& tile) {
+    std::vector<Slot> slots;
+    for (const int side : {0, 1}) {
+      for (int stacked = 0; stacked < count(p_.sides[side].operands); ++stacked)
+        add_slots(tile, side, stacked, slots);
+    }
+    const int ahead = shape_.stages - 1;
+    out_.line("const idx steps = ", w_.text(p_.steps(tile), tile.point), ";");
+    out_.open("FW_ROLLED for (idx trip = 0; trip < steps; ++trip)");
+    out_.line("const idx step = trip + ", w_.text(p_.first_step(tile), tile.point), ";");
+    out_.line("auto* stage = ", stage_of("trip"), ";");
+    for (Slot& slot : slots) {
+      const int vector_width = slot.is_k_major ? slot.operand.vector_width : 1;
+      const Expr step = slot.point.variable("step", p_.all_steps());
+      p_.place(slot.point, "depth", step * (shape_.tile_k / vector_width) + slot.in_step,
+               p_.matmul.k_axes, vector_width);
+      if (slot.operand.is_copied) continue;
+      std::vector<Point> alone = {std::move(slot.point)};
+      w_.body.emit_loads(alone, {slot.operand.value});
+      slot.point = std::move(alone[0]);
+    }
+    out_.line("fw::cp_async_wait<", ahead - 1, ">();");
+    out_.line("fw::barrier();");
+    for (Slot& slot : slots) {
+      if (slot.operand.is_copied) cp_async(slot);
+    }
+    out_.line("fw::cp_async_commit();");
+    multiply(cat("if (trip >= ", ahead, ") "), "trip + 1");
+    for (Slot& slot : slots) {
+      if (!slot.operand.is_copied) store(slot);
+    }
+    out_.close();
+    out_.line("fw::cp_async_wait<0>();");
+    out_.line("fw::barrier();");
+    multiply(
+        cat("FW_ROLLED for (idx trip = fw::most(steps - ", ahead, ", 0); trip < steps; ++trip) "),
+        "trip");
+  }
+
+  EntryWriter& w_;
+  MatmulWriter p_;
+  Writer& out_;
+  const MatmulTiling& shape_;
+  std::string type_;
+};
+
+}  // namespace
+
+void write_multistage_matmul(EntryWriter& writer) { Multistage(writer).write(); }
+
+}  // namespace fw

@@ -1,0 +1,68 @@
+#pragma once
+
+#include "codegen/cuda/entry_writer.h"
+#include "tiling/matmul/operands.h"
+
+namespace fw {
+
+// The tile, or the part of one, that a block works on.
+struct MatmulTile {
+  Point point;  // It knows its place in the batch.
+  Expr number;
+  Expr batch = {};
+  Expr row = {};  // Among the tiles.
+  Expr column = {};
+  Expr part = {};
+};
+
+// What both tilings of a matrix product need. In their code, a thread's `acc` pass through
+// `result` to the epilogue.
+struct MatmulWriter {
+  explicit MatmulWriter(EntryWriter& writer);
+
+  [[nodiscard]] Expr row_tiles() const { return ceil_div(w.elements(matmul.m_axes), shape.tile_m); }
+  [[nodiscard]] Expr column_tiles() const {
+    return ceil_div(w.elements(matmul.n_axes), shape.tile_n);
+  }
+  [[nodiscard]] Expr tiles() const {
+    return w.elements(matmul.batch_axes) * row_tiles() * column_tiles();
+  }
+  [[nodiscard]] Expr work_tiles() const { return tiles() * w.tiling.splits; }
+  [[nodiscard]] bool is_split() const { return w.tiling.splits > 1; }
+  [[nodiscard]] Expr all_steps() const { return ceil_div(w.elements(matmul.k_axes), shape.tile_k); }
+  [[nodiscard]] Expr first_step(const MatmulTile& tile) const;
+  [[nodiscard]] Expr steps(const MatmulTile& tile) const;
+  [[nodiscard]] int accumulators_per_thread() const;
+  [[nodiscard]] DType operand_type() const { return w.loop.ops[matmul.left[0]].dtype; }
+  // Where an element of a dot's tile lies in `result`.
+  [[nodiscard]] Expr place_in_result(int dot, Expr row, Expr column) const;
+  // Where the workspace holds a part's sums.
+  [[nodiscard]] std::string split_in_workspace(const MatmulTile& tile);
+
+  [[nodiscard]] MatmulTile locate(const Point& root, Expr work_tile);
+  // Puts the point on the vector number `vector` of `axes`, which `is_inside` them or is clamped.
+  void place(Point& point, std::string_view name, Expr vector, const std::vector<int>& axes,
+             int vector_width = 1, bool is_inside = false);
+  // The address of lane 0 of a load, once what its index needs is emitted.
+  [[nodiscard]] std::string address_of(Point& point, const Op& load);
+
+  // Takes the sums up to their rounding, if the tile is one of halves.
+  void round_accumulators(const MatmulTile& tile);
+  void store_accumulators(const MatmulTile& tile);
+
+  EntryWriter& w;
+  Writer& out;
+  const MatmulTiling& shape;
+  Matmul matmul;
+  std::array<OperandStack, 2> sides;
+  MatmulSharedMemory memory;
+
+ private:
+  [[nodiscard]] int result_pitch() const {
+    return is_split() ? memory.lines[1] : memory.result_pitch;
+  }
+  // Opens a loop over a thread's pairs of sums, and gives the row and the column of each.
+  std::pair<Expr, Expr> open_pairs(Point& point);
+};
+
+}  // namespace fw

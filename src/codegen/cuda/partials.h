@@ -1,0 +1,35 @@
+#pragma once
+
+#include "codegen/cuda/entry_writer.h"
+
+namespace fw {
+
+// The states that each part of a reduction leaves in the workspace, and the second launch that
+// merges them.
+class Partials {
+ public:
+  Partials(EntryWriter& writer, Expr parts);
+
+  // Where the state of one part waits.
+  std::string state(const Accumulator& accumulator, Expr part, const Point& point);
+  // Has the first thread along the folded axes store `value` there.
+  void store(const Accumulator& accumulator, Expr part, const Point& point, Expr reduction_thread,
+             const std::string& value);
+  void write_second_launch();
+
+  // Those with a state for each point of the result, and those with one in all.
+  std::vector<Accumulator> spread;
+  std::vector<Accumulator> full_reductions;
+
+ private:
+  [[nodiscard]] std::vector<Accumulator> all() const;
+  [[nodiscard]] bool is_full_reduction(const Accumulator& accumulator) const;
+
+  EntryWriter& w_;
+  const std::vector<ValueId>& effects_;
+  std::vector<int> axes_;  // Of the result.
+  Expr partials_;
+  Expr points_ = 1;
+};
+
+}  // namespace fw

@@ -1,0 +1,201 @@
+// The inner loops of matrix products. A *line* is a row of the left factor, or a column of the
+// right.
+namespace fw {
+
+// A stage's factor, as a warp reads it.
+template <class S, int Pitch, bool IsKMajor>
+struct Fragments {
+  using Element = S;
+  const S* start;
+
+  // 16 lines, 32 bytes deep.
+  FW_INLINE void load(u32 (&into)[4], u32 line, u32 depth) const {
+    const u32 lane = thread_index() % 32;
+    if constexpr (IsKMajor) {
+      ldmatrix<false>(into,
+                      start + (line + lane % 16) * Pitch + depth + lane / 16 * u32(16 / sizeof(S)));
+    } else if constexpr (is_half<S>) {
+      ldmatrix<true>(into, start + (depth + lane / 16 * 8 + lane % 8) * Pitch + line + (lane & 8));
+    } else {
+      FW_UNROLL for (u32 i = 0; i < 4; ++i) {
+        into[i] = fetch<u32>(start + (depth + i / 2 * 4 + lane % 4) * Pitch + line + i % 2 * 8 +
+                             lane / 4);
+      }
+    }
+    if constexpr (is<S, f32>) {
+      FW_UNROLL for (u32& word : into) word = round_to_tf32(word);
+    }
+  }
+};
+
+template <int M, int N, int K, int WarpsM, int WarpsN, class Left, class Right>
+FW_INLINE void matmul_by_mma_sync(f32* acc, Left left, Right right) {
+  using S = typename Left::Element;
+  constexpr int kDown = M / WarpsM / 16;
+  constexpr int kAcross = N / WarpsN / 16;
+  const u32 warp = thread_index() / 32;
+  FW_UNROLL for (int depth = 0; depth < K; depth += 32 / sizeof(S)) {
+    u32 rows[kDown][4];
+    FW_UNROLL for (int i = 0; i < kDown; ++i)
+        left.load(rows[i], (i * WarpsM + warp % WarpsM) * 16, depth);
+    FW_UNROLL for (int j = 0; j < kAcross; ++j) {
+      u32 columns[4];
+      right.load(columns, (warp / WarpsM * kAcross + j) * 16, depth);
+      FW_UNROLL for (int i = 0; i < kDown; ++i) {
+        mma_sync<S>(acc + (i * kAcross + j) * 8, rows[i], columns[0], columns[2]);
+        mma_sync<S>(acc + (i * kAcross + j) * 8 + 4, rows[i], columns[1], columns[3]);
+      }
+    }
+  }
+}
+
+template <int Count>
+struct TensorMaps {
+  TensorMap of[Count];
+};
+
+// A ring of stages between the warp that fetches and those that multiply, and one result between
+// these and the warps that finish. Each thread has its own copy, and follows its own job.
+template <int Stages, int StageBytes>
+struct Pipeline {
+  struct MBarriers {
+    MBarrier full[Stages], empty[Stages], summed, finished;
+  };
+  static constexpr int kStages = Stages;
+  static constexpr u32 kAlignment = 1024;  // After which the swizzle repeats.
+  static constexpr int kMBarrierBytes = 256;
+  static_assert(sizeof(MBarriers) <= kMBarrierBytes);
+
+  char* memory =
+      dynamic_shared_memory() + (-shared_address(dynamic_shared_memory()) & (kAlignment - 1));
+  MBarriers& mbarriers = *reinterpret_cast<MBarriers*>(memory + Stages * StageBytes);
+  u32 stage = 0;
+  u32 phase = 0;
+  u32 result_phase = 0;
+
+  template <int Count>
+  FW_INLINE Pipeline(const TensorMaps<Count>& maps, u32 mma_warps, u32 epilogue_warps) {
+    const u32 thread = thread_index();
+    if (thread < Stages) mbarriers.full[thread].set_up(1);
+    if (thread < Stages) mbarriers.empty[thread].set_up(mma_warps);
+    if (thread == 32) mbarriers.summed.set_up(mma_warps);
+    if (thread == 32) mbarriers.finished.set_up(epilogue_warps);
+    FW_UNROLL for (const TensorMap& map : maps.of) {
+      if (thread == 64) prefetch_map(map);
+    }
+    fence_mbarrier_init();
+    barrier();
+  }
+
+  FW_INLINE char* current() const { return memory + stage * StageBytes; }
+  FW_INLINE void advance() {
+    if (++stage == Stages) stage = 0, phase ^= 1;
+  }
+
+  FW_INLINE void start_filling(u32 bytes) {
+    mbarriers.empty[stage].await(phase ^ 1);
+    mbarriers.full[stage].arrive_expecting(bytes);
+  }
+  FW_INLINE void fill(int offset, const TensorMap& map, int x, int y, int z) {
+    tma_load(current() + offset, map, x, y, z, mbarriers.full[stage]);
+  }
+  FW_INLINE void await_stage() { mbarriers.full[stage].await(phase); }
+  FW_INLINE void release(u32 used) {
+    if (thread_index() % 32 == 0) mbarriers.empty[used].arrive();
+  }
+
+  template <class S>
+  FW_INLINE S* result() const {
+    return reinterpret_cast<S*>(memory + Stages * StageBytes + kMBarrierBytes);
+  }
+  FW_INLINE void await_room_for_result() { mbarriers.finished.await(result_phase ^ 1); }
+  FW_INLINE void pass_result() { hand_over_at(mbarriers.summed); }
+  FW_INLINE void await_result() { mbarriers.summed.await(result_phase); }
+  FW_INLINE void release_result() { hand_over_at(mbarriers.finished); }
+  FW_INLINE void hand_over_at(MBarrier& mbarrier) {
+    warp_barrier();
+    if (thread_index() % 32 == 0) mbarrier.arrive();
+    result_phase ^= 1;
+  }
+};
+
+// Describes swizzled lines of 128 bytes to a group. Lines that run across the depth come in
+// squares of 64.
+template <bool IsKMajor>
+FW_INLINE u64 wgmma_descriptor(u32 stage, u32 line, u32 slice) {
+  constexpr u64 kSwizzled = u64(1) << 62;
+  constexpr u64 kToNextEight = u64(1024 / 16) << 32;
+  constexpr u32 kToNextSquare = (IsKMajor ? 1 : 64 * 128 / 16) << 16;
+  const u32 address = stage / 16 + line * (128 / 16) + slice * ((IsKMajor ? 32 : 16 * 128) / 16);
+  return kSwizzled | kToNextEight | (kToNextSquare + address);
+}
+
+template <class S, int M, int N, bool IsAKMajor, bool IsBKMajor, int Accumulators, class Line>
+FW_INLINE void matmul_by_wgmma(f32 (&acc)[Accumulators], Line& pipeline, u32 group, idx steps) {
+  constexpr int kDown = Accumulators * 2 / N;
+  // One instruction must fit into the registers that a thread is launched with.
+  constexpr int kWidth = !IsBKMajor ? (N % 128 == 0 ? 128 : 64) : N > 128 ? N / 2 : N;
+  // With few stages, it is better to hand each back at once than to keep the multiplies queued.
+  constexpr int kPending = Line::kStages > 3 ? 1 : 0;
+  u32 previous = 0;
+  FW_UNROLL for (f32& sum : acc) sum = computed_now(sum);
+  FW_ROLLED for (idx step = 0; step < steps; ++step) {
+    pipeline.await_stage();
+    const u32 stage = shared_address(pipeline.current());
+    wgmma_fence();
+    FW_UNROLL for (int slice = 0; slice < 4; ++slice) {
+      FW_UNROLL for (int i = 0; i < kDown; ++i) {
+        FW_UNROLL for (int column = 0; column < N; column += kWidth) {
+          wgmma<S, kWidth, !IsAKMajor, !IsBKMajor>(
+              acc + (i * N + column) / 2,
+              wgmma_descriptor<IsAKMajor>(stage, i * (M / kDown) + group * 64, slice),
+              wgmma_descriptor<IsBKMajor>(stage, M + column, slice));
+        }
+      }
+    }
+    wgmma_commit();
+    wgmma_wait<kPending>();
+    if (step >= kPending) pipeline.release(kPending == 0 ? pipeline.stage : previous);
+    previous = pipeline.stage;
+    pipeline.advance();
+  }
+  if constexpr (kPending > 0) {
+    wgmma_wait<0>();
+    if (steps > 0) pipeline.release(previous);
+  }
+  FW_UNROLL for (f32& sum : acc) sum = computed_now(sum);
+}
+
+template <class S>
+FW_INLINE void store_pair(S* address, const f32* acc) {
+  const f32 pair[2] = {acc[0], acc[1]};
+  store<2, 2>(address, packed<S>(pair));
+}
+
+template <int Parts, int Distance, int N, int Width>
+FW_INLINE Pack<f32, N> sum_split_k(const f32* first) {
+  constexpr int kTogether = Parts < 12 ? Parts : 8;
+  f32 total[N] = {};
+  FW_ROLLED for (int start = 0; start < Parts; start += kTogether) {
+    FW_UNROLL for (int part = start; part < start + kTogether; ++part) {
+      const auto acc =
+          load_if(part < Parts, [&] { return load<N, Width>(first + part * Distance); });
+      FW_ELEMENTS(N) total[e] += acc[e];
+    }
+  }
+  return packed<f32>(total);
+}
+
+// With zeros in the lanes that are not `live`.
+template <class S, int N, class Words>
+FW_INLINE Pack<S, N> only_elements(const Words& words, u32 live) {
+  Pack<S, N> pack;
+  FW_UNROLL for (int i = 0; i < N / per_word<S>; ++i) {
+    const u32 low = (live >> (i * per_word<S>)) & 1;
+    const u32 high = (live >> ((i + 1) * per_word<S> - 1)) & 1;
+    pack.word[i] = words.word_at(i) & (low * 0xffffu | high * 0xffff0000u);
+  }
+  return pack;
+}
+
+}  // namespace fw

@@ -1,0 +1,145 @@
+// What matrix products need from the hardware, beside primitives.h. Tests swap this file too.
+namespace fw {
+
+// The same as cp_async, but after the first `bytes` it writes zeros.
+FW_INLINE void cp_async_zfill(void* to, const void* from, u32 bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+               "r"(bytes));
+}
+
+// Four matrices of 8 x 16 bytes, of which each lane of the warp names one row.
+template <bool Transposes>
+FW_INLINE void ldmatrix(u32 (&into)[4], const void* row) {
+#define FW_LDMATRIX(form)                                                                 \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(into[0]), "=r"(into[1]), "=r"(into[2]), "=r"(into[3])               \
+               : "r"(shared_address(row))                                                 \
+               : "memory")
+  if constexpr (Transposes) {
+    FW_LDMATRIX(".trans");
+  } else {
+    FW_LDMATRIX("");
+  }
+}
+
+FW_INLINE u32 round_to_tf32(u32 bits) {
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(f32_from_bits(bits)));
+  return bits;
+}
+
+// A warp adds the product of 16 and of 8 lines, each 32 bytes deep.
+template <class S>
+FW_INLINE void mma_sync(f32* acc, const u32 (&left)[4], u32 near, u32 far) {
+#define FW_MMA_SYNC(form)                                                    \
+  asm("mma.sync.aligned." form                                               \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])               \
+      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(near), "r"(far))
+  if constexpr (is<S, bf16>) {
+    FW_MMA_SYNC("m16n8k16.row.col.f32.bf16.bf16");
+  } else if constexpr (is<S, f16>) {
+    FW_MMA_SYNC("m16n8k16.row.col.f32.f16.f16");
+  } else {
+    FW_MMA_SYNC("m16n8k8.row.col.f32.tf32.tf32");
+  }
+}
+
+// The rest needs sm_90a.
+
+// In shared memory. It opens for each phase once its members and the expected bytes have arrived.
+struct MBarrier {
+  u64 state;
+
+  FW_INLINE void set_up(u32 members) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(members)
+                 : "memory");
+  }
+  FW_INLINE void arrive() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+  FW_INLINE void arrive_expecting(u32 bytes) {
+    asm volatile(
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+        "r"(bytes)
+        : "memory");
+  }
+  // Phases alternate between 0 and 1. Before the first, that of 1 counts as over.
+  FW_INLINE void await(u32 phase) {
+    asm volatile(
+        "{.reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra "
+        "AGAIN;}" ::"r"(shared_address(this)),
+        "r"(phase)
+        : "memory");
+  }
+};
+FW_INLINE void fence_mbarrier_init() {
+  asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+struct alignas(64) TensorMap {
+  u64 words[16];
+};
+FW_INLINE void prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+}
+// What lies outside the tensor arrives as zeros.
+FW_INLINE void tma_load(void* to, const TensorMap& map, int x, int y, int z, MBarrier& mbarrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, "
+      "%3, %4}], [%5];" ::"r"(shared_address(to)),
+      "l"(&map), "r"(x), "r"(y), "r"(z), "r"(shared_address(&mbarrier))
+      : "memory");
+}
+
+// All four warps of a group call these.
+template <int Registers>
+FW_INLINE void setmaxnreg_inc() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+template <int Registers>
+FW_INLINE void setmaxnreg_dec() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+FW_INLINE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+FW_INLINE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int Pending>
+FW_INLINE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+
+// clang-format off
+#define FW_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define FW_NAMES_32 FW_NAMES_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define FW_NAMES_48 FW_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define FW_NAMES_64 FW_NAMES_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define FW_NAMES_96 FW_NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define FW_NAMES_128 FW_NAMES_96 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define FW_EIGHT(i) "+f"(acc[i]), "+f"(acc[i + 1]), "+f"(acc[i + 2]), "+f"(acc[i + 3]), \
+                    "+f"(acc[i + 4]), "+f"(acc[i + 5]), "+f"(acc[i + 6]), "+f"(acc[i + 7])
+#define FW_SUMS_16 FW_EIGHT(0)
+#define FW_SUMS_32 FW_SUMS_16, FW_EIGHT(8)
+#define FW_SUMS_48 FW_SUMS_32, FW_EIGHT(16)
+#define FW_SUMS_64 FW_SUMS_48, FW_EIGHT(24)
+#define FW_SUMS_96 FW_SUMS_64, FW_EIGHT(32), FW_EIGHT(40)
+#define FW_SUMS_128 FW_SUMS_96, FW_EIGHT(48), FW_EIGHT(56)
+#define FW_WGMMA_FORM(n, form, operands) \
+  asm volatile("{.reg .pred adds; setp.eq.u32 adds, 0, 0; wgmma.mma_async.sync.aligned.m64n" #n form " {" FW_NAMES_##n "}, " operands ";}" \
+               : FW_SUMS_##n : "l"(left), "l"(right), "n"(int(TransposesLeft)), "n"(int(TransposesRight)))
+#define FW_WGMMA_WIDTH(n, operands, transposes) \
+  if constexpr (N == n && is<S, bf16>) FW_WGMMA_FORM(n, "k16.f32.bf16.bf16", operands ", adds, 1, 1, " transposes); \
+  if constexpr (N == n && is<S, f16>) FW_WGMMA_FORM(n, "k16.f32.f16.f16", operands ", adds, 1, 1, " transposes); \
+  if constexpr (N == n && is<S, f32>) FW_WGMMA_FORM(n, "k8.f32.tf32.tf32", operands ", adds, 1, 1");
+
+// A group starts to add the product of 64 and of `N` lines, each 32 bytes deep.
+template <class S, int N, bool TransposesLeft, bool TransposesRight>
+FW_INLINE void wgmma(f32* acc, u64 left, u64 right) {
+  FW_WGMMA_WIDTH(16, "%8, %9", "%10, %11")
+  FW_WGMMA_WIDTH(32, "%16, %17", "%18, %19")
+  FW_WGMMA_WIDTH(48, "%24, %25", "%26, %27")
+  FW_WGMMA_WIDTH(64, "%32, %33", "%34, %35")
+  FW_WGMMA_WIDTH(96, "%48, %49", "%50, %51")
+  FW_WGMMA_WIDTH(128, "%64, %65", "%66, %67")
+}
+// clang-format on
+
+}  // namespace fw

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "ir/program.h"
+#include "tiling/estimate.h"
+
+// Which parts of a program a CUDA graph can hold.
+namespace fw {
+
+enum class Capture : uint8_t { Never, IfLaunchBound, Always };
+
+// Why a node has to run outside a CUDA graph.
+enum class Cut : uint8_t {
+  None,
+  Cpu,
+  DeviceCopy,
+  DataDependent,
+  ControlFlow,
+  TaggedUnsafe,
+  CustomOperator,
+  Random,
+  Effect,
+  Foreign,
+  HiddenState,
+};
+std::string_view name_of(Cut cut);
+std::string_view describe(Cut cut);
+
+// By node. The members of a pack have the same.
+std::vector<Cut> find_cuts(const Program& program, Capture capture);
+
+// Attention takes and gives a seed that is unused without dropout. It may be anywhere, or absent.
+bool passes_unused_seeds(const Node& node);
+
+// The nodes in [first, end), all on one GPU.
+struct CaptureRange {
+  int first;
+  int end;
+  DeviceId device;
+};
+std::vector<CaptureRange> ranges_between(const Program& program, const std::vector<Cut>& cuts);
+
+// When its nodes are launched one by one.
+struct LaunchTimes {
+  double host_ns = 0;
+  double gpu_ns = 0;
+
+  [[nodiscard]] bool is_launch_bound() const { return gpu_ns < host_ns; }
+};
+LaunchTimes times_of(const Program& program, CaptureRange range, const Target& target,
+                     const SizeOf& value_of = traced_size);
+
+}  // namespace fw

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "runtime/executor/executable.h"
+
+// Builds the variants of an executable's kernels, in batches and on several threads.
+namespace fw {
+
+// The variant for the sizes that were seen in tracing.
+LaunchVariants::Key traced_key(const Executable& executable, const Executable::RunKernel& run);
+void build_for_traced_sizes(const Executable& executable);
+
+// Builds the variant that `run` lacks. New sizes are mostly new to the other kernels too, so it
+// builds theirs as well.
+void build_for_launch(const Executable& executable, const Executable::RunKernel& run,
+                      LaunchVariants::Key key, std::span<const int64_t> symbols,
+                      const SizeHistory::Visit& visit);
+
+}  // namespace fw

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "support/shared_library.h"
+
+namespace fw {
+
+// Starting the compiler and reading the preludes takes as long as a few small kernels.
+inline constexpr int kKernelsPerCompilerRun = 32;
+
+// Builds with $CXX, or else the first of g++, clang++ and c++. Gives the bytes of a shared library.
+std::string compile_library(const std::string& source, const std::vector<std::string>& flags);
+SharedLibrary load_library(const std::string& bytes);
+
+// Tells compilers apart, and the processors that they take for native, without running them. It is
+// empty if that is not possible.
+std::string compiler_identity();
+
+}  // namespace fw

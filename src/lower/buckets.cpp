@@ -1,0 +1,182 @@
+#include "lower/buckets.h"
+
+#include <map>
+#include <numeric>
+#include <set>
+
+#include "lower/lower.h"
+
+namespace fw {
+namespace {
+
+constexpr int kMostMembers = 32;
+
+using Bucket = std::vector<int>;  // Places of nodes.
+
+// The largest of what `by_value` has for the node's arguments.
+int latest_among(const AtenNode& node, const std::vector<int>& by_value) {
+  int latest = kNone;
+  for_each_value(node.arguments, [&](int value) { latest = std::max(latest, by_value[value]); });
+  return latest;
+}
+
+void set_results(const AtenNode& node, std::vector<int>& by_value, int number) {
+  for (const int value : node.results) {
+    if (value != kNone) by_value[value] = number;
+  }
+}
+
+// No collective moves past it.
+bool is_fence(const AtenNode& node) {
+  const bool is_harmless = node.collective || node.is_wait || node.is_service ||
+                           node.hazard == Call::Hazard::Random ||
+                           is_library_operator(node.origin.op);
+  return node.effect == Call::Effect::Mutates || node.hazard == Call::Hazard::MayCommunicate ||
+         (node.effect != Call::Effect::None && !is_harmless) || !node.bodies.empty() ||
+         !node.after_values.empty() || !node.after_nodes.empty();
+}
+
+class Grouper {
+ public:
+  Grouper(const AtenGraph& graph, const Communication& communication)
+      : graph_(graph),
+        communication_(communication),
+        latest_member_(graph.values.size(), kNone),
+        latest_other_(graph.values.size(), kNone) {
+    for (const AtenNode& node : graph.nodes)
+      awaited_.insert(node.after_nodes.begin(), node.after_nodes.end());
+  }
+
+  std::vector<Bucket> run() && {
+    for (int place = 0; place < count(graph_.nodes); ++place) visit(place);
+    close_all();
+    return std::move(closed_);
+  }
+
+ private:
+  [[nodiscard]] const AtenValue& input_of(const AtenNode& collective) const {
+    return graph_.values[collective.arguments[0].items[0].value];
+  }
+
+  [[nodiscard]] bool is_small(int place) const {
+    const AtenNode& node = graph_.nodes[place];
+    if (!node.collective || !node.may_share_call || awaited_.contains(place) || is_fence(node))
+      return false;
+    const AtenValue& input = input_of(node);
+    const Link link = communication_.link_for(*node.collective, input.device);
+    return !graph_.depends_on_data(input.layout.numel()) &&
+           input.layout.numel()->hint * size_of(input.dtype) <=
+               link.most_bytes_to_bucket(*node.collective);
+  }
+
+  [[nodiscard]] bool are_alike(const AtenNode& a, const AtenNode& b) const {
+    return a.collective == b.collective && input_of(a).dtype == input_of(b).dtype &&
+           input_of(a).device == input_of(b).device &&
+           std::ranges::equal(std::span(a.arguments).subspan(1), std::span(b.arguments).subspan(1));
+  }
+
+  // All that it means to other nodes lies in its results.
+  [[nodiscard]] bool can_run_later(const AtenNode& node) const {
+    const auto has_new_sizes = [&](int value) {
+      return value != kNone && graph_.depends_on_data(graph_.values[value].layout.numel());
+    };
+    return (node.effect == Call::Effect::None || node.is_wait) && !node.is_service &&
+           node.mutations.empty() && !node.written &&
+           std::ranges::none_of(node.results, has_new_sizes);
+  }
+
+  void visit(int place) {
+    const AtenNode& node = graph_.nodes[place];
+    int member = latest_among(node, latest_member_);
+    int other = latest_among(node, latest_other_);
+    const bool needs_open = member >= first_open_;
+    if (is_fence(node) || (needs_open && !can_run_later(node))) close_all();
+    is_in_demand_ |=
+        member >= first_open_ && (other >= first_open_ || is_library_operator(node.origin.op));
+    if (node.collective) {
+      // Ranks of another group may see other sizes, and so must keep their place in the order.
+      if (!open_.empty() && graph_.nodes[open_[0][0]].collective->group != node.collective->group)
+        close_all();
+      const bool joins = is_small(place);
+      // Large gathers would else all have to run before the first work that needs a small one.
+      if (!joins && is_in_demand_) close_all();
+      if (joins) join(place);
+      (joins ? member : other) = place;
+    }
+    set_results(node, latest_member_, member);
+    set_results(node, latest_other_, other);
+  }
+
+  void join(int place) {
+    const auto bucket = std::ranges::find_if(open_, [&](const Bucket& open) {
+      return are_alike(graph_.nodes[open[0]], graph_.nodes[place]);
+    });
+    first_open_ = std::min(first_open_, place);
+    if (bucket == open_.end()) return open_.push_back({place});
+    bucket->push_back(place);
+    if (count(*bucket) == kMostMembers) close_all();
+  }
+
+  void close_all() {
+    for (Bucket& bucket : open_) {
+      if (bucket.size() > 1) closed_.push_back(std::move(bucket));
+    }
+    open_.clear();
+    first_open_ = INT32_MAX;
+    is_in_demand_ = false;
+  }
+
+  const AtenGraph& graph_;
+  const Communication& communication_;
+  std::set<int> awaited_;
+  // By value: the last small collective that it depends on, and the last of the others.
+  std::vector<int> latest_member_;
+  std::vector<int> latest_other_;
+  std::vector<Bucket> open_;  // None depends on another.
+  std::vector<Bucket> closed_;
+  int first_open_ = INT32_MAX;
+  bool is_in_demand_ = false;  // Real work waits for an open bucket.
+};
+
+// A bucket runs where its last member did, and what needs an earlier member follows it.
+std::vector<int> order_with(const AtenGraph& graph, const std::vector<Bucket>& buckets) {
+  std::vector<std::pair<int, bool>> keys(graph.nodes.size(), {kNone, true});
+  for (const Bucket& bucket : buckets) {
+    for (const int member : bucket) keys[member] = {bucket.back(), false};
+  }
+  std::vector<int> available(graph.values.size(), kNone);
+  for (int place = 0; place < count(keys); ++place) {
+    int& at = keys[place].first;
+    at = std::max({at, place, latest_among(graph.nodes[place], available)});
+    set_results(graph.nodes[place], available, at);
+  }
+  std::vector<int> order(keys.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int place) { return keys[place]; });
+  return order;
+}
+
+}  // namespace
+
+std::optional<AtenGraph> bucket_collectives(const AtenGraph& graph,
+                                            const Communication& communication) {
+  if (!communication.buckets || std::ranges::none_of(graph.nodes, &AtenNode::may_share_call))
+    return std::nullopt;
+  const std::vector<Bucket> buckets = Grouper(graph, communication).run();
+  if (buckets.empty()) return std::nullopt;
+  const std::vector<int> order = order_with(graph, buckets);
+  AtenGraph bucketed = graph;
+  std::vector<int> new_places(order.size());
+  for (int place = 0; place < count(order); ++place) {
+    new_places[order[place]] = place;
+    bucketed.nodes[place] = graph.nodes[order[place]];
+    for (int& earlier : bucketed.nodes[place].after_nodes) earlier = new_places[earlier];
+  }
+  for (const Bucket& bucket : buckets) {
+    for (const int member : bucket)
+      bucketed.nodes[new_places[member]].shares_next_call = member != bucket.back();
+  }
+  return bucketed;
+}
+
+}  // namespace fw

@@ -1,0 +1,62 @@
+#include "lower/helpers/pointwise.h"
+
+namespace fw {
+namespace {
+
+int category(DType type) {
+  if (type == DType::Bool) return 0;
+  return is_float(type) ? 2 : 1;
+}
+
+void compute_in(const Site& site, DType common, const Formula& formula) {
+  site.compute(
+      [&](Body& body, const Position& at) { return formula(Operands(site, body, at, common)); });
+}
+
+}  // namespace
+
+// Tensors with dimensions decide first, then rank-0 tensors, then numbers. A later group counts
+// only if it is of a higher category.
+DType promoted_type(const Site& site, int operands) {
+  std::array<std::optional<DType>, 3> groups;
+  for (int place = 0; place < operands; ++place) {
+    const AtenArgument& argument = site.argument(place);
+    DType type = site.lowering().default_float();
+    size_t group = 2;
+    if (site.is_tensor(place)) {
+      type = site.tensor(place).dtype;
+      group = site.tensor(place).rank() > 0 ? 0 : 1;
+    } else if (argument.literal.is(Argument::Kind::Bool)) {
+      type = DType::Bool;
+    } else if (argument.literal.is(Argument::Kind::Size) ||
+               (argument.value != kNone && site.lowering().traced(argument.value).size)) {
+      type = DType::I64;
+    }
+    groups[group] = promote(groups[group].value_or(type), type);
+  }
+  std::optional<DType> result;
+  for (const auto& type : groups) {
+    if (type && (!result || category(*type) > category(*result))) result = type;
+  }
+  return result.value_or(site.lowering().default_float());
+}
+
+bool Operands::is_scalar(int place) const {
+  if (!site.is_tensor(place)) return true;
+  const Tensor tensor = site.tensor(place);
+  return tensor.device == kCpu && tensor.numel() == 1;
+}
+
+Value Operands::unrounded(int place) const {
+  return is_scalar(place) ? raw(place, math_type(common_)) : (*this)[place];
+}
+
+Rule pointwise(const Formula& formula) {
+  return [formula](const Site& site) { compute_in(site, site.result().dtype, formula); };
+}
+
+Rule predicate(int operands, const Formula& formula) {
+  return [=](const Site& site) { compute_in(site, promoted_type(site, operands), formula); };
+}
+
+}  // namespace fw

@@ -1,0 +1,191 @@
+// Random numbers. Each operator has a seed of its own from PyTorch's generator, and an element's
+// bits depend only on that seed and its position, so fusion and recomputation cannot change them.
+
+#include <cmath>
+#include <numbers>
+
+#include "lower/helpers/pointwise.h"
+
+namespace fw {
+namespace {
+
+// 16 bits halve the generator's cost, and miss a probability above this by under 0.1% of it.
+constexpr double kRarestFor16Bits = 0.01;
+
+void decline_generators(const Site& site) {
+  for (const AtenArgument& argument : site.node().arguments) {
+    const bool is_object = argument.value != kNone &&
+                           !site.lowering().traced(argument.value).size &&
+                           site.lowering().traced(argument.value).dtype == DType::Object;
+    decline_unless(!is_object && argument.literal.text.find("Generator") == std::string::npos,
+                   "it has a generator of its own");
+  }
+}
+
+// One stream of random numbers, laid over a tensor.
+class Stream {
+ public:
+  // A replay has to lay the stream out as the forward did, whichever layout it is given.
+  Stream(const Site& site, int result)
+      : layout_(site.node().is_replayed ? Layout::dense(site.result(result).layout.sizes,
+                                                        site.result(result).layout.order())
+                                        : site.layout_for(result)) {
+    decline_unless(!site.lowering().draws_as_eager(), "the option eager_random is set");
+    decline_generators(site);
+    site.require_unpinned();
+    seed_ = site.lowering().fresh_seed(site.device(), site.node().is_replayed);
+  }
+
+  Value bits(Body& body, const Position& at, int width) const {
+    return body.random(seed_, layout_.offset_of(at), width);
+  }
+  // In [0, 1), with `digits` binary digits.
+  Value uniform(Body& body, const Position& at, int digits = 24) const {
+    const Value leading = apply(OpKind::ShiftRight, bits(body, at, 24), 24 - digits);
+    return leading.to(DType::F32) * std::ldexp(1.0, -digits);
+  }
+  Value happens(Body& body, const Position& at, double probability) const {
+    const int width = std::min(probability, 1 - probability) >= kRarestFor16Bits ? 16 : 24;
+    return bits(body, at, width) < std::round(std::ldexp(probability, width));
+  }
+
+ private:
+  Layout layout_;
+  Tensor seed_;
+};
+
+void dropout(const Site& site) {
+  const Tensor input = site.tensor(0);
+  const bool is_training = !site.has(2) || site.flag(2);
+  const double kept = is_training ? 1 - site.real(1) : 1;
+  const Tensor output = site.output(0);
+  const Tensor mask = site.output(1);
+  const Stream stream(site, 1);
+  site.fill(mask, [&](Body& body, const Position& at) { return stream.happens(body, at, kept); });
+  site.fill(output, [&](Body& body, const Position& at) {
+    const Value x = body.read(input, at);
+    return x * body.load(mask, at).to(x.dtype()) * (kept == 0 ? 0 : 1 / kept);
+  });
+}
+
+// Draws for one position of a site's result. Each call draws anew.
+class Draw {
+ public:
+  Draw(const Site& site, Body& body, const Position& at) : site(site), body(body), at_(at) {}
+
+  [[nodiscard]] DType type() const {
+    return site.result().dtype == DType::F64 ? DType::F64 : DType::F32;
+  }
+  [[nodiscard]] Value operand(int place) const { return site.operand(body, place, at_, type()); }
+  [[nodiscard]] Value happens(double probability) const {
+    return Stream(site, 0).happens(body, at_, probability);
+  }
+
+  // In [0, 2^48).
+  [[nodiscard]] Value wide_bits() const {
+    const Value high = Stream(site, 0).bits(body, at_, 24).to(DType::I64);
+    return apply(OpKind::ShiftLeft, high, 24) | Stream(site, 0).bits(body, at_, 24).to(DType::I64);
+  }
+
+  // In [0, 1).
+  [[nodiscard]] Value uniform(int digits = 24) const {
+    if (type() == DType::F64) return wide_bits().to(DType::F64) * 0x1p-48;
+    return Stream(site, 0).uniform(body, at_, digits);
+  }
+
+  // More digits than the result holds could round up to 1.
+  [[nodiscard]] Value uniform_in_result() const {
+    const DType result = site.result().dtype;
+    return uniform(is_half(result) ? (result == DType::F16 ? 11 : 8) : 24);
+  }
+
+  // Box and Muller's transform.
+  [[nodiscard]] Value normal() const {
+    const Value radius = sqrt(-2 * log(1 - uniform()));
+    return radius * apply(OpKind::Cos, uniform() * (2 * std::numbers::pi));
+  }
+
+  const Site& site;
+  Body& body;
+
+ private:
+  const Position& at_;
+};
+
+using D = const Draw&;
+
+Rule sampled(const std::function<Value(D)>& sample) {
+  return [sample](const Site& site) {
+    site.compute([&](Body& body, const Position& at) { return sample(Draw(site, body, at)); });
+  };
+}
+
+Value bernoulli(D draw) {
+  if (const auto probability = draw.site.literal(1)) {
+    decline_unless(*probability >= 0 && *probability <= 1, "its probability is not in [0, 1]");
+    return draw.happens(*probability);
+  }
+  const Value probability = draw.operand(draw.site.name() == "aten.bernoulli.default" ? 0 : 1);
+  draw.body.require((probability >= 0) & (probability <= 1),
+                    "bernoulli: a probability is not in [0, 1]");
+  return draw.uniform() < probability;
+}
+
+Value uniform_between(D draw) {
+  const DType type = draw.site.result().dtype;
+  const Value low = draw.operand(1).rounded_to(type);
+  const Value high = draw.operand(2).rounded_to(type);
+  const Value value = fused_multiply_add(draw.uniform(), high - low, low).rounded_to(type);
+  return select(value < high, value, low);
+}
+
+// The deviation follows the mean.
+Rule normal_around(int mean) {
+  return sampled([mean](D draw) {
+    const Value deviation = draw.operand(mean + 1);
+    draw.body.require(deviation >= 0, "normal expects all elements of std >= 0.0");
+    return fused_multiply_add(draw.normal(), deviation, draw.operand(mean));
+  });
+}
+
+// `low` is a place, or kNone for 0.
+Rule integer_between(int low, int high) {
+  return sampled([=](D draw) {
+    const Expr start = low == kNone ? 0 : draw.site.size(low);
+    const Expr end = draw.site.size(high);
+    // So the remainder of 48 bits is uniform to one part in 65,536.
+    constexpr int64_t kWidestRange = int64_t{1} << 32;
+    decline_unless(start->range.is_bounded() && end->range.is_bounded() && is_less(start, end) &&
+                       (end - start)->range.high <= kWidestRange,
+                   "its range may be empty or above 2^32");
+    return apply(OpKind::Rem, draw.wide_bits(), draw.body.index(end - start)) +
+           draw.body.index(start);
+  });
+}
+
+// Never 0, so that dividing by it, as samplers do, is safe.
+Value exponential(D draw) {
+  return maximum(-log1p(-draw.uniform()), draw.type() == DType::F64 ? 0x1p-49 : 0x1p-24) /
+         draw.operand(1);
+}
+
+}  // namespace
+
+void add_random_rules(Rules& rules) {
+  rules.add("native_dropout", dropout);
+  rules.add("native_dropout_backward",
+            pointwise([](const Operands& x) { return x[0] * x[1] * x.unrounded(2); }));
+  rules.add("rand.default rand_like.default", sampled(&Draw::uniform_in_result));
+  rules.add("randn.default randn_like.default", sampled(&Draw::normal));
+  rules.add("uniform", sampled(uniform_between));
+  rules.add("normal_functional", normal_around(1));
+  rules.add("normal", normal_around(0));
+  rules.add("exponential", sampled(exponential));
+  rules.add("randint.default", integer_between(kNone, 0));
+  rules.add("randint.low", integer_between(0, 1));
+  rules.add("randint_like.default", integer_between(kNone, 1));
+  rules.add("randint_like.low_dtype", integer_between(1, 2));
+  rules.add("bernoulli.default bernoulli.p bernoulli.Tensor", sampled(bernoulli));
+}
+
+}  // namespace fw

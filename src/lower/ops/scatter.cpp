@@ -1,0 +1,233 @@
+// Writes at positions that a tensor holds.
+
+#include "lower/helpers/scatter.h"
+#include "lower/helpers/indexing.h"
+#include "support/containers.h"
+
+namespace fw {
+namespace {
+
+// On a GPU, every warp of an ordered scatter reads all the indices.
+constexpr int64_t kMostOrderedPositions = 1 << 20;
+
+// The operators whose first arguments are a tensor, a dimension and indices.
+class Along {
+ public:
+  // The indices say where each element goes, or each slice.
+  enum class Unit : uint8_t { Element, Slice };
+  using Element = std::function<Value(Body&, const Position&)>;
+
+  Along(const Site& site, Unit unit, Negatives negatives = Negatives::Raise)
+      : site_(site), unit_(unit), negatives_(negatives) {}
+
+  [[nodiscard]] Tensor write(const Tensor& base, Combine combine, const Element& element) const {
+    const Tensor indices = site_.tensor(2).with_a_dimension();
+    const int dim = site_.dim(1, base.rank());
+    const std::vector<Expr> whole = base.with_a_dimension().sizes;
+    const auto sizes = unit_ == Unit::Element ? indices.sizes : with(whole, dim, indices.sizes[0]);
+    return scattered(site_, base, {combine}, sizes, [&](Body& body, const Position& at) {
+      const Position which = unit_ == Unit::Element ? at : Position{at[dim]};
+      const Expr position = indirect_position(site_, body, indices, which, whole[dim], negatives_);
+      return Write{with(at, dim, position), element(body, at)};
+    });
+  }
+
+  [[nodiscard]] Element source() const {
+    return [this](Body& body, const Position& at) {
+      site_.require_fitting(3, site_.tensor(0).dtype);
+      return site_.operand(body, 3, at, site_.tensor(0).dtype);
+    };
+  }
+
+  void give(Combine combine, const Element& element) const {
+    give_converted(site_, 0, write(site_.tensor(0), combine, element));
+  }
+  void give(Combine combine) const { give(combine, source()); }
+
+ private:
+  const Site& site_;
+  Unit unit_;
+  Negatives negatives_;
+};
+
+void scatter(const Site& site) {
+  const std::string mode = site.text(4);
+  const Combine combine = mode == "add" ? Combine::Sum : Combine::Prod;
+  Along(site, Along::Unit::Element).give(mode.empty() ? Combine::Assign : combine);
+}
+
+void index_add(const Site& site) {
+  const Along along(site, Along::Unit::Slice);
+  along.give(Combine::Sum, [&](Body& body, const Position& at) {
+    const DType math = math_type(site.tensor(0).dtype);
+    return along.source()(body, at).to(math) * site.operand(body, 4, {}, math);
+  });
+}
+
+// Integers round down, as in eager.
+Value mean_of(Value total, Value count) {
+  if (is_float(total.dtype())) return total / count;
+  return total / count - (apply(OpKind::Rem, total, count) < 0).to(total.dtype());
+}
+
+void reduce_along(const Site& site, Along::Unit unit) {
+  std::string mode = site.text(4);
+  if (mode == "amax" || mode == "amin") mode.erase(0, 1);
+  const auto named = combine_named(mode);
+  decline_unless(named && (*named <= Combine::Min || *named == Combine::Mean),
+                 "its reduction is unknown");
+  const Combine combine = named == Combine::Mean ? Combine::Sum : named.value_or(Combine::Sum);
+  const Along along(site, unit);
+  Tensor base = site.tensor(0);
+  if (!site.flag(5)) {
+    base = along.write(base, Combine::Assign, [&](Body& body, const Position&) {
+      return body.constant(identity_of(combine, base.dtype), base.dtype);
+    });
+  }
+  const Tensor totals = along.write(base, combine, along.source());
+  if (named != Combine::Mean) return give_converted(site, 0, totals);
+  const Tensor counts =
+      along.write(site.filled(DType::I32, base.sizes, site.flag(5) ? 1 : 0), Combine::Sum,
+                  [](Body& body, const Position&) { return body.constant(1, DType::I32); });
+  site.compute([&](Body& body, const Position& at) {
+    const Value total = body.load(totals, at).to(base.dtype).to(totals.dtype);
+    return mean_of(total, maximum(body.load(counts, at), 1).to(totals.dtype));
+  });
+}
+
+// tensor[mask] = values needs no scatter if the values are the same for each true position.
+bool put_through_mask(const Site& site) {
+  const auto& indices = site.argument(1).items;
+  const Tensor base = site.tensor(0);
+  const Tensor values = site.tensor(2);
+  if (indices.empty() || indices.back().value == kNone) return false;
+  Tensor mask = site.tensor_of(indices.back());
+  const auto is_none = [](const AtenArgument& index) { return index.value == kNone; };
+  const int after = base.rank() - (count(indices) - 1) - mask.rank();
+  const int leading = std::max(0, values.rank() - after);
+  if (mask.dtype != DType::Bool || !std::all_of(indices.begin(), indices.end() - 1, is_none) ||
+      product(std::span(values.sizes).first(leading)) != 1) {
+    return false;
+  }
+  for (int dim = 0; dim < after; ++dim) mask = mask.unsqueezed(mask.rank());
+  site.compute([&](Body& body, const Position& at) {
+    const Value old = body.read(base, at);
+    Position in_values(leading);
+    in_values.insert(in_values.end(), at.end() - after, at.end());
+    const Value given = body.read(values, in_values).to(old.dtype());
+    return select(body.load(mask, at), site.flag(3) ? old + given : given, old);
+  });
+  return true;
+}
+
+// The gradient of indexing with one tensor adds to zeros.
+bool add_to_zeros(const Site& site) {
+  const auto& indices = site.argument(1).items;
+  const auto is_given = [](const AtenArgument& index) { return index.value != kNone; };
+  const Tensor base = site.tensor(0);
+  const Tensor values = site.tensor(2);
+  if (!site.flag(3) || site.on_cpu() || !is_float(base.dtype) ||
+      std::ranges::count_if(indices, is_given) != 1 || !site.lowering().is_zeros(base))
+    return false;
+  const int dim = static_cast<int>(std::ranges::find_if(indices, is_given) - indices.begin());
+  const Tensor rows = site.tensor_of(indices[dim]);
+  if (size_of(rows.dtype) == 1 || values.rank() > base.rank() + rows.rank() - 1) return false;
+  give_sums_by_row(site, dim, rows.sizes, [&](Body& body, const Position& source, Position at) {
+    at.insert(at.erase(at.begin() + dim), source.begin(), source.end());
+    return Contribution{
+        indirect_position(site, body, rows, source, base.sizes[dim], Negatives::Wrap),
+        body.load(values, at).to(math_type(base.dtype))};
+  });
+  return true;
+}
+
+void index_put(const Site& site) {
+  if (put_through_mask(site) || add_to_zeros(site)) return;
+  const Tensor values = site.tensor(2);
+  const AdvancedIndex index(site, site.tensor(0), 1, values.sizes);
+  const Scatter how = site.flag(3) ? Scatter{Combine::Sum, !index.is_mask()} : Scatter{};
+  decline_unless(site.on_cpu() || !how.ordered || index.positions()->hint <= kMostOrderedPositions,
+                 "PyTorch's sort is faster for so many indices");
+  give_converted(
+      site, 0,
+      scattered(site, site.tensor(0), how, index.sizes(), [&](Body& body, const Position& at) {
+        Position in_values = at;
+        while (std::ssize(in_values) < values.rank()) in_values.insert(in_values.begin(), 0);
+        return Write{index.locate(body, at), body.load(values, in_values)};
+      }));
+}
+
+void put(const Site& site) {
+  const Tensor base = site.tensor(0);
+  const Tensor indices = site.tensor(1);
+  const Tensor source = site.tensor(2);
+  const Scatter how{site.flag(3) ? Combine::Sum : Combine::Assign};
+  give_converted(
+      site, 0, scattered(site, base, how, {indices.numel()}, [&](Body& body, const Position& at) {
+        const Expr flat = indirect_position(site, body, indices, unflattened(at[0], indices.sizes),
+                                            base.numel(), Negatives::Wrap);
+        return Write{unflattened(flat, base.sizes),
+                     body.load(source, unflattened(at[0], source.sizes))};
+      }));
+}
+
+void max_unpool(const Site& site, int dims) {
+  const Tensor input = site.tensor(0);
+  decline_unless(input.strides == Layout::contiguous(input.sizes).strides,
+                 "tracing has its result's strides wrong");
+  const Tensor zeros = site.filled(input.dtype, site.result().layout.sizes, 0);
+  const std::vector image(zeros.sizes.end() - dims, zeros.sizes.end());
+  site.give(0, scattered(site, zeros, {}, input.sizes, [&](Body& body, const Position& at) {
+              Write one{{at.begin(), at.end() - dims}, body.load(input, at)};
+              extend(one.at, unflattened(indirect_position(site, body, site.tensor(1), at,
+                                                           product(image), Negatives::Raise),
+                                         image));
+              return one;
+            }));
+}
+
+void embedding_backward(const Site& site) {
+  const Tensor gradient = site.tensor(0);
+  const Tensor tokens = site.tensor(1);
+  const Expr rows = site.result().layout.sizes[0];
+  const auto row_of = [&](Body& body, const Position& token) {
+    return indirect_position(site, body, tokens, token, rows, Negatives::Raise);
+  };
+  std::optional<Tensor> counts;
+  if (site.flag(4)) {
+    counts = scattered(site, site.filled(DType::I32, {rows}, 0), {Combine::Sum}, tokens.sizes,
+                       [&](Body& body, const Position& at) {
+                         return Write{{row_of(body, at)}, body.constant(1, DType::I32)};
+                       });
+  }
+  give_sums_by_row(site, 0, tokens.sizes, [&](Body& body, Position token, const Position& at) {
+    const Expr row = row_of(body, token);
+    token.push_back(at[1]);
+    Contribution one{row, body.read(gradient, token)};
+    if (counts) one.value = one.value / body.load(*counts, {row}).to(one.value.dtype());
+    if (site.size(3) != -1) one.mask = unequal(body.index(row), body.index(site.size(3)));
+    return one;
+  });
+}
+
+}  // namespace
+
+void add_scatter_rules(Rules& rules) {
+  using S = const Site&;
+  using enum Along::Unit;
+  rules.add("scatter", scatter);
+  rules.add("scatter_add", [](S site) { Along(site, Element).give(Combine::Sum); });
+  rules.add("scatter_reduce", [](S site) { reduce_along(site, Element); });
+  rules.add("index_reduce", [](S site) { reduce_along(site, Slice); });
+  rules.add("index_add", index_add);
+  rules.add("index_copy", [](S site) { Along(site, Slice).give(Combine::Assign); });
+  rules.add("index_fill",
+            [](S site) { Along(site, Slice, Negatives::Wrap).give(Combine::Assign); });
+  rules.add("index_put _unsafe_index_put", index_put);
+  rules.add("put", put);
+  rules.add("max_unpool2d", [](S site) { max_unpool(site, 2); });
+  rules.add("max_unpool3d", [](S site) { max_unpool(site, 3); });
+  rules.add("embedding_dense_backward", embedding_backward);
+}
+
+}  // namespace fw

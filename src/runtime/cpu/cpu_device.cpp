@@ -1,0 +1,204 @@
+// Compiles CPU kernels, and cuts their work into chunks.
+
+#include <chrono>
+#include <cmath>
+#include <cstring>
+
+#include "codegen/cpu/generate.h"
+#include "jit/binary_cache.h"
+#include "jit/system_compiler.h"
+#include "runtime/cpu/cpu_threads.h"
+#include "runtime/cpu/pages.h"
+
+namespace fw {
+namespace {
+
+// Waking a thread takes a few microseconds.
+constexpr double kLeastNsPerThread = 8000;
+// A launch ends with its last chunk, and starting one takes a fraction of a microsecond.
+constexpr double kIdealChunkNs = 50000;
+constexpr double kFewestChunksPerThread = 8;
+constexpr double kMostChunksPerThread = 32;
+
+// The system clears a page when it is first written, which leaves it in the cache. A store past the
+// cache would have to push it out first.
+unsigned choose_streams(const std::vector<Streamed>& streamed, const Arguments& arguments,
+                        std::vector<Bytes>& to_be_paged_in) {
+  unsigned streams = 0;
+  for (size_t i = 0; i < streamed.size(); ++i) {
+    const Bytes result(static_cast<char*>(arguments.pointers[streamed[i].buffer]),
+                       evaluate(streamed[i].bytes, {arguments.symbols}));
+    if (is_fresh(result)) {
+      for (const Bytes end : ends_in_small_pages(result)) to_be_paged_in.push_back(end);
+    } else {
+      streams |= 1U << i;
+    }
+  }
+  return streams;
+}
+
+class CpuRunnable final : public Runnable {
+ public:
+  void add(const Generated& generated, const SharedLibrary& library, int members, double work_ns) {
+    const auto typical_items = std::max<int64_t>(1, generated.launches[0].blocks->hint);
+    Member member{{}, work_ns / static_cast<double>(typical_items), generated.streamed};
+    for (const Launch& launch : generated.launches) {
+      member.stages.emplace_back(nullptr, launch.blocks);
+      library.bind(member.stages.back().first, launch.entry);
+    }
+    members_.insert(members_.end(), members, member);
+    workspace_bytes.push_back(generated.workspace_bytes);
+    scratch_bytes_ = std::max(scratch_bytes_, generated.scratch_bytes);
+    code += generated.text;
+    launches = std::max(launches, count(generated.launches));
+  }
+
+  void run(std::span<const Arguments> members, DeviceId /*device*/,
+           Launcher& launcher) const override {
+    double work_ns = 0;
+    for (size_t i = 0; i < members.size(); ++i)
+      work_ns += members_[i].item_ns * static_cast<double>(items_of(i, 0, members[i]));
+    const bool is_long = work_ns >= 2 * kLeastNsPerThread;
+    const double available = is_long ? launcher.cpu_threads() : 1;
+    for (int stage = 0; stage < launches; ++stage) {
+      // The second launch only merges the parts of a split reduction.
+      const double useful = stage > 0 ? 1 : std::clamp(work_ns / kLeastNsPerThread, 1.0, available);
+      const double chunk_ns = std::clamp(kIdealChunkNs, work_ns / useful / kMostChunksPerThread,
+                                         work_ns / useful / kFewestChunksPerThread);
+      const CpuWork work = work_of(stage, members, useful < 2 ? HUGE_VAL : chunk_ns);
+      const char* failure = nullptr;
+      const auto run_it = [&] { failure = run_on_threads(work, static_cast<size_t>(useful)); };
+      is_long ? launcher.run_unlocked(run_it) : run_it();
+      if (failure != nullptr) fail(failure);
+    }
+  }
+
+ private:
+  struct Member {
+    std::vector<std::pair<CpuEntry, Expr>> stages;  // With their numbers of items.
+    double item_ns;                                 // On one thread.
+    std::vector<Streamed> streamed;
+  };
+
+  [[nodiscard]] int64_t items_of(size_t member, int stage, const Arguments& arguments) const {
+    const auto& stages = members_[member].stages;
+    return stage < count(stages) ? evaluate(stages[stage].second, {arguments.symbols}) : 0;
+  }
+
+  [[nodiscard]] CpuWork work_of(int stage, std::span<const Arguments> members,
+                                double chunk_ns) const {
+    CpuWork work{{}, {}, scratch_bytes_};
+    for (size_t i = 0; i < members.size(); ++i) {
+      const int64_t items = items_of(i, stage, members[i]);
+      const double wanted = std::min(chunk_ns / members_[i].item_ns, static_cast<double>(items));
+      const auto size = std::max<int64_t>(1, static_cast<int64_t>(wanted));
+      const unsigned streams =
+          items > 0 ? choose_streams(members_[i].streamed, members[i], work.to_be_paged_in) : 0;
+      for (int64_t begin = 0; begin < items; begin += size) {
+        work.chunks.push_back({members_[i].stages[stage].first, &members[i], begin,
+                               std::min(begin + size, items), streams});
+      }
+    }
+    return work;
+  }
+
+  std::vector<Member> members_;
+  int64_t scratch_bytes_ = 0;
+};
+
+class CpuBench final : public Bench {
+ public:
+  explicit CpuBench(int threads) : threads_(threads) {}
+
+  void* allocate(int64_t bytes, uint8_t fill) override {
+    Line line{};
+    line.bytes.fill(fill);
+    return blocks_.emplace_back(bytes / sizeof(Line) + 1, line).data();
+  }
+  void copy(void* to, const void* from, int64_t bytes) override { std::memcpy(to, from, bytes); }
+  double nanoseconds(const std::function<void()>& launches) override {
+    const auto start = std::chrono::steady_clock::now();
+    launches();
+    return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start)
+        .count();
+  }
+  void* stream(DeviceId /*device*/) override { return nullptr; }
+  int cpu_threads() override { return threads_; }
+
+ private:
+  int threads_;
+  std::vector<std::vector<Line>> blocks_;
+};
+
+class CpuDevice final : public Device {
+ public:
+  using Device::Device;
+
+  [[nodiscard]] int batch_size() const override { return kKernelsPerCompilerRun; }
+
+  [[nodiscard]] std::unique_ptr<Bench> bench(DeviceId /*device*/) const override {
+    return std::make_unique<CpuBench>(target().threads);
+  }
+
+  Runnables build(std::span<const PlannedLaunch> batch) override {
+    std::vector<Generated> codes;
+    for (const PlannedLaunch& launch_plan : batch) {
+      for (const PlannedKernel& family : launch_plan.families)
+        codes.push_back(generate_cpu(family.kernel, family.plan, target()));
+    }
+    const auto libraries = libraries_.find(codes, toolchain());
+    Runnables built;
+    size_t next = 0;
+    for (const PlannedLaunch& launch_plan : batch) {
+      auto runnable = std::make_unique<CpuRunnable>();
+      for (const PlannedKernel& family : launch_plan.families) {
+        const double work_ns = (family.plan.estimate.ns - target().launch_ns) * target().threads;
+        runnable->add(codes[next], *libraries[next], family.members, std::max(work_ns, 1.0));
+        ++next;
+      }
+      built.push_back(std::move(runnable));
+    }
+    return built;
+  }
+
+ private:
+  [[nodiscard]] BinaryCache<SharedLibrary>::Toolchain toolchain() const {
+    const auto identity = [this] {
+      const std::string compiler = compiler_identity();
+      return compiler.empty() ? "" : cat(compiler, " ", join(flags(), " "), "\n");
+    };
+    return {identity,
+            [this](const Generated& code) { return compile_library(cpu_source(code), flags()); },
+            [](const std::string& bytes) {
+              return std::make_shared<SharedLibrary>(load_library(bytes));
+            }};
+  }
+
+  [[nodiscard]] std::vector<std::string> flags() const {
+    std::vector<std::string> chosen = {"-O2",
+                                       "-ffp-contract=off",
+                                       "-fno-math-errno",
+                                       "-fwrapv",
+                                       "-fno-strict-aliasing",
+                                       "-fno-exceptions",
+                                       "-fvisibility=hidden"};
+#ifdef __x86_64__
+    // The C library's functions are found in the process, which spares the linker's time.
+    chosen.insert(chosen.end(), {"-nostdlib", "-fno-stack-protector"});
+    if (target().vector_bytes >= 32) chosen.emplace_back("-march=native");
+    if (target().vector_bytes == 32) chosen.emplace_back("-mno-avx512f");
+    if (target().vector_bytes == 64) chosen.emplace_back("-mprefer-vector-width=512");
+#endif
+    return chosen;
+  }
+
+  BinaryCache<SharedLibrary> libraries_;
+};
+
+}  // namespace
+
+std::shared_ptr<Device> make_cpu_device(const Target& target) {
+  return std::make_shared<CpuDevice>(target);
+}
+
+}  // namespace fw

@@ -1,0 +1,92 @@
+#pragma once
+
+#include "ir/lifetimes.h"
+#include "runtime/executor/user_launch.h"
+#include "runtime/executor/variants.h"
+
+namespace fw {
+
+class Replayer;
+
+// What is checked after each launch.
+struct Checks {
+  bool completion = false;  // The GPU has finished it without an error.
+  bool finite = false;
+  bool values = false;  // Against the interpreter's.
+
+  [[nodiscard]] bool any() const { return completion || finite || values; }
+};
+
+// A scheduled program as a flat list of instructions.
+struct Executable {
+  // Takes one input, or one result of a call.
+  struct Receive {
+    Argument expected;
+    std::vector<int> binds;     // Places among its number, sizes and strides that define a symbol.
+    bool is_addressed = false;  // Our code relies on its layout, so that is checked.
+  };
+
+  struct Allocate {
+    BufferId buffer;
+  };
+  struct Reuse {
+    BufferId buffer;
+    BufferId old;
+  };
+  // Reuses a donated input if nothing else holds it after all, and else allocates.
+  struct Claim {
+    BufferId buffer;
+    BufferId old;
+    Expr reach;
+  };
+  struct Member {
+    std::vector<std::pair<BufferId, Expr>> buffers;
+    std::vector<Expr> symbols;
+  };
+  struct RunKernel {
+    int node;  // Of the first member.
+    int kernel;
+    std::vector<Member> members;
+    bool is_sized_by_inputs;  // Its symbols have their values from the start.
+  };
+  struct RunCall {
+    int node;
+    std::vector<Receive> results;
+    bool is_on_one_thread;
+  };
+  struct RunUserKernel {
+    int node;
+    std::shared_ptr<UserLaunch> launch;
+  };
+  struct Free {
+    BufferId buffer;
+  };
+  using Instruction = std::variant<Allocate, Reuse, Claim, RunKernel, RunCall, RunUserKernel, Free>;
+
+  Program program;
+  Devices devices;
+  std::vector<Receive> inputs;
+  std::vector<Instruction> instructions;
+  std::vector<std::shared_ptr<LaunchVariants>> kernels;  // Distinct in structure.
+  int symbols = 0;
+  std::vector<Expr> bound_symbols = {};  // The others are 0 in a run.
+  // By node, for those that start a launch, and then the number of instructions.
+  std::vector<int> first_instructions = {};
+  std::shared_ptr<Replayer> replayer = {};    // Null if it uses no CUDA graph.
+  std::shared_ptr<SizeHistory> history = {};  // If null, every kind of launch has its variant.
+  std::vector<Executable> bodies = {};        // Of its control flow.
+  std::vector<bool> is_addressed = {};        // By buffer, as in Receive.
+  std::optional<MemoryPlan> plan_to_check = {};
+  Checks checks = {};
+  // Sizes of the inputs. If one of them is negative, `fallback` gives what is to run instead.
+  std::vector<Expr> assumptions = {};
+  std::function<const Executable&(Launcher&)> fallback = {};
+
+  // A replay would skip the checks.
+  [[nodiscard]] bool may_replay() const { return !plan_to_check && !checks.any(); }
+};
+
+Executable assemble(Program program, Devices devices, const Planner& planner,
+                    const UserKernels& user_kernels, std::vector<Expr> assumptions);
+
+}  // namespace fw

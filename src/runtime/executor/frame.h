@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "runtime/executor/executable.h"
+
+namespace fw {
+
+// One run of an executable, as far as it has come.
+class Frame {
+ public:
+  struct Slot {
+    Ref tensor = no_ref();
+    char* data = nullptr;  // Set for the buffers that kernels may address.
+    bool is_returned = false;
+  };
+
+  virtual ~Frame() = default;
+  // Runs the instructions in [first, end). A buffer that has memory already is not allocated again.
+  virtual void run_steps(int first, int end) = 0;
+  virtual void allocate(BufferId id) = 0;
+  virtual void enter(DeviceId device) = 0;
+  // Binds the symbols that the objects define, and then holds them. `source` has given them.
+  virtual void take(const std::vector<Executable::Receive>& steps, std::vector<Ref> objects,
+                    std::string_view source) = 0;
+  virtual std::vector<Ref> objects_for(const std::vector<Argument>& arguments) = 0;
+  virtual std::vector<Ref> outputs() = 0;
+  // A frame with the same symbols, on the same device, that holds no buffer.
+  [[nodiscard]] virtual std::unique_ptr<Frame> twin() const = 0;
+
+  std::vector<Slot> slots;  // By buffer.
+  std::vector<int64_t> symbols;
+  int latest_step = 0;  // After an exception: the instruction that threw it.
+};
+
+}  // namespace fw

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <mutex>
+
+#include "runtime/cuda/gpu_device.h"
+
+namespace fw {
+
+// One launch of a user's kernel, by the places of its call's arguments.
+struct UserArguments {
+  std::vector<int64_t> values;  // Addresses and integers.
+  std::vector<double> reals;
+  // Memory that the kernel changes and may also read, with its length.
+  std::vector<std::pair<void*, int64_t>> updated = {};
+};
+
+// A user's kernel at one place in a program. Like Triton, it compiles for each kind of arguments,
+// and times the configs if there are several. Any thread may launch it.
+class UserLaunch {
+ public:
+  UserLaunch(UserKernel kernel, const std::vector<Argument>& arguments, GpuDevice& device,
+             DeviceId id);
+
+  [[nodiscard]] const UserKernel& kernel() const { return kernel_; }
+  [[nodiscard]] DeviceId device() const { return id_; }
+
+  // Throws BuildFailed unless some config can run.
+  void build(const std::vector<int64_t>& values);
+  void launch(const UserArguments& arguments, Host& host);
+
+ private:
+  struct Variant {
+    UserBinary binary;
+    Launch entry;
+    std::shared_ptr<GpuModule> module;  // Null if this config cannot be built.
+  };
+  struct Variants {
+    std::vector<Variant> by_config;
+    std::map<std::vector<int64_t>, int> fastest;  // By the values of the tuning keys.
+    bool are_checked = false;
+  };
+  using Key = std::vector<uint8_t>;
+
+  [[nodiscard]] Key key_of(const std::vector<int64_t>& values) const;
+  Variants* find(const Key& key);
+  [[nodiscard]] Variant compile(int config, const std::vector<int64_t>& values) const;
+  int choose_config(Variants& variants, const UserArguments& arguments, Host& host);
+  std::optional<int> time_configs(const Variants& variants, const UserArguments& arguments,
+                                  Host& host) const;
+  void run(const Variants& variants, int config, const UserArguments& arguments, Host& host,
+           Launcher& launcher) const;
+
+  UserKernel kernel_;
+  GpuDevice& device_;
+  DeviceId id_;
+  // The places that decide the variant, and whether more counts than being a special multiple.
+  std::vector<std::pair<int, bool>> specialized_;
+  std::mutex mutex_;
+  std::map<Key, Variants> variants_;
+};
+
+}  // namespace fw

@@ -1,0 +1,52 @@
+#include "schedule/collectives/timeline.h"
+
+#include <map>
+
+#include "support/containers.h"
+#include "tiling/estimate.h"
+#include "tiling/plan.h"
+
+namespace fw {
+
+double node_ns(const Program& program, const Node& node, const Targets& targets) {
+  const Target& target = targets.of(program.device_of(node));
+  if (const Loop* loop = node.loop()) {
+    const double ns = estimate_kernel(*loop, program.buffers, target).value_or(Estimate()).ns;
+    // The members of a pack wait for the launch and for memory together.
+    return node.is_packed ? std::max(0.0, ns - target.launch_ns - target.latency_ns) : ns;
+  }
+  const Call& call = *node.call();
+  if (node.is(Call::Role::Wait) || (node.is(Call::Role::HostOp) && call.bodies.empty())) return 0;
+  return target.launch_ns +
+         (node.is(Call::Role::Collective) ? 0 : call_ns(call, program.buffers, target));
+}
+
+Timeline estimate_timeline(const Program& program, const Targets& targets,
+                           const Communication& communication) {
+  Timeline timeline;
+  Clock clock;
+  std::map<BufferId, int> transfer_of;
+  for (int place = 0; place < count(program.nodes); ++place) {
+    const Node& node = program.nodes[place];
+    timeline.nodes.push_back(clock.work(node_ns(program, node, targets)));
+    if (node.is(Call::Role::Collective)) {
+      for (const BufferId id : node.writes()) transfer_of[id] = count(timeline.transfers);
+      timeline.transfers.push_back(
+          {place, place, clock.send(communication.ns(*node.call(), program.buffers))});
+    }
+    const auto awaited = transfer_of.find(program.awaited_by(node));
+    if (awaited == transfer_of.end()) continue;
+    timeline.transfers[awaited->second].wait = place;
+    const Period idle = timeline.nodes.back() =
+        clock.wait_until(timeline.transfers[awaited->second].on_link.end);
+    // It may be those ahead of it on the link that hold it up.
+    for (int i = awaited->second; i >= 0 && timeline.transfers[i].on_link.end > idle.begin; --i) {
+      Timeline::Transfer& transfer = timeline.transfers[i];
+      transfer.exposed_ns += transfer.on_link.end - std::max(idle.begin, transfer.on_link.begin);
+    }
+  }
+  timeline.ns = clock.now;
+  return timeline;
+}
+
+}  // namespace fw

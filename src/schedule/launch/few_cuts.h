@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/cuts.h"
+
+namespace fw {
+
+// Gathers the nodes that cut CUDA graphs, so that few stretches lie between them. The given order
+// stays if no stretch would be captured, or if the new one needs much more memory.
+Program order_for_few_cuts(Program program, Capture capture, const Target& gpu);
+
+}  // namespace fw

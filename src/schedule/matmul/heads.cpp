@@ -1,0 +1,106 @@
+#include "schedule/matmul/heads.h"
+
+#include <utility>
+
+#include "ir/rewrite.h"
+#include "schedule/fusion/recompute.h"
+#include "support/containers.h"
+
+namespace fw {
+namespace {
+
+constexpr auto kSharingLibraries =
+    std::to_array<std::string_view>({"aten._scaled_dot_product_flash_attention.default",
+                                     "aten._scaled_dot_product_cudnn_attention.default",
+                                     "aten._scaled_dot_product_flash_attention_for_cpu.default"});
+constexpr int kHeads = 1;
+constexpr int kAlignedElements = 8;
+
+bool can_share_heads(const Node& node) {
+  return node.call() != nullptr && contains(kSharingLibraries, node.call()->name);
+}
+
+// What `repeated` holds with each head once, if `copy` does no more than repeat them.
+std::optional<View> before_repeating(const View& repeated, const Loop& copy, const Buffer& buffer) {
+  const Op* store = plain_store(copy, repeated.buffer);
+  if (copy.size() != 2 || store == nullptr || repeated.rank() != 4) return std::nullopt;
+  const Op& load = copy.ops[0];
+  const Expr repeats = copy.points(store->axes & ~load.support);
+  const auto heads = exact_div(repeated.sizes[kHeads], repeats);
+  if (!load.is(OpKind::Load) || load.in_bits || repeats == 1 || !heads) return std::nullopt;
+
+  std::vector<Expr> sizes = repeated.sizes;
+  sizes[kHeads] = *heads;
+  std::vector<Expr> position = Loop{copy.device, sizes, {}}.axes();
+  position[kHeads] = position[kHeads] * repeats + Expr::axis(repeated.rank(), repeats);
+  const auto point = point_accessing(copy, store->index, store->axes, repeated.address(position),
+                                     buffer.layout.numel());
+  if (!point) return std::nullopt;
+  return view_at(load.buffer, sizes, substitute_axes(load.index, point->values));
+}
+
+class Sharer {
+ public:
+  explicit Sharer(Program& program)
+      : program_(program), writers_(program.buffers.size(), kNone), uses_(program.use_counts()) {}
+
+  void run() {
+    for (Node& node : std::exchange(program_.nodes, {})) {
+      if (can_share_heads(node)) share(node);
+      for (const BufferId id : node.writes()) writers_[id] = count(program_.nodes);
+      program_.nodes.push_back(std::move(node));
+    }
+  }
+
+ private:
+  [[nodiscard]] std::optional<View> source_of(const View& view) const {
+    if (writers_[view.buffer] == kNone || uses_[view.buffer] != 1) return std::nullopt;
+    const auto since = std::span(program_.nodes).subspan(writers_[view.buffer]);
+    if (since[0].loop() == nullptr || std::ranges::any_of(since, &Node::mutates))
+      return std::nullopt;
+    return before_repeating(view, *since[0].loop(), program_.buffers[view.buffer]);
+  }
+
+  // The libraries want aligned rows, and the caller's tensors may start anywhere.
+  [[nodiscard]] bool suits_library(const View& view) const {
+    const Buffer& buffer = program_.buffers[view.buffer];
+    const auto is_aligned = [](Expr e) { return is_multiple(e, kAlignedElements); };
+    const bool is_ours =
+        writers_[view.buffer] != kNone && buffer.updates == kNone && buffer.aliases == kNone;
+    return view.strides.back() == 1 && view.is_injective() &&
+           (buffer.device == kCpu ||
+            (is_ours && is_aligned(view.offset) &&
+             std::all_of(view.strides.begin(), view.strides.end() - 1, is_aligned)));
+  }
+
+  void share(Node& attention) {
+    const auto keys_and_values = std::span(std::get<Call>(attention.work).arguments).subspan(1, 2);
+    const auto keys = source_of(keys_and_values[0].view);
+    const auto values = source_of(keys_and_values[1].view);
+    if (!keys || !values || keys->sizes[kHeads] != values->sizes[kHeads]) return;
+    keys_and_values[0].view = *keys;
+    keys_and_values[1].view = *values;
+    for (Argument& given : keys_and_values) {
+      if (suits_library(given.view)) continue;
+      const Buffer& source = program_.buffers[given.view.buffer];
+      const Buffer dense{source.dtype, source.device, Layout::contiguous(given.view.sizes)};
+      const View copy = program_.whole(program_.add(dense));
+      program_.nodes.push_back(
+          {copy_loop(given.view, copy, dense), attention.origins, attention.waits});
+      given.view = copy;
+    }
+  }
+
+  Program& program_;
+  std::vector<int> writers_;  // By buffer: a place among the nodes.
+  std::vector<int> uses_;     // By buffer.
+};
+
+}  // namespace
+
+Program share_heads(Program program) {
+  if (std::ranges::any_of(program.nodes, can_share_heads)) Sharer(program).run();
+  return program;
+}
+
+}  // namespace fw

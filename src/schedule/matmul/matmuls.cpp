@@ -1,0 +1,182 @@
+#include "schedule/matmul/matmuls.h"
+
+#include <cmath>
+#include <utility>
+
+#include "ir/canonical.h"
+#include "schedule/dead_code.h"
+#include "schedule/fusion/fusion.h"
+#include "schedule/matmul/calls.h"
+#include "schedule/matmul/padding.h"
+#include "support/containers.h"
+#include "support/error.h"
+#include "tiling/matmul/cost.h"
+#include "tiling/matmul/planner.h"
+
+namespace fw {
+namespace {
+
+// A copy also takes memory.
+constexpr double kGainWorthACopy = 0.85;
+
+constexpr int64_t kMostGrowth = 8;
+// A product of so many terms takes about as long as its launch.
+constexpr int64_t kFewTerms = int64_t{1} << 27;
+
+// Empty if it can be generated.
+std::string_view obstacle_to(const MatmulCall& matmul, const Program& program,
+                             const Targets& targets, const MatmulSettings& settings) {
+  const Buffer& result = program.buffers[matmul.result.buffer];
+  const auto is_like_result = [&](const View& view) {
+    const Buffer& buffer = program.buffers[view.buffer];
+    return buffer.dtype == result.dtype && buffer.device == result.device;
+  };
+  if (result.device == kCpu) return "it runs on the CPU";
+  if (settings.generates == false) return "an option forbids generating it";
+  if (!targets.gpu.has_matrix_units()) return "the GPU is older than sm_80";
+  if (result.dtype == DType::F32 && !settings.allows_tf32) return "TF32 is not allowed";
+  if ((!is_half(result.dtype) && result.dtype != DType::F32) || !is_like_result(matmul.left) ||
+      !is_like_result(matmul.right) || !is_like_result(matmul.addend.value_or(matmul.left)))
+    return "no kernel is generated for its types";
+  if (matmul.left.numel() == 0 || matmul.right.numel() == 0) return "it is empty";
+  std::vector<Expr> sizes = matmul.left.sizes;
+  sizes.back() = matmul.right.sizes.back();
+  if (matmul.left.sizes.back() != matmul.right.sizes.end()[-2] || sizes != matmul.result.sizes)
+    return "it is not known that its sizes agree";
+  std::vector<Expr> symbols;
+  collect_symbols(matmul.left.numel() * matmul.right.numel(), symbols);
+  const auto known = symbols.empty() ? symbols : symbols_bound_by(program.inputs);
+  const auto is_typical = [&](Expr symbol) {
+    return settings.trusts_traced_sizes && contains(known, symbol);
+  };
+  if (!settings.generates.has_value() && !std::ranges::all_of(symbols, is_typical))
+    return "its sizes may be far from the traced ones";
+  return "";
+}
+
+View turned(View matrix) {
+  for (auto* numbers : {&matrix.sizes, &matrix.strides})
+    std::swap(numbers->back(), numbers->end()[-2]);
+  return matrix;
+}
+
+class Scheduler {
+ public:
+  Scheduler(Program program, const FusionSettings& fusion, const MatmulSettings& settings)
+      : program_(std::move(program)), fusion_(fusion), settings_(settings) {}
+
+  Program run() && {
+    std::vector<int> places;
+    for (int place = 0; place < count(program_.nodes); ++place) {
+      const auto matmul = MatmulCall::of(program_.nodes[place]);
+      if (!matmul) continue;
+      std::string& reason = std::get<Call>(program_.nodes[place].work).reason;
+      reason = obstacle_to(*matmul, program_, fusion_.targets, settings_);
+      if (reason.empty()) places.push_back(place);
+    }
+    if (places.empty()) return std::move(program_);
+    pad_rows(program_, places, settings_.visible_outputs);
+    for (Node& node : std::exchange(program_.nodes, {})) {
+      const auto matmul = MatmulCall::of(node);
+      if (matmul && node.call()->reason.empty()) turn_into_loop(node, *matmul);
+      if (node.mutates()) last_copies_.clear();
+      program_.nodes.push_back(std::move(node));
+    }
+    if (settings_.fuses)
+      program_ = remove_dead_code(fuse_matmuls(std::move(program_), fusion_, library_ns_));
+    for (Node& node : program_.nodes) give_back_if_alone(node);
+    return std::move(program_);
+  }
+
+ private:
+  [[nodiscard]] double time_of(const Loop& loop) const {
+    const auto estimate = estimate_kernel(loop, program_.buffers, fusion_.targets.gpu);
+    if (!estimate) bug("no tiling covers a plain matmul");
+    return estimate->ns;
+  }
+
+  // Gives the product aligned copies of its factors, if they make it faster than `to_beat`.
+  bool align_operands(MatmulCall& matmul, const Node& node, double to_beat) {
+    MatmulCall aligned = matmul;
+    std::vector<Node> copies;
+    std::vector<std::pair<View, View>> made;
+    double ns = 0;
+    for (View* operand : {&aligned.left, &aligned.right}) {
+      const auto is_its = [&](const auto& copy) {
+        return copy.first == *operand || copy.first == turned(*operand);
+      };
+      if (const auto recent = std::ranges::find_if(last_copies_, is_its);
+          recent != last_copies_.end()) {
+        made.push_back(*recent);
+        *operand = recent->first == *operand ? recent->second : turned(recent->second);
+        continue;
+      }
+      auto copy = aligned_copy(*operand, program_.buffers);
+      if (!copy) continue;
+      ns += time_of(copy->first);
+      *operand = made.emplace_back(*operand, copy->second).second;
+      copies.push_back({std::move(copy->first), node.origins, node.waits});
+    }
+    last_copies_.clear();
+    if (made.empty() || ns + time_of(aligned.as_loop(program_.buffers)) > kGainWorthACopy * to_beat)
+      return false;
+    extend(program_.nodes, copies);
+    matmul = std::move(aligned);
+    last_copies_ = std::move(made);
+    return true;
+  }
+
+  void turn_into_loop(Node& node, MatmulCall matmul) {
+    const BufferId result = matmul.result.buffer;
+    const Loop plain = matmul.as_loop(program_.buffers);
+    const double generated = time_of(plain);
+    double library = HUGE_VAL;
+    // The library cannot give a padded result.
+    if (settings_.generates != true && program_.buffers[result].layout.is_dense())
+      library = library_matmul_ns(at_traced_sizes(plain), program_.buffers, fusion_.targets.gpu,
+                                  generated);
+    const bool is_aligned = align_operands(matmul, node, std::min(library, generated));
+    library_ns_[result] = library;
+    if (!is_aligned && library <= generated) calls_[result] = {*node.call(), plain};
+    node.work = is_aligned ? matmul.as_loop(program_.buffers) : plain;
+  }
+
+  void give_back_if_alone(Node& node) {
+    if (node.loop() == nullptr || node.loop()->ops.empty()) return;
+    const auto found = calls_.find(node.loop()->ops.back().buffer);
+    if (found == calls_.end() || *node.loop() != found->second.second) return;
+    Call& call = found->second.first;
+    call.reason = "nothing gains by fusing with it, and the library is as fast";
+    node.work = std::move(call);
+  }
+
+  Program program_;
+  const FusionSettings& fusion_;
+  const MatmulSettings& settings_;
+  // Both by result. The second has those that the library runs best, and their plain loops.
+  std::map<BufferId, double> library_ns_;
+  std::map<BufferId, std::pair<Call, Loop>> calls_;
+  std::vector<std::pair<View, View>> last_copies_;  // The next product may share a factor.
+};
+
+}  // namespace
+
+Program schedule_matmuls(Program program, const FusionSettings& fusion,
+                         const MatmulSettings& settings) {
+  return Scheduler(std::move(program), fusion, settings).run();
+}
+
+std::vector<Expr> limits_of_matmuls(const Program& program, const Target& gpu) {
+  std::vector<Expr> limits;
+  for (const Node& node : program.nodes) {
+    if (!node.has_dot()) continue;
+    const Expr terms = node.loop()->points(node.loop()->all_axes());
+    const Expr room = std::max(kFewTerms, kMostGrowth * terms->hint) - terms;
+    if (!is_nonnegative(room) && !contains(limits, room) &&
+        !can_be_warp_specialized(at_traced_sizes(*node.loop()), program.buffers, gpu))
+      limits.push_back(room);
+  }
+  return limits;
+}
+
+}  // namespace fw

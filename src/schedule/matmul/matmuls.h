@@ -1,0 +1,24 @@
+#pragma once
+
+#include "schedule/settings.h"
+
+namespace fw {
+
+struct MatmulSettings {
+  std::optional<bool> generates;  // Unset, the estimates decide.
+  bool allows_tf32 = false;
+  bool fuses = true;
+  bool trusts_traced_sizes = true;
+  int visible_outputs = 0;  // How the later ones lie in memory is ours to choose.
+};
+
+// Turns calls of matrix products into loops, and fuses those with their neighbours. One that finds
+// none, and is no faster than the library's, stays a call that says why.
+Program schedule_matmuls(Program program, const FusionSettings& fusion,
+                         const MatmulSettings& settings);
+
+// Some generated products beat the library only near the sizes that they were chosen for. These
+// expressions are negative where a launch is far beyond those.
+std::vector<Expr> limits_of_matmuls(const Program& program, const Target& gpu);
+
+}  // namespace fw

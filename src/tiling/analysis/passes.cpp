@@ -1,0 +1,134 @@
+#include "tiling/analysis/passes.h"
+
+#include <bit>
+
+#include "support/containers.h"
+
+namespace fw {
+namespace {
+
+// Along any other axis, different points of the store hit different elements.
+AxisSet colliding_axes(const Loop& loop, const Op& store) {
+  return (store.axes & ~store.index->axes) | indirect_axes(loop, store);
+}
+
+// Its length must not depend on the launch, because a longer one would have no tiling.
+bool can_be_subrow(const Loop& loop, const Op& reduction, AxisSet reduced) {
+  if (!std::has_single_bit(reduction.axes) ||
+      (reduction.support | reduction.axes | ~reduced) != ~AxisSet{0})
+    return false;
+  const auto length = loop.points(reduction.axes).constant();
+  return length && *length <= kLongestSubrow;
+}
+
+bool classify_reduction(const Loop& loop, const Op& reduction, Passes& passes) {
+  passes.has_scan |= reduction.is(OpKind::Scan);
+  if (reduction.axes == passes.reduced) return true;
+  if (reduction.is(OpKind::Scan)) return false;
+  if (reduction.axes == (loop.all_axes() & ~passes.reduced))
+    return passes.has_column_reductions = true;
+  if ((reduction.axes & ~passes.reduced) != 0 || !can_be_subrow(loop, reduction, passes.reduced))
+    return false;
+  if (passes.subrow_axis == kNone) passes.subrow_axis = std::countr_zero(reduction.axes);
+  return passes.is_subrow_reduction(reduction);
+}
+
+bool classify(const Loop& loop, Passes& passes) {
+  const bool has_reductions = passes.reduced != 0;
+  for (const Op& op : loop.ops) {
+    if (op.combines_axes() && !classify_reduction(loop, op, passes)) return false;
+    if (!op.is_scatter()) continue;
+    if (has_reductions) return false;
+    if (op.ordered) passes.reduced = colliding_axes(loop, op);
+    passes.has_ordered_scatter = passes.reduced != 0;
+    passes.has_atomics = op.combine != Combine::Assign;
+  }
+  return true;
+}
+
+// When a value can be known.
+struct Readiness {
+  int pass = 0;
+  bool needs_row = false;
+  bool needs_columns = false;
+};
+
+}  // namespace
+
+std::vector<AxisSet> reduced_axis_sets(const Loop& loop) {
+  std::vector<AxisSet> sets;
+  for (const Op& op : loop.ops) {
+    if (op.combines_axes() && !op.is(OpKind::Dot)) push_unique(sets, op.axes);
+  }
+  return sets;
+}
+
+std::vector<AxisSet> reduction_choices(const Loop& loop) {
+  std::vector<AxisSet> choices = reduced_axis_sets(loop);
+  if (choices.empty()) return {0};
+  // Pieces and crosswise sums can meet with no reduction of whole rows.
+  for (int i = count(choices) - 1; i >= 0 && choices.size() > 1; --i) {
+    if (choices[i] != loop.all_axes()) push_unique(choices, loop.all_axes() & ~choices[i]);
+  }
+  return choices;
+}
+
+std::optional<Passes> find_passes(const Loop& loop, AxisSet reduced,
+                                  const std::vector<ValueId>& late) {
+  Passes passes;
+  passes.reduced = reduced;
+  if (!classify(loop, passes)) return std::nullopt;
+  if (passes.reduced == 0) {
+    passes.final_effects = loop.effects();
+    return passes;
+  }
+
+  std::vector<Readiness> readiness(loop.ops.size());
+  std::vector<ValueId> deferred;
+  for (ValueId value = 0; value < loop.size(); ++value) {
+    const Op& op = loop.ops[value];
+    Readiness& ready = readiness[value];
+    for_each_input(op, [&](ValueId input) {
+      ready.pass = std::max(ready.pass, readiness[input].pass);
+      ready.needs_row |= readiness[input].needs_row;
+      ready.needs_columns |= readiness[input].needs_columns;
+    });
+    ready.needs_row |= op.combines_axes();
+    if (ready.needs_columns) {
+      if (ready.needs_row || (op.support & ~passes.reduced) != 0) return std::nullopt;
+      if (op.is_effect()) passes.column_effects.push_back(value);
+    } else if (op.is_effect() && !passes.is_inner(op)) {
+      passes.final_effects.push_back(value);
+    } else if (op.is_effect() || (op.is(OpKind::Reduce) && !passes.is_subrow_reduction(op))) {
+      if (ready.pass >= passes.count()) passes.roots.resize(ready.pass + 1);
+      (contains(late, value) ? deferred : passes.roots[ready.pass]).push_back(value);
+      if (op.is(OpKind::Reduce)) ++ready.pass;
+      if (passes.is_column_reduction(op)) ready = {.needs_columns = true};
+    }
+  }
+  if (!deferred.empty()) extend(passes.roots.back(), deferred);
+  return passes;
+}
+
+std::vector<bool> needed_in_pass(const Loop& loop, const Passes& passes, int pass,
+                                 const std::vector<bool>& already_known) {
+  std::vector<bool> needed(loop.ops.size());
+  const auto need_inputs = [&](ValueId value) {
+    for_each_input(loop.ops[value], [&](ValueId input) {
+      if (passes.is_inner(loop.ops[input])) needed[input] = true;
+    });
+  };
+  for (const ValueId root : passes.roots[pass]) need_inputs(root);
+  for (ValueId value = loop.size() - 1; value >= 0; --value) {
+    if (needed[value] && (already_known.empty() || !already_known[value])) need_inputs(value);
+  }
+  return needed;
+}
+
+AxisSet indirect_axes(const Loop& loop, const Op& access) {
+  AxisSet axes = 0;
+  for (const ValueId value : indirects_in(access.index)) axes |= loop.ops[value].support;
+  return axes;
+}
+
+}  // namespace fw

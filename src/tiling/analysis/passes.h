@@ -1,0 +1,65 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/loop.h"
+
+namespace fw {
+
+// A warp of 8-lane vectors covers a piece this long.
+inline constexpr int64_t kLongestSubrow = 256;
+
+// How often a kernel must walk its serial axes: those that it reduces, scans or scatters along.
+// Softmax takes three passes, because its sum needs the maximum and its store needs the sum.
+//
+// Two other kinds of reduction can ride along. A *piece* folds one short serial axis, within a
+// pass. A *crosswise* one folds all the kept axes, so its result waits for a second launch.
+struct Passes {
+  AxisSet reduced = 0;
+  int subrow_axis = kNone;
+  bool has_column_reductions = false;
+  bool has_scan = false;
+  bool has_ordered_scatter = false;
+  bool has_atomics = false;
+  // The reductions but for pieces, and the effects that span a serial axis, of each pass.
+  std::vector<std::vector<ValueId>> roots;
+  // The effects that follow the last pass, and those that need a crosswise result.
+  std::vector<ValueId> final_effects;
+  std::vector<ValueId> column_effects;
+
+  [[nodiscard]] int count() const { return static_cast<int>(roots.size()); }
+  [[nodiscard]] bool is_inner(const Op& op) const { return (op.support & reduced) != 0; }
+  [[nodiscard]] bool is_subrow_reduction(const Op& op) const {
+    return op.is(OpKind::Reduce) && subrow_axis != kNone && op.axes == axis_bit(subrow_axis);
+  }
+  [[nodiscard]] bool is_column_reduction(const Op& op) const {
+    return op.is(OpKind::Reduce) && (op.axes & reduced) == 0;
+  }
+  // A crosswise reduction of one value for each row.
+  [[nodiscard]] bool is_full_reduction(const Op& op) const {
+    return is_column_reduction(op) && !is_inner(op);
+  }
+  // Partial results of a single pass can be computed apart and merged.
+  [[nodiscard]] bool can_split() const {
+    return count() == 1 && !has_scan && !has_ordered_scatter && !has_column_reductions;
+  }
+};
+
+// The different sets of axes that the loop reduces or scans.
+std::vector<AxisSet> reduced_axis_sets(const Loop& loop);
+// The sets that are worth trying as its serial axes. There is at least one.
+std::vector<AxisSet> reduction_choices(const Loop& loop);
+
+// Nothing if no tiling covers the loop with those serial axes. `late` marks stores that overwrite
+// what the loop reads, so that they must wait for the last pass.
+std::optional<Passes> find_passes(const Loop& loop, AxisSet reduced,
+                                  const std::vector<ValueId>& late = {});
+
+// The values that vary along a serial axis and that `pass` needs.
+std::vector<bool> needed_in_pass(const Loop& loop, const Passes& passes, int pass,
+                                 const std::vector<bool>& already_known = {});
+
+// The axes along which the index of `access` depends on data.
+AxisSet indirect_axes(const Loop& loop, const Op& access);
+
+}  // namespace fw

@@ -1,0 +1,341 @@
+#include "tiling/analysis/profile.h"
+
+#include <bit>
+#include <cmath>
+#include <map>
+
+#include "support/containers.h"
+
+namespace fw {
+namespace {
+
+constexpr double kFirstLevelCacheBytes = 32 << 10;
+constexpr double kBurstBytes = 64;
+constexpr int64_t kShortestTiledExtent = 16;
+
+double buffer_bytes(const Buffer& buffer) {
+  double bytes = size_of(buffer.dtype);
+  for (int dim = 0; dim < buffer.layout.rank(); ++dim) {
+    if (buffer.layout.strides[dim] != 0)
+      bytes *= static_cast<double>(buffer.layout.sizes[dim]->hint);
+  }
+  return bytes;
+}
+
+// Bits are stored plainly only where a vector fills whole bytes.
+bool needs_atomics(const Op& op, const Tiling& tiling, const Loop& loop) {
+  if (!op.in_bits || !op.is(OpKind::Store)) return false;
+  if (tiling.vector_width < 8 || stride_along(op.index, tiling.vector_axis) != 1) return true;
+  return tiling.shift == 0 && !is_multiple(op.index - loop.axis(tiling.vector_axis), 8);
+}
+
+// Of joining the lanes and threads that share a piece or a row.
+double merging_cost(const Tiling& tiling, const Target& target, bool is_subrow_reduction) {
+  if (!target.is_gpu) return 4.0 * tiling.vector_width * std::log2(tiling.vector_width);
+  const int threads = is_subrow_reduction ? tiling.subrow_vectors : tiling.reduction_threads;
+  return threads * (3 * std::log2(threads) + (threads > 32 ? 10 : 0));
+}
+
+}  // namespace
+
+bool is_worth_keeping(const Op& op) { return info(op.kind).cost >= 8; }
+
+std::vector<std::vector<ValueId>> values_worth_keeping(const Loop& loop, const Passes& passes,
+                                                       int vector_axis) {
+  std::vector<std::vector<ValueId>> kept(passes.count());
+  std::vector<bool> is_kept(loop.ops.size());
+  for (int pass = 0; pass < passes.count(); ++pass) {
+    const auto now = needed_in_pass(loop, passes, pass, is_kept);
+    for (int later = passes.count() - 1; later > pass; --later) {
+      const auto then = needed_in_pass(loop, passes, later, is_kept);
+      for (ValueId id = 0; id < loop.size(); ++id) {
+        const Op& op = loop.ops[id];
+        if (now[id] && then[id] && !is_kept[id] && is_worth_keeping(op) && vector_axis != kNone &&
+            has_axis(op.support, vector_axis))
+          push_unique(kept[pass], id);
+      }
+    }
+    for (const ValueId id : kept[pass]) is_kept[id] = true;
+  }
+  return kept;
+}
+
+int state_words(const Loop& loop, const Op& reduction) {
+  const auto words = [](DType type) { return size_of(type) == 8 ? 2 : 1; };
+  const int value = words(loop.ops[reduction.args[0]].dtype);
+  if (reduction.args[1] != kNone) return value + words(reduction.dtype);
+  return reduction.combine == Combine::M2 ? 2 * value : value;
+}
+
+Profile::Profile(const Loop& loop, const Passes& passes, const std::vector<Buffer>& buffers)
+    : loop(loop), passes(passes), buffers(buffers), passes_using_(loop.ops.size()) {
+  for (ValueId value = 0; value < loop.size(); ++value) {
+    const Op& op = loop.ops[value];
+    if (!op.is_access()) continue;
+    const double bytes = points(op.support) * size_of(op.dtype) / (op.in_bits ? 8 : 1);
+    accesses.push_back({value, bytes, std::min(bytes, buffer_bytes(buffers[op.buffer])),
+                        size_of(op.dtype), op.is(OpKind::Store)});
+  }
+  for (int pass = 0; passes.count() > 1 && pass < passes.count(); ++pass) {
+    const auto needed = needed_in_pass(loop, passes, pass);
+    for (ValueId value = 0; value < loop.size(); ++value)
+      passes_using_[value] += needed[value] ? 1 : 0;
+  }
+}
+
+double Profile::points(AxisSet axes) const {
+  double total = 1;
+  for (int axis = 0; axis < loop.rank(); ++axis) {
+    if (has_axis(axes, axis)) total *= static_cast<double>(loop.extents[axis]->hint);
+  }
+  return total;
+}
+
+int64_t Profile::stride(const Access& access, int axis) const {
+  if (axis == kNone) return 0;
+  const Op& op = loop.ops[access.value];
+  if (!has_axis(op.index->axes, axis)) return 0;
+  const Expr index = op.index;
+  if (const auto step = stride_along(index, axis)) return std::abs((*step)->hint);
+  // Under a division or a clamp, the factor outside it still says how far apart neighbours are.
+  int64_t least = INT64_MAX;
+  for (const Term& term : index.terms()) {
+    if (has_axis(term.monomial->axes, axis)) least = std::min(least, std::abs(term.coefficient));
+  }
+  return least;
+}
+
+int Profile::best_vector_axis() const {
+  if (passes.subrow_axis != kNone) return passes.subrow_axis;
+  const bool must_be_rows =
+      passes.has_column_reductions || (passes.reduced != 0 && !passes.has_ordered_scatter &&
+                                       std::ranges::none_of(loop.ops, &Op::combines_axes));
+  const AxisSet among = must_be_rows ? passes.reduced : loop.all_axes();
+  int best = std::bit_width(among) - 1;
+  double best_weight = 0;
+  for (int axis = best; axis >= 0; --axis) {
+    if (!has_axis(among, axis)) continue;
+    double weight = 0;
+    for (const Access& access : accesses) {
+      const auto step = static_cast<double>(stride(access, axis));
+      // A pointwise kernel can stage its loads but not its stores.
+      const double share = access.is_store ? (passes.reduced == 0 ? 8 : 1.1) : 1;
+      if (step != 0) weight += share * access.footprint / (step * step);
+    }
+    if (weight > best_weight) std::tie(best, best_weight) = std::pair(axis, weight);
+  }
+  return best;
+}
+
+const Access* Profile::leading(int axis, bool among_stores) const {
+  const Access* best = nullptr;
+  for (const Access& access : accesses) {
+    if (axis == kNone || stride_along(loop.ops[access.value].index, axis) != 1) continue;
+    if (among_stores && !access.is_store) continue;
+    if (best == nullptr || access.bytes > best->bytes) best = &access;
+  }
+  return best;
+}
+
+Tiling Profile::basic_tiling(int vector_axis) const {
+  Tiling tiling;
+  tiling.vector_axis = vector_axis;
+  tiling.is_mixed = passes.has_column_reductions;
+  for (int axis = 0; axis < loop.rank(); ++axis) {
+    if (axis != vector_axis)
+      (has_axis(passes.reduced, axis) ? tiling.reduction_axes : tiling.parallel_axes)
+          .push_back(axis);
+  }
+  const bool is_along_rows = vector_axis != kNone && has_axis(passes.reduced, vector_axis);
+  if (vector_axis != kNone)
+    (is_along_rows ? tiling.reduction_axes : tiling.parallel_axes).push_back(vector_axis);
+  if (passes.reduced != 0) tiling.kind = is_along_rows ? Tiling::Kind::Row : Tiling::Kind::Column;
+  return tiling;
+}
+
+void Profile::stage_transposed_loads(Tiling& tiling, int most_staged) const {
+  const auto is_long = [&](int axis) { return loop.extents[axis]->hint >= kShortestTiledExtent; };
+  if (tiling.vector_axis == kNone || !is_long(tiling.vector_axis)) return;
+  for (const Access& access : accesses) {
+    const Op& op = loop.ops[access.value];
+    const bool crosses = stride(access, tiling.vector_axis) >= kShortestTiledExtent &&
+                         access.footprint > kFirstLevelCacheBytes;
+    if (access.is_store || !crosses || op.in_bits || op.mask != kNone || op.index->has_indirect)
+      continue;
+    for (const int axis : tiling.parallel_axes) {
+      const bool fits = tiling.tile_axis == kNone || tiling.tile_axis == axis;
+      if (!fits || !is_long(axis) || stride(access, axis) != 1) continue;
+      tiling.kind = Tiling::Kind::Transpose;
+      tiling.tile_axis = axis;
+      if (count(tiling.staged) < most_staged) tiling.staged.push_back(access.value);
+    }
+  }
+}
+
+int Profile::live_words(int vector_axis) const {
+  std::vector<int> born(loop.ops.size(), kNone);
+  std::vector<int> crossing(passes.count());
+  std::vector<int> last_use(loop.ops.size(), kNone);
+  std::vector<bool> known(loop.ops.size());
+  for (int pass = 0; pass < passes.count(); ++pass) {
+    const auto needed = needed_in_pass(loop, passes, pass, known);
+    for (ValueId value = 0; value < loop.size(); ++value) {
+      if (!needed[value]) continue;
+      if (!known[value]) born[value] = pass;
+      known[value] = true;
+      last_use[value] = pass;
+    }
+  }
+  for (ValueId value = 0; value < loop.size(); ++value) {
+    const Op& op = loop.ops[value];
+    if (op.is(OpKind::Index) || vector_axis == kNone || !has_axis(op.support, vector_axis))
+      continue;
+    for (int pass = born[value]; pass < last_use[value]; ++pass) {
+      crossing[pass] += size_of(op.dtype) == 8 ? 2 : 1;
+    }
+  }
+  return crossing.empty() ? 0 : std::ranges::max(crossing);
+}
+
+int Profile::column_words(bool with_full_reductions) const {
+  int words = 0;
+  for (const Op& op : loop.ops) {
+    if (passes.is_column_reduction(op) && (with_full_reductions || !passes.is_full_reduction(op)))
+      words += state_words(loop, op);
+  }
+  return words;
+}
+
+double Profile::cost_of(const Op& op, const Target& target) const {
+  double cost = info(op.kind).cost;
+  if (op.is(OpKind::Reduce) && op.combine >= Combine::ArgMax)
+    cost = op.combine >= Combine::OnlineMax && !target.is_gpu ? 8 : 4;
+  if (op.index->has_division) cost += 4;
+  const DType type = op.args[0] != kNone && !op.is_effect() ? loop.ops[op.args[0]].dtype : op.dtype;
+  if (size_of(type) == 8) cost *= !target.is_gpu && op.kind > OpKind::Rsqrt ? 10 : 2;
+  return cost;
+}
+
+double Profile::least_traffic() const {
+  std::map<BufferId, double> fetched;
+  for (const Access& access : accesses)
+    fetched[loop.ops[access.value].buffer] += access.footprint * spacing(access);
+  double total = 0;
+  for (const auto& [id, bytes] : fetched) total += std::min(bytes, buffer_bytes(buffers[id]));
+  return total;
+}
+
+int Profile::streams(bool with_stores) const {
+  const double whole = points(loop.all_axes());
+  return static_cast<int>(std::ranges::count_if(accesses, [&](const Access& access) {
+    return (with_stores || !access.is_store) && 2 * access.bytes >= whole * access.element_size;
+  }));
+}
+
+Profile::Work Profile::count_ops(const Tiling& tiling, const Target& target,
+                                 const std::vector<int>& repeats) const {
+  const double whole = points(loop.all_axes());
+  const double kept = points(loop.all_axes() & ~passes.reduced);
+  Work total;
+  for (ValueId value = 0; value < loop.size(); ++value) {
+    const Op& op = loop.ops[value];
+    const AxisSet varies = op.support | op.axes;
+    double runs = (varies & passes.reduced) != 0 ? whole * repeats[value]
+                                                 : kept * tiling.reduction_threads * tiling.cluster;
+    const bool per_element = tiling.vector_axis != kNone && has_axis(varies, tiling.vector_axis);
+    if (!per_element && (tiling.kind != Tiling::Kind::Row || passes.is_inner(op))) {
+      runs /= target.is_gpu ? tiling.vector_width
+                            : tiling.vector_width * tiling.unroll / (target.vector_bytes / 4.0);
+    }
+    if (varies == 0) total.scalar_ops += runs * cost_of(op, target);
+    total.ops += runs * (cost_of(op, target) + (needs_atomics(op, tiling, loop) ? 40 : 0));
+    if (passes.is_subrow_reduction(op))
+      total.ops += points(op.support) * merging_cost(tiling, target, true);
+    if ((tiling.is_mixed || (target.is_gpu && tiling.kind == Tiling::Kind::Row)) &&
+        op.is(OpKind::Reduce) && op.axes == passes.reduced)
+      total.ops += kept * merging_cost(tiling, target, false);
+  }
+  return total;
+}
+
+double Profile::spacing(const Access& access) const {
+  const Op& op = loop.ops[access.value];
+  double least = kBurstBytes / access.element_size;
+  for (const int axis : axes_in(op.index->axes))
+    least = std::min(least, static_cast<double>(stride(access, axis)));
+  return op.index->axes == 0 || op.in_bits ? 1 : std::max(1.0, least);
+}
+
+double Profile::refetches(const Access& access, const Tiling& tiling) const {
+  std::vector<int> order = tiling.parallel_axes;
+  extend(order, tiling.reduction_axes);
+  std::erase(order, tiling.vector_axis);
+  order.push_back(tiling.vector_axis);
+  double between_uses = access.element_size;
+  double times = 1;
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    if (has_axis(loop.ops[access.value].support, *axis)) {
+      between_uses *= points(axis_bit(*axis));
+    } else if (between_uses > kFirstLevelCacheBytes) {
+      times *= points(axis_bit(*axis));
+    }
+  }
+  return times;
+}
+
+Profile::Work Profile::work(const Tiling& tiling, const Target& target,
+                            double rows_in_flight) const {
+  std::vector<int> repeats(loop.ops.size(), 1);
+  if (!tiling.resident || tiling.reloads || !target.is_gpu) {
+    for (ValueId value = 0; value < loop.size(); ++value) {
+      if (tiling.resident && !target.is_gpu && is_worth_keeping(loop.ops[value])) continue;
+      repeats[value] = std::max(1, passes_using_[value]);
+    }
+  }
+  Work total = count_ops(tiling, target, repeats);
+  if (tiling.is_mixed) {
+    // Each part stores its states for the second launch. Unless they are in registers, every row
+    // does, and that is far slower than the cache could be.
+    const double times = tiling.resident || !target.is_gpu
+                             ? 2.0 * tiling.splits
+                             : 4 * points(loop.all_axes() & ~passes.reduced);
+    total.cache_bytes += times * points(passes.reduced) * 4 * column_words(!target.is_gpu);
+  }
+  const double line_bytes = target.is_gpu ? 32 : 64;
+  const double rows = points(loop.all_axes() & ~passes.reduced);
+  std::vector<std::pair<BufferId, double>> fetched;
+  for (const Access& access : accesses) {
+    const Op& op = loop.ops[access.value];
+    auto entry = std::ranges::find(fetched, op.buffer, &std::pair<BufferId, double>::first);
+    if (entry == fetched.end()) entry = fetched.insert(fetched.end(), {op.buffer, 0});
+    // Elements that lie far apart each take a whole burst of memory.
+    const double fresh = std::min(access.footprint * spacing(access),
+                                  buffer_bytes(buffers[op.buffer]) - entry->second);
+    entry->second += fresh;
+    // A CPU reads a line before it writes to it.
+    total.memory_bytes += fresh * (access.is_store && !target.is_gpu ? 2 : 1);
+    if (access.footprint <= kFirstLevelCacheBytes) continue;
+
+    const bool is_large = access.footprint > static_cast<double>(target.cache_bytes);
+    const int64_t step = stride(access, tiling.vector_axis);
+    double again = std::max(0.0, access.bytes - fresh);
+    if (step != 0 && !access.is_store) {
+      const double broadcast = access.bytes * (refetches(access, tiling) - 1);
+      if (passes.is_inner(op) || passes.reduced == 0) {
+        (is_large && tiling.strip_vectors == 0 ? total.memory_bytes : again) += broadcast;
+      }
+    }
+    const double walked = access.bytes * std::min(1.0, rows_in_flight / rows);
+    const bool is_staged = contains(tiling.staged, access.value);
+    (walked > static_cast<double>(target.cache_bytes) ? total.memory_bytes : again) +=
+        is_staged ? 0 : access.bytes * (repeats[access.value] - 1);
+    if (step > 1 && !is_staged) {
+      const double pieces = std::min(static_cast<double>(step), line_bytes / access.element_size);
+      again += access.bytes * (pieces - 1) * (access.is_store ? 2 : 1);
+    }
+    total.cache_bytes += again;
+  }
+  return total;
+}
+
+}  // namespace fw

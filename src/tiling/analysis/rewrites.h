@@ -1,0 +1,29 @@
+#pragma once
+
+#include "ir/loop.h"
+
+// Rewrites that make a loop faster but harder to fuse, so they wait until it is planned.
+namespace fw {
+
+// Drops `within` assumptions, which hide strides.
+Loop without_assumptions(const Loop& loop);
+
+// Where masks cut an axis into a few equal pieces, as a concatenation's do, has each point compute
+// its place in every piece. The masks vanish, and the pieces share their common values.
+std::optional<Loop> unroll_concatenation(const Loop& loop);
+
+// Unrolls a short axis that a dot lacks, which would else be summed anew at each of its points.
+// Heads that are repeated become several stores, and a product twice as wide as another two dots.
+std::optional<Loop> without_repeated_dots(const Loop& loop);
+
+// Joins a last axis of two points, such as that of stacked pairs, with the one before it. A vector
+// then holds whole pairs, and each lane knows its place in them.
+std::optional<Loop> with_pairs_in_vectors(const Loop& loop);
+
+// Has each reduction of all axes fold `reduced` first and then the others, where the order is free.
+Loop with_full_reductions_by_row(const Loop& loop, AxisSet reduced);
+
+// Folds max(x) and sum(exp(x - max(x))) in one pass.
+std::optional<Loop> with_online_softmax(const Loop& loop);
+
+}  // namespace fw

@@ -1,0 +1,186 @@
+// Tilings for a GPU. Those of rows have a file of their own.
+
+#include "support/containers.h"
+#include "tiling/gpu/keyed_sum.h"
+#include "tiling/gpu/planner.h"
+
+namespace fw {
+namespace {
+
+using Kind = Tiling::Kind;
+
+class Planner : GpuPlanner {
+ public:
+  using GpuPlanner::GpuPlanner;
+
+  [[nodiscard]] std::vector<Tiling> candidates() const {
+    if (passes.has_ordered_scatter) return {scatter()};
+    Tiling tiling = profile.basic_tiling(profile.best_vector_axis());
+    if (tiling.kind == Kind::Pointwise && !passes.has_atomics) {
+      profile.stage_transposed_loads(tiling, 4);
+    }
+    choose_vector_width(tiling);
+    fit_subrows(tiling);
+    if (tiling.kind == Kind::Pointwise) return {pointwise(tiling)};
+    if (tiling.kind == Kind::Transpose) return {transpose(tiling)};
+    auto found = tiling.kind == Kind::Row ? row_tilings(*this, tiling) : roomy_columns(tiling);
+    const auto reduces = [](const Op& op) { return op.is(OpKind::Reduce); };
+    if (passes.has_scan && std::ranges::none_of(loop.ops, reduces))
+      found.push_back(chained(tiling));
+    return found;
+  }
+
+  // Other numbers of threads and of loads in flight.
+  [[nodiscard]] std::vector<Tiling> neighbours(const Tiling& given) const {
+    if (given.is_chained) return {};
+    if (given.kind == Kind::Row) return neighbouring_row_tilings(*this, given);
+    std::vector<Tiling> found;
+    if (given.kind == Kind::Pointwise) {
+      for (const auto& [threads, unroll] :
+           {std::pair(128, 1), {128, 2}, {128, 4}, {256, 1}, {256, 2}, {256, 4}, {512, 1}}) {
+        found.push_back(given);
+        found.back().parallel_threads = threads;
+        found.back().unroll = unroll;
+      }
+    } else if (given.kind == Kind::Column && !given.resident) {
+      for (const int unroll : {std::max(1, given.unroll / 2), given.unroll * 2}) {
+        found.push_back(given);
+        found.back().unroll = unroll;
+        if (given.splits > 1) found.back() = split(found.back());
+      }
+    }
+    return found;
+  }
+
+ private:
+  // A load that many rows share, though it is too large to stay in the cache, is read in strips.
+  [[nodiscard]] int strip_vectors(const Tiling& tiling) const {
+    const auto cache = static_cast<double>(target.cache_bytes);
+    double shared = 0;
+    for (const Access& access : profile.accesses) {
+      const bool is_reread =
+          profile.points(loop.all_axes()) * access.element_size >= 1.5 * access.footprint;
+      if (!access.is_store && is_reread && profile.stride(access, tiling.vector_axis) == 1)
+        shared += access.footprint;
+    }
+    if (2 * shared < cache || tiling.parallel_axes.size() < 2) return 0;
+    const int64_t length = vectors(tiling, {tiling.vector_axis});
+    const auto fitting = static_cast<int64_t>(static_cast<double>(length) * cache / 8 / shared);
+    if (fitting < kWarp) return 0;
+    // Equal strips, of whole lines of the cache.
+    return static_cast<int>(ceil_quotient(length, ceil_quotient(length, fitting) * 8) * 8);
+  }
+
+  [[nodiscard]] Tiling pointwise(Tiling tiling) const {
+    const int64_t total = vectors(tiling, tiling.parallel_axes);
+    const int most = std::max(1, preferred_unroll(tiling) / 2);
+    tiling.unroll =
+        static_cast<int>(std::min<int64_t>(most, power_of_two_below(total / busy_threads())));
+    tiling.parallel_threads =
+        clamp_to_power_of_two(total, kWarp, total < busy_threads() ? 128 : kBlock);
+    tiling.strip_vectors = strip_vectors(tiling);
+    return tiling;
+  }
+
+  [[nodiscard]] Tiling transpose(Tiling tiling) const {
+    int words = 0;
+    tiling.tile_vector_width = 8;
+    for (const Access& access : profile.accesses) {
+      if (!contains(tiling.staged, access.value)) continue;
+      words += access.element_size == 8 ? 2 : 1;
+      const bool is_contiguous = stride_along(loop.ops[access.value].index, tiling.tile_axis) == 1;
+      const int widest = std::min(tiling.tile_vector_width, 16 / access.element_size);
+      tiling.tile_vector_width =
+          is_contiguous ? aligned_width_of(access, tiling.tile_axis, widest) : 1;
+    }
+    const bool is_wide = std::min(tiling.vector_width, tiling.tile_vector_width) >= 4;
+    tiling.tile_size = words <= 2 && is_wide ? 64 : 32;
+    const int area = tiling.tile_size * tiling.tile_size;
+    tiling.parallel_threads = std::min(
+        tiling.tile_size * 8, area / std::max(tiling.vector_width, tiling.tile_vector_width));
+    tiling.unroll = area / tiling.vector_width / tiling.parallel_threads;
+    return tiling;
+  }
+
+  [[nodiscard]] std::vector<Tiling> columns(const Tiling& basic) const {
+    std::vector<Tiling> found;
+    const int64_t width = vectors(basic, basic.parallel_axes);
+    const int64_t length = vectors(basic, basic.reduction_axes);
+    const int words = std::max(1, profile.live_words(basic.vector_axis)) * basic.vector_width;
+    for (const int across : {128, kWarp, 8, 2}) {
+      if (across < 128 && (passes.has_scan || across * basic.vector_width < 8)) break;
+      Tiling tiling = basic;
+      tiling.parallel_threads = across == 128 ? across : clamp_to_power_of_two(width, 1, across);
+      // The last strip should not be nearly empty.
+      while (across == kWarp && tiling.parallel_threads * tiling.vector_width > 64 &&
+             8 * ceil_quotient(width, tiling.parallel_threads) * tiling.parallel_threads >
+                 10 * width)
+        tiling.parallel_threads /= 2;
+      tiling.reduction_threads = across == 128 ? 1 : kBlock / tiling.parallel_threads;
+      const int64_t each = ceil_quotient(length, tiling.reduction_threads);
+      tiling.unroll = static_cast<int>(std::min<int64_t>(each, 8));
+      tiling.resident = covers(tiling) && tiling.unroll * words <= 96;
+      if (!tiling.resident) tiling.unroll = std::min(tiling.unroll, preferred_unroll(tiling));
+      found.push_back(tiling);
+      if (across == kWarp && passes.can_split() && !tiling.resident) found.push_back(split(tiling));
+    }
+    return found;
+  }
+
+  // A thread has a state for each of its columns, so narrower vectors leave room for more sums.
+  [[nodiscard]] std::vector<Tiling> roomy_columns(Tiling basic) const {
+    std::vector<Tiling> found = columns(basic);
+    const auto is_crowded = [&](const Tiling& tiling) { return spills(profile, tiling); };
+    if (basic.vector_width < 4 || !std::ranges::all_of(found, is_crowded)) return found;
+    basic.vector_width /= 2;
+    extend(found, columns(basic));
+    return found;
+  }
+
+  [[nodiscard]] Tiling chained(Tiling tiling) const {
+    tiling.is_chained = tiling.resident = true;
+    if (tiling.kind == Kind::Column) {
+      tiling.parallel_threads = clamp_to_power_of_two(
+          vectors(tiling, tiling.parallel_axes), 1, std::clamp(64 / tiling.vector_width, 8, kWarp));
+    }
+    tiling.reduction_threads = 2 * kBlock / tiling.parallel_threads;
+    tiling.unroll = std::min(8, 2 * preferred_unroll(tiling));
+    while (tiling.unroll > 1 && estimate_registers(profile, tiling) > 96) tiling.unroll /= 2;
+    return tiling;
+  }
+
+  [[nodiscard]] Tiling scatter() const {
+    const auto kept = axes_in(loop.all_axes() & ~passes.reduced);
+    Tiling tiling = profile.basic_tiling(kept.empty() ? kNone : kept.back());
+    tiling.kind = Kind::Scatter;
+    tiling.parallel_threads = kWarp;
+    tiling.reduction_threads = 4;
+    const int64_t width = vectors(tiling, tiling.parallel_axes);
+    tiling.unroll = clamp_to_power_of_two(ceil_quotient(width, kWarp), 1, 8);
+    const int64_t strips = ceil_quotient(width, int64_t{kWarp} * tiling.unroll);
+    const int64_t owners =
+        std::min(busy_threads() / 2 / kWarp / strips, vectors(tiling, tiling.reduction_axes) / 4);
+    tiling.splits = static_cast<int>(power_of_two_below(owners / tiling.reduction_threads));
+    return tiling;
+  }
+};
+
+}  // namespace
+
+std::vector<Choice> gpu_choices(const Profile& profile, const Target& target, bool is_wide) {
+  const Planner planner(profile, target);
+  std::vector<Tiling> tilings = planner.candidates();
+  for (int i = count(tilings) - 1; is_wide && i >= 0; --i)
+    extend(tilings, planner.neighbours(tilings[i]));
+  std::vector<Choice> choices;
+  choices.reserve(tilings.size());
+  for (Tiling& tiling : tilings) {
+    const Estimate estimate = estimate_on_gpu(profile, tiling, target);
+    tiling.uses_pdl = target.architecture >= 90 && estimate.ns < 3 * target.launch_ns;
+    choices.push_back({std::move(tiling), estimate});
+  }
+  extend(choices, keyed_choices(profile, target));
+  return choices;
+}
+
+}  // namespace fw

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "support/arithmetic.h"
+#include "tiling/gpu/cost.h"
+
+namespace fw {
+
+// What the rules for all kinds of GPU tiling share.
+struct GpuPlanner {
+  static constexpr int kBlock = 256;
+  static constexpr int kBusyThreadsPerSm = 1024;  // Enough to cover the latency of memory.
+
+  GpuPlanner(const Profile& profile, const Target& target)
+      : profile(profile), loop(profile.loop), passes(profile.passes), target(target) {}
+
+  static int clamp_to_power_of_two(int64_t value, int low, int high) {
+    return static_cast<int>(std::clamp<int64_t>(power_of_two_above(value), low, high));
+  }
+  [[nodiscard]] int64_t busy_threads() const { return int64_t{target.sms} * kBusyThreadsPerSm; }
+  [[nodiscard]] int64_t vectors(const Tiling& tiling, const std::vector<int>& axes) const {
+    return std::max<int64_t>(1, vector_count(loop, tiling, axes)->hint);
+  }
+  // Whether one trip of all of a row's threads covers it at every size.
+  [[nodiscard]] bool covers(const Tiling& tiling) const;
+  // A thread should have about four wide loads in flight.
+  [[nodiscard]] int preferred_unroll(const Tiling& tiling) const;
+
+  [[nodiscard]] int widest_vector() const;
+  // The most lanes that keep the vectors of the largest accesses aligned, with no shift.
+  [[nodiscard]] int aligned_width_of(int axis) const;
+  [[nodiscard]] int aligned_width_of(const Access& access, int axis, int vector_width) const;
+  void choose_vector_width(Tiling& tiling) const;
+  // A piece lies on neighbouring threads of one warp, as many as a power of two.
+  void fit_subrows(Tiling& tiling) const;
+  // As many parts as run at one time, so that there is no second, half-empty wave of blocks.
+  [[nodiscard]] Tiling split(Tiling tiling) const;
+
+  const Profile& profile;
+  const Loop& loop;
+  const Passes& passes;
+  const Target& target;
+};
+
+// `basic` has its lanes chosen.
+std::vector<Tiling> row_tilings(const GpuPlanner& planner, const Tiling& basic);
+std::vector<Tiling> neighbouring_row_tilings(const GpuPlanner& planner, const Tiling& given);
+
+}  // namespace fw

@@ -1,0 +1,289 @@
+#include "tiling/matmul/cost.h"
+
+#include <bit>
+#include <cmath>
+
+#include "support/containers.h"
+#include "tiling/gpu/cost.h"
+
+namespace fw {
+namespace {
+
+// These five are for one multiprocessor. In their first tiles, blocks fetch in step and share more.
+constexpr double kBytesPerNsInFirstTile = 140;
+constexpr double kBytesPerNsInLaterTiles = 105;
+constexpr double kBytesPerNsByThreads = 42;
+constexpr double kBytesPerNsFromShared = 200;
+constexpr double kEpilogueOpsPerNs = 95;
+
+constexpr double kOpsOfScatteredAccess = 12;
+constexpr double kOpsOfUnalignedLoad = 3;
+constexpr double kNsToStartPipeline = 500;
+constexpr double kNsForEachStep = 135;
+constexpr double kSumsHandedOverPerNs = 60;
+// Of the peak, for warps that multiply alone.
+constexpr double kShareOfSingleWarps = 0.5;
+// With a check that may fail in the kernel, the assembler has each group wait for every multiply.
+constexpr double kShareWithChecks = 0.7;
+// The library falls back on narrow loads, and on Hopper on single warps.
+constexpr double kLibrarySlowdownIfUnaligned = 3;
+
+// Two kinds of work that hide each other only in part.
+double overlapped(double a, double b, double power = 2.5) {
+  return std::pow(std::pow(a, power) + std::pow(b, power), 1 / power);
+}
+
+double operations_per_ns(const Target& target, int element_size) {
+  return target.matrix_ops_per_ns() * 2 / element_size;
+}
+
+// The copy engine is slow where lines of the matrix cut through those of the cache, or its sectors.
+double slowdown_of_pitch(Expr pitch, int element_size) {
+  const Expr bytes = pitch * element_size;
+  return is_multiple(bytes, kSwizzledLineBytes) ? 1 : is_multiple(bytes, kSectorBytes) ? 1.3 : 2.2;
+}
+
+// The innermost of `axes`, as many as a vector spans.
+std::vector<int> axes_of_vector(const Profile& profile, const std::vector<int>& axes,
+                                int vector_width) {
+  std::vector<int> spanned;
+  for (auto axis = axes.rbegin();
+       axis != axes.rend() && profile.points(set_of(spanned)) < std::max(2, vector_width); ++axis)
+    spanned.push_back(*axis);
+  return spanned;
+}
+
+// For each lane of a vector that the access varies along.
+double ops_of_access(const Profile& profile, const Access& access, const std::vector<int>& spanned,
+                     int vector_width) {
+  const Op& op = profile.loop.ops[access.value];
+  const auto axis =
+      std::ranges::find_if(spanned, [&](int a) { return has_axis(op.index->axes, a); });
+  if (axis == spanned.end() || profile.stride(access, *axis) > 1) return kOpsOfScatteredAccess;
+  const int64_t elements = std::max<int64_t>(1, vector_width / (axis == spanned.begin() ? 1 : 2));
+  const bool is_aligned = is_multiple(op.index - profile.loop.axis(*axis), elements) &&
+                          profile.buffers[op.buffer].aligned;
+  return 4.0 / vector_width + (is_aligned ? 0 : kOpsOfUnalignedLoad);
+}
+
+// What the `needed` values take for each lane of a vector along `axes`.
+MatmulWork::Fetching work_for(const Profile& profile, const std::vector<bool>& needed,
+                              const std::vector<int>& axes, int vector_width,
+                              const Target& target) {
+  const std::vector<int> spanned = axes_of_vector(profile, axes, vector_width);
+  // How many different values a vector has, for each of its lanes.
+  const auto share_of = [&](const Op& op) {
+    const AxisSet varying = (op.support | op.axes) & set_of(spanned);
+    if (varying == 0) return 1.0 / vector_width;
+    const double repeats = profile.points(set_of(spanned) & ~varying);
+    return repeats < vector_width ? 1 / repeats
+                                  : std::min(1.0, profile.points(varying) / vector_width);
+  };
+  MatmulWork::Fetching work;
+  for (ValueId value = 0; value < profile.loop.size(); ++value) {
+    const Op& op = profile.loop.ops[value];
+    if (needed[value] && !op.is_access()) work.ops += profile.cost_of(op, target) * share_of(op);
+  }
+  for (const Access& access : profile.accesses) {
+    const Op& op = profile.loop.ops[access.value];
+    if (!needed[access.value]) continue;
+    const bool is_uniform = (op.support & set_of(spanned)) == 0;
+    work.ops +=
+        is_uniform ? 1.0 / vector_width : ops_of_access(profile, access, spanned, vector_width);
+    if (!access.is_store && !is_uniform) work.bytes += access.element_size * share_of(op);
+  }
+  return work;
+}
+
+class Estimator {
+ public:
+  Estimator(const MatmulWork& work, const MatmulTiling& shape, int splits,
+            const MatmulSharedMemory& memory, const Target& target)
+      : work_(work),
+        shape_(shape),
+        memory_(memory),
+        target_(target),
+        splits_(splits),
+        accumulators_(memory.lines[0] * memory.lines[1]),
+        tiles_(work.batch * std::ceil(work.m / shape.tile_m) * std::ceil(work.n / shape.tile_n)),
+        waves_(std::ceil(tiles_ * splits / target.sms)),
+        steps_(std::ceil(std::ceil(work.k / shape.tile_k) / splits)) {}
+
+  [[nodiscard]] Estimate estimate() const {
+    const double share = std::min(1.0, 2 * tiles_ * splits_ / target_.sms);
+    const double run = work_.narrowest_bytes * shape_.tile_k;
+    const double fragmentation = steps_ > 1 ? slowdown_of_runs(run) : 1;
+    const double busy = shape_.is_warp_specialized ? warp_specialized_ns() : multistage_ns();
+    double ns = target_.launch_ns + target_.latency_ns +
+                overlapped(busy, fragmentation * work_.memory_bytes / target_.bytes_per_ns / share);
+    if (splits_ > 1) ns += merging_ns();
+    if (work_.spans_tiles) ns += target_.launch_ns + target_.latency_ns;
+    // Each warp leaves states for all columns of its tile, which are written and read.
+    ns += 2 * work_.column_state_bytes * epilogue_warps(shape_) * results() / shape_.tile_m /
+          target_.bytes_per_ns;
+    return {ns, work_.memory_bytes, results() * work_.epilogue_ops / target_.ops_per_ns};
+  }
+
+ private:
+  [[nodiscard]] double results() const { return work_.batch * work_.m * work_.n; }
+
+  [[nodiscard]] double mma_ns(double share) const {
+    return 2 * accumulators_ * shape_.tile_k * target_.sms / share /
+           operations_per_ns(target_, work_.element_size);
+  }
+
+  // For the elements that one step takes, of which those past the edge are not fetched.
+  [[nodiscard]] double for_step(double MatmulWork::Fetching::*each, bool to_the_edge) const {
+    const double rows = to_the_edge ? std::min<double>(shape_.tile_m, work_.m) : shape_.tile_m;
+    const double columns = to_the_edge ? std::min<double>(shape_.tile_n, work_.n) : shape_.tile_n;
+    return (work_.fetching[0].*each * rows + work_.fetching[1].*each * columns) * shape_.tile_k;
+  }
+
+  [[nodiscard]] double fetching_ns() const {
+    const double by_tma = waves_ > 1 ? kBytesPerNsInLaterTiles : kBytesPerNsInFirstTile;
+    return shape_.is_warp_specialized
+               ? for_step(&MatmulWork::Fetching::tma_bytes, true) / by_tma
+               : for_step(&MatmulWork::Fetching::bytes, true) / kBytesPerNsByThreads;
+  }
+
+  [[nodiscard]] double epilogue_ns() const {
+    if (splits_ > 1) return 4 * accumulators_ / kBytesPerNsByThreads;
+    return std::min<double>(shape_.tile_m, work_.m) * shape_.tile_n * work_.epilogue_ops /
+           kEpilogueOpsPerNs;
+  }
+
+  [[nodiscard]] double warp_specialized_ns() const {
+    // Instructions of full width, and as few of them as can be, do best.
+    const double share = (std::has_single_bit<unsigned>(memory_.lines[1]) ? 1 : 0.96) *
+                         (memory_.lines[0] > 128 ? 0.98 : 1) *
+                         (work_.may_raise ? kShareWithChecks : 1);
+    const double step = std::max({overlapped(mma_ns(share), fetching_ns(), 4), kNsForEachStep,
+                                  target_.latency_ns / (shape_.stages - 1)});
+    const double summing = steps_ * step + accumulators_ / kSumsHandedOverPerNs;
+    const double finishing = epilogue_ns() + target_.latency_ns / 2;
+    return kNsToStartPipeline + waves_ * std::max(summing, finishing) +
+           std::min(summing, finishing);
+  }
+
+  [[nodiscard]] int resident_blocks() const {
+    const int threads = shape_.warps() * kWarp;
+    const double registers =
+        40 + (accumulators_ + for_step(&MatmulWork::Fetching::held_bytes, false) / 4) / threads;
+    const int64_t shared = memory_.bytes(shape_) + Target::kSharedBytesOfTheSystem;
+    return static_cast<int>(
+        std::max<int64_t>(1, std::min(static_cast<int64_t>(kRegistersPerSm / registers / threads),
+                                      target_.shared_bytes / shared)));
+  }
+
+  [[nodiscard]] double multistage_ns() const {
+    const double read = memory_.lines[0] * shape_.warps_n + memory_.lines[1] * shape_.warps_m;
+    const double shared =
+        (read * shape_.tile_k * work_.element_size + memory_.stage_bytes()) / kBytesPerNsFromShared;
+    const double prologue =
+        for_step(&MatmulWork::Fetching::ops, false) * target_.sms / target_.ops_per_ns;
+    const double step =
+        overlapped(std::max(mma_ns(kShareOfSingleWarps), shared), fetching_ns()) + prologue;
+    const double block = steps_ * step + epilogue_ns();
+    // Alone, a block also waits for its loads and its barriers.
+    const bool is_copied = work_.fetching[0].held_bytes + work_.fetching[1].held_bytes == 0;
+    const double waiting = is_copied
+                               ? std::max(0.0, target_.latency_ns / (shape_.stages - 1) - step)
+                               : target_.latency_ns;
+    const double alone =
+        block * std::max(1.0, std::sqrt(1.0 * kWarpsPerWarpgroup / shape_.warps())) +
+        steps_ * (waiting + kNsForEachStep) + target_.latency_ns;
+    return overlapped((waves_ - 1) * block, std::ceil(waves_ / resident_blocks()) * alone);
+  }
+
+  [[nodiscard]] double merging_ns() const {
+    return target_.launch_ns + splits_ * target_.latency_ns / 16 +
+           std::max(results() * work_.dots * splits_ * 4 / target_.bytes_per_ns,
+                    results() * work_.epilogue_ops / target_.ops_per_ns);
+  }
+
+  const MatmulWork& work_;
+  const MatmulTiling& shape_;
+  const MatmulSharedMemory& memory_;
+  const Target& target_;
+  int splits_;
+  double accumulators_;  // Of one block.
+  double tiles_;
+  double waves_;  // The tiles, or parts of them, that the busiest multiprocessor gets.
+  double steps_;
+};
+
+}  // namespace
+
+MatmulWork::MatmulWork(const Profile& profile, const Matmul& matmul,
+                       const std::array<OperandStack, 2>& sides, const Target& target,
+                       int epilogue_width)
+    : batch(profile.points(set_of(matmul.batch_axes))),
+      m(profile.points(set_of(matmul.m_axes))),
+      n(profile.points(set_of(matmul.n_axes))),
+      k(profile.points(set_of(matmul.k_axes))),
+      dots(count(matmul.dots)),
+      element_size(size_of(profile.loop.ops[matmul.left[0]].dtype)),
+      memory_bytes(profile.least_traffic()),
+      narrowest_bytes(kSwizzledLineBytes),
+      spans_tiles(matmul.passes.reduced != 0),
+      may_raise(std::ranges::any_of(profile.loop.ops, &Op::may_raise)) {
+  const Loop& loop = profile.loop;
+  for (const int i : {0, 1}) {
+    for (const Operand& operand : sides[i].operands) {
+      const Fetching own = work_for(profile, loop.needed_by({operand.value}),
+                                    sides[i].is_k_major ? matmul.k_axes : sides[i].axes,
+                                    operand.vector_width, target);
+      fetching[i].ops += operand.is_copied ? 4.0 / operand.vector_width : own.ops + 1;
+      fetching[i].bytes += own.bytes;
+      if (operand.matrix)
+        fetching[i].tma_bytes += own.bytes * slowdown_of_pitch(operand.matrix->pitch, element_size);
+      if (sides[i].is_k_major && own.bytes > 0)
+        narrowest_bytes = std::min(narrowest_bytes, own.bytes);
+      fetching[i].held_bytes += operand.is_copied ? 0 : std::max(1.0, own.bytes);
+    }
+  }
+  const Fetching epilogue =
+      work_for(profile, needed_in_epilogue(loop, matmul), matmul.n_axes, epilogue_width, target);
+  epilogue_ops = epilogue.ops + dots * 4.0 / epilogue_width;
+  epilogue_bytes = epilogue.bytes;
+  const bool has_column_states = matmul.reduces(matmul.m_axes) && !matmul.reduces(matmul.n_axes);
+  if (has_column_states) epilogue_ops += 1;
+  for (const Op& op : loop.ops) {
+    if (has_column_states && op.is(OpKind::Reduce) && !matmul.passes.is_subrow_reduction(op))
+      column_state_bytes += 4 * state_words(loop, op);
+    if (op.is(OpKind::Reduce) && op.combine == Combine::SumExp) epilogue_ops += 4;
+    if (matmul.passes.is_subrow_reduction(op)) epilogue_ops += 16.0 / epilogue_width;
+  }
+}
+
+Estimate estimate_matmul(const MatmulWork& work, const MatmulTiling& shape, int splits,
+                         const MatmulSharedMemory& memory, const Target& target) {
+  return Estimator(work, shape, splits, memory, target).estimate();
+}
+
+double library_matmul_ns(const Loop& plain, const std::vector<Buffer>& buffers,
+                         const Target& target, double generated_ns) {
+  const Passes passes;
+  const Profile profile(plain, passes, buffers);
+  const auto dot = std::ranges::find(plain.ops, OpKind::Dot, &Op::kind);
+  if (dot == plain.ops.end()) return generated_ns;
+  const int size = size_of(plain.ops[dot->args[0]].dtype);
+  const auto is_aligned = [&](const Access& access) {
+    const Op& op = plain.ops[access.value];
+    return std::ranges::all_of(axes_in(op.index->axes), [&](int axis) {
+      const int64_t stride = profile.stride(access, axis);
+      return (stride == 1 ? plain.extents[axis]->hint : stride) * size % kCopiedBytes == 0;
+    });
+  };
+  const double mma = 2 * profile.points(plain.all_axes()) / operations_per_ns(target, size);
+  const double moving = profile.least_traffic() / target.bytes_per_ns;
+  const double start = 1.5 * target.launch_ns + target.latency_ns;
+  const double slowdown =
+      kLibrarySlowdownIfUnaligned / (target.architecture >= 90 ? kShareOfSingleWarps : 1);
+  if (!std::ranges::all_of(profile.accesses, is_aligned))
+    return start + overlapped(slowdown * mma, 2 * moving);
+  // It has many kernels, and as a rule one that is as good as ours.
+  return std::min(0.98 * generated_ns, start + 1.15 * overlapped(mma, moving));
+}
+
+}  // namespace fw

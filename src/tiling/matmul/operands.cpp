@@ -1,0 +1,107 @@
+#include "tiling/matmul/operands.h"
+
+#include "support/containers.h"
+#include "tiling/analysis/passes.h"
+
+namespace fw {
+namespace {
+
+// After a line in shared memory, this many more keep a warp's accesses on different banks.
+constexpr int kPaddingElements = 8;
+// The prelude's Pipeline aligns its stages, and has its gates behind them.
+constexpr int kPipelineOverheadBytes = 1024 + 256;
+
+// The stride of the axes as one, if they have one.
+std::optional<Expr> joint_stride(const Loop& loop, const Op& load, const std::vector<int>& axes) {
+  if (axes.empty() || (indirect_axes(loop, load) & set_of(axes)) != 0) return std::nullopt;
+  const auto innermost = stride_along(load.index, axes.back());
+  Expr expected = innermost.value_or(0);
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    if (stride_along(load.index, *axis) != expected) return std::nullopt;
+    expected *= loop.extents[*axis];
+  }
+  return innermost;
+}
+
+bool runs_along(const Loop& loop, const Op* load, const std::vector<int>& axes) {
+  return load != nullptr && !axes.empty() && joint_stride(loop, *load, {axes.back()}) == 1;
+}
+
+Expr without_axes(const Loop& loop, Expr index, AxisSet dropped) {
+  std::vector<Expr> point = loop.axes();
+  for (const int axis : axes_in(dropped)) point[axis] = 0;
+  return substitute_axes(index, point);
+}
+
+// A launch must not find it empty, nor too long for the copy engine's coordinates.
+bool suits_tma(Expr size) { return is_less(0, size) && size->range.high < INT32_MAX; }
+
+Operand operand_for(const Loop& loop, ValueId value, const std::vector<int>& inner,
+                    const std::vector<int>& outer, const std::vector<Buffer>& buffers) {
+  const Op& op = loop.ops[value];
+  const int vector_width = kCopiedBytes / size_of(op.dtype);
+  const Op* largest = largest_load_for(loop, value);
+  const bool widens_bytes = runs_along(loop, largest, inner) && size_of(largest->dtype) == 1;
+  Operand operand{value, widens_bytes ? 2 * vector_width : vector_width};
+  if (largest != &op || op.mask != kNone || !buffers[op.buffer].aligned ||
+      !runs_along(loop, &op, inner))
+    return operand;
+
+  const bool is_one_run = joint_stride(loop, op, inner) == 1;
+  const AxisSet run = is_one_run ? set_of(inner) : axis_bit(inner.back());
+  operand.is_copied = is_multiple(without_axes(loop, op.index, run), vector_width) &&
+                      (is_one_run || is_multiple(loop.points(run), vector_width));
+  const auto pitch = joint_stride(loop, op, outer);
+  const Expr start = without_axes(loop, op.index, set_of(inner) | set_of(outer));
+  if (operand.is_copied && is_one_run && pitch && is_nonnegative(start) &&
+      suits_tma(floor_div(start, vector_width) + 1) && suits_tma(*pitch) &&
+      suits_tma(loop.points(run)) && suits_tma(loop.points(set_of(outer))))
+    operand.matrix = {start, *pitch};
+  return operand;
+}
+
+OperandStack stack_for(const Loop& loop, const std::vector<ValueId>& values,
+                       const std::vector<int>& axes, const std::vector<int>& depth,
+                       const std::vector<Buffer>& buffers) {
+  const Op* model = largest_load_for(loop, values[0]);
+  OperandStack side{{}, axes, runs_along(loop, model, depth) || !runs_along(loop, model, axes)};
+  for (const ValueId value : values) {
+    side.operands.push_back(side.is_k_major ? operand_for(loop, value, depth, axes, buffers)
+                                            : operand_for(loop, value, axes, depth, buffers));
+  }
+  return side;
+}
+
+}  // namespace
+
+std::array<OperandStack, 2> operand_stacks_of(const Loop& loop, const Matmul& matmul,
+                                              const std::vector<Buffer>& buffers) {
+  return {stack_for(loop, matmul.left, matmul.m_axes, matmul.k_axes, buffers),
+          stack_for(loop, matmul.right, matmul.n_axes, matmul.k_axes, buffers)};
+}
+
+MatmulSharedMemory::MatmulSharedMemory(const Loop& loop, const Matmul& matmul,
+                                       const std::array<OperandStack, 2>& sides,
+                                       const MatmulTiling& shape, bool has_result)
+    : lines{shape.tile_m * count(matmul.left), shape.tile_n * count(matmul.right)},
+      result_type(shape.rounds_tile ? loop.ops[matmul.rounded[0]].dtype : DType::F32),
+      result_pitch(lines[1] + kPaddingElements),
+      result_bytes(has_result ? lines[0] * result_pitch * size_of(result_type) : 0) {
+  const int size = size_of(loop.ops[matmul.left[0]].dtype);
+  for (const int i : {0, 1}) {
+    const bool is_k_major = sides[i].is_k_major;
+    pitches[i] = is_k_major ? shape.tile_k : lines[i];
+    if (!shape.is_warp_specialized)
+      pitches[i] += is_k_major ? kCopiedBytes / size : kPaddingElements;
+    side_bytes[i] = (is_k_major ? lines[i] : shape.tile_k) * pitches[i] * size;
+  }
+}
+
+// Without a pipeline the result takes the place of the stages.
+int64_t MatmulSharedMemory::bytes(const MatmulTiling& shape) const {
+  const int stages = shape.stages * stage_bytes();
+  return shape.is_warp_specialized ? kPipelineOverheadBytes + stages + result_bytes
+                                   : std::max(stages, result_bytes);
+}
+
+}  // namespace fw
