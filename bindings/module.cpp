@@ -111,13 +111,12 @@ void bind_partition(nb::module_& module) {
 
 void bind_devices(nb::module_& module) {
   nb::class_<Target>(module, "Target")
-      .def_ro("architecture", &Target::architecture)
+      .def_prop_ro("architecture", [](const Target& target) { return target.architecture.sm; })
       .def("text", &Target::text)
       .def_static("cpu", &Target::cpu)
       .def_static("gpu", &Target::gpu)
-      .def_static("h100", &Target::h100)
-      .def_static("a100", &Target::a100)
-      .def_static("rtx4090", &Target::rtx4090)
+      .def_static("card_names", &Target::card_names)
+      .def_static("card", [](const std::string& name) { return Target::card(name); })
       .def_static("of_gpu", [](DeviceId device) { return CudaDriver::get().describe(device); });
   nb::class_<Device>(module, "Device")
       .def_prop_ro("target", &Device::target)

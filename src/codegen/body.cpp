@@ -40,7 +40,7 @@ FoldSpelling spelling_of(Combine combine) {
 
 Point::Point(const Loop& loop, std::string suffix)
     : suffix(std::move(suffix)),
-      variables{"l"},
+      variables{"e"},
       coordinates(loop.extents.size()),
       is_first(loop.extents.size()),
       values(loop.ops.size()) {}
@@ -181,9 +181,9 @@ Expr BodyEmitter::declare(Point& point, std::string_view name, const std::string
 void BodyEmitter::locate(Point& point, Expr flat, const std::vector<int>& axes) {
   for (size_t i = 0; i < axes.size(); ++i) {
     const int axis = axes[i];
-    const Expr extent = vector_count(loop, plan.tiling, {axis});
+    const Expr extent = vector_count(loop, mapping, {axis});
     const Expr inner =
-        vector_count(loop, plan.tiling, {axes.begin() + static_cast<int>(i) + 1, axes.end()});
+        vector_count(loop, mapping, {axes.begin() + static_cast<int>(i) + 1, axes.end()});
     Expr position = floor_div(flat, inner);
     if (i > 0) position = mod(position, extent);
     if (!position.is(Kind::Axis) || position->operands[0] != extent) {
@@ -191,10 +191,10 @@ void BodyEmitter::locate(Point& point, Expr flat, const std::vector<int>& axes) 
     }
     point.coordinates[axis] = position;
     point.is_first[axis] = position == 0 ? "" : cat(text_of(position, point), " == 0");
-    if (axis != plan.tiling.vector_axis) continue;
+    if (axis != mapping.vector_axis) continue;
     point.vector_axis = axis;
-    point.vector_width = plan.tiling.vector_width;
-    locate_vector(point, position, substitute_axes(plan.tiling.shift, point.coordinates));
+    point.vector_width = mapping.vector_width;
+    locate_vector(point, position, substitute_axes(mapping.shift, point.coordinates));
   }
 }
 

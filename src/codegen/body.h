@@ -15,7 +15,7 @@ std::string spell(OpKind kind, DType result, DType operand,
 struct Named {
   std::string text;
   bool per_element = false;
-  bool is_array = false;  // CUDA: `text` is the element l of an array of registers.
+  bool is_array = false;  // CUDA: `text` is the element e of an array of registers.
   bool is_words = false;  // CUDA: or of a vector as it lay in memory.
 };
 
@@ -32,7 +32,7 @@ struct Point {
   [[nodiscard]] bool knows(ValueId value) const { return !values[value].text.empty(); }
 
   std::string suffix;                  // Makes names unique.
-  std::vector<std::string> variables;  // The first is the lane, l.
+  std::vector<std::string> variables;  // The first is the lane, e.
   std::vector<Expr> coordinates;       // By axis.
   std::vector<std::string> is_first;   // By axis: a condition that holds for just one vector.
   int vector_axis = kNone;
@@ -53,7 +53,7 @@ struct Accumulator {
 class BodyEmitter {
  public:
   BodyEmitter(const Kernel& kernel, const Plan& plan, Writer& out)
-      : kernel(kernel), plan(plan), loop(plan.loop), out(out) {}
+      : kernel(kernel), plan(plan), loop(plan.loop), mapping(*as<Mapping>(plan.tiling)), out(out) {}
   BodyEmitter(const BodyEmitter&) = delete;
   BodyEmitter& operator=(const BodyEmitter&) = delete;
   virtual ~BodyEmitter() = default;
@@ -97,6 +97,7 @@ class BodyEmitter {
   const Kernel& kernel;
   const Plan& plan;
   const Loop& loop;
+  const Mapping& mapping;
   Writer& out;
 
  protected:
@@ -114,7 +115,7 @@ class BodyEmitter {
   };
 
   virtual Named emit_op(Point& point, const Instance& it) = 0;
-  // How an index reads an indirect value, in a loop over l if it has lanes.
+  // How an index reads an indirect value, in a loop over e if it has lanes.
   [[nodiscard]] virtual std::string scalar_of(const Named& value) const = 0;
 
   // For Cast and later kinds.

@@ -92,7 +92,7 @@ double gpu_ns_of(const Program& program, const Node& node, const Target& target,
   for (const auto& [id, its_bytes] : by_buffer) bytes += its_bytes;
   const auto dots = std::ranges::count(loop->ops, OpKind::Dot, &Op::kind);
   const auto operations = static_cast<double>(2 * dots * value_of(loop->points(loop->all_axes())));
-  return std::max(bytes / target.bytes_per_ns, operations / target.matrix_ops_per_ns());
+  return std::max(bytes / target.bytes_per_ns, operations / target.mma_ops_per_ns);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <vector>
+#include "ir/program.h"
 
 namespace fw {
 
@@ -12,5 +13,8 @@ struct TensorMapFormat {
   int swizzle = 0;
   std::vector<uint32_t> box;
 };
+
+// Any part of any GPU with clusters can hold one of so many blocks.
+inline constexpr int kPortableCluster = 8;
 
 }  // namespace fw

@@ -18,7 +18,7 @@ constexpr int kBatches = 4;
 // Below this many launches' time, a clock measures the launch and not the tiling.
 constexpr double kShortestToTune = 4;
 // Timing is noisy too, so another plan must win by this much.
-constexpr double kClearWin = 0.985;
+constexpr double kMeasuredWin = 0.985;
 // Repeated, it is a small positive number in every floating-point type.
 constexpr uint8_t kOrdinaryByte = 0x3c;
 
@@ -40,10 +40,10 @@ std::optional<std::vector<int64_t>> bytes_to_run(const Kernel& kernel) {
 
 std::string identity_of(const Kernel& kernel, const Plan& plan, const Target& target) {
   const auto alignment = [](const Buffer& buffer) { return buffer.aligned ? "a" : "u"; };
-  return cat("target ", target.architecture, " ", target.sms, " ", target.threads, " ",
+  return cat("target ", target.architecture.sm, " ", target.sms, " ", target.threads, " ",
              target.vector_bytes, " ", std::llround(target.bytes_per_ns), "\n",
-             describe(plan.tiling, target), " ", plan.passes.reduced, " ",
-             join(kernel.buffers, "", alignment), "\n", kernel.structure(), to_text(plan.loop));
+             to_text(plan.tiling), " ", join(kernel.buffers, "", alignment), "\n",
+             kernel.structure(), to_text(plan.loop));
 }
 
 std::optional<double> run_on_bench(const PlannedKernel& planned, const std::vector<int64_t>& bytes,
@@ -104,7 +104,7 @@ std::optional<Plan> tuned_plan(const Kernel& kernel, Device& device, bool same_b
   auto to_beat = time_of(kernel, *best, device);
   for (Plan& plan : plans) {
     const auto time = to_beat ? time_of(kernel, plan, device) : std::nullopt;
-    if (!time || !to_beat || *time > kClearWin * *to_beat) continue;
+    if (!time || !to_beat || *time > kMeasuredWin * *to_beat) continue;
     best = &plan;
     to_beat = time;
   }

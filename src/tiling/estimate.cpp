@@ -54,7 +54,7 @@ double call_ns(const Call& call, const std::vector<Buffer>& buffers, const Targe
   const double traffic_ns = bytes / target.bytes_per_ns;
   if (call.role != Call::Role::Library) return traffic_ns;
   const double rate =
-      target.is_gpu ? kShareThatLibrariesReach * target.matrix_ops_per_ns() : 2 * target.ops_per_ns;
+      target.is_gpu ? kShareThatLibrariesReach * target.mma_ops_per_ns : 2 * target.ops_per_ns;
   return std::max(traffic_ns, operations_of(call.name, std::move(tensors), value_of) / rate);
 }
 

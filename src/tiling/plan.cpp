@@ -5,6 +5,9 @@
 #include "support/text.h"
 #include "tiling/analysis/rewrites.h"
 #include "tiling/gpu/cost.h"
+#include "tiling/gpu/keyed_sum.h"
+#include "tiling/gpu/staging.h"
+#include "tiling/matmul/cost.h"
 #include "tiling/matmul/planner.h"
 
 namespace fw {
@@ -15,26 +18,16 @@ bool any_op(const Loop& loop, Predicate predicate) {
   return std::ranges::any_of(loop.ops, predicate);
 }
 
-std::vector<ValueId> overwriting_stores(const Loop& loop, const std::vector<Buffer>& buffers) {
-  std::vector<ValueId> stores;
-  for (ValueId value = 0; value < loop.size(); ++value) {
-    const Op& op = loop.ops[value];
-    if (op.is(OpKind::Store) && buffers[op.buffer].reuses != kNone) stores.push_back(value);
-  }
-  return stores;
-}
-
 // A loop in a form that can be emitted, and its tilings from the friendliest on.
 struct Form {
   Loop loop;
   Passes passes;
   std::vector<Choice> choices = {};
 
-  // An estimate is rough, so a later choice must win clearly.
   [[nodiscard]] const Choice& best() const {
     const Choice* best = choices.data();
     for (const Choice& choice : choices) {
-      if (choice.estimate.ns < 0.97 * best->estimate.ns) best = &choice;
+      if (choice.estimate.ns < kClearWin * best->estimate.ns) best = &choice;
     }
     return *best;
   }
@@ -82,7 +75,8 @@ class Search {
     for (const AxisSet reduced : reduction_choices(loop)) {
       if (!add_with(loop, reduced)) continue;
       if (forms.size() == first + 1 && add_as_short_rows(loop)) return;
-      const bool keeps_values = forms.back().best().tiling.resident && !target_.is_gpu;
+      const auto* cpu_rows = as<CpuRowReduction>(forms.back().best().tiling);
+      const bool keeps_values = cpu_rows != nullptr && cpu_rows->resident;
       if (keeps_values || forms.back().passes.count() < 2) continue;
       if (const auto online = with_online_softmax(loop)) add_with(*online, reduced);
     }
@@ -96,7 +90,8 @@ class Search {
     const auto joined = with_pairs_in_vectors(canonical(without_assumptions(loop)));
     if (!joined || !add_with(*joined, 0)) return;
     auto& [tiling, estimate] = forms.back().choices[0];
-    if (tiling.vector_width <= 2 || tiling.shift != 0 || tiling.kind != Tiling::Kind::Pointwise)
+    const auto* pointwise = as<GpuPointwise>(tiling);
+    if (pointwise == nullptr || pointwise->vector_width <= 2 || pointwise->shift != 0)
       return forms.pop_back();
     if (plain.ns < estimate.ns) estimate = plain;
     forms.erase(forms.begin(), forms.end() - 1);
@@ -105,15 +100,15 @@ class Search {
   // Lanes that lie along a short axis of odd length are narrow. As rows, though nothing folds
   // them, they can pass through tiles. Such a form replaces the last one.
   bool add_as_short_rows(const Loop& loop) {
-    const Tiling& plain = forms.back().best().tiling;
+    const Tiling& tiling = forms.back().best().tiling;
+    const Mapping& plain = *as<Mapping>(tiling);
     const Passes& passes = forms.back().passes;
     const AxisSet folded = passes.reduced;
-    const bool has_short_vectors = plain.kind == Tiling::Kind::Pointwise
+    const bool has_short_vectors = as<GpuPointwise>(tiling) != nullptr
                                        ? loop.rank() > 1
-                                       : plain.kind == Tiling::Kind::Column &&
+                                       : as<ColumnReduction>(tiling) != nullptr &&
                                              plain.parallel_axes.size() == 1 && passes.can_split();
-    if (!target_.is_gpu || !has_short_vectors || plain.vector_width > 2 ||
-        reduced_axis_sets(loop).size() > 1 ||
+    if (!has_short_vectors || plain.vector_width > 2 || reduced_axis_sets(loop).size() > 1 ||
         loop.extents[plain.vector_axis]->hint >= kShortestShiftedRow ||
         !add_with(loop, axis_bit(plain.vector_axis)))
       return false;
@@ -122,8 +117,9 @@ class Search {
       return (loop.ops[store].axes & folded) != folded &&
              !contains(forms.back().passes.column_effects, store);
     };
+    const auto* rows = as<RowReduction>(forms.back().best().tiling);
     const bool is_better =
-        !forms.back().best().tiling.staged.empty() && !forms.back().best().estimate.spills &&
+        rows != nullptr && !rows->staged.empty() && !forms.back().best().estimate.spills &&
         std::ranges::none_of(overwriting_stores(loop, buffers_), is_overwritten_early);
     forms.erase(forms.end() - (is_better ? 2 : 1));
     return is_better;
@@ -144,7 +140,29 @@ class Search {
   bool is_wide_;
 };
 
+Plan laid_out(Plan plan) {
+  if (auto* rows = as<RowReduction>(plan.tiling))
+    rows->layout = lay_out_tiles(plan.loop, plan.passes, *rows);
+  return plan;
+}
+
 }  // namespace
+
+Estimate estimate_tiling(const Profile& profile, const Tiling& tiling, const Target& target) {
+  const auto estimate = [&]<class Kind>(const Kind& own) {
+    if constexpr (std::is_base_of_v<CpuMapping, Kind>) {
+      return estimate_on_cpu(profile, tiling, target);
+    } else if constexpr (std::is_same_v<Kind, MatmulTiling>) {
+      const MatmulWork work(profile, own.matmul, own.sides, target, own.vector_width);
+      return estimate_matmul(work, own, own.memory, target);
+    } else if constexpr (std::is_convertible_v<Kind, GpuTraversal>) {
+      return estimate_on_gpu(profile, own, target);
+    } else {
+      return estimate_keyed(profile, own, target);
+    }
+  };
+  return std::visit(estimate, tiling);
+}
 
 bool has_tiling(const Loop& loop) {
   if (loop.dot_axes() != 0) return has_matmul_tiling(loop);
@@ -162,13 +180,14 @@ std::optional<Plan> plan_kernel(const Loop& loop, const std::vector<Buffer>& buf
   Search search(loop, buffers, target, false);
   if (search.forms.empty()) return std::nullopt;
   Form& form = search.best();
-  return Plan{std::move(form.loop), std::move(form.passes), form.best().tiling,
-              form.best().estimate};
+  const Choice& best = form.best();
+  return laid_out({std::move(form.loop), std::move(form.passes), best.tiling, best.estimate});
 }
 
 std::vector<Plan> close_plans(const Loop& loop, const std::vector<Buffer>& buffers,
                               const Target& target, bool same_bits) {
   constexpr int kMostPlans = 8;
+  constexpr double kCloseEstimate = 1.5;
   if (loop.dot_axes() != 0) return matmul_plans(loop, buffers, target, same_bits ? 1 : kMostPlans);
   auto first = plan_kernel(loop, buffers, target);
   if (!first) return {};
@@ -177,11 +196,11 @@ std::vector<Plan> close_plans(const Loop& loop, const std::vector<Buffer>& buffe
   for (const Form& form : Search(loop, buffers, target, true).forms) {
     for (const auto& [tiling, estimate] : form.choices) {
       const auto is_same = [&, &tiling = tiling](const Plan& plan) {
-        return plan.tiling == tiling && plan.loop.ops == form.loop.ops;
+        return to_text(plan.tiling) == to_text(tiling) && plan.loop.ops == form.loop.ops;
       };
-      if (estimate.ns < 1.5 * plans[0].estimate.ns && !estimate.spills &&
+      if (estimate.ns < kCloseEstimate * plans[0].estimate.ns && !estimate.spills &&
           std::ranges::none_of(plans, is_same))
-        plans.push_back({form.loop, form.passes, tiling, estimate});
+        plans.push_back(laid_out({form.loop, form.passes, tiling, estimate}));
     }
   }
   std::stable_sort(plans.begin() + 1, plans.end(),
@@ -199,58 +218,6 @@ std::optional<Estimate> estimate_kernel(const Loop& loop, const std::vector<Buff
   const auto plan = is_symbolic ? plan_kernel(at_traced_sizes(loop), buffers, target)
                                 : plan_kernel(loop, buffers, target);
   return plan ? std::optional(plan->estimate) : std::nullopt;
-}
-
-Expr vector_count(const Loop& loop, const Tiling& tiling, const std::vector<int>& axes) {
-  Expr total = 1;
-  for (const int axis : axes) {
-    const Expr extent = loop.extents[axis];
-    if (axis != tiling.vector_axis) {
-      total *= extent;
-    } else if (tiling.peels) {
-      // One vector fewer than always fits, so that a load out of step with the shift stays inside.
-      total *= floor_div(extent + 1, tiling.vector_width) - 2;
-    } else {
-      total *= tiling.subrow_vectors > 0
-                   ? tiling.subrow_vectors
-                   : ceil_div(extent + tiling.shift->range.high, tiling.vector_width);
-    }
-  }
-  return total;
-}
-
-Expr peeled_elements(const Loop& loop, const Tiling& tiling) {
-  return mod(loop.extents[tiling.vector_axis] + 1, tiling.vector_width) + 2 * tiling.vector_width -
-         1;
-}
-
-std::string describe(const Tiling& tiling, const Target& target) {
-  if (tiling.kind == Tiling::Kind::Matmul) return describe_matmul(tiling);
-  constexpr std::array kNames = {"pointwise", "transpose", "row",  "column",
-                                 "scatter",   "keyed sum", "tally"};
-  std::string text =
-      cat(tiling.is_mixed ? "rows and columns" : kNames[static_cast<size_t>(tiling.kind)], ", ",
-          tiling.vector_width, " lanes");
-  if (target.is_gpu) {
-    text += cat(" x ", tiling.unroll, ", ", tiling.parallel_threads, " x ",
-                tiling.reduction_threads, " threads");
-  }
-  if (tiling.tile_size > 0) text += cat(", tiles of ", tiling.tile_size);
-  if (tiling.resident) text += target.is_gpu ? ", in registers" : ", kept in the cache";
-  if (tiling.kept_in_output != kNone) text += ", parked in the result";
-  if (tiling.shift != 0) text += ", shifted to align";
-  if (tiling.has_row_tiles()) text += cat(", ", tiling.tile_rows(), " rows staged");
-  if (tiling.cluster > 1) text += cat(", clusters of ", tiling.cluster);
-  if (tiling.strip_vectors > 0)
-    text += cat(", strips of ", tiling.strip_vectors * tiling.vector_width);
-  if (tiling.columns_per_block > 0) text += cat(", strips of ", tiling.columns_per_block);
-  if (tiling.sort.passes > 0)
-    text += cat(", sorted in ", tiling.sort.passes, " x ", tiling.sort.bins, " bins");
-  if (tiling.is_chained) text += ", chained";
-  if (tiling.prefetches || !tiling.fetched_ahead.empty()) text += ", prefetched";
-  if (!tiling.streamed.empty()) text += ", streamed out";
-  if (tiling.splits > 1) text += cat(", ", tiling.splits, " parts");
-  return text;
 }
 
 }  // namespace fw

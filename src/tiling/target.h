@@ -1,87 +1,108 @@
+// A device as plain data, so that planning for one does not need one.
 #pragma once
 
-#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
 
-#include "ir/loop.h"
-#include "support/text.h"
+#include "ir/launch.h"
 
 namespace fw {
 
-// A device, as plain data: planning for one does not need one.
-struct Target {
+inline constexpr int kWarp = 32;
+inline constexpr int kRegistersPerSm = 65536;
+
+// What every GPU of one compute capability has. Amounts and rates are per SM.
+struct Architecture {
+  int sm = 0;  // 90 for sm_90.
+  int most_threads = 0;
+  int shared_kib = 0;
+  double ghz = 0;  // The clock under load.
+  int fp32_per_clock = 0;
+  int mma_per_clock = 0;      // Tensor-core operations on halves, with f32 accumulators.
+  double mma_sync_share = 0;  // mma.sync reaches this share of them. 0 if we do not use it.
+  bool has_wgmma = false;     // TMA feeds it.
+  bool has_clusters = false;
+  bool has_pdl = false;  // Programmatic dependent launch.
+  bool has_vector_atomics = false;
+
+  // Gives the latest row of the table that is no newer than `sm`, under that number.
+  static Architecture of(int sm);
+};
+
+// The factors of the cost model. The defaults are an H100's, and benchmarks/fit_costs.py fits them.
+struct CostFactors {
+  double launch_ns = 2000;
+  double latency_ns = 650;  // One trip to main memory takes this long.
+  double cache_cost = 0.5;  // A byte from the cache costs this share of one from main memory.
+  // Traffic, arithmetic and latency overlap, but this share of the shorter ones still shows.
+  double exposed_share = 0.15;
+  double saturating_share = 0.5;     // This share of the SMs can keep main memory busy.
+  double pass_latency = 0.2;         // A pass over registers costs this share of latency_ns.
+  double short_run_exponent = 0.45;  // It shapes the loss on runs shorter than a cache line.
+
+  // Traffic takes so many times longer while blocks wait for a look-back, for an L2 prefetch, or
+  // for their row tiles with only one, two or three blocks on an SM.
+  double look_back_slowdown = 1.2;
+  double prefetch_slowdown = 1.4;
+  double one_block_slowdown = 1.4;
+  double two_block_slowdown = 1.2;
+  double three_block_slowdown = 1.06;
+
+  // These describe one SM in a generated matmul. In their first tile, blocks fetch in step, and so
+  // hit L2 more often.
+  double tma_first_bytes_per_ns = 140;
+  double tma_bytes_per_ns = 105;
+  double cp_async_bytes_per_ns = 42;
+  double shared_bytes_per_ns = 200;
+  double epilogue_ops_per_ns = 95;
+  double accumulators_per_ns = 60;  // Accumulators reach the epilogue's warps at this rate.
+  double pipeline_start_ns = 500;
+  double k_step_ns = 135;  // No step along K is shorter.
+
+  // A library's kernel takes a fixed time, and then reaches a share of the peak.
+  double library_start_ns = 3650;
+  double library_matmul_share = 1 / 1.15;
+  double library_fma_share = 0.8;  // This holds for matmuls without tensor cores.
+  double library_attention_share = 0.5;
+  double library_convolution_share = 0.5;
+
+  struct Field {
+    std::string_view name;
+    double CostFactors::*member;
+  };
+  static std::span<const Field> fields();
+};
+
+struct Target : CostFactors {
   bool is_gpu = false;
-  int architecture = 0;  // For a GPU: 90 for sm_90.
+  Architecture architecture;
   int sms = 1;
-  int threads = 1;
+  int threads = 1;  // A CPU runs so many.
   int vector_bytes = 16;
-  double bytes_per_ns = 1;  // Main memory, for the whole device.
-  double ops_per_ns = 1;    // Simple f32 operations, for the whole device.
-  double launch_ns = 0;
-  double latency_ns = 0;        // Of one trip to main memory.
-  int64_t cache_bytes = 0;      // What one kernel can count on finding again.
-  int parameter_bytes = 32000;  // What one launch can be passed.
-  int shared_bytes = 0;         // Of one multiprocessor.
+  // The rates are the whole device's: main memory, simple f32 operations, and tensor cores.
+  double bytes_per_ns = 1;
+  double ops_per_ns = 1;
+  double mma_ops_per_ns = 0;
+  int64_t cache_bytes = 0;      // A kernel can count on finding so much again.
+  int parameter_bytes = 32000;  // One launch can be passed so much.
+  int shared_bytes = 0;         // One SM has so much shared memory.
   int shared_bytes_per_block = 0;
-  int largest_cluster = 1;  // Blocks that can reach each other's shared memory.
+  int largest_cluster = 1;
 
-  static constexpr int kPortableCluster = 8;
-  static constexpr int kSharedBytesOfTheSystem = 1 << 10;  // For each block, from sm_80 on.
+  // From sm_80 on, the system takes this much of each block's shared memory.
+  static constexpr int kReservedSharedBytes = 1 << 10;
 
-  [[nodiscard]] bool has_matrix_units() const { return is_gpu && architecture >= 80; }
-  [[nodiscard]] bool has_warp_groups() const { return is_gpu && architecture == 90; }
-  // Of halves, with sums in f32. The best kernels reach seven eighths of it.
-  [[nodiscard]] double matrix_ops_per_ns() const {
-    const int per_clock = architecture == 80        ? 2048
-                          : architecture == 90      ? 4096
-                          : architecture / 10 == 10 ? 8192
-                                                    : 1024;
-    return 1.68 * per_clock * sms;
-  }
+  [[nodiscard]] bool can_generate_matmuls() const { return architecture.mma_sync_share > 0; }
+  // The text differs between any two targets that differ.
+  [[nodiscard]] std::string text() const;
 
-  // Differs between any two that differ.
-  [[nodiscard]] std::string text() const {
-    const auto rates = {bytes_per_ns, ops_per_ns, launch_ns, latency_ns};
-    return cat(is_gpu, " ", architecture, " ", sms, " ", threads, " ", vector_bytes, " ",
-               join(rates, " ", shortest_decimal), " ", cache_bytes, " ", parameter_bytes, " ",
-               shared_bytes, " ", shared_bytes_per_block, " ", largest_cluster);
-  }
-
-  static Target gpu(int architecture, int multiprocessors, double bytes_per_ns, int64_t l2_bytes) {
-    const int lanes_per_clock = architecture <= 80 ? 64 : 128;
-    // A part of a card may have no group of 16 multiprocessors.
-    const bool has_large_groups = architecture < 110 && multiprocessors >= 114;
-    const int shared_kibibytes = architecture == 90   ? 228
-                                 : architecture == 80 ? 164
-                                 : architecture == 75 ? 64
-                                 : architecture < 75  ? 96
-                                                      : 100;
-    const int reserved = architecture >= 80 ? kSharedBytesOfTheSystem : 0;
-    return {.is_gpu = true,
-            .architecture = architecture,
-            .sms = multiprocessors,
-            .bytes_per_ns = bytes_per_ns,
-            .ops_per_ns = multiprocessors * lanes_per_clock * 1.6,
-            .launch_ns = 2000,
-            .latency_ns = 650,
-            .cache_bytes = l2_bytes / 2,
-            .shared_bytes = shared_kibibytes << 10,
-            .shared_bytes_per_block = (shared_kibibytes << 10) - reserved,
-            .largest_cluster = architecture < 90  ? 1
-                               : has_large_groups ? 16
-                                                  : kPortableCluster};
-  }
-  static Target h100() { return gpu(90, 132, 3000, 50 << 20); }
-  static Target a100() { return gpu(80, 108, 1700, 40 << 20); }
-  static Target rtx4090() { return gpu(89, 128, 900, 72 << 20); }
-
-  static Target cpu(int threads, int vector_bytes) {
-    return {.threads = threads,
-            .vector_bytes = vector_bytes,
-            .bytes_per_ns = 12.0 * threads,
-            .ops_per_ns = 0.75 * vector_bytes * threads,
-            .launch_ns = 1000,
-            .cache_bytes = int64_t{threads} << 20};
-  }
+  static Target gpu(int sm, int sms, double bytes_per_ns, int64_t l2_bytes);
+  static Target cpu(int threads, int vector_bytes);
+  // These know one well-known card of each architecture.
+  static std::vector<std::string> card_names();
+  static Target card(std::string_view name);
+  static Target h100() { return card("h100"); }
 };
 
 struct Targets {

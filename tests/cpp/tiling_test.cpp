@@ -18,21 +18,20 @@ Plan plan_for_sum(int64_t rows, int64_t columns, int axis, const Target& target)
 }
 
 TEST(GpuTiling, RowsTakeSixteenBytesAtATime) {
-  const Tiling tiling = plan_for_sum(32768, 4096, 1, Target::h100()).tiling;
-  EXPECT_EQ(tiling.kind, Tiling::Kind::Row);
+  const auto tiling = std::get<RowReduction>(plan_for_sum(32768, 4096, 1, Target::h100()).tiling);
   EXPECT_EQ(tiling.vector_width, 8);
   EXPECT_EQ(tiling.splits, 1);
 }
 
 TEST(GpuTiling, RowsOfOddLengthAreShiftedToStayWide) {
-  const Tiling tiling = plan_for_sum(8192, 50257, 1, Target::h100()).tiling;
+  const auto tiling = std::get<RowReduction>(plan_for_sum(8192, 50257, 1, Target::h100()).tiling);
   EXPECT_EQ(tiling.vector_width, 8);
   EXPECT_NE(tiling.shift, Expr(0));
 }
 
 TEST(GpuTiling, TallColumnsAreSplitToFillTheDevice) {
-  const Tiling tiling = plan_for_sum(262144, 1024, 0, Target::h100()).tiling;
-  EXPECT_EQ(tiling.kind, Tiling::Kind::Column);
+  const auto tiling =
+      std::get<ColumnReduction>(plan_for_sum(262144, 1024, 0, Target::h100()).tiling);
   EXPECT_GE(tiling.splits * 1024 / tiling.vector_width / tiling.parallel_threads,
             Target::h100().sms);
 }
@@ -43,8 +42,8 @@ TEST(GpuTiling, ALargeSumCostsAboutItsBytes) {
   EXPECT_NEAR(estimate.ns, estimate.bytes / Target::h100().bytes_per_ns, 0.25 * estimate.ns);
 }
 
-// A product of bf16 matrices, whose result is stored as it is.
-Program product_of(int64_t rows, int64_t columns, int64_t depth) {
+// A matmul of bf16 matrices, whose result is stored as it is.
+Program matmul_of(int64_t rows, int64_t columns, int64_t depth) {
   return parse_and_verify(cat("buffer b0 bf16[", rows, ", ", depth, "] cuda0\n", "buffer b1 bf16[",
                               columns, ", ", depth, "] cuda0\n", "buffer b2 bf16[", rows, ", ",
                               columns, "] cuda0\n", "input (b0, b1)\n", "loop cuda0 (i0 < ", rows,
@@ -54,31 +53,34 @@ Program product_of(int64_t rows, int64_t columns, int64_t depth) {
                               "store bf16 b2[", columns, "*i0 + i1] %3 over i0 i1\n}"));
 }
 
-Tiling tiling_of(const Program& program, const Target& target) {
-  return plan_kernel(*program.nodes[0].loop(), program.buffers, target).value().tiling;
+MatmulTiling tiling_of(const Program& program, const Target& target) {
+  return std::get<MatmulTiling>(
+      plan_kernel(*program.nodes[0].loop(), program.buffers, target).value().tiling);
 }
 
 TEST(MatmulTiling, OnlyAlignedMatricesOnHopperAreWarpSpecialized) {
-  const MatmulTiling square = tiling_of(product_of(4096, 4096, 4096), Target::h100()).matmul;
+  const MatmulTiling square = tiling_of(matmul_of(4096, 4096, 4096), Target::h100());
   EXPECT_TRUE(square.is_warp_specialized);
   EXPECT_EQ(square.tile_m * square.tile_n, 128 * 256);
-  EXPECT_FALSE(tiling_of(product_of(4096, 4096, 4095), Target::h100()).matmul.is_warp_specialized);
-  EXPECT_FALSE(tiling_of(product_of(4096, 4096, 4096), Target::a100()).matmul.is_warp_specialized);
+  EXPECT_FALSE(tiling_of(matmul_of(4096, 4096, 4095), Target::h100()).is_warp_specialized);
+  EXPECT_FALSE(tiling_of(matmul_of(4096, 4096, 4096), Target::card("a100")).is_warp_specialized);
 }
 
 TEST(MatmulTiling, LongSumsWithFewResultsAreSplit) {
-  EXPECT_GT(tiling_of(product_of(512, 512, 65536), Target::h100()).splits, 1);
-  EXPECT_EQ(tiling_of(product_of(65536, 512, 512), Target::h100()).splits, 1);
+  EXPECT_GT(tiling_of(matmul_of(512, 512, 65536), Target::h100()).splits, 1);
+  EXPECT_EQ(tiling_of(matmul_of(65536, 512, 512), Target::h100()).splits, 1);
 }
 
 TEST(CpuTiling, VectorsFillTheRegisters) {
   for (const int bytes : {16, 32, 64}) {
-    EXPECT_EQ(plan_for_sum(512, 512, 1, Target::cpu(2, bytes)).tiling.vector_width, bytes / 4);
+    const Plan plan = plan_for_sum(512, 512, 1, Target::cpu(2, bytes));
+    EXPECT_EQ(std::get<CpuRowReduction>(plan.tiling).vector_width, bytes / 4);
   }
 }
 
 TEST(CpuTiling, OneLongRowIsSharedAmongThreads) {
-  EXPECT_GE(plan_for_sum(2, 1 << 24, 1, Target::cpu(8, 32)).tiling.splits, 8);
+  const Plan plan = plan_for_sum(2, 1 << 24, 1, Target::cpu(8, 32));
+  EXPECT_GE(std::get<CpuRowReduction>(plan.tiling).splits, 8);
 }
 
 }  // namespace

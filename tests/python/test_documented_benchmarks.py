@@ -7,9 +7,9 @@ import subprocess
 import sys
 
 import pytest
+from manual import PAGES, ROOT, commands_in
 
 from conftest import needs_gpu
-from manual import PAGES, ROOT, commands_in
 
 COMMANDS = [words[1:] for page in PAGES for words in commands_in(page) if words[0] == "python"]
 NARROWING = {

@@ -2,10 +2,10 @@
 
 import pytest
 import torch
+from checking import Outcome
 
 import fusewire
 from backends import compiled
-from checking import Outcome
 from compare import is_accurate
 from conftest import needs_gpu
 from steps import Trial, distance, make_step, with_buffers

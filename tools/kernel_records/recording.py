@@ -35,7 +35,7 @@ def programs() -> dict[str, Program]:
 
 def devices_of(target: str) -> tuple[_core.Device, _core.Device | None]:
     cpu = _core.Device.source(_core.Target.cpu(8, 64))
-    return cpu, None if target == "cpu" else _core.Device.source(getattr(_core.Target, target)())
+    return cpu, None if target == "cpu" else _core.Device.source(_core.Target.card(target))
 
 
 def move_to_cpu(graph: Any) -> None:

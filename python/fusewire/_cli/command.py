@@ -16,7 +16,7 @@ from fusewire._support.files import can_write, is_same_file, write_whole
 if TYPE_CHECKING:
     from fusewire._report.explain import Report
 
-GPUS = {"h100": _core.Target.h100, "a100": _core.Target.a100, "rtx4090": _core.Target.rtx4090}
+GPUS = _core.Target.card_names()
 VECTOR_BYTES = {"avx512": 64, "avx2": 32, "simd128": 16}
 THREADS_OF_NAMED_CPUS = 8
 MOST_BYTES_TO_READ = (256 << 20) + 4  # Enough for the reader to see that a text is too long.
@@ -107,7 +107,9 @@ def compile_file(args: argparse.Namespace) -> int:
         if args.check:
             made = check(text, args.check, options)
         else:
-            made = _core.stage_of_text(text, args.stage, cpu, GPUS[args.target](), parsed)
+            made = _core.stage_of_text(
+                text, args.stage, cpu, _core.Target.card(args.target), parsed
+            )
     except _core.Error as error:
         raise _core.Error(f"{args.file}: {error}") from None
     if args.output:

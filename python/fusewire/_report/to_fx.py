@@ -44,7 +44,9 @@ class Translator:
     def _items(self, call: fx.Node, count: int) -> list[fx.Node]:
         return [self._graph.call_function(operator.getitem, (call, i)) for i in range(count)]
 
-    def _call(self, routine: _core.Routine, arguments: Sequence[fx.Node], count: int) -> list[fx.Node]:
+    def _call(
+        self, routine: _core.Routine, arguments: Sequence[fx.Node], count: int
+    ) -> list[fx.Node]:
         function = function_of(self._program, routine)
         call = self._graph.call_function(function, tuple(arguments), dict(self._sizes))
         if self._program.has_symbols():

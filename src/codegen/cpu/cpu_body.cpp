@@ -35,7 +35,7 @@ void CpuBody::accumulate(const Point& point, const Accumulator& accumulator,
   std::string operands = widened(point, point.values[reduction.args[0]]);
   if (reduction.args[1] != kNone)
     operands += ", " + widened(point, point.values[reduction.args[1]]);
-  if (point.live.empty() || plan.tiling.kind == Tiling::Kind::Column ||
+  if (point.live.empty() || !mapping.is_along_rows() ||
       plan.passes.is_column_reduction(reduction)) {
     out.line(state, ".add(", operands, ");");
   } else {
@@ -44,48 +44,47 @@ void CpuBody::accumulate(const Point& point, const Accumulator& accumulator,
 }
 
 void CpuBody::fetch_ahead(const Point& point, bool staged_ones) {
-  const Tiling& tiling = plan.tiling;
   if (!point.live.empty()) return;
-  for (const ValueId id : tiling.fetched_ahead) {
-    if (contains(tiling.staged, id) != staged_ones) continue;
+  for (const ValueId id : tiling_.fetched_ahead) {
+    if (contains(transposed.staged, id) != staged_ones) continue;
     const Op& op = loop.ops[id];
     const Expr distance =
-        stride_along(op.index, tiling.ahead_axis).value_or(0) * tiling.ahead_steps;
+        stride_along(op.index, tiling_.ahead_axis).value_or(0) * tiling_.ahead_steps;
     const Expr here = substitute_axes(op.index, point.coordinates) - point.element();
     const auto fetch = [&](Expr index, int locality) {
       out.line("__builtin_prefetch(b", op.buffer, " + ", text_of(index, point), ", 0, ", locality,
                ");");
     };
     fetch(here + distance, 2);
-    if (tiling.near_steps > 0) fetch(here + tiling.near_steps, 3);
+    if (tiling_.near_steps > 0) fetch(here + tiling_.near_steps, 3);
   }
 }
 
 std::string CpuBody::is_streaming(ValueId store) const {
-  const auto& streamed = plan.tiling.streamed;
+  const auto& streamed = tiling_.streamed;
   const auto found = std::ranges::find(streamed, store);
   return found == streamed.end() ? "false" : cat("streams >> ", found - streamed.begin(), " & 1");
 }
 
 std::string CpuBody::output_address(const Point& point) const {
-  const Op& store = loop.ops[plan.tiling.output_store];
+  const Op& store = loop.ops[rows().output_store];
   const Expr first = substitute_axes(store.index, point.coordinates) - point.element();
   return cat("b", store.buffer, " + ", text_of(first, point));
 }
 
 void CpuBody::keep(const Point& point, ValueId id, const std::string& in_scratch) {
   const std::string value = widened(point, point.values[id]);
-  if (id != plan.tiling.kept_in_output) return out.line(in_scratch, " = ", value, ";");
-  out.line("if (", is_streaming(plan.tiling.output_store), ") ", in_scratch, " = ", value, ";");
+  if (id != rows().kept_in_output) return out.line(in_scratch, " = ", value, ";");
+  out.line("if (", is_streaming(rows().output_store), ") ", in_scratch, " = ", value, ";");
   out.line("else fw::store(", output_address(point), ", ", value, count_argument(point), ");");
 }
 
 void CpuBody::fetch_kept(Point& point, ValueId id, const std::string& in_scratch) {
   point.values[id] = {in_scratch, point.vector_width > 1};
-  if (id != plan.tiling.kept_in_output) return;
+  if (id != rows().kept_in_output) return;
   point.values[id].text = cat("v", id, point.suffix);
-  out.line("const auto ", point.values[id].text, " = ", is_streaming(plan.tiling.output_store),
-           " ? ", in_scratch, " : fw::load<", point.vector_width, ">(", output_address(point),
+  out.line("const auto ", point.values[id].text, " = ", is_streaming(rows().output_store), " ? ",
+           in_scratch, " : fw::load<", point.vector_width, ">(", output_address(point),
            count_argument(point), ");");
 }
 
@@ -159,8 +158,7 @@ void CpuBody::store(const Point& point, const Instance& it) {
   std::string function = op.in_bits ? "fw::store_bits" : "fw::store";
   if (op.combine != Combine::Assign) function = cat("fw::update<", accumulator_type(op, 1), ">");
   std::string last = count_argument(point);
-  if (contains(plan.tiling.streamed, it.id) && point.live.empty() &&
-      it.spread == Spread::Contiguous) {
+  if (contains(tiling_.streamed, it.id) && point.live.empty() && it.spread == Spread::Contiguous) {
     function = "fw::stream";
     last = ", " + is_streaming(it.id);
   }
@@ -200,8 +198,7 @@ std::string CpuBody::value_of(const Point& point, const Instance& it) const {
     }
     case OpKind::Scan: {
       const std::string carry = cat("carry", it.id, "[", carry_slot, "]");
-      if (plan.tiling.kind == Tiling::Kind::Row)
-        return cat("fw::scan_lanes(", operands[0], ", ", carry, ")");
+      if (mapping.is_along_rows()) return cat("fw::scan_lanes(", operands[0], ", ", carry, ")");
       return cat("(", carry, ".add(", operands[0], "), ", carry, ".value)");
     }
     default: return spell(op, operands);

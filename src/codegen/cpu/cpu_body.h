@@ -21,7 +21,15 @@ class CpuBody final : public BodyEmitter {
   // Follows the name of a scan's carry: the index of the vector within a column's strip.
   std::string carry_slot;
 
+  // It is empty unless the tiling is a transpose.
+  const Transposition transposed =
+      as<Transposition>(plan.tiling) != nullptr ? *as<Transposition>(plan.tiling) : Transposition();
+
  private:
+  [[nodiscard]] const CpuRowReduction& rows() const {
+    return std::get<CpuRowReduction>(plan.tiling);
+  }
+  const CpuMapping& tiling_ = *as<CpuMapping>(plan.tiling);
   Named emit_op(Point& point, const Instance& it) override;
   [[nodiscard]] std::string scalar_of(const Named& value) const override {
     return value.text + (value.per_element ? "[e]" : "[0]");

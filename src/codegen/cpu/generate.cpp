@@ -7,12 +7,12 @@ namespace fw {
 
 Generated generate_cpu(const Kernel& kernel, const Plan& plan, const Target& target) {
   ItemWriter writer(kernel, plan, target);
-  switch (plan.tiling.kind) {
-    case Tiling::Kind::Pointwise: write_pointwise(writer); break;
-    case Tiling::Kind::Transpose: write_transpose(writer); break;
-    default: write_reduction(writer);
-  }
-  for (const ValueId id : plan.tiling.streamed) {
+  std::visit(Overloaded{[](const GpuMapping&) { bug("a CPU kernel has a tiling for a GPU"); },
+                        [&](const std::derived_from<CpuMapping> auto& tiling) {
+                          write_kernel(writer, tiling);
+                        }},
+             plan.tiling);
+  for (const ValueId id : writer.tiling.streamed) {
     const BufferId buffer = plan.loop.ops[id].buffer;
     writer.code.streamed.push_back(
         {buffer, kernel.reach(buffer) * size_of(kernel.buffers[buffer].dtype)});

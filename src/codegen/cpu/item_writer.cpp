@@ -38,8 +38,8 @@ Point ItemWriter::begin(const std::string& name, Expr items) {
     out.line("fw::RandomStream<", loop.ops[id].literal.integer(), ", ", target.vector_bytes,
              "> stream", id, ";");
   }
-  for (const ValueId id : tiling.staged) {
-    const std::string shape = cat("[", tiling.tile_size, "][", tiling.unroll, "]");
+  for (const ValueId id : body.transposed.staged) {
+    const std::string shape = cat("[", body.transposed.tile_size, "][", tiling.unroll, "]");
     out.line(body.type_of(loop.ops[id].dtype, tiling.vector_width), " loaded", id, shape,
              " = {}, tile", id, shape, ";");
   }

@@ -14,7 +14,7 @@ struct ItemWriter {
       : kernel(kernel),
         loop(plan.loop),
         passes(plan.passes),
-        tiling(plan.tiling),
+        tiling(*as<CpuMapping>(plan.tiling)),
         target(target),
         body(kernel, plan, out) {}
 
@@ -42,7 +42,7 @@ struct ItemWriter {
   const Kernel& kernel;
   const Loop& loop;
   const Passes& passes;
-  const Tiling& tiling;
+  const CpuMapping& tiling;
   const Target& target;
   Writer out;
   CpuBody body;
@@ -51,8 +51,9 @@ struct ItemWriter {
 };
 
 // One for each kind of tiling.
-void write_pointwise(ItemWriter& writer);
-void write_transpose(ItemWriter& writer);
-void write_reduction(ItemWriter& writer);
+void write_kernel(ItemWriter& w, const CpuPointwise& tiling);
+void write_kernel(ItemWriter& w, const CpuTranspose& tiling);
+void write_kernel(ItemWriter& w, const CpuRowReduction& tiling);
+void write_kernel(ItemWriter& w, const CpuColumnReduction& tiling);
 
 }  // namespace fw

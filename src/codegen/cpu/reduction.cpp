@@ -9,26 +9,28 @@ namespace {
 
 class Reduction {
  public:
-  explicit Reduction(ItemWriter& writer)
+  // `rows` is the same tiling, or null for columns.
+  Reduction(ItemWriter& writer, const CpuReduction& tiling, const CpuRowReduction* rows)
       : w_(writer),
         loop_(writer.loop),
         passes_(writer.passes),
-        tiling_(writer.tiling),
+        tiling_(tiling),
+        rows_(rows),
         out_(writer.out),
         body_(writer.body) {}
 
-  void run() { tiling_.is_mixed ? rows_and_columns() : rows_or_columns(); }
+  void run() { passes_.has_column_reductions ? rows_and_columns() : rows_or_columns(); }
 
  private:
-  [[nodiscard]] bool is_column() const { return tiling_.kind == Tiling::Kind::Column; }
+  [[nodiscard]] bool is_column() const { return rows_ == nullptr; }
 
   // A column has a state for each vector of its strip, a row one for each chain.
   [[nodiscard]] bool is_in_chains(ValueId reduction) const {
     const Op& op = loop_.ops[reduction];
-    return tiling_.chains > 1 && op.is(OpKind::Reduce) && op.axes == passes_.reduced;
+    return !is_column() && rows_->chains > 1 && op.is(OpKind::Reduce) && op.axes == passes_.reduced;
   }
   [[nodiscard]] int slots(ValueId reduction) const {
-    if (is_in_chains(reduction)) return tiling_.chains;
+    if (is_in_chains(reduction)) return rows_->chains;
     return is_column() || passes_.is_column_reduction(loop_.ops[reduction]) ? tiling_.unroll : 1;
   }
   [[nodiscard]] std::string each_slot(ValueId reduction) const {
@@ -90,7 +92,7 @@ class Reduction {
 
   // Values that this pass computes and a later one takes from memory.
   std::vector<ValueId> declare_kept_values(int pass) {
-    if (!tiling_.resident) return {};
+    if (is_column() || !rows_->resident) return {};
     auto kept = values_worth_keeping(loop_, passes_, tiling_.vector_axis)[pass];
     for (const ValueId id : kept) {
       out_.line("auto* __restrict__ kept", id, " = reinterpret_cast<",
@@ -158,7 +160,7 @@ class Reduction {
     extend(work, kept);  // One that only the fold of a piece reads is not among the work yet.
     const Expr total = w_.steps(tiling_.reduction_axes);
     const int per_group = is_column() ? kRowsPerPartialSum : 1;
-    const int parts = tiling_.serial_parts();
+    const int parts = passes_.has_column_reductions ? 1 : tiling_.splits;
     const Expr from = floor_div(total * part, parts);
     const Expr to = floor_div(total * (part + 1), parts);
     const bool is_grouped = total->range.high > per_group;
@@ -231,10 +233,10 @@ class Reduction {
 
   // What a second launch merges, and the steps that each part has states for.
   [[nodiscard]] std::vector<Accumulator> parted() const {
-    return tiling_.is_mixed ? body_.column_accumulators() : body_.accumulators_of(0);
+    return passes_.has_column_reductions ? body_.column_accumulators() : body_.accumulators_of(0);
   }
   [[nodiscard]] const std::vector<int>& parted_axes() const {
-    return tiling_.is_mixed ? tiling_.reduction_axes : tiling_.parallel_axes;
+    return passes_.has_column_reductions ? tiling_.reduction_axes : tiling_.parallel_axes;
   }
 
   // Where the states of one step of one part wait for it. `step` counts through all parts.
@@ -336,7 +338,8 @@ class Reduction {
   ItemWriter& w_;
   const Loop& loop_;
   const Passes& passes_;
-  const Tiling& tiling_;
+  const CpuReduction& tiling_;
+  const CpuRowReduction* rows_;
   Writer& out_;
   CpuBody& body_;
   std::vector<bool> is_kept_;  // By value.
@@ -344,6 +347,12 @@ class Reduction {
 
 }  // namespace
 
-void write_reduction(ItemWriter& writer) { Reduction(writer).run(); }
+void write_kernel(ItemWriter& w, const CpuRowReduction& tiling) {
+  Reduction(w, tiling, &tiling).run();
+}
+
+void write_kernel(ItemWriter& w, const CpuColumnReduction& tiling) {
+  Reduction(w, tiling, nullptr).run();
+}
 
 }  // namespace fw

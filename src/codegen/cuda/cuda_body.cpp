@@ -64,12 +64,13 @@ std::string CudaBody::as_array(const Point& point, const std::string& name, DTyp
 
 void CudaBody::emit_loads(std::vector<Point>& points, const std::vector<ValueId>& roots) {
   // What waits in a tile or a cache would only hold registers, if it came early.
-  const bool is_tiled = plan.tiling.has_row_tiles();
+  const auto* rows = as<RowReduction>(plan.tiling);
+  const bool is_tight =
+      rows != nullptr && rows->resident && (!rows->staged.empty() || rows->shift != 0);
   const auto is_at_hand = [&](ValueId value) {
     const bool is_broadcast = (loop.ops[value].support & ~plan.passes.reduced) == 0 &&
                               plan.passes.reduced != loop.all_axes();
-    return tile_at(points[0], value) != kNone ||
-           (is_broadcast && plan.tiling.resident && (is_tiled || plan.tiling.shift != 0));
+    return tile_at(points[0], value) != kNone || (is_broadcast && is_tight);
   };
   std::vector<ValueId> loads;
   std::vector<bool> follows_scan(loop.ops.size());
@@ -290,14 +291,15 @@ Named CudaBody::random(const Point& point, const Instance& it) {
 Named CudaBody::scan(const Point& point, const Instance& it) {
   const std::string carry = cat("carry", it.id);
   const std::string& operand = point.values[it.op.args[0]].text;
-  if (plan.tiling.kind == Tiling::Kind::Column) {
+  if (!mapping.is_along_rows()) {
     as_array(point, it.name, it.op.dtype,
              cat("(", carry, "[e].add(", operand, "), ", carry, "[e].value)"));
     flush();
   } else {
     as_array(point, it.name, it.op.dtype, operand);
     flush();
-    out.line("fw::scan_row<", plan.tiling.reduction_threads, ">(", it.name, ", ", carry, ");");
+    out.line("fw::scan_row<", as<GpuMapping>(plan.tiling)->reduction_threads, ">(", it.name, ", ",
+             carry, ");");
   }
   return point.vector_width == 1 ? Named{it.name + "[0]"} : Named{it.name + "[e]", true, true};
 }
@@ -307,7 +309,7 @@ Named CudaBody::subrow(const Point& point, const Instance& it) {
   out.line("auto ", state, " = ", accumulator_type(it.op, 1), "::start();");
   accumulate(point, it.op, state);
   flush();
-  out.line("fw::merge_lanes<1, ", plan.tiling.subrow_vectors, ">(", state, ");");
+  out.line("fw::merge_lanes<1, ", mapping.subrow_vectors, ">(", state, ");");
   return define(point, it.name, it.op.dtype, false, result_of(it.op, state));
 }
 

@@ -16,13 +16,13 @@ class CudaBody final : public BodyEmitter {
   // Emits the loads that `roots` need at every point before any other work, so that they are all
   // in flight together.
   void emit_loads(std::vector<Point>& points, const std::vector<ValueId>& roots);
-  // `state` is an expression that may use l.
+  // `state` is an expression that may use e.
   void accumulate(const Point& point, const Op& reduction, const std::string& state,
                   std::string_view method = "add");
   // A statement for each lane that exists. It waits for flush().
   void for_live_elements(const Point& point, std::vector<std::string> conditions,
                          const std::string& statement);
-  // Defines the value from an expression in l.
+  // Defines the value from an expression in e.
   Named define(const Point& point, const std::string& name, DType dtype, bool per_element,
                const std::string& value);
   void flush();

@@ -2,7 +2,6 @@
 
 #include "codegen/cuda/entry_writer.h"
 #include "support/containers.h"
-#include "tiling/gpu/cost.h"
 
 namespace fw {
 namespace {
@@ -12,12 +11,13 @@ struct TilePoint {
   Expr along;
   Expr across;
 };
-std::vector<TilePoint> cover_tile(EntryWriter& w, const Point& root, std::vector<Point>& points,
-                                  std::string_view suffix, std::array<int, 2> axes,
-                                  std::array<Expr, 2> tiles, int vector_width) {
-  const int size = w.tiling.tile_size;
+std::vector<TilePoint> cover_tile(EntryWriter& w, const GpuTranspose& tiling, const Point& root,
+                                  std::vector<Point>& points, std::string_view suffix,
+                                  std::array<int, 2> axes, std::array<Expr, 2> tiles,
+                                  int vector_width) {
+  const int size = tiling.tile_size;
   std::vector<TilePoint> places;
-  for (int first = 0; first < size * size / vector_width; first += w.tiling.threads()) {
+  for (int first = 0; first < size * size / vector_width; first += tiling.threads()) {
     Point point = root.nested(cat(suffix, places.size()));
     point.vector_axis = axes[0];
     point.vector_width = vector_width;
@@ -35,21 +35,20 @@ std::vector<TilePoint> cover_tile(EntryWriter& w, const Point& root, std::vector
 }
 
 // What many rows read stays in the cache, because they all finish one strip before the next.
-void write_strips(EntryWriter& w) {
-  const int width = w.tiling.strip_vectors;
-  const int per_block = w.tiling.threads() * w.tiling.unroll;
-  const std::vector<int> outer(w.tiling.parallel_axes.begin(), w.tiling.parallel_axes.end() - 1);
+void write_strips(EntryWriter& w, const GpuPointwise& tiling) {
+  const int width = tiling.strip_vectors;
+  const int per_block = tiling.threads() * tiling.unroll;
+  const std::vector<int> outer(tiling.parallel_axes.begin(), tiling.parallel_axes.end() - 1);
   const Expr blocks_in_strip = ceil_div(w.vectors(outer) * width, per_block);
-  const Expr strips = ceil_div(w.vectors({w.tiling.vector_axis}), width);
-  Point root = w.begin(strips * blocks_in_strip, w.tiling.threads());
+  const Expr strips = ceil_div(w.vectors({tiling.vector_axis}), width);
+  Point root = w.begin(strips * blocks_in_strip, tiling.threads());
   std::vector<Point> points;
-  for (int slot = 0; slot < w.tiling.unroll; ++slot) {
+  for (int slot = 0; slot < tiling.unroll; ++slot) {
     Point& point = points.emplace_back(root.nested(cat("_", slot)));
-    const Expr at =
-        mod(w.block, blocks_in_strip) * per_block + slot * w.tiling.threads() + w.thread;
+    const Expr at = mod(w.block, blocks_in_strip) * per_block + slot * tiling.threads() + w.thread;
     w.place(point, "row", floor_div(at, width), outer);
     w.place(point, "at", floor_div(w.block, blocks_in_strip) * width + mod(at, width),
-            {w.tiling.vector_axis});
+            {tiling.vector_axis});
   }
   w.emit_all(points, w.passes.final_effects);
   w.out.close();
@@ -57,28 +56,28 @@ void write_strips(EntryWriter& w) {
 
 }  // namespace
 
-void write_pointwise(EntryWriter& w) {
-  if (w.tiling.strip_vectors > 0) return write_strips(w);
-  const int per_block = w.tiling.threads() * w.tiling.unroll;
-  Point root = w.begin(ceil_div(w.vectors(w.tiling.parallel_axes), per_block), w.tiling.threads());
+void write_kernel(EntryWriter& w, const GpuPointwise& tiling) {
+  if (tiling.strip_vectors > 0) return write_strips(w, tiling);
+  const int per_block = tiling.threads() * tiling.unroll;
+  Point root = w.begin(ceil_div(w.vectors(tiling.parallel_axes), per_block), tiling.threads());
   std::vector<Point> points;
-  for (int slot = 0; slot < w.tiling.unroll; ++slot) {
+  for (int slot = 0; slot < tiling.unroll; ++slot) {
     points.push_back(root.nested(cat("_", slot)));
-    w.place(points.back(), "at", w.block * per_block + slot * w.tiling.threads() + w.thread,
-            w.tiling.parallel_axes);
+    w.place(points.back(), "at", w.block * per_block + slot * tiling.threads() + w.thread,
+            tiling.parallel_axes);
   }
   w.emit_all(points, w.passes.final_effects);
   w.out.close();
 }
 
-void write_transpose(EntryWriter& w) {
-  const int size = w.tiling.tile_size;
-  const Expr across = ceil_div(w.loop.extents[w.tiling.vector_axis], size);
-  const Expr down = ceil_div(w.loop.extents[w.tiling.tile_axis], size);
-  std::vector<int> others = w.tiling.parallel_axes;
-  std::erase_if(
-      others, [&](int axis) { return axis == w.tiling.vector_axis || axis == w.tiling.tile_axis; });
-  Point root = w.begin(w.vectors(others) * across * down, w.tiling.threads());
+void write_kernel(EntryWriter& w, const GpuTranspose& tiling) {
+  const int size = tiling.tile_size;
+  const Expr across = ceil_div(w.loop.extents[tiling.vector_axis], size);
+  const Expr down = ceil_div(w.loop.extents[tiling.tile_axis], size);
+  std::vector<int> others = tiling.parallel_axes;
+  std::erase_if(others,
+                [&](int axis) { return axis == tiling.vector_axis || axis == tiling.tile_axis; });
+  Point root = w.begin(w.vectors(others) * across * down, tiling.threads());
   w.body.locate(root, floor_div(w.block, across * down), others);
   const Expr column = w.body.declare(root, "column", w.text(mod(w.block, across), root), across);
   const Expr row =
@@ -87,16 +86,17 @@ void write_transpose(EntryWriter& w) {
   std::vector<Point> readers;
   std::vector<Point> points;
   const auto read_places =
-      cover_tile(w, root, readers, "_t", {w.tiling.tile_axis, w.tiling.vector_axis}, {row, column},
-                 w.tiling.tile_vector_width);
-  const auto places = cover_tile(w, root, points, "_", {w.tiling.vector_axis, w.tiling.tile_axis},
-                                 {column, row}, w.tiling.vector_width);
-  w.body.emit_loads(readers, w.tiling.staged);
+      cover_tile(w, tiling, root, readers, "_t", {tiling.tile_axis, tiling.vector_axis},
+                 {row, column}, tiling.tile_vector_width);
+  const auto places =
+      cover_tile(w, tiling, root, points, "_", {tiling.vector_axis, tiling.tile_axis},
+                 {column, row}, tiling.vector_width);
+  w.body.emit_loads(readers, tiling.staged);
   std::vector<ValueId> direct;
   for (ValueId id = 0; id < w.loop.size(); ++id) {
     const Op& op = w.loop.ops[id];
     if (op.is(OpKind::Load) && op.mask == kNone && !op.index->has_indirect &&
-        !contains(w.tiling.staged, id))
+        !contains(tiling.staged, id))
       direct.push_back(id);
   }
   w.body.emit_loads(points, direct);
@@ -104,7 +104,7 @@ void write_transpose(EntryWriter& w) {
   const auto cell = [&](ValueId id, Expr y, Expr x, const Point& point) {
     return cat("tile", id, "[", w.text(y, point), "][", w.text(x, point), "]");
   };
-  for (const ValueId id : w.tiling.staged) {
+  for (const ValueId id : tiling.staged) {
     w.code.shared_bytes += int64_t{size} * (size + 1) * size_of(math_type(w.loop.ops[id].dtype));
     // An odd pitch spreads a column over the banks.
     w.out.line("FW_SHARED ", w.body.type_of(w.loop.ops[id].dtype, 1), " tile", id, "[", size, "][",
@@ -119,7 +119,7 @@ void write_transpose(EntryWriter& w) {
   w.body.flush();
   w.out.line("fw::barrier();");
   for (size_t i = 0; i < points.size(); ++i) {
-    for (const ValueId id : w.tiling.staged) {
+    for (const ValueId id : tiling.staged) {
       points[i].values[id] = {cell(id, places[i].across, places[i].along, points[i]),
                               points[i].vector_width > 1};
     }
@@ -129,15 +129,15 @@ void write_transpose(EntryWriter& w) {
 }
 
 // Each warp looks at every target, 32 at a time, and applies the updates of those that it owns.
-void write_ordered_scatter(EntryWriter& w) {
+void write_kernel(EntryWriter& w, const OrderedScatter& tiling) {
   constexpr int kLookahead = 4;
-  const int owners = w.tiling.splits * w.tiling.reduction_threads;
-  const int per_strip = kWarp * w.tiling.unroll;
-  const Expr strips = ceil_div(w.vectors(w.tiling.parallel_axes), per_strip);
-  const Expr length = w.vectors(w.tiling.reduction_axes);
-  Point root = w.begin(strips * w.tiling.splits, w.tiling.threads());
+  const int owners = tiling.splits * tiling.reduction_threads;
+  const int per_strip = kWarp * tiling.unroll;
+  const Expr strips = ceil_div(w.vectors(tiling.parallel_axes), per_strip);
+  const Expr length = w.vectors(tiling.reduction_axes);
+  Point root = w.begin(strips * tiling.splits, tiling.threads());
   const Expr owner =
-      mod(w.block, w.tiling.splits) * w.tiling.reduction_threads + floor_div(w.thread, kWarp);
+      mod(w.block, tiling.splits) * tiling.reduction_threads + floor_div(w.thread, kWarp);
   const Op& store = *std::ranges::find_if(w.loop.ops, &Op::is_scatter);
 
   const Expr trips = ceil_div(length, kWarp * kLookahead);
@@ -147,7 +147,7 @@ void write_ordered_scatter(EntryWriter& w) {
   for (int slot = 0; slot < kLookahead; ++slot) {
     probes.push_back(root.nested(cat("_p", slot)));
     w.place(probes.back(), "step", first + slot * kWarp + mod(w.thread, kWarp),
-            w.tiling.reduction_axes);
+            tiling.reduction_axes);
   }
   w.emit_all(probes, indirects_in(store.index));
   w.out.line("fw::u32 mine = 0;");
@@ -162,15 +162,15 @@ void write_ordered_scatter(EntryWriter& w) {
   w.out.open("for (fw::u32 hits = fw::ballot(mine >> slot & 1); hits != 0; hits &= hits - 1)");
   const Expr hit = w.body.declare(
       root, "hit", cat(w.text(first, root), " + slot * 32 + fw::lowest_bit(hits)"), length);
-  w.body.locate(root, hit, w.tiling.reduction_axes);
+  w.body.locate(root, hit, tiling.reduction_axes);
   const auto effects = w.loop.effects();
   w.body.hoist(root, effects, w.loop.all_axes() & ~w.passes.reduced);
   std::vector<Point> points;
-  for (int slot = 0; slot < w.tiling.unroll; ++slot) {
+  for (int slot = 0; slot < tiling.unroll; ++slot) {
     points.push_back(root.nested(cat("_", slot)));
     w.place(points.back(), "at",
-            floor_div(w.block, w.tiling.splits) * per_strip + slot * kWarp + mod(w.thread, kWarp),
-            w.tiling.parallel_axes);
+            floor_div(w.block, tiling.splits) * per_strip + slot * kWarp + mod(w.thread, kWarp),
+            tiling.parallel_axes);
   }
   w.emit_all(points, effects);
   for (int depth = 0; depth < 4; ++depth) w.out.close();

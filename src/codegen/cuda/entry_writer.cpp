@@ -2,7 +2,6 @@
 
 #include "support/arithmetic.h"
 #include "support/containers.h"
-#include "tiling/gpu/cost.h"
 
 namespace fw {
 

@@ -11,7 +11,7 @@ struct EntryWriter {
       : kernel(kernel),
         loop(plan.loop),
         passes(plan.passes),
-        tiling(plan.tiling),
+        tiling(*as<GpuMapping>(plan.tiling)),
         body(kernel, plan, out),
         linkage(linkage) {}
 
@@ -58,7 +58,7 @@ struct EntryWriter {
   const Kernel& kernel;
   const Loop& loop;
   const Passes& passes;
-  const Tiling& tiling;
+  const GpuMapping& tiling;
   Writer out;
   CudaBody body;
   Linkage linkage;
@@ -68,14 +68,14 @@ struct EntryWriter {
 };
 
 // One for each kind of tiling.
-void write_pointwise(EntryWriter& writer);
-void write_transpose(EntryWriter& writer);
-void write_ordered_scatter(EntryWriter& writer);
-void write_reduction(EntryWriter& writer);
-void write_look_back_scan(EntryWriter& writer);
-void write_sorted_sum(EntryWriter& writer);
-void write_histogram(EntryWriter& writer);
-void write_multistage_matmul(EntryWriter& writer);
-void write_warp_specialized_matmul(EntryWriter& writer);
+void write_kernel(EntryWriter& w, const GpuPointwise& tiling);
+void write_kernel(EntryWriter& w, const GpuTranspose& tiling);
+void write_kernel(EntryWriter& w, const RowReduction& tiling);
+void write_kernel(EntryWriter& w, const ColumnReduction& tiling);
+void write_kernel(EntryWriter& w, const LookBackScan& tiling);
+void write_kernel(EntryWriter& w, const OrderedScatter& tiling);
+void write_kernel(EntryWriter& w, const SortedSum& tiling);
+void write_kernel(EntryWriter& w, const Histogram& tiling);
+void write_kernel(EntryWriter& w, const MatmulTiling& tiling);
 
 }  // namespace fw

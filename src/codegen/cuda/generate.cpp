@@ -12,7 +12,9 @@ bool fits_32_bits(const Kernel& kernel, const Plan& plan, const EntryWriter& wri
   constexpr double kLimit = 0x1p31 - 0x1p24;
   const Loop& loop = plan.loop;
   const AxisSet reduced = loop.dot_axes() != 0 ? loop.dot_axes() : plan.passes.reduced;
-  const Expr walked = plan.tiling.kind >= Tiling::Kind::Keyed
+  const bool walks_apart = loop.dot_axes() != 0 || as<SortedSum>(plan.tiling) != nullptr ||
+                           as<Histogram>(plan.tiling) != nullptr;
+  const Expr walked = walks_apart
                           ? max(loop.points(reduced), loop.points(loop.all_axes() & ~reduced))
                           : loop.points(loop.all_axes());
   const auto fits = [&](const Op& op) {
@@ -27,18 +29,11 @@ bool fits_32_bits(const Kernel& kernel, const Plan& plan, const EntryWriter& wri
 
 Generated generate_cuda(const Kernel& kernel, const Plan& plan, Linkage linkage) {
   EntryWriter writer(kernel, plan, linkage);
-  switch (plan.tiling.kind) {
-    case Tiling::Kind::Pointwise: write_pointwise(writer); break;
-    case Tiling::Kind::Transpose: write_transpose(writer); break;
-    case Tiling::Kind::Scatter: write_ordered_scatter(writer); break;
-    case Tiling::Kind::Keyed: write_sorted_sum(writer); break;
-    case Tiling::Kind::Histogram: write_histogram(writer); break;
-    case Tiling::Kind::Matmul:
-      plan.tiling.matmul.is_warp_specialized ? write_warp_specialized_matmul(writer)
-                                             : write_multistage_matmul(writer);
-      break;
-    default: plan.tiling.is_chained ? write_look_back_scan(writer) : write_reduction(writer);
-  }
+  std::visit(Overloaded{[](const CpuMapping&) { bug("a GPU kernel has a tiling for a CPU"); },
+                        [&](const std::derived_from<GpuMapping> auto& tiling) {
+                          write_kernel(writer, tiling);
+                        }},
+             plan.tiling);
   writer.code.text = writer.out.text();
   writer.code.prologue = fits_32_bits(kernel, plan, writer) ? kNarrowIndices : kWideIndices;
   return std::move(writer.code);

@@ -4,20 +4,18 @@
 #include "codegen/cuda/partials.h"
 #include "support/arithmetic.h"
 #include "support/containers.h"
-#include "tiling/gpu/cost.h"
-#include "tiling/gpu/keyed_sum.h"
 
 namespace fw {
 namespace {
 
 class HistogramWriter {
  public:
-  HistogramWriter(EntryWriter& writer, KeyedSum sum)
+  HistogramWriter(EntryWriter& writer, const Histogram& tiling)
       : w_(writer),
         out_(writer.out),
-        tiling_(writer.tiling),
-        partials_(writer, writer.tiling.splits),
-        sum_(std::move(sum)),
+        tiling_(tiling),
+        partials_(writer, tiling.splits),
+        sum_(tiling.sum),
         rows_(w_.vectors(sum_.row_axes)),
         columns_(tiling_.columns_per_block),
         width_(w_.elements(sum_.column_axes)),
@@ -25,7 +23,7 @@ class HistogramWriter {
 
   void run() {
     Point root = w_.begin(strips_ * tiling_.splits, tiling_.threads(), false);
-    w_.code.launches.back().dynamic_shared_bytes = histogram_bytes(rows_->range.high, tiling_);
+    w_.code.launches.back().dynamic_shared_bytes = tiling_.bytes(rows_->range.high);
     out_.line("auto& histogram = *reinterpret_cast<fw::Histogram<", rows_->range.high, ", ",
               tiling_.copies, ", ", columns_, ", ", tiling_.threads() / kWarp,
               ">*>(fw::dynamic_shared_memory());");
@@ -114,9 +112,9 @@ class HistogramWriter {
 
   EntryWriter& w_;
   Writer& out_;
-  const Tiling& tiling_;
+  const Histogram& tiling_;
   Partials partials_;
-  KeyedSum sum_;
+  const KeyedSum& sum_;
   Expr rows_;
   int columns_;
   Expr width_;
@@ -125,8 +123,6 @@ class HistogramWriter {
 
 }  // namespace
 
-void write_histogram(EntryWriter& writer) {
-  HistogramWriter(writer, keyed_sum_of(writer.loop, writer.passes)).run();
-}
+void write_kernel(EntryWriter& w, const Histogram& tiling) { HistogramWriter(w, tiling).run(); }
 
 }  // namespace fw

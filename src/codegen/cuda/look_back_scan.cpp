@@ -15,7 +15,7 @@ class LookBackWriter {
       : w_(writer),
         out_(writer.out),
         tiling_(writer.tiling),
-        is_column_(tiling_.kind == Tiling::Kind::Column),
+        is_column_(!tiling_.is_along_rows()),
         columns_(is_column_ ? tiling_.vector_width : 1),
         strips_(ceil_div(w_.vectors(tiling_.parallel_axes), across())),
         tiles_(ceil_div(w_.vectors(tiling_.reduction_axes), down() * tiling_.unroll)) {
@@ -95,7 +95,7 @@ class LookBackWriter {
 
   EntryWriter& w_;
   Writer& out_;
-  const Tiling& tiling_;
+  const GpuMapping& tiling_;
   bool is_column_;
   int columns_;  // Of a thread.
   Expr strips_;
@@ -105,6 +105,6 @@ class LookBackWriter {
 
 }  // namespace
 
-void write_look_back_scan(EntryWriter& writer) { LookBackWriter(writer).run(); }
+void write_kernel(EntryWriter& w, const LookBackScan& /*tiling*/) { LookBackWriter(w).run(); }
 
 }  // namespace fw

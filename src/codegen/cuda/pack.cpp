@@ -28,7 +28,7 @@ void write_entry(Writer& out, const Launch& entry, int stage, const std::string&
     words += planned->members * words_for_arguments(planned->kernel);
   }
   // What one family asks of the assembler could starve another of registers.
-  const int wanted = families[0].planned->plan.tiling.blocks_per_sm;
+  const int wanted = as<GpuMapping>(families[0].planned->plan.tiling)->blocks_per_sm;
   const bool asks = wanted == 1 || (wanted > 1 && families.size() == 1 && stage == 0);
   out.open("FW_KERNEL(", entry.threads, asks ? cat(", ", wanted) : "", ") ", entry.entry,
            "(const FW_CONSTANT fw::Table<", members, ", ", words, "> table)");

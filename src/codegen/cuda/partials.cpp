@@ -13,11 +13,12 @@ constexpr int64_t kMostUnrolledTrips = 256;
 
 Partials::Partials(EntryWriter& writer, Expr parts)
     : w_(writer),
-      effects_(w_.tiling.is_mixed ? w_.passes.column_effects : w_.passes.final_effects),
-      axes_(w_.tiling.is_mixed ? w_.tiling.reduction_axes : w_.tiling.parallel_axes),
+      effects_(w_.passes.has_column_reductions ? w_.passes.column_effects
+                                               : w_.passes.final_effects),
+      axes_(w_.passes.has_column_reductions ? w_.tiling.reduction_axes : w_.tiling.parallel_axes),
       partials_(parts) {
   for (Accumulator& a :
-       w_.tiling.is_mixed ? w_.body.column_accumulators() : w_.body.accumulators_of(0))
+       w_.passes.has_column_reductions ? w_.body.column_accumulators() : w_.body.accumulators_of(0))
     (is_full_reduction(a) ? full_reductions : spread).push_back(std::move(a));
   const auto spans_axes = [&](ValueId effect) { return w_.loop.ops[effect].axes != 0; };
   if (spread.empty() && std::ranges::none_of(effects_, spans_axes)) axes_.clear();

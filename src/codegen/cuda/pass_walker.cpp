@@ -1,7 +1,6 @@
 #include "codegen/cuda/pass_walker.h"
 
 #include "support/containers.h"
-#include "tiling/gpu/cost.h"
 #include "tiling/gpu/staging.h"
 
 namespace fw {
@@ -19,12 +18,14 @@ void learn_from(const Point& row, std::vector<Point>& points, bool forget_the_re
 
 }  // namespace
 
-PassWalker::PassWalker(EntryWriter& writer, Partials& parts)
+PassWalker::PassWalker(EntryWriter& writer, const GpuReduction& tiling, bool reloads,
+                       Partials& parts)
     : w_(writer),
       partials_(parts),
       loop_(writer.loop),
       passes_(writer.passes),
-      tiling_(writer.tiling),
+      tiling_(tiling),
+      reloads_(reloads),
       out_(writer.out),
       body_(writer.body) {}
 
@@ -58,10 +59,9 @@ std::vector<Point> PassWalker::open_trips(Point row, const Role& role) {
   const int per_trip = down() * tiling_.unroll;
   const Expr trips = ceil_div(w_.vectors(tiling_.reduction_axes), per_trip);
   const Expr own = trips_per_block(loop_, tiling_);
-  const Expr first = tiling_.serial_parts() > 1 ? role.part : role.rank * own;
+  const Expr first = tiling_.splits > 1 ? role.part : role.rank * own;
   out_.open("FW_ROLLED for (idx trip = ", w_.text(first, row), "; trip < ",
-            w_.text(min(trips, (role.rank + 1) * own), row), "; trip += ", tiling_.serial_parts(),
-            ")");
+            w_.text(min(trips, (role.rank + 1) * own), row), "; trip += ", tiling_.splits, ")");
   const Expr trip = row.variable("trip", trips);
   return points_from(row, trip * per_trip + role.thread);
 }
@@ -132,7 +132,7 @@ void PassWalker::walk_pass(const Point& row, int pass, const Role& role,
       body_.accumulate(row, loop_.ops[a.first], a.name + "[0]");
   }
   body_.flush();
-  const bool keeps_values = tiling_.resident && !tiling_.reloads;
+  const bool keeps_values = tiling_.resident && !reloads_;
   learn_from(row, resident, !keeps_values);
   if (!keeps_values) out_.open();
   for (const ValueId id : body_.scans_of(resident.empty() ? row : resident[0], pass))
@@ -188,10 +188,10 @@ void PassWalker::walk(Point& row, const Role& role) {
     if (!ends.empty()) body_.emit_loads(ends, body_.work_of(pass));
     walk_pass(row, pass, role, resident);
     walk_ends(row, pass, role, ends);
-    if (tiling_.serial_parts() == 1) load_early(row, true);
+    if (tiling_.splits == 1) load_early(row, true);
     merge_threads(row, pass, role);
     for (const Accumulator& a : accumulators) {
-      if (tiling_.serial_parts() == 1) w_.bind_results(row, a, is_column());
+      if (tiling_.splits == 1) w_.bind_results(row, a, is_column());
     }
   }
 }

@@ -15,7 +15,7 @@ class PassWalker {
     Expr iteration = 0;  // How many rows it has had before.
   };
 
-  PassWalker(EntryWriter& writer, Partials& parts);
+  PassWalker(EntryWriter& writer, const GpuReduction& tiling, bool reloads, Partials& parts);
 
   // Once, at the start of an entry point. They must be awaited before the first walk.
   void open_mailboxes();
@@ -27,13 +27,11 @@ class PassWalker {
   std::vector<Point> open_trips(Point row, const Role& role);
 
  private:
-  [[nodiscard]] bool is_column() const { return tiling_.kind == Tiling::Kind::Column; }
+  [[nodiscard]] bool is_column() const { return !tiling_.is_along_rows(); }
   [[nodiscard]] int down() const { return tiling_.reduction_threads; }
-  [[nodiscard]] int threads_of_row() const {
-    return down() * tiling_.cluster * tiling_.serial_parts();
-  }
+  [[nodiscard]] int threads_of_row() const { return down() * tiling_.cluster * tiling_.splits; }
   [[nodiscard]] Expr thread_of_row(const Role& role) const {
-    return (tiling_.serial_parts() > 1 ? role.part : role.rank) * down() + role.thread;
+    return (tiling_.splits > 1 ? role.part : role.rank) * down() + role.thread;
   }
   [[nodiscard]] Expr peeled_of_row() const;
 
@@ -52,7 +50,8 @@ class PassWalker {
   Partials& partials_;
   const Loop& loop_;
   const Passes& passes_;
-  const Tiling& tiling_;
+  const GpuReduction& tiling_;
+  bool reloads_;
   Writer& out_;
   CudaBody& body_;
 };

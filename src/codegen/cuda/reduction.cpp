@@ -3,7 +3,6 @@
 #include "codegen/cuda/pass_walker.h"
 #include "codegen/cuda/tiles.h"
 #include "support/containers.h"
-#include "tiling/gpu/cost.h"
 
 namespace fw {
 namespace {
@@ -12,18 +11,22 @@ using Role = PassWalker::Role;
 
 class Reduction {
  public:
-  explicit Reduction(EntryWriter& writer)
+  // `rows` is the same tiling, or null for columns.
+  Reduction(EntryWriter& writer, const GpuReduction& tiling, const RowReduction* rows)
       : w_(writer),
         loop_(writer.loop),
         passes_(writer.passes),
-        tiling_(writer.tiling),
+        tiling_(tiling),
+        rows_(rows),
         out_(writer.out),
-        partials_(writer, writer.tiling.splits),
-        walker_(writer, partials_),
-        tiles_(writer) {}
+        partials_(writer, rows != nullptr && rows->is_persistent() ? rows->persistent_teams
+                                                                   : tiling.splits),
+        walker_(writer, tiling, rows != nullptr && rows->reloads, partials_),
+        tiles_(writer, rows) {}
 
   void rows_or_columns() {
-    const Expr parallel_blocks = ceil_div(w_.vectors(tiling_.parallel_axes), tiling_.tile_rows());
+    const Expr parallel_blocks =
+        ceil_div(w_.vectors(tiling_.parallel_axes), tiling_.rows_per_block());
     Point root = begin(parallel_blocks * tiling_.splits);
     const Role role{is_column() ? floor_div(w_.thread, across()) : mod(w_.thread, down()), rank(),
                     tiling_.splits > 1 ? floor_div(team(), parallel_blocks) : 0};
@@ -32,11 +35,11 @@ class Reduction {
       for (int pass = 0; pass < passes_.count(); ++pass) extend(all, w_.body.accumulators_of(pass));
       w_.declare_scratch(all, tiling_.vector_width, tiling_.threads(), across());
     }
-    const Tiles::Place place{mod(team(), parallel_blocks) * tiling_.tile_rows(), rank()};
+    const Tiles::Place place{mod(team(), parallel_blocks) * tiling_.rows_per_block(), rank()};
     start_block(root, place);
     tiles_.enter(root, place, 0);
-    tiling_.rounds_in_flight > 1 ? copy_rows(root, place.first, role)
-                                 : walk_rows(root, place.first, role);
+    !is_column() && rows_->rounds_in_flight > 1 ? copy_rows(root, place.first, role)
+                                                : walk_rows(root, place.first, role);
     tiles_.leave(root, place, false);
     out_.close();
     if (tiling_.splits > 1) partials_.write_second_launch();
@@ -44,34 +47,34 @@ class Reduction {
 
   // A block takes its share of the rows in turns, and each thread keeps the states of its columns.
   void rows_and_columns() {
-    Point root = begin(tiling_.splits);
+    Point root = begin(rows_->persistent_teams);
     const Role role{mod(w_.thread, down()), rank(), team()};
-    const Expr first = team() * tiling_.tile_rows();
+    const Expr first = team() * tiling_.rows_per_block();
     start_block(root, {first, rank()});
     start_columns(root, role);
 
     Point inside = root;
-    const int stride = tiling_.splits * tiling_.tile_rows();
+    const int stride = rows_->persistent_teams * tiling_.rows_per_block();
     const Expr rows = w_.vectors(tiling_.parallel_axes);
     out_.open("FW_ROLLED for (idx first = ", w_.text(first, root), ", iteration = 0; first < ",
               w_.text(rows, root), "; first += ", stride, ", ++iteration)");
     Role now = role;
     now.iteration = inside.variable("iteration", rows + 2);
     const Tiles::Place place{inside.variable("first", rows + 1), rank(),
-                             tiling_.prefetches ? 0 : mod(now.iteration, 2)};
-    if (!tiling_.prefetches)
+                             rows_->prefetches ? 0 : mod(now.iteration, 2)};
+    if (!rows_->prefetches)
       tiles_.fetch(inside, {place.first + stride, rank(), mod(now.iteration + 1, 2)});
-    tiles_.enter(inside, place, tiling_.prefetches ? 0 : 1);
+    tiles_.enter(inside, place, rows_->prefetches ? 0 : 1);
     // Else the compiler would hold every weight, widened, in registers of its own.
     now.thread = w_.body.declare(inside, "column",
                                  cat("fw::unknown(", w_.text(role.thread, root), ")"), down());
-    if (tiling_.prefetches) {
+    if (rows_->prefetches) {
       tiles_.empty() ? prefetch(inside, place.first + stride + parallel_thread(), now)
                      : tiles_.prefetch(inside, {place.first + stride, rank()});
     }
     walk_rows(inside, place.first, now);
     tiles_.leave(inside, place, true);
-    if (tiling_.prefetches) tiles_.fetch(inside, {place.first + stride, rank()});
+    if (rows_->prefetches) tiles_.fetch(inside, {place.first + stride, rank()});
     out_.close();
 
     store_columns(root, role);
@@ -80,7 +83,7 @@ class Reduction {
   }
 
  private:
-  [[nodiscard]] bool is_column() const { return tiling_.kind == Tiling::Kind::Column; }
+  [[nodiscard]] bool is_column() const { return rows_ == nullptr; }
   [[nodiscard]] int across() const { return tiling_.parallel_threads; }
   [[nodiscard]] int down() const { return tiling_.reduction_threads; }
   [[nodiscard]] Expr team() const { return floor_div(w_.block, tiling_.cluster); }
@@ -88,12 +91,12 @@ class Reduction {
 
   [[nodiscard]] Expr parallel_thread() const {
     if (is_column()) return mod(w_.thread, across());
-    return row_of_thread(tiling_, w_.thread);
+    return row_of_thread(*rows_, w_.thread);
   }
 
   Point begin(Expr teams) {
     Point root = w_.begin(teams * tiling_.cluster, tiling_.threads(),
-                          !tiling_.is_mixed && tiling_.splits == 1);
+                          !passes_.has_column_reductions && tiling_.splits == 1);
     w_.code.launches.back().cluster = tiling_.cluster;
     w_.code.launches.back().dynamic_shared_bytes = tiles_.bytes();
     return root;
@@ -114,7 +117,7 @@ class Reduction {
     }
     w_.place(row, "row", first + parallel_thread(), tiling_.parallel_axes);
     walker_.walk(row, role);
-    if (tiling_.is_mixed || tiling_.splits == 1) {
+    if (tiling_.splits == 1) {
       w_.finish(row, role.rank * down() + role.thread, tiling_.reduction_axes,
                 passes_.final_effects);
     } else {
@@ -126,7 +129,7 @@ class Reduction {
 
   // Where nothing is folded, the loads of several rounds are in flight together.
   void copy_rows(Point root, Expr first, const Role& role) {
-    const int together = tiling_.rounds_in_flight;
+    const int together = rows_->rounds_in_flight;
     out_.open("FW_ROLLED for (int trip = 0; trip < ", tiling_.rounds / together, "; ++trip)");
     first += root.variable("trip", tiling_.rounds / together) * together * across();
     std::vector<Point> rows;
@@ -203,7 +206,8 @@ class Reduction {
   EntryWriter& w_;
   const Loop& loop_;
   const Passes& passes_;
-  const Tiling& tiling_;
+  const GpuReduction& tiling_;
+  const RowReduction* rows_;
   Writer& out_;
   Partials partials_;
   PassWalker walker_;
@@ -212,9 +216,13 @@ class Reduction {
 
 }  // namespace
 
-void write_reduction(EntryWriter& writer) {
-  Reduction reduction(writer);
-  writer.tiling.is_mixed ? reduction.rows_and_columns() : reduction.rows_or_columns();
+void write_kernel(EntryWriter& w, const RowReduction& tiling) {
+  Reduction reduction(w, tiling, &tiling);
+  tiling.is_persistent() ? reduction.rows_and_columns() : reduction.rows_or_columns();
+}
+
+void write_kernel(EntryWriter& w, const ColumnReduction& tiling) {
+  Reduction(w, tiling, nullptr).rows_or_columns();
 }
 
 }  // namespace fw

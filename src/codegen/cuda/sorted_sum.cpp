@@ -1,36 +1,32 @@
 // The GPU tiling of a keyed sum. It sorts the positions of the terms by key, adds up the runs of
 // terms that long rows have, and then gives each row the sum of its runs and its other terms.
 
-#include "tiling/gpu/keyed_sum.h"
-
 #include "codegen/cuda/entry_writer.h"
 #include "support/arithmetic.h"
 #include "support/containers.h"
-#include "tiling/gpu/cost.h"
 
 namespace fw {
 namespace {
 
 constexpr int kCountingThreads = 1024;
 constexpr int kKeysAtOnce = 4;  // As in SortPass::count.
-constexpr int kThreads = SortPlan::kPlacingWarps * kWarp;
+constexpr int kThreads = SortedSum::kPlacingWarps * kWarp;
 
 class SortedSumWriter {
  public:
-  SortedSumWriter(EntryWriter& writer, KeyedSum sum)
+  SortedSumWriter(EntryWriter& writer, const SortedSum& tiling)
       : w_(writer),
         out_(writer.out),
-        tiling_(writer.tiling),
-        sort_(tiling_.sort),
-        sum_(std::move(sum)),
+        tiling_(tiling),
+        sum_(tiling.sum),
         terms_(w_.vectors(tiling_.reduction_axes)),
         rows_(w_.vectors(sum_.row_axes)),
         columns_(w_.vectors(sum_.column_axes)),
         runs_(floor_div(terms_, tiling_.run_length)),
         accumulators_(w_.body.accumulators_of(0)) {
-    counts_ = reserve(int64_t{4} * (sort_.blocks + 1) * sort_.bins);
-    starts_ = reserve(4 * (sort_.passes == 1 ? Expr(sort_.bins) : rows_ + 1));
-    for (int copy = 0; copy < std::min(sort_.passes, 2); ++copy) {
+    counts_ = reserve(int64_t{4} * (tiling_.sort_blocks + 1) * tiling_.sort_bins);
+    starts_ = reserve(4 * (tiling_.sort_passes == 1 ? Expr(tiling_.sort_bins) : rows_ + 1));
+    for (int copy = 0; copy < std::min(tiling_.sort_passes, 2); ++copy) {
       keys_.push_back(reserve(4 * terms_));
       positions_.push_back(reserve(4 * terms_));
     }
@@ -40,8 +36,8 @@ class SortedSumWriter {
   }
 
   void run() {
-    for (int pass = 0; pass < sort_.passes; ++pass) sort_by_digit(pass);
-    if (sort_.passes > 1) find_starts();
+    for (int pass = 0; pass < tiling_.sort_passes; ++pass) sort_by_digit(pass);
+    if (tiling_.sort_passes > 1) find_starts();
     add_runs();
     add_rows();
   }
@@ -50,8 +46,8 @@ class SortedSumWriter {
   [[nodiscard]] int across() const { return tiling_.parallel_threads; }
   [[nodiscard]] int down() const { return tiling_.reduction_threads; }
   // With one pass the keys stay unsorted.
-  [[nodiscard]] Expr last_keys() const { return keys_[sort_.passes % keys_.size()]; }
-  [[nodiscard]] Expr order() const { return positions_[sort_.passes % positions_.size()]; }
+  [[nodiscard]] Expr last_keys() const { return keys_[tiling_.sort_passes % keys_.size()]; }
+  [[nodiscard]] Expr order() const { return positions_[tiling_.sort_passes % positions_.size()]; }
 
   Expr reserve(Expr bytes) {
     const Expr offset = w_.code.workspace_bytes;
@@ -96,16 +92,16 @@ class SortedSumWriter {
 
   void sort_by_digit(int pass) {
     int64_t divisor = 1;
-    for (int earlier = 0; earlier < pass; ++earlier) divisor *= sort_.bins;
+    for (int earlier = 0; earlier < pass; ++earlier) divisor *= tiling_.sort_bins;
     const auto sorter = [&](const Point& root) {
-      return cat("fw::SortPass<", sort_.bins, ", ", divisor, ", ", sort_.blocks, ", ",
-                 SortPlan::kPlacingWarps, ">{", words(counts_, root), ", fw::u32(",
+      return cat("fw::SortPass<", tiling_.sort_bins, ", ", divisor, ", ", tiling_.sort_blocks, ", ",
+                 SortedSum::kPlacingWarps, ">{", words(counts_, root), ", fw::u32(",
                  w_.text(terms_, root), ")}");
     };
     const size_t from = pass % keys_.size();
     const size_t to = (pass + 1) % keys_.size();
 
-    Point root = begin(sort_.blocks, kCountingThreads, int64_t{4} * sort_.bins);
+    Point root = begin(tiling_.sort_blocks, kCountingThreads, int64_t{4} * tiling_.sort_bins);
     if (pass == 0) {
       compute_keys(root);
     } else {
@@ -118,20 +114,21 @@ class SortedSumWriter {
               ", key_at);");
     out_.close();
 
-    root = begin(ceil_quotient(sort_.bins, kWarp), kThreads, int64_t{4} * kThreads);
+    root = begin(ceil_quotient(tiling_.sort_bins, kWarp), kThreads, int64_t{4} * kThreads);
     out_.line(sorter(root), ".offset(", w_.text(w_.block, root), ");");
     out_.close();
 
-    root = begin(sort_.blocks, kThreads, int64_t{4} * SortPlan::kPlacingWarps * sort_.bins);
+    root = begin(tiling_.sort_blocks, kThreads,
+                 int64_t{4} * SortedSum::kPlacingWarps * tiling_.sort_bins);
     const auto words_if = [&](bool is_used, Expr offset) {
       return is_used ? words(offset, root) : "nullptr";
     };
     out_.line(sorter(root), ".place(", w_.text(w_.block, root), ", ", words(keys_[from], root),
               ", ", words_if(pass > 0, positions_[from]), ", ",
-              words_if(sort_.passes > 1, keys_[to]), ", ", words(positions_[to], root), ", ",
-              words_if(sort_.passes == 1, starts_), ");");
+              words_if(tiling_.sort_passes > 1, keys_[to]), ", ", words(positions_[to], root), ", ",
+              words_if(tiling_.sort_passes == 1, starts_), ");");
     out_.close();
-    w_.code.shared_bytes += int64_t{4} * SortPlan::kPlacingWarps;
+    w_.code.shared_bytes += int64_t{4} * SortedSum::kPlacingWarps;
   }
 
   void find_starts() {
@@ -204,8 +201,10 @@ class SortedSumWriter {
     const std::string exists = point.valid.empty() ? "true" : point.valid;
     const Expr run = floor_div(at, columns_);
     const std::string last = w_.text(run * length + length - 1, point);
-    out_.line("const idx key = ",
-              word(last_keys(), sort_.passes == 1 ? word(order(), last, point) : last, point), ";");
+    out_.line(
+        "const idx key = ",
+        word(last_keys(), tiling_.sort_passes == 1 ? word(order(), last, point) : last, point),
+        ";");
     const std::string rows = w_.text(rows_, point);
     place(point, w_.body.declare(point, "row", cat("fw::least(key, ", rows, " - 1)"), rows_),
           mod(at, columns_));
@@ -251,9 +250,8 @@ class SortedSumWriter {
 
   EntryWriter& w_;
   Writer& out_;
-  const Tiling& tiling_;
-  const SortPlan& sort_;
-  KeyedSum sum_;
+  const SortedSum& tiling_;
+  const KeyedSum& sum_;
   Expr terms_;
   Expr rows_;
   Expr columns_;  // In vectors.
@@ -269,8 +267,6 @@ class SortedSumWriter {
 
 }  // namespace
 
-void write_sorted_sum(EntryWriter& writer) {
-  SortedSumWriter(writer, keyed_sum_of(writer.loop, writer.passes)).run();
-}
+void write_kernel(EntryWriter& w, const SortedSum& tiling) { SortedSumWriter(w, tiling).run(); }
 
 }  // namespace fw

@@ -4,18 +4,16 @@
 
 namespace fw {
 
-Tiles::Tiles(EntryWriter& writer)
-    : w_(writer), tiles_(tiles_of(writer.loop, writer.passes, writer.tiling)) {
-  for (const RowTile& tile : tiles_)
-    offsets_.push_back(bytes() + copies_of(tile, w_.tiling) * bytes_of(tile, w_.loop, w_.tiling));
+Tiles::Tiles(EntryWriter& writer, const RowReduction* tiling) : w_(writer), tiling_(tiling) {
+  if (tiling != nullptr) tiles_ = tiling->layout.tiles;
 }
 
 std::string Tiles::address(int tile, const Place& place, const Point& point) const {
   const RowTile& own = tiles_[tile];
   const Expr copy = own.is_store ? 0 : place.copy;
   return cat("reinterpret_cast<", tag_of(w_.kernel.buffers[own.buffer].dtype),
-             "*>(fw::dynamic_shared_memory() + ",
-             w_.text(offsets_[tile] + copy * bytes_of(own, w_.loop, w_.tiling), point), ")");
+             "*>(fw::dynamic_shared_memory() + ", w_.text(own.offset + copy * own.bytes, point),
+             ")");
 }
 
 std::string_view Tiles::is_aligned(int tile) const {
@@ -24,12 +22,12 @@ std::string_view Tiles::is_aligned(int tile) const {
 
 void Tiles::for_each_span(const Point& root, const Place& place, std::string_view suffix,
                           const Visit& visit) {
-  const Tiling& tiling = w_.tiling;
+  const RowReduction& tiling = *tiling_;
   const Expr all_rows = w_.vectors(tiling.parallel_axes);
   Point row = root.nested(suffix);
   const Expr first = w_.body.declare(row, "first", w_.text(place.first, row), all_rows);
   w_.body.locate(row, first, tiling.parallel_axes);
-  const Expr further_rows = min(all_rows - first, tiling.tile_rows()) - 1;
+  const Expr further_rows = min(all_rows - first, tiling.rows_per_block()) - 1;
   // A block with no part of the row still reads the last vector, onto which its threads are moved.
   const Expr share = trips_per_block(w_.loop, tiling) * (tiling.reduction_threads * tiling.unroll);
   const Expr skipped =
@@ -43,7 +41,7 @@ void Tiles::for_each_span(const Point& root, const Place& place, std::string_vie
           id, w_.text(start + max(skipped, 0), row),
           w_.text(min(skipped + share * tiling.vector_width, tile.length) - max(skipped, 0), row));
     } else {
-      const Expr between = tiling.tile_rows() == 1 ? 0 : further_rows * tile.pitch;
+      const Expr between = tiling.rows_per_block() == 1 ? 0 : further_rows * tile.pitch;
       visit(id, w_.text(start, row), w_.text(between + tile.length, row));
     }
   }

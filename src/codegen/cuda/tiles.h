@@ -16,10 +16,11 @@ class Tiles {
     Expr copy = 0;
   };
 
-  explicit Tiles(EntryWriter& writer);
+  // Without `tiling` there are none.
+  Tiles(EntryWriter& writer, const RowReduction* tiling);
 
   [[nodiscard]] bool empty() const { return tiles_.empty(); }
-  [[nodiscard]] int64_t bytes() const { return offsets_.back(); }
+  [[nodiscard]] int64_t bytes() const { return empty() ? 0 : tiling_->layout.bytes; }
 
   void fetch(const Point& root, const Place& place);
   void prefetch(const Point& root, const Place& place);
@@ -37,8 +38,8 @@ class Tiles {
   [[nodiscard]] std::string_view is_aligned(int tile) const;
 
   EntryWriter& w_;
-  std::vector<RowTile> tiles_;
-  std::vector<int64_t> offsets_ = {0};
+  const RowReduction* tiling_;
+  std::span<const RowTile> tiles_;
 };
 
 }  // namespace fw

@@ -76,9 +76,9 @@ class CudaDevice final : public GpuDevice {
  public:
   CudaDevice(const Target& target, const std::vector<std::string>& nvrtc_files)
       : GpuDevice(target), nvrtc_(nvrtc_files) {
-    if (target.architecture < kOldestArchitecture) {
+    if (target.architecture.sm < kOldestArchitecture) {
       fail("Fusewire needs a GPU of compute capability 7.0 (Volta) or later, and this one has ",
-           target.architecture / 10, ".", target.architecture % 10);
+           target.architecture.sm / 10, ".", target.architecture.sm % 10);
     }
   }
 
@@ -87,7 +87,7 @@ class CudaDevice final : public GpuDevice {
   }
 
   std::shared_ptr<GpuModule> load(std::string image) override {
-    return std::make_shared<CudaModule>(Cubin{std::move(image)}, target().architecture);
+    return std::make_shared<CudaModule>(Cubin{std::move(image)}, target().architecture.sm);
   }
 
   TensorMap tensor_map(DeviceId device, const TensorMapFormat& format, int64_t address,
@@ -144,7 +144,7 @@ class CudaDevice final : public GpuDevice {
   void* new_stream(DeviceId device) override { return new_capture_stream(device); }
 
   [[nodiscard]] std::string identity() const {
-    return cat(nvrtc_.identity(), " sm_", target().architecture, "\n");
+    return cat(nvrtc_.identity(), " sm_", target().architecture.sm, "\n");
   }
 
   std::string compile_library(const std::vector<ScalarFunction>& functions) override {
@@ -152,17 +152,18 @@ class CudaDevice final : public GpuDevice {
     const std::string key = cat("PTX ", identity(), source);
     if (auto stored = disk_cache::load(disk_cache::Namespace::Kernels, key)) return *stored;
     std::string library =
-        as_llvm_module(functions, nvrtc_.compile_to_ptx(source, target().architecture));
+        as_llvm_module(functions, nvrtc_.compile_to_ptx(source, target().architecture.sm));
     disk_cache::store(disk_cache::Namespace::Kernels, key, library);
     return library;
   }
 
   BinaryCache<GpuModule>::Toolchain toolchain() override {
     const auto compile = [this](const Generated& code) {
-      return nvrtc_.compile(cuda_source(code), target().architecture, is_long(code.text)).packed();
+      return nvrtc_.compile(cuda_source(code), target().architecture.sm, is_long(code.text))
+          .packed();
     };
     const auto load = [this](const std::string& compiled) {
-      return std::make_shared<CudaModule>(Cubin::unpacked(compiled), target().architecture);
+      return std::make_shared<CudaModule>(Cubin::unpacked(compiled), target().architecture.sm);
     };
     return {[this] { return identity(); }, compile, load};
   }

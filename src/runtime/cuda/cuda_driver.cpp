@@ -142,14 +142,13 @@ void* CudaDriver::function(void* module, const Launch& entry) const {
   check(find_function_(&found, module, entry.entry.c_str()), "loading a kernel");
   if (entry.dynamic_shared_bytes > 0)
     call("cuFuncSetAttribute", found, kMostTileBytes, static_cast<int>(entry.dynamic_shared_bytes));
-  if (entry.cluster > Target::kPortableCluster)
-    call("cuFuncSetAttribute", found, kAllowsLargeClusters, 1);
+  if (entry.cluster > kPortableCluster) call("cuFuncSetAttribute", found, kAllowsLargeClusters, 1);
   return found;
 }
 
 bool CudaDriver::fits(void* function, const Launch& entry, void* stream) const {
   int most = 0;
-  if (entry.cluster <= Target::kPortableCluster) {
+  if (entry.cluster <= kPortableCluster) {
     call("cuFuncGetAttribute", &most, kMostThreads, function);
     return entry.threads <= most;
   }

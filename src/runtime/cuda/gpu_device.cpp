@@ -96,8 +96,7 @@ class GpuRunnable final : public Runnable {
   [[nodiscard]] bool fits(DeviceId device, Launcher& launcher) const override {
     return std::ranges::all_of(groups, [&](const Group& group) {
       return std::ranges::all_of(group.code.launches, [&](const Launch& entry) {
-        return entry.cluster <= Target::kPortableCluster ||
-               group.module->fits(entry, device, launcher);
+        return entry.cluster <= kPortableCluster || group.module->fits(entry, device, launcher);
       });
     });
   }
@@ -216,14 +215,9 @@ class GpuRunnable final : public Runnable {
 // The same recipe with more registers for each thread. With no limit, the assembler chooses one
 // itself, and at times spills a little to meet it.
 std::optional<PlannedLaunch> with_fewer_blocks(PlannedLaunch launch_plan) {
-  Tiling& tiling = launch_plan.families[0].plan.tiling;
-  if (tiling.blocks_per_sm == 1) return std::nullopt;
-  if (tiling.blocks_per_sm == 0 || is_pack(launch_plan)) {
-    tiling.blocks_per_sm = 1;
-    return launch_plan;
-  }
-  const int64_t fewer = --tiling.blocks_per_sm;
-  tiling.splits = static_cast<int>(ceil_quotient(tiling.splits * fewer, fewer + 1));
+  int& blocks_per_sm = as<GpuMapping>(launch_plan.families[0].plan.tiling)->blocks_per_sm;
+  if (blocks_per_sm == 1) return std::nullopt;
+  blocks_per_sm = blocks_per_sm == 0 || is_pack(launch_plan) ? 1 : blocks_per_sm - 1;
   return launch_plan;
 }
 

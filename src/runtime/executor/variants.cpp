@@ -16,9 +16,9 @@ constexpr size_t kVariantsWithoutDemand = 6;
 constexpr int kCallsThatEarnAVariant = 32;
 constexpr size_t kMostDemands = 4096;
 
-std::string describe(const PlannedLaunch& launch_plan, int members, const Target& target) {
+std::string describe(const PlannedLaunch& launch_plan, int members) {
   const auto tiling_of = [&](const PlannedKernel& family) {
-    return describe(family.plan.tiling, target);
+    return describe(family.plan.tiling, family.plan.passes);
   };
   if (members <= 1) return join(launch_plan.families, "", tiling_of);
   return cat("pack of ", members, ": ", join(launch_plan.families, "; ", tiling_of));
@@ -72,7 +72,7 @@ LaunchVariants::Key LaunchVariants::key_to_serve(const Key& exact,
 
 PlannedLaunch LaunchVariants::plan(const Key& key, Variant& variant) const {
   Target portable = device_.target();
-  portable.largest_cluster = std::min(portable.largest_cluster, Target::kPortableCluster);
+  portable.largest_cluster = std::min(portable.largest_cluster, kPortableCluster);
   PlannedLaunch launch_plan{name_, {}};
   std::map<std::pair<const Specializer*, Key>, int> families;
   auto start = key.begin();
@@ -95,7 +95,7 @@ PlannedLaunch LaunchVariants::plan(const Key& key, Variant& variant) const {
     variant.members.push_back({place, entry->second});
   }
   std::ranges::stable_sort(variant.members, {}, &Variant::Member::family);
-  variant.tiling = describe(launch_plan, count(variant.members), device_.target());
+  variant.tiling = describe(launch_plan, count(variant.members));
   return launch_plan;
 }
 

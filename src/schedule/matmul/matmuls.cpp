@@ -33,7 +33,7 @@ std::string_view obstacle_to(const MatmulCall& matmul, const Program& program,
   };
   if (result.device == kCpu) return "it runs on the CPU";
   if (settings.generates == false) return "an option forbids generating it";
-  if (!targets.gpu.has_matrix_units()) return "the GPU is older than sm_80";
+  if (!targets.gpu.can_generate_matmuls()) return "the GPU is older than sm_80";
   if (result.dtype == DType::F32 && !settings.allows_tf32) return "TF32 is not allowed";
   if ((!is_half(result.dtype) && result.dtype != DType::F32) || !is_like_result(matmul.left) ||
       !is_like_result(matmul.right) || !is_like_result(matmul.addend.value_or(matmul.left)))

@@ -6,6 +6,7 @@
 #include "support/arithmetic.h"
 #include "support/containers.h"
 #include "tiling/matmul/operands.h"
+#include "tiling/plan.h"
 
 namespace fw {
 namespace {

@@ -131,4 +131,13 @@ AxisSet indirect_axes(const Loop& loop, const Op& access) {
   return axes;
 }
 
+std::vector<ValueId> overwriting_stores(const Loop& loop, const std::vector<Buffer>& buffers) {
+  std::vector<ValueId> stores;
+  for (ValueId value = 0; value < loop.size(); ++value) {
+    const Op& op = loop.ops[value];
+    if (op.is(OpKind::Store) && buffers[op.buffer].reuses != kNone) stores.push_back(value);
+  }
+  return stores;
+}
+
 }  // namespace fw

@@ -1,8 +1,7 @@
 #pragma once
 
 #include <optional>
-
-#include "ir/loop.h"
+#include "ir/program.h"
 
 namespace fw {
 
@@ -49,6 +48,9 @@ struct Passes {
 std::vector<AxisSet> reduced_axis_sets(const Loop& loop);
 // The sets that are worth trying as its serial axes. There is at least one.
 std::vector<AxisSet> reduction_choices(const Loop& loop);
+
+// Lists the stores whose buffers take over the memory of others.
+std::vector<ValueId> overwriting_stores(const Loop& loop, const std::vector<Buffer>& buffers);
 
 // Nothing if no tiling covers the loop with those serial axes. `late` marks stores that overwrite
 // what the loop reads, so that they must wait for the last pass.

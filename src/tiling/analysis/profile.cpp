@@ -11,6 +11,7 @@ namespace {
 
 constexpr double kFirstLevelCacheBytes = 32 << 10;
 constexpr double kBurstBytes = 64;
+constexpr double kOpsOfAtomic = 40;
 constexpr int64_t kShortestTiledExtent = 16;
 
 double buffer_bytes(const Buffer& buffer) {
@@ -23,16 +24,17 @@ double buffer_bytes(const Buffer& buffer) {
 }
 
 // Bits are stored plainly only where a vector fills whole bytes.
-bool needs_atomics(const Op& op, const Tiling& tiling, const Loop& loop) {
+bool needs_atomics(const Op& op, const Mapping& mapping, const Loop& loop) {
   if (!op.in_bits || !op.is(OpKind::Store)) return false;
-  if (tiling.vector_width < 8 || stride_along(op.index, tiling.vector_axis) != 1) return true;
-  return tiling.shift == 0 && !is_multiple(op.index - loop.axis(tiling.vector_axis), 8);
+  if (mapping.vector_width < 8 || stride_along(op.index, mapping.vector_axis) != 1) return true;
+  return mapping.shift == 0 && !is_multiple(op.index - loop.axis(mapping.vector_axis), 8);
 }
 
 // Of joining the lanes and threads that share a piece or a row.
-double merging_cost(const Tiling& tiling, const Target& target, bool is_subrow_reduction) {
-  if (!target.is_gpu) return 4.0 * tiling.vector_width * std::log2(tiling.vector_width);
-  const int threads = is_subrow_reduction ? tiling.subrow_vectors : tiling.reduction_threads;
+double merging_cost(const Traversal& traversal, const Target& target, bool is_subrow_reduction) {
+  const Mapping& mapping = traversal.mapping;
+  if (!target.is_gpu) return 4.0 * mapping.vector_width * std::log2(mapping.vector_width);
+  const int threads = is_subrow_reduction ? mapping.subrow_vectors : traversal.reduction_threads;
   return threads * (3 * std::log2(threads) + (threads > 32 ? 10 : 0));
 }
 
@@ -137,39 +139,40 @@ const Access* Profile::leading(int axis, bool among_stores) const {
   return best;
 }
 
-Tiling Profile::basic_tiling(int vector_axis) const {
-  Tiling tiling;
-  tiling.vector_axis = vector_axis;
-  tiling.is_mixed = passes.has_column_reductions;
+Mapping Profile::mapping_along(int vector_axis) const {
+  Mapping mapping{.vector_axis = vector_axis};
+  const auto list = [&](int axis) {
+    (has_axis(passes.reduced, axis) ? mapping.reduction_axes : mapping.parallel_axes)
+        .push_back(axis);
+  };
   for (int axis = 0; axis < loop.rank(); ++axis) {
-    if (axis != vector_axis)
-      (has_axis(passes.reduced, axis) ? tiling.reduction_axes : tiling.parallel_axes)
-          .push_back(axis);
+    if (axis != vector_axis) list(axis);
   }
-  const bool is_along_rows = vector_axis != kNone && has_axis(passes.reduced, vector_axis);
-  if (vector_axis != kNone)
-    (is_along_rows ? tiling.reduction_axes : tiling.parallel_axes).push_back(vector_axis);
-  if (passes.reduced != 0) tiling.kind = is_along_rows ? Tiling::Kind::Row : Tiling::Kind::Column;
-  return tiling;
+  if (vector_axis != kNone) list(vector_axis);
+  return mapping;
 }
 
-void Profile::stage_transposed_loads(Tiling& tiling, int most_staged) const {
+std::optional<Transposition> Profile::transposed_loads(const Mapping& mapping,
+                                                       int most_staged) const {
   const auto is_long = [&](int axis) { return loop.extents[axis]->hint >= kShortestTiledExtent; };
-  if (tiling.vector_axis == kNone || !is_long(tiling.vector_axis)) return;
+  if (passes.reduced != 0 || passes.has_atomics || mapping.vector_axis == kNone ||
+      !is_long(mapping.vector_axis))
+    return std::nullopt;
+  Transposition found;
   for (const Access& access : accesses) {
     const Op& op = loop.ops[access.value];
-    const bool crosses = stride(access, tiling.vector_axis) >= kShortestTiledExtent &&
+    const bool crosses = stride(access, mapping.vector_axis) >= kShortestTiledExtent &&
                          access.footprint > kFirstLevelCacheBytes;
     if (access.is_store || !crosses || op.in_bits || op.mask != kNone || op.index->has_indirect)
       continue;
-    for (const int axis : tiling.parallel_axes) {
-      const bool fits = tiling.tile_axis == kNone || tiling.tile_axis == axis;
+    for (const int axis : mapping.parallel_axes) {
+      const bool fits = found.tile_axis == kNone || found.tile_axis == axis;
       if (!fits || !is_long(axis) || stride(access, axis) != 1) continue;
-      tiling.kind = Tiling::Kind::Transpose;
-      tiling.tile_axis = axis;
-      if (count(tiling.staged) < most_staged) tiling.staged.push_back(access.value);
+      found.tile_axis = axis;
+      if (count(found.staged) < most_staged) found.staged.push_back(access.value);
     }
   }
+  return found.staged.empty() ? std::nullopt : std::optional(std::move(found));
 }
 
 int Profile::live_words(int vector_axis) const {
@@ -232,28 +235,31 @@ int Profile::streams(bool with_stores) const {
   }));
 }
 
-Profile::Work Profile::count_ops(const Tiling& tiling, const Target& target,
+Profile::Work Profile::count_ops(const Traversal& traversal, const Target& target,
                                  const std::vector<int>& repeats) const {
+  const Mapping& mapping = traversal.mapping;
   const double whole = points(loop.all_axes());
   const double kept = points(loop.all_axes() & ~passes.reduced);
   Work total;
   for (ValueId value = 0; value < loop.size(); ++value) {
     const Op& op = loop.ops[value];
     const AxisSet varies = op.support | op.axes;
-    double runs = (varies & passes.reduced) != 0 ? whole * repeats[value]
-                                                 : kept * tiling.reduction_threads * tiling.cluster;
-    const bool per_element = tiling.vector_axis != kNone && has_axis(varies, tiling.vector_axis);
-    if (!per_element && (tiling.kind != Tiling::Kind::Row || passes.is_inner(op))) {
-      runs /= target.is_gpu ? tiling.vector_width
-                            : tiling.vector_width * tiling.unroll / (target.vector_bytes / 4.0);
+    double runs = (varies & passes.reduced) != 0
+                      ? whole * repeats[value]
+                      : kept * traversal.reduction_threads * traversal.cluster;
+    const bool per_element = mapping.vector_axis != kNone && has_axis(varies, mapping.vector_axis);
+    if (!per_element && (!mapping.is_along_rows() || passes.is_inner(op))) {
+      runs /= target.is_gpu ? mapping.vector_width
+                            : mapping.vector_width * mapping.unroll / (target.vector_bytes / 4.0);
     }
     if (varies == 0) total.scalar_ops += runs * cost_of(op, target);
-    total.ops += runs * (cost_of(op, target) + (needs_atomics(op, tiling, loop) ? 40 : 0));
+    total.ops +=
+        runs * (cost_of(op, target) + (needs_atomics(op, mapping, loop) ? kOpsOfAtomic : 0));
     if (passes.is_subrow_reduction(op))
-      total.ops += points(op.support) * merging_cost(tiling, target, true);
-    if ((tiling.is_mixed || (target.is_gpu && tiling.kind == Tiling::Kind::Row)) &&
+      total.ops += points(op.support) * merging_cost(traversal, target, true);
+    if ((passes.has_column_reductions || (target.is_gpu && mapping.is_along_rows())) &&
         op.is(OpKind::Reduce) && op.axes == passes.reduced)
-      total.ops += kept * merging_cost(tiling, target, false);
+      total.ops += kept * merging_cost(traversal, target, false);
   }
   return total;
 }
@@ -266,11 +272,11 @@ double Profile::spacing(const Access& access) const {
   return op.index->axes == 0 || op.in_bits ? 1 : std::max(1.0, least);
 }
 
-double Profile::refetches(const Access& access, const Tiling& tiling) const {
-  std::vector<int> order = tiling.parallel_axes;
-  extend(order, tiling.reduction_axes);
-  std::erase(order, tiling.vector_axis);
-  order.push_back(tiling.vector_axis);
+double Profile::refetches(const Access& access, const Mapping& mapping) const {
+  std::vector<int> order = mapping.parallel_axes;
+  extend(order, mapping.reduction_axes);
+  std::erase(order, mapping.vector_axis);
+  order.push_back(mapping.vector_axis);
   double between_uses = access.element_size;
   double times = 1;
   for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
@@ -283,21 +289,22 @@ double Profile::refetches(const Access& access, const Tiling& tiling) const {
   return times;
 }
 
-Profile::Work Profile::work(const Tiling& tiling, const Target& target,
+Profile::Work Profile::work(const Traversal& traversal, const Target& target,
                             double rows_in_flight) const {
+  const Mapping& mapping = traversal.mapping;
   std::vector<int> repeats(loop.ops.size(), 1);
-  if (!tiling.resident || tiling.reloads || !target.is_gpu) {
+  if (!traversal.resident || traversal.reloads || !target.is_gpu) {
     for (ValueId value = 0; value < loop.size(); ++value) {
-      if (tiling.resident && !target.is_gpu && is_worth_keeping(loop.ops[value])) continue;
+      if (traversal.resident && !target.is_gpu && is_worth_keeping(loop.ops[value])) continue;
       repeats[value] = std::max(1, passes_using_[value]);
     }
   }
-  Work total = count_ops(tiling, target, repeats);
-  if (tiling.is_mixed) {
+  Work total = count_ops(traversal, target, repeats);
+  if (passes.has_column_reductions) {
     // Each part stores its states for the second launch. Unless they are in registers, every row
     // does, and that is far slower than the cache could be.
-    const double times = tiling.resident || !target.is_gpu
-                             ? 2.0 * tiling.splits
+    const double times = traversal.resident || !target.is_gpu
+                             ? 2.0 * traversal.column_parts
                              : 4 * points(loop.all_axes() & ~passes.reduced);
     total.cache_bytes += times * points(passes.reduced) * 4 * column_words(!target.is_gpu);
   }
@@ -317,16 +324,16 @@ Profile::Work Profile::work(const Tiling& tiling, const Target& target,
     if (access.footprint <= kFirstLevelCacheBytes) continue;
 
     const bool is_large = access.footprint > static_cast<double>(target.cache_bytes);
-    const int64_t step = stride(access, tiling.vector_axis);
+    const int64_t step = stride(access, mapping.vector_axis);
     double again = std::max(0.0, access.bytes - fresh);
     if (step != 0 && !access.is_store) {
-      const double broadcast = access.bytes * (refetches(access, tiling) - 1);
+      const double broadcast = access.bytes * (refetches(access, mapping) - 1);
       if (passes.is_inner(op) || passes.reduced == 0) {
-        (is_large && tiling.strip_vectors == 0 ? total.memory_bytes : again) += broadcast;
+        (is_large && !traversal.in_strips ? total.memory_bytes : again) += broadcast;
       }
     }
     const double walked = access.bytes * std::min(1.0, rows_in_flight / rows);
-    const bool is_staged = contains(tiling.staged, access.value);
+    const bool is_staged = contains(traversal.staged, access.value);
     (walked > static_cast<double>(target.cache_bytes) ? total.memory_bytes : again) +=
         is_staged ? 0 : access.bytes * (repeats[access.value] - 1);
     if (step > 1 && !is_staged) {

@@ -13,6 +13,18 @@ struct Access {
   bool is_store;
 };
 
+// What traffic and arithmetic depend on, in a tiling of any kind.
+struct Traversal {
+  const Mapping& mapping;
+  int reduction_threads = 1;
+  int cluster = 1;
+  int column_parts = 0;  // If columns are reduced beside rows, they leave so many partial results.
+  bool resident = false;
+  bool reloads = false;
+  bool in_strips = false;
+  std::span<const ValueId> staged = {};
+};
+
 class Profile {
  public:
   Profile(const Loop& loop, const Passes& passes, const std::vector<Buffer>& buffers);
@@ -24,10 +36,11 @@ class Profile {
   [[nodiscard]] int best_vector_axis() const;
   // The largest access that is contiguous along `axis`, if any.
   [[nodiscard]] const Access* leading(int axis, bool among_stores = false) const;
-  // Lists kept and serial axes, and sets the kind that goes with `vector_axis`.
-  [[nodiscard]] Tiling basic_tiling(int vector_axis) const;
-  // Makes `tiling` a Transpose if large loads run across its lanes.
-  void stage_transposed_loads(Tiling& tiling, int most_staged) const;
+  // Sorts the axes into parallel and reduction ones, and leaves the widths at 1.
+  [[nodiscard]] Mapping mapping_along(int vector_axis) const;
+  // Finds the large loads that run across the vectors of a pointwise loop.
+  [[nodiscard]] std::optional<Transposition> transposed_loads(const Mapping& mapping,
+                                                              int most_staged) const;
   // Registers for each element that outlive a pass, if every value is computed once.
   [[nodiscard]] int live_words(int vector_axis) const;
 
@@ -48,7 +61,8 @@ class Profile {
     double scalar_ops = 0;  // Those of them that are the same at every point.
   };
   // `rows_in_flight` is how many kept points are walked at one time.
-  [[nodiscard]] Work work(const Tiling& tiling, const Target& target, double rows_in_flight) const;
+  [[nodiscard]] Work work(const Traversal& traversal, const Target& target,
+                          double rows_in_flight) const;
 
   const Loop& loop;
   const Passes& passes;
@@ -59,12 +73,15 @@ class Profile {
   // How many elements memory delivers for each one that the access uses.
   [[nodiscard]] double spacing(const Access& access) const;
   // How often a broadcast load is fetched anew, because too much is read between two uses.
-  [[nodiscard]] double refetches(const Access& access, const Tiling& tiling) const;
-  [[nodiscard]] Work count_ops(const Tiling& tiling, const Target& target,
+  [[nodiscard]] double refetches(const Access& access, const Mapping& mapping) const;
+  [[nodiscard]] Work count_ops(const Traversal& traversal, const Target& target,
                                const std::vector<int>& repeats) const;
 
   std::vector<int> passes_using_;  // By value.
 };
+
+// An estimate is rough, so a later choice must cost less than this share of an earlier one.
+inline constexpr double kClearWin = 0.97;
 
 struct Choice {
   Tiling tiling;
@@ -73,6 +90,9 @@ struct Choice {
 // `is_wide` adds those that only timing can tell apart.
 std::vector<Choice> gpu_choices(const Profile& profile, const Target& target, bool is_wide);
 Choice cpu_choice(const Profile& profile, const Target& target);
+// Estimates a tiling of any kind, whose analysis is filled in.
+Estimate estimate_tiling(const Profile& profile, const Tiling& tiling, const Target& target);
+Estimate estimate_on_cpu(const Profile& profile, const Tiling& tiling, const Target& target);
 
 // The 32-bit words in the state of a reduction or scan.
 int state_words(const Loop& loop, const Op& reduction);

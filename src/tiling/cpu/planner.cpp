@@ -9,7 +9,8 @@
 namespace fw {
 namespace {
 
-using Kind = Tiling::Kind;
+constexpr int kMostTransposed = 8;
+constexpr int kTileSize = 64;
 
 constexpr int kVectorsPerItem = 512;
 constexpr int kVectorsPerStrip = 64;  // A column's accumulators stay in the first-level cache.
@@ -76,7 +77,7 @@ bool has_own_memory(ValueId id, const Profile& profile) {
 }
 
 // The result's lines then arrive while the costly pass computes, and the scratch memory is spared.
-void keep_in_output(const Profile& profile, Tiling& tiling) {
+void keep_in_output(const Profile& profile, CpuRowReduction& tiling) {
   const Loop& loop = profile.loop;
   for (const auto& kept : values_worth_keeping(loop, profile.passes, tiling.vector_axis)) {
     for (const ValueId value : kept) {
@@ -96,7 +97,7 @@ void keep_in_output(const Profile& profile, Tiling& tiling) {
 }
 
 // Such a store need not read its lines first, but must fill each of them at once.
-std::vector<ValueId> stores_to_stream(const Profile& profile, const Tiling& tiling,
+std::vector<ValueId> stores_to_stream(const Profile& profile, const Mapping& tiling,
                                       const Target& target) {
   double moved = 0;
   std::vector<ValueId> stores;
@@ -132,20 +133,21 @@ int busiest_later_pass(const Profile& profile) {
   return busiest;
 }
 
-// The hardware foresees only the next lines of a walk that is under way.
-void plan_fetching_ahead(const Profile& profile, Tiling& tiling, const Target& target) {
+// The hardware prefetcher foresees only the next lines of a walk that is under way.
+void plan_prefetching(const Profile& profile, Tiling& any, const Target& target) {
+  CpuMapping& tiling = *as<CpuMapping>(any);
+  const auto* transpose = as<CpuTranspose>(any);
   const auto ahead_of = [&](int axis, int64_t bytes_in_step) {
     tiling.ahead_axis = axis;
     tiling.ahead_steps =
         static_cast<int>(ceil_quotient(kBytesAhead, std::max<int64_t>(1, bytes_in_step)));
   };
-  if (tiling.kind == Kind::Transpose) {
+  if (transpose != nullptr) {
     tiling.ahead_axis = tiling.vector_axis;
-    tiling.ahead_steps = tiling.tile_size;
-  } else if (tiling.kind == Kind::Column) {
+    tiling.ahead_steps = transpose->tile_size;
+  } else if (as<CpuColumnReduction>(any) != nullptr) {
     ahead_of(tiling.reduction_axes.back(), int64_t{4} * tiling.unroll * tiling.vector_width);
-  } else if (tiling.kind == Kind::Row && profile.passes.count() > 1 &&
-             !tiling.parallel_axes.empty()) {
+  } else if (profile.passes.count() > 1 && !tiling.parallel_axes.empty()) {
     const int64_t row_bytes = 4 * profile.loop.points(profile.passes.reduced)->hint;
     ahead_of(tiling.parallel_axes.back(), row_bytes);
     if (row_bytes > kFirstLevelBytes) tiling.near_steps = kNearSteps;
@@ -155,92 +157,116 @@ void plan_fetching_ahead(const Profile& profile, Tiling& tiling, const Target& t
   }
   for (const Access& access : profile.accesses) {
     const Op& op = profile.loop.ops[access.value];
-    const int along = contains(tiling.staged, access.value) ? tiling.tile_axis : tiling.vector_axis;
-    if (tiling.ahead_axis != kNone && !access.is_store && is_wide_and_direct(op, profile, along) &&
+    const bool is_staged = transpose != nullptr && contains(transpose->staged, access.value);
+    if (tiling.ahead_axis != kNone && !access.is_store &&
+        is_wide_and_direct(op, profile, is_staged ? transpose->tile_axis : tiling.vector_axis) &&
         stride_along(op.index, tiling.ahead_axis) &&
         access.footprint > static_cast<double>(target.cache_bytes))
       tiling.fetched_ahead.push_back(access.value);
   }
 }
 
-// Threads that share the pages of a row fetch much of each other's strips.
-double fragmentation(const Profile& profile, const Tiling& tiling, int64_t along) {
-  const Access* leading = profile.leading(tiling.vector_axis);
-  if (tiling.kind != Kind::Column || leading == nullptr || tiling.unroll >= along) return 1;
-  return 1 + kBytesFetchedInVain /
-                 std::max<double>(kLineBytes,
-                                  tiling.unroll * tiling.vector_width * leading->element_size);
+int64_t vectors_along(const Loop& loop, const Mapping& tiling) {
+  if (tiling.vector_axis == kNone) return 1;
+  return std::max<int64_t>(1, vector_count(loop, tiling, {tiling.vector_axis})->hint);
 }
 
-}  // namespace
+// Counts the work items, before any split.
+double items_of(const Loop& loop, const Mapping& tiling) {
+  const auto vectors = static_cast<double>(vector_count(loop, tiling, tiling.parallel_axes)->hint);
+  return std::max(1.0, std::ceil(vectors / (tiling.is_along_rows() ? 1 : tiling.unroll)));
+}
 
-Choice cpu_choice(const Profile& profile, const Target& target) {
+int choose_splits(const Profile& profile, const Mapping& tiling, const Target& target) {
+  const double items = items_of(profile.loop, tiling);
+  const double most = profile.points(profile.loop.all_axes()) / kFewestPointsPerSplit;
+  const double enough = 4.0 * target.threads;
+  if (profile.passes.has_column_reductions) {
+    const double wanted = std::max(enough, items / kRowsPerPartialSum);
+    return static_cast<int>(std::clamp(std::min({wanted, items / 16, most}), 1.0, 4096.0));
+  }
+  if (!profile.passes.can_split() || items >= enough) return 1;
+  const double possible = std::min(most / items, profile.points(profile.passes.reduced) / 16);
+  return static_cast<int>(std::clamp(possible, 1.0, enough));
+}
+
+CpuRowReduction rows(const Profile& profile, CpuRowReduction tiling, const Target& target) {
   const Loop& loop = profile.loop;
-  const Passes& passes = profile.passes;
-  Tiling tiling = profile.basic_tiling(choose_vector_axis(profile));
-  tiling.vector_width = choose_vector_width(loop, tiling.vector_axis, target);
-  const int64_t along =
-      tiling.vector_axis == kNone
-          ? 1
-          : std::max<int64_t>(1, vector_count(loop, tiling, {tiling.vector_axis})->hint);
-  int64_t most = tiling.kind == Kind::Column ? kVectorsPerStrip : kVectorsPerItem;
-  if (tiling.kind == Kind::Column && !passes.can_split() && tiling.parallel_axes.size() == 1) {
-    most =
-        std::clamp<int64_t>(along / target.threads, 1, most);  // Strips are all there is to share.
-  }
-  tiling.unroll = static_cast<int>(ceil_quotient(along, ceil_quotient(along, most)));
-  if (tiling.kind == Kind::Pointwise && !passes.has_atomics)
-    profile.stage_transposed_loads(tiling, 8);
-  if (tiling.kind == Kind::Transpose) {
-    tiling.tile_size = 64;
-    tiling.tile_vector_width = tiling.vector_width;
-    tiling.unroll = tiling.tile_size / tiling.vector_width;
-  }
-  if (tiling.kind == Kind::Row && passes.count() > 1) {
-    const int64_t kept_values = std::ranges::count_if(
-        loop.ops, [&](const Op& op) { return passes.is_inner(op) && is_worth_keeping(op); });
+  if (profile.passes.count() > 1) {
+    const int64_t kept_values = std::ranges::count_if(loop.ops, [&](const Op& op) {
+      return profile.passes.is_inner(op) && is_worth_keeping(op);
+    });
     const int64_t length = vector_count(loop, tiling, tiling.reduction_axes)->range.high;
     tiling.resident =
         kept_values > 0 && length <= kScratchBytesPerRow / target.vector_bytes / kept_values;
   }
-  if (tiling.kind == Kind::Row) tiling.chains = choose_chains(profile, along);
-  if (tiling.vector_width > 1) {
-    if (tiling.resident) keep_in_output(profile, tiling);
-    tiling.streamed = stores_to_stream(profile, tiling, target);
-    plan_fetching_ahead(profile, tiling, target);
-  }
+  tiling.chains = choose_chains(profile, vectors_along(loop, tiling));
+  if (tiling.vector_width > 1 && tiling.resident) keep_in_output(profile, tiling);
+  return tiling;
+}
 
-  const double strip = tiling.kind == Kind::Row ? 1 : tiling.unroll;
-  const double items = std::max(
-      1.0, std::ceil(static_cast<double>(vector_count(loop, tiling, tiling.parallel_axes)->hint) /
-                     strip));
-  if (passes.can_split() && items < 4 * target.threads) {
-    const double possible =
-        std::min(profile.points(loop.all_axes()) / items / kFewestPointsPerSplit,
-                 profile.points(passes.reduced) / 16);
-    tiling.splits = static_cast<int>(std::clamp(possible, 1.0, 4.0 * target.threads));
+Tiling choose_kind(const Profile& profile, const Target& target) {
+  const Passes& passes = profile.passes;
+  CpuMapping basic{profile.mapping_along(choose_vector_axis(profile))};
+  basic.vector_width = choose_vector_width(profile.loop, basic.vector_axis, target);
+  if (auto crossing = profile.transposed_loads(basic, kMostTransposed)) {
+    crossing->tile_size = kTileSize;
+    basic.unroll = kTileSize / basic.vector_width;
+    return CpuTranspose{std::move(basic), std::move(*crossing)};
   }
+  const bool is_column = passes.reduced != 0 && !basic.is_along_rows();
+  const int64_t along = vectors_along(profile.loop, basic);
+  int64_t most = is_column ? kVectorsPerStrip : kVectorsPerItem;
+  // Strips may be all that there is to share among threads.
+  if (is_column && !passes.can_split() && basic.parallel_axes.size() == 1)
+    most = std::clamp<int64_t>(along / target.threads, 1, most);
+  basic.unroll = static_cast<int>(ceil_quotient(along, ceil_quotient(along, most)));
+  if (passes.reduced == 0) return CpuPointwise{std::move(basic)};
+  const CpuReduction reduction{basic, choose_splits(profile, basic, target)};
+  if (is_column) return CpuColumnReduction{reduction};
+  return rows(profile, {reduction}, target);
+}
 
-  if (tiling.is_mixed) {
-    const double wanted = std::max(4.0 * target.threads, items / kRowsPerPartialSum);
-    const double possible =
-        std::min(items / 16, profile.points(loop.all_axes()) / kFewestPointsPerSplit);
-    tiling.splits = static_cast<int>(std::clamp(std::min(wanted, possible), 1.0, 4096.0));
+// Threads that share the pages of a row fetch much of each other's strips.
+double fragmentation(const Profile& profile, const CpuColumnReduction* tiling) {
+  const Access* leading = tiling != nullptr ? profile.leading(tiling->vector_axis) : nullptr;
+  if (leading == nullptr || tiling->unroll >= vectors_along(profile.loop, *tiling)) return 1;
+  const int strip_bytes = tiling->unroll * tiling->vector_width * leading->element_size;
+  return 1 + kBytesFetchedInVain / std::max<double>(kLineBytes, strip_bytes);
+}
+
+}  // namespace
+
+Estimate estimate_on_cpu(const Profile& profile, const Tiling& tiling, const Target& target) {
+  const Mapping& mapping = *as<Mapping>(tiling);
+  const auto* reduction = as<CpuReduction>(tiling);
+  const int splits = reduction != nullptr ? reduction->splits : 1;
+  Traversal walk{.mapping = mapping, .column_parts = splits};
+  if (const auto* transpose = as<CpuTranspose>(tiling)) walk.staged = transpose->staged;
+  if (const auto* rows = as<CpuRowReduction>(tiling)) walk.resident = rows->resident;
+  const int rows_per_item = mapping.is_along_rows() ? 1 : mapping.unroll * mapping.vector_width;
+  const auto work = profile.work(walk, target, 1.0 * target.threads * rows_per_item);
+
+  const double items = profile.passes.has_column_reductions ? 1 : items_of(profile.loop, mapping);
+  const double share = std::min(1.0, items * splits / target.threads);
+  const double memory = fragmentation(profile, as<CpuColumnReduction>(tiling)) *
+                        (work.memory_bytes + work.cache_bytes * target.cache_cost) /
+                        target.bytes_per_ns;
+  const double compute = work.ops / target.ops_per_ns *
+                         (target.vector_bytes / 4.0 / std::max(mapping.vector_width, 4));
+  const double busy = std::max(memory, compute) + target.exposed_share * std::min(memory, compute);
+  return {target.launch_ns + busy / share, work.memory_bytes,
+          (work.ops - work.scalar_ops) / target.ops_per_ns};
+}
+
+Choice cpu_choice(const Profile& profile, const Target& target) {
+  Tiling tiling = choose_kind(profile, target);
+  if (CpuMapping& mapping = *as<CpuMapping>(tiling); mapping.vector_width > 1) {
+    mapping.streamed = stores_to_stream(profile, mapping, target);
+    plan_prefetching(profile, tiling, target);
   }
-
-  const double rows_in_flight =
-      target.threads * (tiling.kind == Kind::Row ? 1 : strip * tiling.vector_width);
-  const auto work = profile.work(tiling, target, rows_in_flight);
-  const double share =
-      std::min(1.0, (tiling.is_mixed ? 1 : items) * tiling.splits / target.threads);
-  const double memory = fragmentation(profile, tiling, along) *
-                        (work.memory_bytes + work.cache_bytes / 4) / target.bytes_per_ns;
-  const double compute =
-      work.ops / target.ops_per_ns * (target.vector_bytes / 4.0 / std::max(tiling.vector_width, 4));
-  const double ns =
-      target.launch_ns + (std::max(memory, compute) + 0.3 * std::min(memory, compute)) / share;
-  return {std::move(tiling),
-          {ns, work.memory_bytes, (work.ops - work.scalar_ops) / target.ops_per_ns}};
+  const Estimate estimate = estimate_on_cpu(profile, tiling, target);
+  return {std::move(tiling), estimate};
 }
 
 }  // namespace fw

@@ -7,7 +7,14 @@
 namespace fw {
 namespace {
 
-using Kind = Tiling::Kind;
+// A kernel that takes less than so many launches gains from programmatic dependent launch.
+constexpr double kLongestWithPdl = 3;
+constexpr int kMostTransposed = 4;
+
+template <class Kind>
+std::vector<Tiling> as_tilings(const std::vector<Kind>& tilings) {
+  return {tilings.begin(), tilings.end()};
+}
 
 class Planner : GpuPlanner {
  public:
@@ -15,38 +22,38 @@ class Planner : GpuPlanner {
 
   [[nodiscard]] std::vector<Tiling> candidates() const {
     if (passes.has_ordered_scatter) return {scatter()};
-    Tiling tiling = profile.basic_tiling(profile.best_vector_axis());
-    if (tiling.kind == Kind::Pointwise && !passes.has_atomics) {
-      profile.stage_transposed_loads(tiling, 4);
-    }
-    choose_vector_width(tiling);
-    fit_subrows(tiling);
-    if (tiling.kind == Kind::Pointwise) return {pointwise(tiling)};
-    if (tiling.kind == Kind::Transpose) return {transpose(tiling)};
-    auto found = tiling.kind == Kind::Row ? row_tilings(*this, tiling) : roomy_columns(tiling);
+    GpuMapping basic{profile.mapping_along(profile.best_vector_axis())};
+    if (auto crossing = profile.transposed_loads(basic, kMostTransposed))
+      return {transpose({std::move(basic), std::move(*crossing)})};
+    choose_vector_width(basic);
+    fit_subrows(basic);
+    if (passes.reduced == 0) return {pointwise({std::move(basic)})};
+    auto found = basic.is_along_rows() ? as_tilings(row_tilings(*this, basic))
+                                       : as_tilings(roomy_columns({{basic}}));
     const auto reduces = [](const Op& op) { return op.is(OpKind::Reduce); };
     if (passes.has_scan && std::ranges::none_of(loop.ops, reduces))
-      found.push_back(chained(tiling));
+      found.emplace_back(look_back({std::move(basic)}));
     return found;
   }
 
-  // Other numbers of threads and of loads in flight.
+  // Varies the number of threads and of loads in flight.
   [[nodiscard]] std::vector<Tiling> neighbours(const Tiling& given) const {
-    if (given.is_chained) return {};
-    if (given.kind == Kind::Row) return neighbouring_row_tilings(*this, given);
+    if (const auto* rows = as<RowReduction>(given))
+      return as_tilings(neighbouring_row_tilings(*this, *rows));
     std::vector<Tiling> found;
-    if (given.kind == Kind::Pointwise) {
-      for (const auto& [threads, unroll] :
+    if (const auto* plain = as<GpuPointwise>(given)) {
+      GpuPointwise tiling = *plain;
+      for (const auto& shape :
            {std::pair(128, 1), {128, 2}, {128, 4}, {256, 1}, {256, 2}, {256, 4}, {512, 1}}) {
-        found.push_back(given);
-        found.back().parallel_threads = threads;
-        found.back().unroll = unroll;
+        std::tie(tiling.parallel_threads, tiling.unroll) = shape;
+        found.emplace_back(tiling);
       }
-    } else if (given.kind == Kind::Column && !given.resident) {
-      for (const int unroll : {std::max(1, given.unroll / 2), given.unroll * 2}) {
-        found.push_back(given);
-        found.back().unroll = unroll;
-        if (given.splits > 1) found.back() = split(found.back());
+    } else if (const auto* columns = as<ColumnReduction>(given);
+               columns != nullptr && !columns->resident) {
+      for (const int unroll : {std::max(1, columns->unroll / 2), columns->unroll * 2}) {
+        ColumnReduction tiling = *columns;
+        tiling.unroll = unroll;
+        found.emplace_back(tiling.splits > 1 ? split(tiling) : tiling);
       }
     }
     return found;
@@ -54,7 +61,7 @@ class Planner : GpuPlanner {
 
  private:
   // A load that many rows share, though it is too large to stay in the cache, is read in strips.
-  [[nodiscard]] int strip_vectors(const Tiling& tiling) const {
+  [[nodiscard]] int strip_vectors(const Mapping& tiling) const {
     const auto cache = static_cast<double>(target.cache_bytes);
     double shared = 0;
     for (const Access& access : profile.accesses) {
@@ -71,7 +78,7 @@ class Planner : GpuPlanner {
     return static_cast<int>(ceil_quotient(length, ceil_quotient(length, fitting) * 8) * 8);
   }
 
-  [[nodiscard]] Tiling pointwise(Tiling tiling) const {
+  [[nodiscard]] GpuPointwise pointwise(GpuPointwise tiling) const {
     const int64_t total = vectors(tiling, tiling.parallel_axes);
     const int most = std::max(1, preferred_unroll(tiling) / 2);
     tiling.unroll =
@@ -82,7 +89,8 @@ class Planner : GpuPlanner {
     return tiling;
   }
 
-  [[nodiscard]] Tiling transpose(Tiling tiling) const {
+  [[nodiscard]] GpuTranspose transpose(GpuTranspose tiling) const {
+    tiling.vector_width = aligned_width_of(tiling.vector_axis);
     int words = 0;
     tiling.tile_vector_width = 8;
     for (const Access& access : profile.accesses) {
@@ -102,14 +110,14 @@ class Planner : GpuPlanner {
     return tiling;
   }
 
-  [[nodiscard]] std::vector<Tiling> columns(const Tiling& basic) const {
-    std::vector<Tiling> found;
+  [[nodiscard]] std::vector<ColumnReduction> columns(const ColumnReduction& basic) const {
+    std::vector<ColumnReduction> found;
     const int64_t width = vectors(basic, basic.parallel_axes);
     const int64_t length = vectors(basic, basic.reduction_axes);
     const int words = std::max(1, profile.live_words(basic.vector_axis)) * basic.vector_width;
     for (const int across : {128, kWarp, 8, 2}) {
       if (across < 128 && (passes.has_scan || across * basic.vector_width < 8)) break;
-      Tiling tiling = basic;
+      ColumnReduction tiling = basic;
       tiling.parallel_threads = across == 128 ? across : clamp_to_power_of_two(width, 1, across);
       // The last strip should not be nearly empty.
       while (across == kWarp && tiling.parallel_threads * tiling.vector_width > 64 &&
@@ -128,18 +136,17 @@ class Planner : GpuPlanner {
   }
 
   // A thread has a state for each of its columns, so narrower vectors leave room for more sums.
-  [[nodiscard]] std::vector<Tiling> roomy_columns(Tiling basic) const {
-    std::vector<Tiling> found = columns(basic);
-    const auto is_crowded = [&](const Tiling& tiling) { return spills(profile, tiling); };
+  [[nodiscard]] std::vector<ColumnReduction> roomy_columns(ColumnReduction basic) const {
+    std::vector<ColumnReduction> found = columns(basic);
+    const auto is_crowded = [&](const ColumnReduction& tiling) { return spills(profile, tiling); };
     if (basic.vector_width < 4 || !std::ranges::all_of(found, is_crowded)) return found;
     basic.vector_width /= 2;
     extend(found, columns(basic));
     return found;
   }
 
-  [[nodiscard]] Tiling chained(Tiling tiling) const {
-    tiling.is_chained = tiling.resident = true;
-    if (tiling.kind == Kind::Column) {
+  [[nodiscard]] LookBackScan look_back(LookBackScan tiling) const {
+    if (!tiling.is_along_rows()) {
       tiling.parallel_threads = clamp_to_power_of_two(
           vectors(tiling, tiling.parallel_axes), 1, std::clamp(64 / tiling.vector_width, 8, kWarp));
     }
@@ -149,10 +156,9 @@ class Planner : GpuPlanner {
     return tiling;
   }
 
-  [[nodiscard]] Tiling scatter() const {
+  [[nodiscard]] OrderedScatter scatter() const {
     const auto kept = axes_in(loop.all_axes() & ~passes.reduced);
-    Tiling tiling = profile.basic_tiling(kept.empty() ? kNone : kept.back());
-    tiling.kind = Kind::Scatter;
+    OrderedScatter tiling{{profile.mapping_along(kept.empty() ? kNone : kept.back())}};
     tiling.parallel_threads = kWarp;
     tiling.reduction_threads = 4;
     const int64_t width = vectors(tiling, tiling.parallel_axes);
@@ -175,8 +181,9 @@ std::vector<Choice> gpu_choices(const Profile& profile, const Target& target, bo
   std::vector<Choice> choices;
   choices.reserve(tilings.size());
   for (Tiling& tiling : tilings) {
-    const Estimate estimate = estimate_on_gpu(profile, tiling, target);
-    tiling.uses_pdl = target.architecture >= 90 && estimate.ns < 3 * target.launch_ns;
+    const Estimate estimate = estimate_tiling(profile, tiling, target);
+    as<GpuMapping>(tiling)->uses_pdl =
+        target.architecture.has_pdl && estimate.ns < kLongestWithPdl * target.launch_ns;
     choices.push_back({std::move(tiling), estimate});
   }
   extend(choices, keyed_choices(profile, target));

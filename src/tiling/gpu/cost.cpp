@@ -9,28 +9,31 @@
 namespace fw {
 namespace {
 
-using Kind = Tiling::Kind;
-
-constexpr int kThreadsPerUnit = 2048;
+constexpr double kSpillSlowdown = 3;
+// A GPC has at most 18 SMs, and a cluster can count on 16 of them.
+constexpr int kSmsPerGpc = 18;
+constexpr int kUsableSmsPerGpc = 16;
 constexpr int kMostRegisters = 200;  // Of 255: the estimate is rough.
 constexpr int kForAddressesAndArithmetic = 22;
 constexpr int kForWalkingRows = 8;
 
-double vectors(const Profile& profile, const Tiling& tiling, const std::vector<int>& axes) {
+double vectors(const Profile& profile, const Mapping& tiling, const std::vector<int>& axes) {
   return static_cast<double>(std::max<int64_t>(1, vector_count(profile.loop, tiling, axes)->hint));
 }
 
-double fragmentation(const Profile& profile, const Tiling& tiling) {
+double fragmentation(const Profile& profile, const GpuTraversal& walk, const Target& target) {
+  const GpuMapping& tiling = walk.tiling;
   const Access* leading = profile.leading(tiling.vector_axis);
-  if (tiling.kind != Kind::Column || leading == nullptr ||
+  if (!walk.is_column || leading == nullptr ||
       vectors(profile, tiling, {tiling.vector_axis}) <= tiling.parallel_threads)
     return 1;
-  return slowdown_of_runs(tiling.parallel_threads * tiling.vector_width * leading->element_size);
+  return slowdown_of_runs(tiling.parallel_threads * tiling.vector_width * leading->element_size,
+                          target);
 }
 
 // A thread pays for each operand of a tile, however few of its bytes it takes. With many operands
 // that outlasts their traffic.
-double slowdown_of_thin_shares(const Profile& profile, const Tiling& tiling) {
+double slowdown_of_thin_shares(const Profile& profile, const Mapping& tiling) {
   constexpr int kFewOperands = 6;
   constexpr double kFullShareBytes = 16;
   const Access* leading = profile.leading(tiling.vector_axis);
@@ -40,25 +43,60 @@ double slowdown_of_thin_shares(const Profile& profile, const Tiling& tiling) {
 }
 
 // While a block works on its tile it loads nothing, unless it fetches ahead.
-double idling(const Profile& profile, const Tiling& tiling, const Target& target) {
-  if (tiling.is_chained) return 1.2;
-  if (!tiling.has_row_tiles()) return 1;
-  if (tiling.is_mixed)
-    return (tiling.prefetches ? 1.4 : 1) * slowdown_of_thin_shares(profile, tiling);
-  constexpr std::array kByBlocks = {1.4, 1.2, 1.06, 1.0};
-  return kByBlocks[std::min(resident_blocks(profile, tiling, target), count(kByBlocks)) - 1];
+double idling(const Profile& profile, const GpuTraversal& walk, const Target& target) {
+  if (walk.looks_back) return target.look_back_slowdown;
+  if (!walk.has_row_tiles()) return 1;
+  if (walk.is_persistent())
+    return (walk.rows->prefetches ? target.prefetch_slowdown : 1) *
+           slowdown_of_thin_shares(profile, walk.tiling);
+  const std::array by_blocks = {target.one_block_slowdown, target.two_block_slowdown,
+                                target.three_block_slowdown, 1.0};
+  return by_blocks[std::min(occupancy(profile, *walk.rows, target), count(by_blocks)) - 1];
 }
 
 }  // namespace
 
-double slowdown_of_runs(double bytes) {
-  constexpr double kLineBytes = 128;
-  return std::max(1.0, std::pow(kLineBytes / std::max(bytes, 32.0), 0.45));
+GpuTraversal::GpuTraversal(const GpuMapping* own)
+    : Traversal{*own, own->reduction_threads}, tiling(*own) {}
+
+GpuTraversal::GpuTraversal(const GpuPointwise& own) : GpuTraversal(&own) {
+  in_strips = own.strip_vectors > 0;
 }
 
-int estimate_registers(const Profile& profile, const Tiling& tiling) {
-  const bool is_column = tiling.kind == Kind::Column;
-  const bool is_staged = tiling.has_row_tiles();
+GpuTraversal::GpuTraversal(const GpuTranspose& own) : GpuTraversal(&own) { staged = own.staged; }
+
+GpuTraversal::GpuTraversal(const RowReduction& own) : GpuTraversal(&own) {
+  rows = &own;
+  splits = own.splits;
+  cluster = own.cluster;
+  column_parts = own.persistent_teams;
+  resident = own.resident;
+  reloads = own.reloads;
+  staged = own.staged;
+}
+
+GpuTraversal::GpuTraversal(const ColumnReduction& own) : GpuTraversal(&own) {
+  is_column = true;
+  splits = own.splits;
+  resident = own.resident;
+}
+
+GpuTraversal::GpuTraversal(const LookBackScan& own) : GpuTraversal(&own) {
+  is_column = !own.is_along_rows();
+  looks_back = resident = true;
+}
+
+GpuTraversal::GpuTraversal(const OrderedScatter& own) : GpuTraversal(&own) { splits = own.splits; }
+
+double slowdown_of_runs(double bytes, const Target& target) {
+  constexpr double kLineBytes = 128;
+  return std::max(1.0, std::pow(kLineBytes / std::max(bytes, 32.0), target.short_run_exponent));
+}
+
+int estimate_registers(const Profile& profile, const GpuTraversal& walk) {
+  const GpuMapping& tiling = walk.tiling;
+  const bool is_column = walk.is_column;
+  const bool is_staged = walk.has_row_tiles();
   int loaded_bytes = 0;
   int accumulated = 0;
   for (const Op& op : profile.loop.ops) {
@@ -73,29 +111,29 @@ int estimate_registers(const Profile& profile, const Tiling& tiling) {
                       (is_early ? tiling.unroll : 1);
     }
     if (!op.combines_axes()) continue;
-    const bool has_whole_row = tiling.resident && profile.passes.is_column_reduction(op) &&
+    const bool has_whole_row = walk.resident && profile.passes.is_column_reduction(op) &&
                                !profile.passes.is_full_reduction(op);
     accumulated += state_words(profile.loop, op) *
                    (is_column || has_whole_row ? tiling.vector_width : 1) *
                    (has_whole_row ? tiling.unroll : 1);
   }
   // A chained scan holds its operands until it knows what comes before them.
-  if (tiling.is_chained)
+  if (walk.looks_back)
     accumulated +=
         tiling.unroll * tiling.vector_width * accumulated / (is_column ? tiling.vector_width : 1);
   // Where each pass reads its tiles anew, the compiler works on about four elements at a time.
   const int elements =
-      tiling.reloads ? std::max(4, tiling.vector_width) : tiling.vector_width * tiling.unroll;
-  const int kept = tiling.resident ? profile.live_words(tiling.vector_axis) * elements : 0;
+      walk.reloads ? std::max(4, tiling.vector_width) : tiling.vector_width * tiling.unroll;
+  const int kept = walk.resident ? profile.live_words(tiling.vector_axis) * elements : 0;
   const int fixed = kForAddressesAndArithmetic + accumulated;
   // From row to row it also keeps an address for each access.
-  if (tiling.is_mixed)
+  if (walk.is_persistent())
     return fixed + kForWalkingRows + kept + loaded_bytes / 4 + 3 * count(profile.accesses) / 2;
   return fixed + std::max(loaded_bytes / 4, kept + loaded_bytes / 16);
 }
 
-int64_t declared_bytes(const Profile& profile, const Tiling& tiling) {
-  if (tiling.kind != Kind::Row || tiling.reduction_threads <= kWarp) return 0;
+int64_t declared_bytes(const Profile& profile, const RowReduction& tiling) {
+  if (tiling.reduction_threads <= kWarp) return 0;
   constexpr int kMailboxHeader = 16;
   // Each reduction has a state for each warp and for each block of the cluster, twice over.
   const int64_t states = 2 * (tiling.threads() / kWarp + (tiling.cluster > 1 ? tiling.cluster : 0));
@@ -108,78 +146,82 @@ int64_t declared_bytes(const Profile& profile, const Tiling& tiling) {
   return bytes;
 }
 
-bool spills(const Profile& profile, const Tiling& tiling) {
-  if (declared_bytes(profile, tiling) > kMostDeclaredBytes / 2) return true;
-  return estimate_registers(profile, tiling) >
-         std::min(kMostRegisters, kRegistersPerSm / tiling.threads() + (tiling.is_mixed ? 0 : 8));
+bool spills(const Profile& profile, const GpuTraversal& walk) {
+  if (walk.rows != nullptr && declared_bytes(profile, *walk.rows) > kMostDeclaredBytes / 2)
+    return true;
+  return estimate_registers(profile, walk) >
+         std::min(kMostRegisters,
+                  kRegistersPerSm / walk.tiling.threads() + (walk.is_persistent() ? 0 : 8));
 }
 
-int resident_blocks(const Profile& profile, const Tiling& tiling, const Target& target) {
+int occupancy(const Profile& profile, const RowReduction& tiling, const Target& target) {
   const int64_t registers = ceil_quotient(estimate_registers(profile, tiling), 8) * 8;
   // Each quarter of a multiprocessor has registers of its own.
   const int64_t threads = kRegistersPerSm / 4 / (registers * kWarp) * kWarp * 4;
-  const int64_t shared = staging_bytes(profile.loop, profile.passes, tiling) +
-                         kDeclaredBesideTiles + Target::kSharedBytesOfTheSystem;
-  const int64_t blocks = std::min(std::min<int64_t>(threads, kThreadsPerUnit) / tiling.threads(),
-                                  target.shared_bytes / shared);
+  const int64_t shared = lay_out_tiles(profile.loop, profile.passes, tiling).bytes +
+                         kDeclaredBesideTiles + Target::kReservedSharedBytes;
+  const int64_t blocks =
+      std::min(std::min<int64_t>(threads, target.architecture.most_threads) / tiling.threads(),
+               target.shared_bytes / shared);
   return std::max(1, static_cast<int>(blocks));
 }
 
 int64_t room_for_tiles(const Target& target, int blocks_per_sm) {
-  return target.shared_bytes / blocks_per_sm - kDeclaredBesideTiles -
-         Target::kSharedBytesOfTheSystem;
+  return target.shared_bytes / blocks_per_sm - kDeclaredBesideTiles - Target::kReservedSharedBytes;
 }
 
 int sms_for_clusters(const Target& target, int cluster) {
   if (cluster <= 2) return target.sms;
-  const int groups = std::max(1, target.sms / 18);
-  return groups * (16 / cluster * cluster);
+  const int groups = std::max(1, target.sms / kSmsPerGpc);
+  return groups * (kUsableSmsPerGpc / cluster * cluster);
 }
 
-Estimate estimate_on_gpu(const Profile& profile, const Tiling& tiling, const Target& target) {
+Estimate estimate_on_gpu(const Profile& profile, const GpuTraversal& walk, const Target& target) {
+  const GpuMapping& tiling = walk.tiling;
   const Passes& passes = profile.passes;
-  const double kept = vectors(profile, tiling, tiling.parallel_axes);
+  const double parallel = vectors(profile, tiling, tiling.parallel_axes);
   const double reduced = vectors(profile, tiling, tiling.reduction_axes);
   const bool is_pointwise = passes.reduced == 0;
-  double serial_parts = tiling.serial_parts();
-  if (tiling.is_chained)
-    serial_parts = std::ceil(reduced / (tiling.reduction_threads * tiling.unroll));
-  // A block of a mixed tiling counts once for each time that it takes new rows.
+  const int per_trip = tiling.reduction_threads * tiling.unroll;
+  const double splits = walk.looks_back ? std::ceil(reduced / per_trip) : walk.splits;
+  const int rows_per_block =
+      walk.rows != nullptr ? walk.rows->rows_per_block() : tiling.parallel_threads;
+  // A persistent block counts once for each time that it takes new rows.
   const double blocks =
-      std::ceil(kept / (tiling.tile_rows() * (is_pointwise ? tiling.unroll : 1))) * serial_parts *
-      tiling.cluster;
-  const bool is_staged = tiling.has_row_tiles();
-  const int registers = estimate_registers(profile, tiling);
-  const double resident_threads =
-      std::clamp(kRegistersPerSm / registers, tiling.threads(), kThreadsPerUnit);
-  const double slots = tiling.is_mixed
-                           ? tiling.splits * tiling.cluster
-                           : target.sms * (is_staged ? resident_blocks(profile, tiling, target)
-                                                     : resident_threads / tiling.threads());
-  const double rows_in_flight = slots / tiling.cluster * tiling.tile_rows() *
-                                (tiling.kind == Kind::Row ? 1 : tiling.vector_width);
-  const auto work = profile.work(tiling, target, rows_in_flight);
+      std::ceil(parallel / (rows_per_block * (is_pointwise ? tiling.unroll : 1))) * splits *
+      walk.cluster;
+
+  const double resident_threads = std::clamp(kRegistersPerSm / estimate_registers(profile, walk),
+                                             tiling.threads(), target.architecture.most_threads);
+  const double blocks_per_sm = walk.has_row_tiles() && !walk.is_persistent()
+                                   ? occupancy(profile, *walk.rows, target)
+                                   : resident_threads / tiling.threads();
+  const double slots =
+      walk.is_persistent() ? walk.column_parts * walk.cluster : target.sms * blocks_per_sm;
+  const double rows_in_flight =
+      slots / walk.cluster * rows_per_block * (tiling.is_along_rows() ? 1 : tiling.vector_width);
+  const auto work = profile.work(walk, target, rows_in_flight);
 
   const double share = std::min(1.0, blocks / target.sms);
-  const double memory = fragmentation(profile, tiling) * idling(profile, tiling, target) *
-                        (work.memory_bytes + work.cache_bytes / 2) / target.bytes_per_ns /
-                        std::min(1.0, 2 * share);
-  const double trips = std::ceil(
-      reduced / (tiling.reduction_threads * tiling.unroll * serial_parts * tiling.cluster));
-  const double padding =
-      tiling.is_mixed ? trips * tiling.reduction_threads * tiling.unroll * tiling.cluster / reduced
-                      : 1;
+  const double memory = fragmentation(profile, walk, target) * idling(profile, walk, target) *
+                        (work.memory_bytes + work.cache_bytes * target.cache_cost) /
+                        target.bytes_per_ns / std::min(1.0, share / target.saturating_share);
+  const double trips = std::ceil(reduced / (per_trip * splits * walk.cluster));
+  const double padding = walk.is_persistent() ? trips * per_trip * walk.cluster / reduced : 1;
   const double compute = padding * work.ops / target.ops_per_ns / std::max(share, 1e-9);
-  const double steps = tiling.resident || is_pointwise || is_staged ? 1 + 0.2 * passes.count()
-                                                                    : trips * passes.count();
+  const double steps = walk.resident || is_pointwise || walk.has_row_tiles()
+                           ? 1 + target.pass_latency * passes.count()
+                           : trips * passes.count();
   const double latency = std::max(1.0, blocks / slots) * steps * target.latency_ns;
-  const double overhead = tiling.splits > 1 || tiling.is_mixed || tiling.is_chained
-                              ? 2 * target.launch_ns + target.latency_ns
-                              : target.launch_ns;
+
+  const bool has_second_launch = walk.splits > 1 || walk.is_persistent() || walk.looks_back;
+  const double overhead =
+      has_second_launch ? 2 * target.launch_ns + target.latency_ns : target.launch_ns;
   const double longest = std::max({memory, compute, latency});
-  const double total = overhead + longest + 0.15 * (memory + compute + latency - longest);
-  const bool has_spills = spills(profile, tiling);
-  return {has_spills ? 3 * total : total, work.memory_bytes,
+  const double total =
+      overhead + longest + target.exposed_share * (memory + compute + latency - longest);
+  const bool has_spills = spills(profile, walk);
+  return {has_spills ? kSpillSlowdown * total : total, work.memory_bytes,
           (work.ops - work.scalar_ops) / target.ops_per_ns, has_spills};
 }
 

@@ -13,6 +13,10 @@ constexpr int64_t kMostTermsOrRows = INT32_MAX / 2;
 constexpr int64_t kMostBins = 5120;
 // Sorting a key takes as long as moving this many bytes.
 constexpr double kBytesToSortOneKey = 90;
+// A term is at least a burst of memory away from the next of its row.
+constexpr double kLeastBytesPerTerm = 80;
+// A pass of the sort, or the sums after it, take as long as so many empty launches.
+constexpr double kLaunchesPerStep = 3;
 constexpr int kMostHistogramColumns = 8;
 constexpr int64_t kCellsForCopies = 4096;
 // For a warp's 32 terms: its turn at the table, and a multiprocessor's time for their keys and
@@ -59,17 +63,46 @@ class KeyedPlanner : GpuPlanner {
     return found;
   }
 
+  [[nodiscard]] Estimate estimate(const SortedSum& tiling) const {
+    Estimate total = streaming();
+    const auto terms = static_cast<double>(terms_->hint);
+    const double launches_ns = kLaunchesPerStep * target.launch_ns;
+    total.ns =
+        std::max(total.ns, terms * kLeastBytesPerTerm / target.bytes_per_ns) + launches_ns +
+        tiling.sort_passes * (launches_ns + terms * kBytesToSortOneKey / target.bytes_per_ns);
+    return total;
+  }
+
+  [[nodiscard]] Estimate estimate(const Histogram& tiling) const {
+    const int64_t width = vectors(Mapping(), sum_.column_axes);
+    const auto strips = static_cast<double>(ceil_quotient(width, tiling.columns_per_block));
+    const double steps = strips * static_cast<double>(terms_->hint) / kWarp;
+    const double blocks = strips * tiling.splits;
+    const double slots = target.sms * tiling.blocks_per_sm;
+    const Access* leading = profile.leading(tiling.vector_axis);
+    const int64_t term_bytes = width * (leading != nullptr ? leading->element_size : 4);
+    const double lines = std::min<double>(kWarp, static_cast<double>(term_bytes) / 4);
+    const double step_ns = std::max(
+        kNsToMatchKeys, kNsForLine * (lines + 4) + kNsForColumn * tiling.columns_per_block);
+    const double cells = static_cast<double>(tiling.bytes(rows_->range.high)) / 4;
+    Estimate estimate = streaming();
+    estimate.ns =
+        std::max({estimate.ns, steps / std::min(slots, blocks) * kNsForTurn,
+                  steps / std::min<double>(target.sms, blocks) * step_ns}) +
+        cells * (kNsForCell * std::ceil(blocks / slots) + 8 * blocks / target.bytes_per_ns) +
+        kLaunchesPerStep * target.launch_ns;
+    return estimate;
+  }
+
  private:
-  [[nodiscard]] Tiling basic_tiling(Tiling::Kind kind) const {
-    Tiling tiling =
-        profile.basic_tiling(sum_.column_axes.empty() ? kNone : sum_.column_axes.back());
-    tiling.kind = kind;
-    return tiling;
+  [[nodiscard]] GpuMapping mapping() const {
+    return {profile.mapping_along(sum_.column_axes.empty() ? kNone : sum_.column_axes.back())};
   }
 
   [[nodiscard]] Choice sorted() const {
-    Tiling tiling = basic_tiling(Tiling::Kind::Keyed);
-    choose_vector_width(tiling);
+    SortedSum tiling{mapping()};
+    tiling.sum = sum_;
+    choose_vector_width(tiling, true);
     // Threads share a row's terms only as far as they are needed to fill the GPU.
     const int64_t average = ceil_quotient(terms_->hint, std::max<int64_t>(1, rows_->hint));
     const int64_t to_fill = busy_threads() / vectors(tiling, tiling.parallel_axes);
@@ -82,24 +115,19 @@ class KeyedPlanner : GpuPlanner {
     const auto root = static_cast<int64_t>(std::sqrt(static_cast<double>(terms_->hint)));
     tiling.run_length =
         std::max(clamp_to_power_of_two(root / 4, 16, 1024), 64 * (tiling.reduction_threads - 1));
-    plan_sort(tiling.sort);
-    Estimate estimate = streaming();
-    // A term is at least a burst of memory away from the next of its row.
-    const auto terms = static_cast<double>(terms_->hint);
-    estimate.ns = std::max(estimate.ns, terms * 80 / target.bytes_per_ns) + 3 * target.launch_ns +
-                  tiling.sort.passes *
-                      (3 * target.launch_ns + terms * kBytesToSortOneKey / target.bytes_per_ns);
-    return {std::move(tiling), estimate};
+    plan_sort(tiling);
+    return {tiling, estimate(tiling)};
   }
 
   [[nodiscard]] std::optional<Choice> histogram(int columns) const {
-    Tiling tiling = basic_tiling(Tiling::Kind::Histogram);
+    Histogram tiling{mapping()};
+    tiling.sum = sum_;
     const int64_t rows = rows_->range.high;
     const int64_t width = vectors(tiling, sum_.column_axes);
     tiling.columns_per_block = columns;
     tiling.copies =
         static_cast<int>(std::min<int64_t>(power_of_two_below(kCellsForCopies / rows), kWarp));
-    const int64_t bytes = histogram_bytes(rows, tiling);
+    const int64_t bytes = tiling.bytes(rows);
     const auto sums = [](const Op& op) { return op.is(OpKind::Reduce); };
     if (columns > width || bytes > room_for_tiles(target, 1) ||
         std::ranges::count_if(loop.ops, sums) != 1 ||
@@ -116,28 +144,7 @@ class KeyedPlanner : GpuPlanner {
     const int64_t trips = ceil_quotient(terms_->hint, int64_t{tiling.threads()} * tiling.unroll);
     const int64_t slots = int64_t{target.sms} * tiling.blocks_per_sm;
     tiling.splits = static_cast<int>(std::max<int64_t>(1, std::min(slots / strips, trips / 2)));
-    const Estimate estimate = estimate_histogram(tiling, width);
-    return Choice{std::move(tiling), estimate};
-  }
-
-  [[nodiscard]] Estimate estimate_histogram(const Tiling& tiling, int64_t width) const {
-    const auto strips = static_cast<double>(ceil_quotient(width, tiling.columns_per_block));
-    const double steps = strips * static_cast<double>(terms_->hint) / kWarp;
-    const double blocks = strips * tiling.splits;
-    const double slots = target.sms * tiling.blocks_per_sm;
-    const Access* leading = profile.leading(tiling.vector_axis);
-    const int64_t term_bytes = width * (leading != nullptr ? leading->element_size : 4);
-    const double lines = std::min<double>(kWarp, static_cast<double>(term_bytes) / 4);
-    const double step_ns = std::max(
-        kNsToMatchKeys, kNsForLine * (lines + 4) + kNsForColumn * tiling.columns_per_block);
-    const double cells = static_cast<double>(histogram_bytes(rows_->range.high, tiling)) / 4;
-    Estimate estimate = streaming();
-    estimate.ns =
-        std::max({estimate.ns, steps / std::min(slots, blocks) * kNsForTurn,
-                  steps / std::min<double>(target.sms, blocks) * step_ns}) +
-        cells * (kNsForCell * std::ceil(blocks / slots) + 8 * blocks / target.bytes_per_ns) +
-        3 * target.launch_ns;
-    return estimate;
+    return Choice{tiling, estimate(tiling)};
   }
 
   // What the terms and the rows cost, apart from bringing them together.
@@ -153,18 +160,20 @@ class KeyedPlanner : GpuPlanner {
     return {std::max(bytes / target.bytes_per_ns, compute), bytes, compute};
   }
 
-  void plan_sort(SortPlan& sort) const {
+  void plan_sort(SortedSum& tiling) const {
     const int64_t keys = rows_->range.high + 1;
     const int64_t most_bins = std::min({kMostBins, std::max<int64_t>(1024, terms_->hint / 64),
-                                        room_for_tiles(target, 1) / 4 / SortPlan::kPlacingWarps});
-    for (sort.passes = 1;; ++sort.passes) {
-      sort.bins = 1 + static_cast<int>(std::pow(static_cast<double>(keys), 1.0 / sort.passes));
-      if (sort.bins <= most_bins) break;
+                                        room_for_tiles(target, 1) / 4 / SortedSum::kPlacingWarps});
+    for (tiling.sort_passes = 1;; ++tiling.sort_passes) {
+      tiling.sort_bins =
+          1 + static_cast<int>(std::pow(static_cast<double>(keys), 1.0 / tiling.sort_passes));
+      if (tiling.sort_bins <= most_bins) break;
     }
     const int64_t resident = std::clamp<int64_t>(
-        room_for_tiles(target, 1) / (int64_t{4} * SortPlan::kPlacingWarps * sort.bins), 1, 4);
-    sort.blocks = static_cast<int>(std::clamp<int64_t>(terms_->hint / std::max(1024, 2 * sort.bins),
-                                                       1, resident * target.sms));
+        room_for_tiles(target, 1) / (int64_t{4} * SortedSum::kPlacingWarps * tiling.sort_bins), 1,
+        4);
+    tiling.sort_blocks = static_cast<int>(std::clamp<int64_t>(
+        terms_->hint / std::max(1024, 2 * tiling.sort_bins), 1, resident * target.sms));
   }
 
   const KeyedSum& sum_;
@@ -176,7 +185,7 @@ class KeyedPlanner : GpuPlanner {
 
 std::optional<KeyedSum> find_keyed_sum(const Loop& loop, const Passes& passes) {
   if (!passes.can_split() || passes.subrow_axis != kNone) return std::nullopt;
-  KeyedSum sum{kNone, kNone, {}, {}, {}};
+  KeyedSum sum;
   std::vector<ValueId> selections;
   for (const ValueId root : passes.roots[0]) {
     const Op& op = loop.ops[root];
@@ -207,15 +216,17 @@ std::optional<KeyedSum> find_keyed_sum(const Loop& loop, const Passes& passes) {
   return sum;
 }
 
-KeyedSum keyed_sum_of(const Loop& loop, const Passes& passes) {
-  auto sum = find_keyed_sum(loop, passes);
-  if (!sum) bug("a keyed tiling has no keyed sum");
-  return std::move(*sum);
-}
-
 std::vector<Choice> keyed_choices(const Profile& profile, const Target& target) {
   const auto sum = find_keyed_sum(profile.loop, profile.passes);
   return sum ? KeyedPlanner(profile, target, *sum).choices() : std::vector<Choice>();
+}
+
+Estimate estimate_keyed(const Profile& profile, const SortedSum& tiling, const Target& target) {
+  return KeyedPlanner(profile, target, tiling.sum).estimate(tiling);
+}
+
+Estimate estimate_keyed(const Profile& profile, const Histogram& tiling, const Target& target) {
+  return KeyedPlanner(profile, target, tiling.sum).estimate(tiling);
 }
 
 }  // namespace fw

@@ -3,7 +3,7 @@
 namespace fw {
 namespace {
 
-using Kind = Tiling::Kind;
+constexpr int kSpareRegisters = 4;
 
 // The access that vectors are aligned to. Loads can be wide wherever they start, and stores cannot.
 const Access* anchor_of(const Profile& profile, int axis) {
@@ -14,12 +14,12 @@ const Access* anchor_of(const Profile& profile, int axis) {
 
 }  // namespace
 
-bool GpuPlanner::covers(const Tiling& tiling) const {
+bool GpuPlanner::covers(const GpuReduction& tiling) const {
   return vector_count(loop, tiling, tiling.reduction_axes)->range.high <=
          int64_t{tiling.reduction_threads} * tiling.unroll * tiling.cluster;
 }
 
-int GpuPlanner::preferred_unroll(const Tiling& tiling) const {
+int GpuPlanner::preferred_unroll(const Mapping& tiling) const {
   const int wanted = tiling.vector_width == 1 ? 8 : 4;
   const int most = loop.size() > 200 ? 1 : wanted;
   return std::clamp(wanted / std::max(1, profile.streams()),
@@ -50,7 +50,7 @@ int GpuPlanner::aligned_width_of(int axis) const {
   return anchor == nullptr ? 1 : aligned_width_of(*anchor, axis, widest_vector());
 }
 
-void GpuPlanner::choose_vector_width(Tiling& tiling) const {
+void GpuPlanner::choose_vector_width(Mapping& tiling, bool is_keyed) const {
   const Access* anchor = anchor_of(profile, tiling.vector_axis);
   if (anchor == nullptr) return;
   if (passes.has_atomics) {
@@ -60,29 +60,29 @@ void GpuPlanner::choose_vector_width(Tiling& tiling) const {
                                   stride_along(op.index, tiling.vector_axis) == 1 &&
                                   aligned_width_of(access, tiling.vector_axis, 4) == 4);
     };
-    if (target.architecture >= 90 && std::ranges::all_of(profile.accesses, adds_four))
+    if (target.architecture.has_vector_atomics && std::ranges::all_of(profile.accesses, adds_four))
       tiling.vector_width = 4;
     return;
   }
   const int widest = widest_vector();
   tiling.vector_width = aligned_width_of(tiling.vector_axis);
-  if ((2 * tiling.vector_width >= widest && tiling.vector_width > 1) ||
-      tiling.kind == Kind::Transpose || passes.has_scan || passes.subrow_axis != kNone ||
-      loop.extents[tiling.vector_axis]->hint <
-          (tiling.kind == Kind::Keyed ? 4 * widest : kShortestShiftedRow))
+  if ((2 * tiling.vector_width >= widest && tiling.vector_width > 1) || passes.has_scan ||
+      passes.subrow_axis != kNone ||
+      loop.extents[tiling.vector_axis]->hint < (is_keyed ? 4 * widest : kShortestShiftedRow))
     return;
   const Op& op = loop.ops[anchor->value];
   // A thread with states for its columns must meet the same ones in every row.
-  const bool keeps_columns = tiling.kind == Kind::Column || profile.column_words() > 0 ||
-                             (tiling.kind == Kind::Keyed && !anchor->is_store);
+  const bool keeps_columns =
+      is_keyed ? !anchor->is_store
+               : (passes.reduced != 0 && !tiling.is_along_rows()) || profile.column_words() > 0;
   if (!keeps_columns && !op.index->has_indirect && profile.buffers[op.buffer].aligned) {
     tiling.vector_width = widest;
     const Expr row_start = op.index - loop.axis(tiling.vector_axis);
-    tiling.peels = tiling.kind == Kind::Row &&
+    tiling.peels = tiling.is_along_rows() &&
                    loop.extents[tiling.vector_axis]->range.low >= kShortestShiftedRow / 2;
     // Long rows may be cut into strips, which must not share a line of the cache.
     const int unit =
-        loop.extents[tiling.vector_axis]->hint > 128 * widest && tiling.kind != Kind::Row ? 8 : 1;
+        loop.extents[tiling.vector_axis]->hint > 128 * widest && !tiling.is_along_rows() ? 8 : 1;
     tiling.shift = tiling.peels ? mod(row_start + widest - 1, widest) - (widest - 1)
                                 : mod(row_start, widest * unit);
   } else if (!anchor->is_store) {
@@ -90,23 +90,23 @@ void GpuPlanner::choose_vector_width(Tiling& tiling) const {
   }
 }
 
-void GpuPlanner::fit_subrows(Tiling& tiling) const {
+void GpuPlanner::fit_subrows(Mapping& tiling) const {
   if (passes.subrow_axis == kNone) return;
   const int64_t padded = power_of_two_above(loop.extents[passes.subrow_axis]->hint);
   tiling.vector_width = std::max(tiling.vector_width, static_cast<int>(padded / kWarp));
   tiling.subrow_vectors = static_cast<int>(ceil_quotient(padded, tiling.vector_width));
 }
 
-Tiling GpuPlanner::split(Tiling tiling) const {
+void GpuPlanner::choose_splits(GpuReduction& tiling, int registers) const {
   const int64_t blocks =
       ceil_quotient(vectors(tiling, tiling.parallel_axes), tiling.parallel_threads);
-  const int registers = estimate_registers(profile, tiling) + 4;
-  tiling.blocks_per_sm = std::clamp(kRegistersPerSm / (registers * tiling.threads()), 1, 4);
+
+  tiling.blocks_per_sm =
+      std::clamp(kRegistersPerSm / ((registers + kSpareRegisters) * tiling.threads()), 1, 4);
   const int64_t wanted = int64_t{target.sms} * tiling.blocks_per_sm / blocks;
   const int64_t possible =
       vectors(tiling, tiling.reduction_axes) / (int64_t{tiling.reduction_threads} * tiling.unroll);
   tiling.splits = static_cast<int>(std::max<int64_t>(1, std::min(wanted, possible)));
-  return tiling;
 }
 
 }  // namespace fw

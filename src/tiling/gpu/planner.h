@@ -17,23 +17,28 @@ struct GpuPlanner {
     return static_cast<int>(std::clamp<int64_t>(power_of_two_above(value), low, high));
   }
   [[nodiscard]] int64_t busy_threads() const { return int64_t{target.sms} * kBusyThreadsPerSm; }
-  [[nodiscard]] int64_t vectors(const Tiling& tiling, const std::vector<int>& axes) const {
+  [[nodiscard]] int64_t vectors(const Mapping& tiling, const std::vector<int>& axes) const {
     return std::max<int64_t>(1, vector_count(loop, tiling, axes)->hint);
   }
   // Whether one trip of all of a row's threads covers it at every size.
-  [[nodiscard]] bool covers(const Tiling& tiling) const;
+  [[nodiscard]] bool covers(const GpuReduction& tiling) const;
   // A thread should have about four wide loads in flight.
-  [[nodiscard]] int preferred_unroll(const Tiling& tiling) const;
+  [[nodiscard]] int preferred_unroll(const Mapping& tiling) const;
 
   [[nodiscard]] int widest_vector() const;
   // The most lanes that keep the vectors of the largest accesses aligned, with no shift.
   [[nodiscard]] int aligned_width_of(int axis) const;
   [[nodiscard]] int aligned_width_of(const Access& access, int axis, int vector_width) const;
-  void choose_vector_width(Tiling& tiling) const;
+  void choose_vector_width(Mapping& tiling, bool is_keyed = false) const;
   // A piece lies on neighbouring threads of one warp, as many as a power of two.
-  void fit_subrows(Tiling& tiling) const;
+  void fit_subrows(Mapping& tiling) const;
   // As many parts as run at one time, so that there is no second, half-empty wave of blocks.
-  [[nodiscard]] Tiling split(Tiling tiling) const;
+  template <class Reduction>
+  [[nodiscard]] Reduction split(Reduction tiling) const {
+    choose_splits(tiling, estimate_registers(profile, tiling));
+    return tiling;
+  }
+  void choose_splits(GpuReduction& tiling, int registers) const;
 
   const Profile& profile;
   const Loop& loop;
@@ -42,7 +47,8 @@ struct GpuPlanner {
 };
 
 // `basic` has its lanes chosen.
-std::vector<Tiling> row_tilings(const GpuPlanner& planner, const Tiling& basic);
-std::vector<Tiling> neighbouring_row_tilings(const GpuPlanner& planner, const Tiling& given);
+std::vector<RowReduction> row_tilings(const GpuPlanner& planner, const GpuMapping& basic);
+std::vector<RowReduction> neighbouring_row_tilings(const GpuPlanner& planner,
+                                                   const RowReduction& given);
 
 }  // namespace fw

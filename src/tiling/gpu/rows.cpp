@@ -9,6 +9,8 @@ namespace {
 
 constexpr int kLargestBlock = 1024;
 constexpr int kLargestRoomyBlock = 512;  // Its threads can have 128 registers each.
+// A longer body needs more than the 64 registers that the largest block leaves to a thread.
+constexpr int kMostOpsInLargestBlock = 60;
 // Below this, a kernel's time is its latency, which a tile only adds to.
 constexpr double kFewestStagedPoints = 1 << 16;
 constexpr int64_t kUsualTile = 32 << 10;
@@ -23,24 +25,25 @@ class RowPlanner : GpuPlanner {
  public:
   explicit RowPlanner(const GpuPlanner& planner) : GpuPlanner(planner) {}
 
-  [[nodiscard]] std::vector<Tiling> candidates(const Tiling& basic) const {
+  [[nodiscard]] std::vector<RowReduction> candidates(RowReduction basic) const {
+    if (passes.has_column_reductions) basic.persistent_teams = 1;
     if (profile.column_words() > 0) return rows_and_columns(basic);
-    std::vector<Tiling> found = rows(basic);
-    for (Tiling& tiling : found) {
-      if (tiling.is_mixed) tiling = with_parts_of_rows(tiling);
+    std::vector<RowReduction> found = rows(basic);
+    for (RowReduction& tiling : found) {
+      if (tiling.is_persistent()) tiling = with_persistent_teams(tiling);
     }
     return found;
   }
 
-  [[nodiscard]] std::vector<Tiling> neighbours(const Tiling& given) const {
-    std::vector<Tiling> found;
+  [[nodiscard]] std::vector<RowReduction> neighbours(const RowReduction& given) const {
+    std::vector<RowReduction> found;
     if (!given.staged.empty()) return found;
-    if (given.is_mixed && given.resident) {
+    if (given.is_persistent() && given.resident) {
       found.push_back(given);
       found.back().prefetches = !given.prefetches;
-    } else if (!given.is_mixed && given.splits == 1) {
+    } else if (!given.is_persistent() && given.splits == 1) {
       for (const int threads : {given.reduction_threads / 2, given.reduction_threads * 2}) {
-        Tiling tiling = with_row_threads(given, threads);
+        RowReduction tiling = with_row_threads(given, threads);
         if (given.resident) tiling.unroll = vectors_per_thread(tiling);
         if (!given.resident || covers(tiling)) found.push_back(tiling);
       }
@@ -49,12 +52,12 @@ class RowPlanner : GpuPlanner {
   }
 
  private:
-  [[nodiscard]] int vectors_per_thread(const Tiling& tiling) const {
+  [[nodiscard]] int vectors_per_thread(const RowReduction& tiling) const {
     const int64_t threads = int64_t{tiling.reduction_threads} * tiling.cluster;
     return static_cast<int>(
         std::min<int64_t>(ceil_quotient(vectors(tiling, tiling.reduction_axes), threads), 64));
   }
-  [[nodiscard]] int live_words(const Tiling& tiling) const {
+  [[nodiscard]] int live_words(const RowReduction& tiling) const {
     return std::max(1, profile.live_words(tiling.vector_axis)) * tiling.vector_width;
   }
   [[nodiscard]] int largest_cluster() const {
@@ -74,13 +77,13 @@ class RowPlanner : GpuPlanner {
     return profile.points(loop.all_axes()) >= kFewestStagedPoints;
   }
   // Many reductions take room from the tiles.
-  [[nodiscard]] int64_t bytes_staged(const Tiling& tiling) const {
-    return staging_bytes(loop, passes, tiling) +
+  [[nodiscard]] int64_t bytes_staged(const RowReduction& tiling) const {
+    return lay_out_tiles(loop, passes, tiling).bytes +
            std::max<int64_t>(0, declared_bytes(profile, tiling) - kDeclaredBesideTiles);
   }
 
   // Sets the threads of a row, and fills the block with further rows.
-  [[nodiscard]] Tiling with_row_threads(Tiling tiling, int64_t wanted) const {
+  [[nodiscard]] RowReduction with_row_threads(RowReduction tiling, int64_t wanted) const {
     wanted = std::max<int64_t>(wanted, tiling.subrow_vectors);
     tiling.reduction_threads = wanted <= kWarp
                                    ? clamp_to_power_of_two(wanted, 1, kWarp)
@@ -95,13 +98,13 @@ class RowPlanner : GpuPlanner {
     return tiling;
   }
 
-  [[nodiscard]] int rows_to_fill(const Tiling& tiling, int block) const {
+  [[nodiscard]] int rows_to_fill(const RowReduction& tiling, int block) const {
     // A scan that spans warps takes the whole block.
     if (passes.has_scan && tiling.reduction_threads > kWarp) return 1;
     return std::max(1, block / tiling.reduction_threads);
   }
 
-  void stage(Tiling& tiling, bool stores_too) const {
+  void stage(RowReduction& tiling, bool stores_too) const {
     tiling.staged = stageable_accesses(loop, passes, tiling);
     std::erase_if(tiling.staged, [&](ValueId value) {
       const Op& op = loop.ops[value];
@@ -109,19 +112,19 @@ class RowPlanner : GpuPlanner {
     });
   }
 
-  [[nodiscard]] bool stages_rows(const Tiling& tiling) const {
+  [[nodiscard]] bool stages_rows(const RowReduction& tiling) const {
     return std::ranges::any_of(tiling.staged,
                                [&](ValueId value) { return passes.is_inner(loop.ops[value]); });
   }
 
-  [[nodiscard]] bool loads_directly(const Tiling& tiling) const {
+  [[nodiscard]] bool loads_directly(const RowReduction& tiling) const {
     return std::ranges::any_of(profile.accesses, [&](const Access& access) {
       return !access.is_store && loop.ops[access.value].support == loop.all_axes() &&
              !contains(tiling.staged, access.value);
     });
   }
 
-  [[nodiscard]] std::optional<Tiling> resident_rows(Tiling tiling) const {
+  [[nodiscard]] std::optional<RowReduction> resident_rows(RowReduction tiling) const {
     const int64_t length = vectors(tiling, tiling.reduction_axes);
     const int words = live_words(tiling);
     const int unroll = std::clamp(48 / words, 1, preferred_unroll(tiling));
@@ -141,7 +144,7 @@ class RowPlanner : GpuPlanner {
   }
 
   // Vectors in a tile must be aligned for all that is in it.
-  [[nodiscard]] Tiling with_aligned_vectors(Tiling tiling) const {
+  [[nodiscard]] RowReduction with_aligned_vectors(RowReduction tiling) const {
     tiling.shift = 0;
     tiling.peels = false;
     tiling.vector_width = aligned_width_of(tiling.vector_axis);
@@ -159,7 +162,7 @@ class RowPlanner : GpuPlanner {
   }
 
   // Gives the rows of a block their tiles, in the first way that fits.
-  [[nodiscard]] bool fit_tiles(Tiling& tiling) const {
+  [[nodiscard]] bool fit_tiles(RowReduction& tiling) const {
     tiling.unroll = vectors_per_thread(tiling);
     tiling.parallel_threads = rows_to_fill(tiling, kBlock);
     tiling.resident = true;
@@ -173,34 +176,34 @@ class RowPlanner : GpuPlanner {
       if (!stages_rows(tiling)) return false;
       if (bytes_staged(tiling) <= room_for_tiles(target, 1)) return true;
     }
-    tiling.prefetches = tiling.is_mixed && tiling.cluster == largest_cluster();
+    tiling.prefetches = tiling.is_persistent() && tiling.cluster == largest_cluster();
     return bytes_staged(tiling) <= room_for_tiles(target, 1);
   }
 
   // For each row, of one multiprocessor.
-  [[nodiscard]] double cycles_per_row(const Tiling& tiling) const {
+  [[nodiscard]] double cycles_per_row(const RowReduction& tiling) const {
     constexpr double kOpsForEachRound = 24;
     const double slots = tiling.reduction_threads * tiling.unroll;
-    const double ops =
-        profile.work(tiling, target, 1).ops / profile.points(loop.all_axes() & ~passes.reduced);
+    const double ops = profile.work(GpuTraversal(tiling), target, 1).ops /
+                       profile.points(loop.all_axes() & ~passes.reduced);
     const double padded = ops * slots / static_cast<double>(vectors(tiling, tiling.reduction_axes));
     return (padded + kOpsForEachRound * tiling.reduction_threads) / 128 +
            0.5 * access_cycles(loop, passes, tiling) * slots / kWarp;
   }
 
   // More threads for a row repeat what is done once for it, but may meet fewer conflicts of banks.
-  [[nodiscard]] std::optional<Tiling> short_tiled_rows(const Tiling& fewest) const {
-    std::optional<Tiling> best;
+  [[nodiscard]] std::optional<RowReduction> short_tiled_rows(const RowReduction& fewest) const {
+    std::optional<RowReduction> best;
     double least = 0;
     const int64_t most = std::clamp<int64_t>(vectors(fewest, fewest.reduction_axes),
                                              fewest.reduction_threads, kWarp);
     for (int threads = fewest.reduction_threads; threads <= most; threads *= 2) {
-      Tiling tiling = with_row_threads(fewest, threads);
+      RowReduction tiling = with_row_threads(fewest, threads);
       if (!fit_tiles(tiling)) continue;
       for (const bool spreads_rows : {false, true}) {
         tiling.spreads_rows = spreads_rows;
         if (spreads_rows && (threads == 1 || tiling.parallel_threads % kWarp != 0)) continue;
-        if (const double cycles = cycles_per_row(tiling); !best || cycles < 0.97 * least)
+        if (const double cycles = cycles_per_row(tiling); !best || cycles < kClearWin * least)
           std::tie(best, least) = std::pair(tiling, cycles);
       }
     }
@@ -209,12 +212,12 @@ class RowPlanner : GpuPlanner {
 
   // A block that has its multiprocessor to itself needs many threads, and every block a tile that
   // is worth its barriers.
-  [[nodiscard]] Tiling with_more_rows(Tiling tiling) const {
+  [[nodiscard]] RowReduction with_more_rows(RowReduction tiling) const {
     for (const int block : {kLargestRoomyBlock, 384}) {
-      Tiling larger = tiling;
+      RowReduction larger = tiling;
       larger.parallel_threads = rows_to_fill(tiling, block);
       const bool is_better = profile.column_words() > 0 && tiling.vector_width > 2 &&
-                             !tiling.spreads_rows && resident_blocks(profile, tiling, target) <= 2;
+                             !tiling.spreads_rows && occupancy(profile, tiling, target) <= 2;
       if (!is_better || spills(profile, larger) || bytes_staged(larger) > room_for_tiles(target, 1))
         continue;
       tiling = larger;
@@ -222,13 +225,13 @@ class RowPlanner : GpuPlanner {
     }
     const int64_t spread =
         vectors(tiling, tiling.parallel_axes) / tiling.parallel_threads / target.sms / 4;
-    const int blocks = resident_blocks(profile, tiling, target);
+    const int blocks = occupancy(profile, tiling, target);
     // Tiles take their room from the cache that direct loads go through.
     const int64_t wanted_bytes =
-        tiling.is_mixed
+        tiling.is_persistent()
             ? std::min<int64_t>(room_for_tiles(target, std::min(blocks, 4)), kLargestMixedTile)
             : kUsualTile / (loads_directly(tiling) ? 2 : 1);
-    if (tiling.reduction_threads <= kWarp || tiling.is_mixed)
+    if (tiling.reduction_threads <= kWarp || tiling.is_persistent())
       tiling.rounds = static_cast<int>(
           std::clamp<int64_t>(std::min(wanted_bytes / bytes_staged(tiling), spread), 1, 16));
     if (folds_nothing() && loads_directly(tiling)) {
@@ -240,16 +243,16 @@ class RowPlanner : GpuPlanner {
   }
 
   // Each thread has some elements of a row at fixed places, and takes them from a tile.
-  [[nodiscard]] std::optional<Tiling> tiled_rows(const Tiling& basic) const {
+  [[nodiscard]] std::optional<RowReduction> tiled_rows(const RowReduction& basic) const {
     if (!may_stage()) return std::nullopt;
-    Tiling tiling = with_aligned_vectors(basic);
+    RowReduction tiling = with_aligned_vectors(basic);
     const int states = std::max(1, profile.column_words());
     const int each = std::max(1, std::min(kUsualStateWords / states, 24) / tiling.vector_width);
     const int64_t length = vectors(tiling, tiling.reduction_axes);
     const int64_t wanted = ceil_quotient(length, each);
     if (wanted <= kWarp) return short_tiled_rows(with_row_threads(tiling, wanted));
     if (wanted <= kLargestRoomyBlock) {
-      Tiling alone = with_row_threads(tiling, wanted);
+      RowReduction alone = with_row_threads(tiling, wanted);
       if (fit_tiles(alone) && !spills(profile, alone)) return with_more_rows(alone);
     }
     if (profile.column_words() == 0) return std::nullopt;
@@ -260,11 +263,11 @@ class RowPlanner : GpuPlanner {
   }
 
   // Each block of a cluster has the states of some columns.
-  [[nodiscard]] std::optional<Tiling> shared_by_cluster(Tiling tiling) const {
+  [[nodiscard]] std::optional<RowReduction> shared_by_cluster(RowReduction tiling) const {
     for (tiling.cluster = 1; tiling.cluster <= largest_cluster(); tiling.cluster *= 2) {
       const int64_t share = ceil_quotient(vectors(tiling, tiling.reduction_axes), tiling.cluster);
       const int64_t unroll = ceil_quotient(share, kLargestRoomyBlock);
-      Tiling shared =
+      RowReduction shared =
           with_row_threads(tiling, std::max<int64_t>(2 * kWarp, ceil_quotient(share, unroll)));
       // Pairs of blocks cost nothing, while larger clusters leave multiprocessors unused.
       const int most =
@@ -277,7 +280,7 @@ class RowPlanner : GpuPlanner {
   }
 
   // Too long for registers: each pass walks a tile, which the blocks of a cluster may share out.
-  [[nodiscard]] std::optional<Tiling> long_rows(Tiling tiling) const {
+  [[nodiscard]] std::optional<RowReduction> long_rows(RowReduction tiling) const {
     if (!may_stage() || walks() < 2) return std::nullopt;
     const int64_t rows = vectors(tiling, tiling.parallel_axes);
     tiling.unroll = std::min(2, preferred_unroll(tiling));
@@ -303,12 +306,12 @@ class RowPlanner : GpuPlanner {
     return std::nullopt;
   }
 
-  [[nodiscard]] std::vector<Tiling> direct_or_long_rows(const Tiling& basic) const {
+  [[nodiscard]] std::vector<RowReduction> direct_or_long_rows(const RowReduction& basic) const {
     const int64_t rows = vectors(basic, basic.parallel_axes);
     const int unroll = preferred_unroll(basic);
     const int64_t length = ceil_quotient(vectors(basic, basic.reduction_axes), unroll);
     const auto looped = [&](int64_t threads) {
-      Tiling tiling = with_row_threads(basic, power_of_two_below(std::min(threads, length)));
+      RowReduction tiling = with_row_threads(basic, power_of_two_below(std::min(threads, length)));
       tiling.unroll = unroll;
       return tiling;
     };
@@ -317,74 +320,77 @@ class RowPlanner : GpuPlanner {
     const bool prefers_loop = walks() == 1 && length > kBlock;
     const auto resident = prefers_loop ? std::nullopt : resident_rows(basic);
     // A block that is alone on its multiprocessor cannot load while it computes.
-    const bool is_alone = resident && resident_blocks(profile, *resident, target) < 2;
+    const bool is_alone = resident && occupancy(profile, *resident, target) < 2;
     if (resident && !(is_alone && rows > target.sms)) return {*resident};
-    std::vector<Tiling> found;
+    std::vector<RowReduction> found;
     if (const auto staged = long_rows(basic)) found.push_back(*staged);
     if (resident && found.empty()) found.push_back(*resident);
     if (!found.empty()) return found;
     // With few rows in flight, the later passes find theirs in the cache.
     const bool is_wide = walks() > 1 || rows * kBlock < busy_threads();
-    found.push_back(looped(is_wide ? (loop.size() > 60 ? 512 : kLargestBlock) : kBlock));
+    found.push_back(
+        looped(is_wide ? (loop.size() > kMostOpsInLargestBlock ? kLargestRoomyBlock : kLargestBlock)
+                       : kBlock));
     if (passes.can_split()) found.push_back(split(looped(kBlock)));
     return found;
   }
 
-  [[nodiscard]] std::vector<Tiling> rows(const Tiling& basic) const {
+  [[nodiscard]] std::vector<RowReduction> rows(const RowReduction& basic) const {
     const bool is_narrow = 2 * basic.vector_width < widest_vector() || basic.vector_width == 1;
     const bool is_short = vectors(basic, basic.reduction_axes) <= 16;
     const auto tiled = is_narrow || is_short ? tiled_rows(basic) : std::nullopt;
     if (tiled && is_narrow) return {*tiled};
-    std::vector<Tiling> found = direct_or_long_rows(basic);
+    std::vector<RowReduction> found = direct_or_long_rows(basic);
     if (tiled) found.push_back(*tiled);
     return found;
   }
 
   // All blocks run at one time, and each takes its share of the rows in turn.
-  [[nodiscard]] Tiling with_parts_of_rows(Tiling tiling) const {
-    const int64_t groups = ceil_quotient(vectors(tiling, tiling.parallel_axes), tiling.tile_rows());
+  [[nodiscard]] RowReduction with_persistent_teams(RowReduction tiling) const {
+    const int64_t groups =
+        ceil_quotient(vectors(tiling, tiling.parallel_axes), tiling.rows_per_block());
     const int most = std::max(1, kBusyThreadsPerSm / tiling.threads());
-    tiling.blocks_per_sm = std::min(resident_blocks(profile, tiling, target), most);
+    tiling.blocks_per_sm = std::min(occupancy(profile, tiling, target), most);
     const int64_t teams = std::max(
         1, sms_for_clusters(target, tiling.cluster) * tiling.blocks_per_sm / tiling.cluster);
     const int64_t iterations = ceil_quotient(groups, teams);
-    tiling.splits = static_cast<int>(ceil_quotient(groups, iterations));
+    tiling.persistent_teams = static_cast<int>(ceil_quotient(groups, iterations));
     tiling.prefetches |= tiling.resident && tiling.staged.empty() && iterations > 2;
     return tiling;
   }
 
-  [[nodiscard]] std::vector<Tiling> rows_and_columns(const Tiling& basic) const {
-    std::vector<Tiling> found = direct_rows_and_columns(basic);
+  [[nodiscard]] std::vector<RowReduction> rows_and_columns(const RowReduction& basic) const {
+    std::vector<RowReduction> found = direct_rows_and_columns(basic);
     // Many wide loads keep memory busy by themselves.
-    const auto is_wide = [&](const Tiling& tiling) {
+    const auto is_wide = [&](const RowReduction& tiling) {
       return tiling.vector_width >= 4 && tiling.shift == 0 &&
              aligned_width_of(tiling.vector_axis) >= 4 && !spills(profile, tiling);
     };
     if (profile.streams() <= kMostStagedStreams || std::ranges::none_of(found, is_wide)) {
       if (const auto tiled = tiled_rows(basic); tiled && !spills(profile, *tiled))
-        return {with_parts_of_rows(*tiled)};
+        return {with_persistent_teams(*tiled)};
     }
-    found.push_back(with_parts_of_rows(with_row_threads(basic, kBlock)));
+    found.push_back(with_persistent_teams(with_row_threads(basic, kBlock)));
     return found;
   }
 
   // A thread has a state for each of its columns, so narrower vectors leave room for more sums.
-  [[nodiscard]] std::vector<Tiling> direct_rows_and_columns(const Tiling& basic) const {
-    std::vector<Tiling> found;
+  [[nodiscard]] std::vector<RowReduction> direct_rows_and_columns(const RowReduction& basic) const {
+    std::vector<RowReduction> found;
     for (int vector_width = basic.vector_width;
          4 * vector_width >= basic.vector_width && vector_width > 0; vector_width /= 2) {
-      Tiling narrowed = basic;
+      RowReduction narrowed = basic;
       narrowed.vector_width = vector_width;
       fit_subrows(narrowed);
       const int64_t length = vectors(narrowed, narrowed.reduction_axes);
       for (const int unroll : {1, 2, 3, 4, 8}) {
-        Tiling tiling = with_row_threads(narrowed, ceil_quotient(length, unroll));
+        RowReduction tiling = with_row_threads(narrowed, ceil_quotient(length, unroll));
         tiling.unroll = vectors_per_thread(tiling);
         tiling.parallel_threads = rows_to_fill(tiling, kBlock);
         tiling.resident = true;
         const bool fills_lines = tiling.reduction_threads >= std::min<int64_t>(length, 8);
         if (tiling.unroll == unroll && covers(tiling) && fills_lines)
-          found.push_back(with_parts_of_rows(tiling));
+          found.push_back(with_persistent_teams(tiling));
       }
     }
     return found;
@@ -393,11 +399,12 @@ class RowPlanner : GpuPlanner {
 
 }  // namespace
 
-std::vector<Tiling> row_tilings(const GpuPlanner& planner, const Tiling& basic) {
-  return RowPlanner(planner).candidates(basic);
+std::vector<RowReduction> row_tilings(const GpuPlanner& planner, const GpuMapping& basic) {
+  return RowPlanner(planner).candidates({{basic}});
 }
 
-std::vector<Tiling> neighbouring_row_tilings(const GpuPlanner& planner, const Tiling& given) {
+std::vector<RowReduction> neighbouring_row_tilings(const GpuPlanner& planner,
+                                                   const RowReduction& given) {
   return RowPlanner(planner).neighbours(given);
 }
 

@@ -44,7 +44,7 @@ std::optional<std::pair<Expr, Expr>> ends_of_row(const Loop& loop, AxisSet reduc
   return ends;
 }
 
-std::optional<RowTile> tile_for(const Loop& loop, const Passes& passes, const Tiling& tiling,
+std::optional<RowTile> tile_for(const Loop& loop, const Passes& passes, const RowReduction& tiling,
                                 ValueId value) {
   const Op& op = loop.ops[value];
   const AxisSet kept = loop.all_axes() & ~passes.reduced;
@@ -55,7 +55,7 @@ std::optional<RowTile> tile_for(const Loop& loop, const Passes& passes, const Ti
   if (!ends) return std::nullopt;
   const Expr length = ends->second - ends->first + 1;
   const auto pitch =
-      tiling.tile_rows() == 1 ? length : flat_stride(loop, op.index, tiling.parallel_axes);
+      tiling.rows_per_block() == 1 ? length : flat_stride(loop, op.index, tiling.parallel_axes);
   if (!pitch || !length.is_size() || max(length, *pitch)->range.high > kMostElements)
     return std::nullopt;
 
@@ -87,7 +87,7 @@ bool try_joining(RowTile& tile, const RowTile& other) {
   return true;
 }
 
-std::vector<RowTile> tiles_among(const Loop& loop, const Passes& passes, const Tiling& tiling,
+std::vector<RowTile> tiles_among(const Loop& loop, const Passes& passes, const RowReduction& tiling,
                                  const std::vector<ValueId>& values) {
   std::vector<RowTile> tiles;
   for (const ValueId value : values) {
@@ -101,7 +101,7 @@ std::vector<RowTile> tiles_among(const Loop& loop, const Passes& passes, const T
 }  // namespace
 
 std::vector<ValueId> stageable_accesses(const Loop& loop, const Passes& passes,
-                                        const Tiling& tiling) {
+                                        const RowReduction& tiling) {
   // Tiles form around the accesses that span a row, and the others may join those.
   std::vector<ValueId> values;
   for (const bool spans_row : {true, false}) {
@@ -120,11 +120,24 @@ std::vector<ValueId> stageable_accesses(const Loop& loop, const Passes& passes,
   return found;
 }
 
-std::vector<RowTile> tiles_of(const Loop& loop, const Passes& passes, const Tiling& tiling) {
-  return tiles_among(loop, passes, tiling, tiling.staged);
+RowTiles lay_out_tiles(const Loop& loop, const Passes& passes, const RowReduction& tiling) {
+  RowTiles layout{tiles_among(loop, passes, tiling, tiling.staged)};
+  const int per_trip = tiling.reduction_threads * tiling.unroll * tiling.vector_width;
+  for (RowTile& tile : layout.tiles) {
+    const Expr elements = tile.is_sliced ? trips_per_block(loop, tiling) * per_trip
+                                         : tile.pitch * (tiling.rows_per_block() - 1) + tile.length;
+    tile.offset = layout.bytes;
+    // One granule more allows for a start that is not aligned.
+    tile.bytes = (ceil_quotient(elements->range.high * tile.element_size, kGranule) + 1) * kGranule;
+    // A persistent block fetches its next tile while it works on one. With no room for that, it
+    // prefetches into L2.
+    const bool is_double = tiling.is_persistent() && !tiling.prefetches && !tile.is_store;
+    layout.bytes += (is_double ? 2 : 1) * tile.bytes;
+  }
+  return layout;
 }
 
-Expr row_of_thread(const Tiling& tiling, Expr thread) {
+Expr row_of_thread(const RowReduction& tiling, Expr thread) {
   const int down = tiling.reduction_threads;
   if (!tiling.spreads_rows) return floor_div(thread, down);
   const Expr warp = floor_div(thread, kWarp);
@@ -132,10 +145,10 @@ Expr row_of_thread(const Tiling& tiling, Expr thread) {
          mod(warp, down);
 }
 
-double access_cycles(const Loop& loop, const Passes& passes, const Tiling& tiling) {
+double access_cycles(const Loop& loop, const Passes& passes, const RowReduction& tiling) {
   const int down = tiling.reduction_threads;
   double cycles = 0;
-  for (const RowTile& tile : tiles_of(loop, passes, tiling)) {
+  for (const RowTile& tile : tiles_among(loop, passes, tiling, tiling.staged)) {
     const int64_t width = int64_t{tiling.vector_width} * tile.element_size;
     std::vector<int64_t> words;
     for (int thread = 0; thread < kWarp; ++thread) {
@@ -165,26 +178,9 @@ double access_cycles(const Loop& loop, const Passes& passes, const Tiling& tilin
   return cycles;
 }
 
-Expr trips_per_block(const Loop& loop, const Tiling& tiling) {
+Expr trips_per_block(const Loop& loop, const GpuReduction& tiling) {
   return ceil_div(vector_count(loop, tiling, tiling.reduction_axes),
                   tiling.cluster * tiling.reduction_threads * tiling.unroll);
-}
-
-int64_t bytes_of(const RowTile& tile, const Loop& loop, const Tiling& tiling) {
-  const Expr elements = tile.is_sliced
-                            ? trips_per_block(loop, tiling) *
-                                  (tiling.reduction_threads * tiling.unroll * tiling.vector_width)
-                            : tile.pitch * (tiling.tile_rows() - 1) + tile.length;
-  // One granule more, for a start that is not aligned.
-  return (ceil_quotient(elements->range.high * tile.element_size, kGranule) + 1) * kGranule;
-}
-
-int64_t staging_bytes(const Loop& loop, const Passes& passes, const Tiling& tiling) {
-  if (tiling.kind != Tiling::Kind::Row) return 0;
-  int64_t bytes = 0;
-  for (const RowTile& tile : tiles_of(loop, passes, tiling))
-    bytes += copies_of(tile, tiling) * bytes_of(tile, loop, tiling);
-  return bytes;
 }
 
 }  // namespace fw

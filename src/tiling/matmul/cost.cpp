@@ -9,20 +9,15 @@
 namespace fw {
 namespace {
 
-// These five are for one multiprocessor. In their first tiles, blocks fetch in step and share more.
-constexpr double kBytesPerNsInFirstTile = 140;
-constexpr double kBytesPerNsInLaterTiles = 105;
-constexpr double kBytesPerNsByThreads = 42;
-constexpr double kBytesPerNsFromShared = 200;
-constexpr double kEpilogueOpsPerNs = 95;
-
 constexpr double kOpsOfScatteredAccess = 12;
 constexpr double kOpsOfUnalignedLoad = 3;
-constexpr double kNsToStartPipeline = 500;
-constexpr double kNsForEachStep = 135;
-constexpr double kSumsHandedOverPerNs = 60;
-// Of the peak, for warps that multiply alone.
-constexpr double kShareOfSingleWarps = 0.5;
+// TMA takes so many times longer if a matrix's pitch cuts through cache lines, or through sectors.
+constexpr double kSlowdownOfCutLines = 1.3;
+constexpr double kSlowdownOfCutSectors = 2.2;
+// wgmma reaches these shares of its peak if N is no power of two, or if a warpgroup has two tiles.
+constexpr double kShareOfOddWidth = 0.96;
+constexpr double kShareOfTallTile = 0.98;
+constexpr double kRegistersBesideAccumulators = 40;
 // With a check that may fail in the kernel, the assembler has each group wait for every multiply.
 constexpr double kShareWithChecks = 0.7;
 // The library falls back on narrow loads, and on Hopper on single warps.
@@ -34,13 +29,14 @@ double overlapped(double a, double b, double power = 2.5) {
 }
 
 double operations_per_ns(const Target& target, int element_size) {
-  return target.matrix_ops_per_ns() * 2 / element_size;
+  return target.mma_ops_per_ns * 2 / element_size;
 }
 
-// The copy engine is slow where lines of the matrix cut through those of the cache, or its sectors.
 double slowdown_of_pitch(Expr pitch, int element_size) {
   const Expr bytes = pitch * element_size;
-  return is_multiple(bytes, kSwizzledLineBytes) ? 1 : is_multiple(bytes, kSectorBytes) ? 1.3 : 2.2;
+  return is_multiple(bytes, kSwizzledLineBytes) ? 1
+         : is_multiple(bytes, kSectorBytes)     ? kSlowdownOfCutLines
+                                                : kSlowdownOfCutSectors;
 }
 
 // The innermost of `axes`, as many as a vector spans.
@@ -97,22 +93,22 @@ MatmulWork::Fetching work_for(const Profile& profile, const std::vector<bool>& n
 
 class Estimator {
  public:
-  Estimator(const MatmulWork& work, const MatmulTiling& shape, int splits,
-            const MatmulSharedMemory& memory, const Target& target)
+  Estimator(const MatmulWork& work, const MatmulShape& shape, const MatmulSharedMemory& memory,
+            const Target& target)
       : work_(work),
         shape_(shape),
         memory_(memory),
         target_(target),
-        splits_(splits),
+        splits_(shape.splits),
         accumulators_(memory.lines[0] * memory.lines[1]),
         tiles_(work.batch * std::ceil(work.m / shape.tile_m) * std::ceil(work.n / shape.tile_n)),
-        waves_(std::ceil(tiles_ * splits / target.sms)),
-        steps_(std::ceil(std::ceil(work.k / shape.tile_k) / splits)) {}
+        waves_(std::ceil(tiles_ * splits_ / target.sms)),
+        steps_(std::ceil(std::ceil(work.k / shape.tile_k) / splits_)) {}
 
   [[nodiscard]] Estimate estimate() const {
-    const double share = std::min(1.0, 2 * tiles_ * splits_ / target_.sms);
+    const double share = std::min(1.0, tiles_ * splits_ / target_.sms / target_.saturating_share);
     const double run = work_.narrowest_bytes * shape_.tile_k;
-    const double fragmentation = steps_ > 1 ? slowdown_of_runs(run) : 1;
+    const double fragmentation = steps_ > 1 ? slowdown_of_runs(run, target_) : 1;
     const double busy = shape_.is_warp_specialized ? warp_specialized_ns() : multistage_ns();
     double ns = target_.launch_ns + target_.latency_ns +
                 overlapped(busy, fragmentation * work_.memory_bytes / target_.bytes_per_ns / share);
@@ -140,36 +136,37 @@ class Estimator {
   }
 
   [[nodiscard]] double fetching_ns() const {
-    const double by_tma = waves_ > 1 ? kBytesPerNsInLaterTiles : kBytesPerNsInFirstTile;
+    const double by_tma = waves_ > 1 ? target_.tma_bytes_per_ns : target_.tma_first_bytes_per_ns;
     return shape_.is_warp_specialized
                ? for_step(&MatmulWork::Fetching::tma_bytes, true) / by_tma
-               : for_step(&MatmulWork::Fetching::bytes, true) / kBytesPerNsByThreads;
+               : for_step(&MatmulWork::Fetching::bytes, true) / target_.cp_async_bytes_per_ns;
   }
 
   [[nodiscard]] double epilogue_ns() const {
-    if (splits_ > 1) return 4 * accumulators_ / kBytesPerNsByThreads;
+    if (splits_ > 1) return 4 * accumulators_ / target_.cp_async_bytes_per_ns;
     return std::min<double>(shape_.tile_m, work_.m) * shape_.tile_n * work_.epilogue_ops /
-           kEpilogueOpsPerNs;
+           target_.epilogue_ops_per_ns;
   }
 
   [[nodiscard]] double warp_specialized_ns() const {
     // Instructions of full width, and as few of them as can be, do best.
-    const double share = (std::has_single_bit<unsigned>(memory_.lines[1]) ? 1 : 0.96) *
-                         (memory_.lines[0] > 128 ? 0.98 : 1) *
+    const double share = (std::has_single_bit<unsigned>(memory_.lines[1]) ? 1 : kShareOfOddWidth) *
+                         (memory_.lines[0] > 128 ? kShareOfTallTile : 1) *
                          (work_.may_raise ? kShareWithChecks : 1);
-    const double step = std::max({overlapped(mma_ns(share), fetching_ns(), 4), kNsForEachStep,
+    const double step = std::max({overlapped(mma_ns(share), fetching_ns(), 4), target_.k_step_ns,
                                   target_.latency_ns / (shape_.stages - 1)});
-    const double summing = steps_ * step + accumulators_ / kSumsHandedOverPerNs;
+    const double summing = steps_ * step + accumulators_ / target_.accumulators_per_ns;
     const double finishing = epilogue_ns() + target_.latency_ns / 2;
-    return kNsToStartPipeline + waves_ * std::max(summing, finishing) +
+    return target_.pipeline_start_ns + waves_ * std::max(summing, finishing) +
            std::min(summing, finishing);
   }
 
-  [[nodiscard]] int resident_blocks() const {
+  [[nodiscard]] int occupancy() const {
     const int threads = shape_.warps() * kWarp;
     const double registers =
-        40 + (accumulators_ + for_step(&MatmulWork::Fetching::held_bytes, false) / 4) / threads;
-    const int64_t shared = memory_.bytes(shape_) + Target::kSharedBytesOfTheSystem;
+        kRegistersBesideAccumulators +
+        (accumulators_ + for_step(&MatmulWork::Fetching::held_bytes, false) / 4) / threads;
+    const int64_t shared = memory_.bytes(shape_) + Target::kReservedSharedBytes;
     return static_cast<int>(
         std::max<int64_t>(1, std::min(static_cast<int64_t>(kRegistersPerSm / registers / threads),
                                       target_.shared_bytes / shared)));
@@ -177,12 +174,13 @@ class Estimator {
 
   [[nodiscard]] double multistage_ns() const {
     const double read = memory_.lines[0] * shape_.warps_n + memory_.lines[1] * shape_.warps_m;
-    const double shared =
-        (read * shape_.tile_k * work_.element_size + memory_.stage_bytes()) / kBytesPerNsFromShared;
+    const double shared = (read * shape_.tile_k * work_.element_size + memory_.stage_bytes()) /
+                          target_.shared_bytes_per_ns;
     const double prologue =
         for_step(&MatmulWork::Fetching::ops, false) * target_.sms / target_.ops_per_ns;
     const double step =
-        overlapped(std::max(mma_ns(kShareOfSingleWarps), shared), fetching_ns()) + prologue;
+        overlapped(std::max(mma_ns(target_.architecture.mma_sync_share), shared), fetching_ns()) +
+        prologue;
     const double block = steps_ * step + epilogue_ns();
     // Alone, a block also waits for its loads and its barriers.
     const bool is_copied = work_.fetching[0].held_bytes + work_.fetching[1].held_bytes == 0;
@@ -191,8 +189,8 @@ class Estimator {
                                : target_.latency_ns;
     const double alone =
         block * std::max(1.0, std::sqrt(1.0 * kWarpsPerWarpgroup / shape_.warps())) +
-        steps_ * (waiting + kNsForEachStep) + target_.latency_ns;
-    return overlapped((waves_ - 1) * block, std::ceil(waves_ / resident_blocks()) * alone);
+        steps_ * (waiting + target_.k_step_ns) + target_.latency_ns;
+    return overlapped((waves_ - 1) * block, std::ceil(waves_ / occupancy()) * alone);
   }
 
   [[nodiscard]] double merging_ns() const {
@@ -202,7 +200,7 @@ class Estimator {
   }
 
   const MatmulWork& work_;
-  const MatmulTiling& shape_;
+  const MatmulShape& shape_;
   const MatmulSharedMemory& memory_;
   const Target& target_;
   int splits_;
@@ -256,9 +254,9 @@ MatmulWork::MatmulWork(const Profile& profile, const Matmul& matmul,
   }
 }
 
-Estimate estimate_matmul(const MatmulWork& work, const MatmulTiling& shape, int splits,
+Estimate estimate_matmul(const MatmulWork& work, const MatmulShape& shape,
                          const MatmulSharedMemory& memory, const Target& target) {
-  return Estimator(work, shape, splits, memory, target).estimate();
+  return Estimator(work, shape, memory, target).estimate();
 }
 
 double library_matmul_ns(const Loop& plain, const std::vector<Buffer>& buffers,
@@ -278,8 +276,8 @@ double library_matmul_ns(const Loop& plain, const std::vector<Buffer>& buffers,
   const double mma = 2 * profile.points(plain.all_axes()) / operations_per_ns(target, size);
   const double moving = profile.least_traffic() / target.bytes_per_ns;
   const double start = 1.5 * target.launch_ns + target.latency_ns;
-  const double slowdown =
-      kLibrarySlowdownIfUnaligned / (target.architecture >= 90 ? kShareOfSingleWarps : 1);
+  const double slowdown = kLibrarySlowdownIfUnaligned /
+                          (target.architecture.sm >= 90 ? target.architecture.mma_sync_share : 1);
   if (!std::ranges::all_of(profile.accesses, is_aligned))
     return start + overlapped(slowdown * mma, 2 * moving);
   // It has many kernels, and as a rule one that is as good as ours.

@@ -10,7 +10,7 @@ inline constexpr int kWarpsPerWarpgroup = 4;
 inline constexpr int kSpecializedWarps = 16;
 
 // Those that run the epilogue. In a pipeline one warp does nothing but fetch.
-inline int epilogue_warps(const MatmulTiling& shape) {
+inline int epilogue_warps(const MatmulShape& shape) {
   return shape.is_warp_specialized ? kSpecializedWarps - shape.warps() - 1 : shape.warps();
 }
 
@@ -43,7 +43,7 @@ struct MatmulWork {
   bool may_raise;
 };
 
-Estimate estimate_matmul(const MatmulWork& work, const MatmulTiling& shape, int splits,
+Estimate estimate_matmul(const MatmulWork& work, const MatmulShape& shape,
                          const MatmulSharedMemory& memory, const Target& target);
 
 // What the library takes for a plain product, for which a generated kernel takes `generated_ns`.

@@ -6,11 +6,6 @@
 namespace fw {
 namespace {
 
-// After a line in shared memory, this many more keep a warp's accesses on different banks.
-constexpr int kPaddingElements = 8;
-// The prelude's Pipeline aligns its stages, and has its gates behind them.
-constexpr int kPipelineOverheadBytes = 1024 + 256;
-
 // The stride of the axes as one, if they have one.
 std::optional<Expr> joint_stride(const Loop& loop, const Op& load, const std::vector<int>& axes) {
   if (axes.empty() || (indirect_axes(loop, load) & set_of(axes)) != 0) return std::nullopt;
@@ -78,30 +73,6 @@ std::array<OperandStack, 2> operand_stacks_of(const Loop& loop, const Matmul& ma
                                               const std::vector<Buffer>& buffers) {
   return {stack_for(loop, matmul.left, matmul.m_axes, matmul.k_axes, buffers),
           stack_for(loop, matmul.right, matmul.n_axes, matmul.k_axes, buffers)};
-}
-
-MatmulSharedMemory::MatmulSharedMemory(const Loop& loop, const Matmul& matmul,
-                                       const std::array<OperandStack, 2>& sides,
-                                       const MatmulTiling& shape, bool has_result)
-    : lines{shape.tile_m * count(matmul.left), shape.tile_n * count(matmul.right)},
-      result_type(shape.rounds_tile ? loop.ops[matmul.rounded[0]].dtype : DType::F32),
-      result_pitch(lines[1] + kPaddingElements),
-      result_bytes(has_result ? lines[0] * result_pitch * size_of(result_type) : 0) {
-  const int size = size_of(loop.ops[matmul.left[0]].dtype);
-  for (const int i : {0, 1}) {
-    const bool is_k_major = sides[i].is_k_major;
-    pitches[i] = is_k_major ? shape.tile_k : lines[i];
-    if (!shape.is_warp_specialized)
-      pitches[i] += is_k_major ? kCopiedBytes / size : kPaddingElements;
-    side_bytes[i] = (is_k_major ? lines[i] : shape.tile_k) * pitches[i] * size;
-  }
-}
-
-// Without a pipeline the result takes the place of the stages.
-int64_t MatmulSharedMemory::bytes(const MatmulTiling& shape) const {
-  const int stages = shape.stages * stage_bytes();
-  return shape.is_warp_specialized ? kPipelineOverheadBytes + stages + result_bytes
-                                   : std::max(stages, result_bytes);
 }
 
 }  // namespace fw

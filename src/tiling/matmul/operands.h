@@ -1,7 +1,7 @@
 #pragma once
 
+#include "ir/program.h"
 #include "tiling/matmul/analysis.h"
-#include "tiling/plan.h"
 
 // How the factors of a product reach shared memory, and how they and the result lie there.
 namespace fw {
@@ -38,21 +38,5 @@ struct OperandStack {
 
 std::array<OperandStack, 2> operand_stacks_of(const Loop& loop, const Matmul& matmul,
                                               const std::vector<Buffer>& buffers);
-
-// Pitches count elements.
-struct MatmulSharedMemory {
-  MatmulSharedMemory(const Loop& loop, const Matmul& matmul,
-                     const std::array<OperandStack, 2>& sides, const MatmulTiling& shape,
-                     bool has_result);
-  [[nodiscard]] int stage_bytes() const { return side_bytes[0] + side_bytes[1]; }
-  [[nodiscard]] int64_t bytes(const MatmulTiling& shape) const;
-
-  std::array<int, 2> lines = {};  // The rows and the columns of all dots' tiles together.
-  std::array<int, 2> pitches = {};
-  std::array<int, 2> side_bytes = {};
-  DType result_type;
-  int result_pitch;
-  int result_bytes;
-};
 
 }  // namespace fw

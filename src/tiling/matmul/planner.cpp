@@ -23,12 +23,13 @@ constexpr int kFragment = 16;
 constexpr int kMostAccumulatorsPerThread = 128;
 constexpr int kMostStages = 12;
 constexpr int kFewestStepsPerSplit = 4;
+// A matmul that takes less than so many launches gains from programmatic dependent launch.
+constexpr double kLongestWithPdl = 5;
 // What a thread loads before it computes.
 constexpr int kMostHeldBytes = 192;
 
 struct Candidate {
-  MatmulTiling shape;
-  int splits;
+  MatmulShape shape;
   Estimate estimate;
 };
 
@@ -70,7 +71,7 @@ class MatmulPlanner {
   [[nodiscard]] double epilogue_ops() const { return work_.epilogue_ops; }
 
   [[nodiscard]] bool can_specialize_warps() const {
-    return target_.has_warp_groups() && sides_[0].has_matrices() && sides_[1].has_matrices();
+    return target_.architecture.has_wgmma && sides_[0].has_matrices() && sides_[1].has_matrices();
   }
 
   [[nodiscard]] std::vector<Candidate> candidates() const {
@@ -78,7 +79,7 @@ class MatmulPlanner {
     for (const bool is_warp_specialized : {true, false}) {
       for (const int rows : kTileRows) {
         for (const int columns : kTileColumns) {
-          MatmulTiling shape{is_warp_specialized, is_transposed_, rows, columns};
+          MatmulShape shape{is_warp_specialized, is_transposed_, rows, columns};
           if (is_useful(shape) &&
               (is_warp_specialized ? can_specialize_warps() && fit_warpgroups(shape)
                                    : fit_warps(shape)))
@@ -90,12 +91,12 @@ class MatmulPlanner {
   }
 
   [[nodiscard]] Plan plan_for(const Candidate& candidate) const {
-    Tiling tiling;
-    tiling.kind = Tiling::Kind::Matmul;
-    tiling.matmul = candidate.shape;
-    tiling.splits = candidate.splits;
-    tiling.blocks_per_sm = candidate.shape.is_warp_specialized ? 1 : 0;
-    tiling.uses_pdl = target_.architecture >= 90 && candidate.estimate.ns < 5 * target_.launch_ns;
+    const MatmulShape& shape = candidate.shape;
+    MatmulTiling tiling{
+        {}, shape, matmul_, sides_, MatmulSharedMemory::of(loop_, matmul_, sides_, shape)};
+    tiling.blocks_per_sm = shape.is_warp_specialized ? 1 : 0;
+    tiling.uses_pdl =
+        target_.architecture.has_pdl && candidate.estimate.ns < kLongestWithPdl * target_.launch_ns;
     tiling.parallel_axes = axes_in(loop_.all_axes() & ~loop_.dot_axes() & ~matmul_.passes.reduced);
     shape_epilogue(tiling);
     return {loop_, matmul_.passes, std::move(tiling), candidate.estimate};
@@ -109,12 +110,12 @@ class MatmulPlanner {
         power_of_two_above(ceil_quotient(loop_.extents[axis]->hint, vector_width_)));
   }
 
-  [[nodiscard]] int tile_lines(const MatmulTiling& shape, int side) const {
+  [[nodiscard]] int tile_lines(const MatmulShape& shape, int side) const {
     return (side == 0 ? shape.tile_m : shape.tile_n) * count(sides_[side].operands);
   }
 
   // Whether it holds whole pieces, and a tile of half its size would not cover the matrix.
-  [[nodiscard]] bool is_useful(const MatmulTiling& shape) const {
+  [[nodiscard]] bool is_useful(const MatmulShape& shape) const {
     const int subrow = std::max(1, subrow_vectors() * vector_width_);
     const int smallest = shape.is_warp_specialized ? kWgmmaM : kFragment;
     return shape.tile_n % subrow == 0 &&
@@ -122,7 +123,7 @@ class MatmulPlanner {
            shape.tile_n <= std::max<double>({4.0 * kFragment, 2 * work_.n - 1, 1.0 * subrow});
   }
 
-  bool fit_warpgroups(MatmulTiling& shape) const {
+  bool fit_warpgroups(MatmulShape& shape) const {
     const int rows = tile_lines(shape, 0);
     const int columns = tile_lines(shape, 1);
     shape.most_blocks = target_.sms;
@@ -141,7 +142,7 @@ class MatmulPlanner {
   }
 
   // Takes the arrangement of warps that reads least from shared memory.
-  bool fit_warps(MatmulTiling& shape) const {
+  bool fit_warps(MatmulShape& shape) const {
     const int rows = tile_lines(shape, 0);
     const int columns = tile_lines(shape, 1);
     const double held =
@@ -174,9 +175,9 @@ class MatmulPlanner {
   }
 
   // Returns false if it does not fit.
-  bool choose_stages(MatmulTiling& shape, const MatmulSharedMemory& memory, double steps) const {
+  bool choose_stages(MatmulShape& shape, const MatmulSharedMemory& memory, double steps) const {
     const bool is_copied = work_.fetching[0].held_bytes + work_.fetching[1].held_bytes == 0;
-    const int64_t room = target_.shared_bytes - Target::kSharedBytesOfTheSystem;
+    const int64_t room = target_.shared_bytes - Target::kReservedSharedBytes;
     const int fewest = shape.is_warp_specialized ? 3 : 2;
     const int most = shape.is_warp_specialized ? kMostStages : is_copied ? 4 : 2;
     shape.stages = static_cast<int>(std::clamp<double>(steps + 1, fewest, most));
@@ -186,7 +187,7 @@ class MatmulPlanner {
     return memory.bytes(shape) <= room;
   }
 
-  void add_with_splits(MatmulTiling shape, std::vector<Candidate>& found) const {
+  void add_with_splits(MatmulShape shape, std::vector<Candidate>& found) const {
     const double column_tiles = std::ceil(work_.n / shape.tile_n);
     const double tiles = work_.batch * std::ceil(work_.m / shape.tile_m) * column_tiles;
     const double steps = std::ceil(work_.k / shape.tile_k);
@@ -198,18 +199,19 @@ class MatmulPlanner {
     const bool can_split = !work_.spans_tiles && std::has_single_bit<unsigned>(shape.tile_n);
     for (const int splits : {1, most / 2, most}) {
       if (splits != 1 && (splits < 2 || !can_split)) continue;
+      shape.splits = splits;
       shape.rounds_tile = splits == 1 && can_round(shape);
-      const MatmulSharedMemory memory(loop_, matmul_, sides_, shape, splits == 1);
+      const auto memory = MatmulSharedMemory::of(loop_, matmul_, sides_, shape);
       const double work_tiles =
           shape.is_warp_specialized ? std::ceil(tiles * splits / target_.sms) : 1;
       if (choose_stages(shape, memory, work_tiles * std::ceil(steps / splits)))
-        found.push_back({shape, splits, estimate_matmul(work_, shape, splits, memory, target_)});
+        found.push_back({shape, estimate_matmul(work_, shape, memory, target_)});
       if (most < 2) break;
     }
   }
 
   // Ops before the rounding delay the next tile. Only large tiles need the room that they save.
-  [[nodiscard]] bool can_round(const MatmulTiling& shape) const {
+  [[nodiscard]] bool can_round(const MatmulShape& shape) const {
     if (matmul_.rounded.empty()) return false;
     const auto is_next = [&](ValueId value) {
       return loop_.ops[loop_.ops[value].args[0]].is(OpKind::Dot);
@@ -220,8 +222,8 @@ class MatmulPlanner {
             tile_lines(shape, 0) * tile_lines(shape, 1) > 128 * 128);
   }
 
-  void shape_epilogue(Tiling& tiling) const {
-    const MatmulTiling& shape = tiling.matmul;
+  void shape_epilogue(MatmulTiling& tiling) const {
+    const MatmulShape& shape = tiling;
     tiling.vector_width = vector_width_;
     tiling.subrow_vectors = subrow_vectors();
     // Few threads in a row merge their states sooner.
@@ -283,7 +285,7 @@ bool has_matmul_tiling(const Loop& loop) { return is_matmul(in_final_form(loop))
 
 std::vector<Plan> matmul_plans(const Loop& loop, const std::vector<Buffer>& buffers,
                                const Target& target, int most) {
-  if (!target.has_matrix_units()) return {};
+  if (!target.can_generate_matmuls()) return {};
   const Loop form = in_final_form(loop);
   const auto planner = planner_for(form, buffers, target);
   if (!planner) return {};
@@ -300,17 +302,6 @@ bool can_be_warp_specialized(const Loop& loop, const std::vector<Buffer>& buffer
   const Loop form = in_final_form(loop);
   const auto planner = planner_for(form, buffers, target);
   return planner && planner->can_specialize_warps();
-}
-
-std::string describe_matmul(const Tiling& tiling) {
-  const MatmulTiling& shape = tiling.matmul;
-  return cat(
-      "product, ", shape.tile_m, " x ", shape.tile_n, " x ", shape.tile_k, " in ", shape.stages,
-      " stages, ",
-      shape.is_warp_specialized ? "pipelined" : cat(shape.warps_m, " x ", shape.warps_n, " warps"),
-      ", ", tiling.vector_width, " lanes x ", tiling.unroll,
-      shape.is_transposed ? ", transposed" : "",
-      tiling.splits > 1 ? cat(", ", tiling.splits, " parts") : "");
 }
 
 }  // namespace fw

@@ -13,6 +13,4 @@ bool has_matmul_tiling(const Loop& loop);
 bool can_be_warp_specialized(const Loop& loop, const std::vector<Buffer>& buffers,
                              const Target& target);
 
-std::string describe_matmul(const Tiling& tiling);
-
 }  // namespace fw

@@ -35,7 +35,7 @@ def hosted_cuda_device(small_architecture=None):
     """An H100, or a GPU with two SMs, on which small tensors get large tiles."""
     names = ("macros.h", "primitives.h", "matmul_primitives.h")
     macros, *primitives = ((HOSTED_CUDA / name).read_text() for name in names)
-    target = _core.Target.h100()
+    target = _core.Target.card("h100")
     if small_architecture:
         target = _core.Target.gpu(small_architecture, 2, 100, 1 << 20)
     return _core.Device.hosted_cuda(target, macros, "".join(primitives), fibers()[1])
@@ -149,7 +149,7 @@ def nvrtc_device(target):
     """A device for a card's name, or for an architecture such as 86."""
     if isinstance(target, int):
         return _core.Device.cuda(_core.Target.gpu(target, 80, 900, 6 << 20), host.nvrtc_files())
-    return _core.Device.cuda(getattr(_core.Target, target)(), host.nvrtc_files())
+    return _core.Device.cuda(_core.Target.card(target), host.nvrtc_files())
 
 
 class Switchable:

@@ -2,7 +2,6 @@
 
 #include "support/arithmetic.h"
 #include "support/containers.h"
-#include "tiling/gpu/cost.h"
 #include "tiling/matmul/cost.h"
 
 namespace fw {
@@ -20,7 +19,7 @@ std::string name_of(const Accumulator& accumulator, int state) {
 }  // namespace
 
 MatmulEpilogue::MatmulEpilogue(MatmulWriter& writer)
-    : p_(writer),
+    : mm_(writer),
       w_(writer.w),
       matmul_(writer.matmul),
       tiling_(writer.w.tiling),
@@ -29,7 +28,7 @@ MatmulEpilogue::MatmulEpilogue(MatmulWriter& writer)
       partials_(w_, part_of(0, 0, 0, 0).second) {}
 
 int MatmulEpilogue::vectors() const {
-  return p_.shape.tile_n / (tiling_.parallel_threads * tiling_.vector_width);
+  return mm_.shape.tile_n / (tiling_.parallel_threads * tiling_.vector_width);
 }
 
 std::pair<Expr, Expr> MatmulEpilogue::part_of(Expr batch, Expr row, Expr warp, Expr column) const {
@@ -41,8 +40,8 @@ std::pair<Expr, Expr> MatmulEpilogue::part_of(Expr batch, Expr row, Expr warp, E
     parts *= extent;
   };
   count_in(matmul_.batch_axes, batch, w_.elements(matmul_.batch_axes));
-  count_in(matmul_.m_axes, row * warps_ + warp, p_.row_tiles() * warps_);
-  count_in(matmul_.n_axes, column, p_.column_tiles());
+  count_in(matmul_.m_axes, row * warps_ + warp, mm_.row_tiles() * warps_);
+  count_in(matmul_.n_axes, column, mm_.column_tiles());
   return {part, parts};
 }
 
@@ -59,17 +58,17 @@ void MatmulEpilogue::prefetch(const MatmulTile& tile, Expr thread) {
         op.index->has_indirect || stride_along(op.index, matmul_.n_axes.back()) != 1)
       continue;
     const int elements = kBurstBytes / size_of(op.dtype);
-    const int64_t in_row = ceil_quotient(p_.shape.tile_n, elements);
+    const int64_t in_row = ceil_quotient(mm_.shape.tile_n, elements);
     const int64_t bursts =
-        in_row * ((op.support & set_of(matmul_.m_axes)) != 0 ? p_.shape.tile_m : 1);
+        in_row * ((op.support & set_of(matmul_.m_axes)) != 0 ? mm_.shape.tile_m : 1);
     Point point = tile.point;
     w_.out.open("FW_ROLLED for (idx burst = ", w_.text(thread, point), "; burst < ", bursts,
                 "; burst += ", warps_ * kWarp, ")");
     const Expr burst = point.variable("burst", bursts);
-    p_.place(point, "row", tile.row * p_.shape.tile_m + floor_div(burst, in_row), matmul_.m_axes);
-    p_.place(point, "column", tile.column * p_.shape.tile_n + mod(burst, in_row) * elements,
-             matmul_.n_axes);
-    const std::string address = p_.address_of(point, op);
+    mm_.place(point, "row", tile.row * mm_.shape.tile_m + floor_div(burst, in_row), matmul_.m_axes);
+    mm_.place(point, "column", tile.column * mm_.shape.tile_n + mod(burst, in_row) * elements,
+              matmul_.n_axes);
+    const std::string address = mm_.address_of(point, op);
     w_.out.line("fw::prefetch(", address, ");");
     w_.out.close();
   }
@@ -79,12 +78,12 @@ void MatmulEpilogue::finish(const MatmulTile& tile, Expr thread, int warps) {
   Role role{tile, mod(thread, kWarp), floor_div(thread, kWarp), warps, false};
   const Expr columns = w_.elements(matmul_.n_axes);
   const bool has_costly_masks =
-      !is_multiple(columns, reduces_n() ? p_.shape.tile_n : tiling_.vector_width);
-  if (!has_costly_masks || p_.column_tiles()->hint < kFewestTilesForTwoVersions)
+      !is_multiple(columns, reduces_n() ? mm_.shape.tile_n : tiling_.vector_width);
+  if (!has_costly_masks || mm_.column_tiles()->hint < kFewestTilesForTwoVersions)
     return walk_rows(role);
   for (const bool is_inside : {true, false}) {
     role.is_inside = is_inside;
-    w_.out.open("if (", w_.text((tile.column + 1) * p_.shape.tile_n, tile.point),
+    w_.out.open("if (", w_.text((tile.column + 1) * mm_.shape.tile_n, tile.point),
                 is_inside ? " <= " : " > ", w_.text(columns, tile.point), ")");
     walk_rows(role);
     w_.out.close();
@@ -112,21 +111,22 @@ void MatmulEpilogue::store_state(const Role& role, const Point& point, int state
 
 Expr MatmulEpilogue::place_vector(Point& point, const Role& role, int vector) {
   const Expr in_tile = mod(role.lane, tiling_.parallel_threads) + vector * tiling_.parallel_threads;
-  p_.place(point, "column", role.tile.column * (p_.shape.tile_n / tiling_.vector_width) + in_tile,
-           matmul_.n_axes, tiling_.vector_width, role.is_inside);
+  mm_.place(point, "column", role.tile.column * (mm_.shape.tile_n / tiling_.vector_width) + in_tile,
+            matmul_.n_axes, tiling_.vector_width, role.is_inside);
   return in_tile * tiling_.vector_width;
 }
 
 void MatmulEpilogue::read_results(Point& point, Expr row, Expr column) {
   const int vector_width = tiling_.vector_width;
-  const int width = std::min(vector_width, kCopiedBytes / size_of(p_.memory.result_type));
+  const int width = std::min(vector_width, kCopiedBytes / size_of(mm_.memory.result_type));
   for (int dot = 0; dot < count(matmul_.dots); ++dot) {
-    const ValueId value = (p_.shape.rounds_tile ? matmul_.rounded : matmul_.dots)[dot];
+    const ValueId value = (mm_.shape.rounds_tile ? matmul_.rounded : matmul_.dots)[dot];
     const std::string name = cat("v", value, point.suffix);
-    const std::string parts =
-        cat("sum_split_k<", tiling_.splits, ", ", p_.memory.lines[0] * p_.memory.lines[1], ", ");
-    w_.out.line("const auto ", name, " = fw::", p_.is_split() ? parts : "load<", vector_width, ", ",
-                width, ">(result + ", w_.text(p_.place_in_result(dot, row, column), point), ");");
+    const std::string parts = cat("sum_split_k<", mm_.shape.splits, ", ",
+                                  mm_.memory.lines[0] * mm_.memory.lines[1], ", ");
+    w_.out.line("const auto ", name, " = fw::", mm_.is_split() ? parts : "load<", vector_width,
+                ", ", width, ">(result + ", w_.text(mm_.place_in_result(dot, row, column), point),
+                ");");
     point.values[value] = {.text = name + (vector_width > 1 ? "[e]" : "[0]"),
                            .per_element = vector_width > 1,
                            .is_words = vector_width > 1};
@@ -137,22 +137,22 @@ void MatmulEpilogue::walk_rows(const Role& role) {
   const int down = kWarp / tiling_.parallel_threads;
   const int per_trip = down * tiling_.unroll;
   const int states = state_of(tiling_.unroll - 1, vectors() - 1) + 1;
-  const Expr first_row = role.tile.row * p_.shape.tile_m;
+  const Expr first_row = role.tile.row * mm_.shape.tile_m;
   const Expr trips =
-      min(ceil_div(w_.elements(matmul_.m_axes) - first_row, per_trip), p_.shape.tile_m / per_trip);
+      min(ceil_div(w_.elements(matmul_.m_axes) - first_row, per_trip), mm_.shape.tile_m / per_trip);
   if (reduces_m()) start_states(states);
   Point inside = role.tile.point;
   w_.out.open("FW_ROLLED for (idx trip = ", w_.text(role.warp, inside), "; trip < ",
               w_.text(trips, inside), "; trip += ", role.warps, ")");
-  const Expr trip = inside.variable("trip", p_.shape.tile_m / per_trip);
+  const Expr trip = inside.variable("trip", mm_.shape.tile_m / per_trip);
   if (!reduces_m()) start_states(states);
 
   std::vector<Point> rows;
   std::vector<std::vector<Point>> by_state(states);
   for (int slot = 0; slot < tiling_.unroll; ++slot) {
     const Expr row = trip * per_trip + slot * down + floor_div(role.lane, tiling_.parallel_threads);
-    p_.place(rows.emplace_back(inside.nested(cat("_r", slot))), "row", first_row + row,
-             matmul_.m_axes);
+    mm_.place(rows.emplace_back(inside.nested(cat("_r", slot))), "row", first_row + row,
+              matmul_.m_axes);
     for (int vector = 0; vector < vectors(); ++vector) {
       Point& point =
           by_state[state_of(slot, vector)].emplace_back(rows.back().nested(cat("_", vector)));
@@ -184,13 +184,13 @@ void MatmulEpilogue::walk_rows(const Role& role) {
 // multiprocessors.
 void MatmulEpilogue::write_second_launch() {
   if (w_.passes.reduced != 0) partials_.write_second_launch();
-  if (!p_.is_split()) return;
+  if (!mm_.is_split()) return;
   const int threads = kMergingWarps * kWarp;
-  const int64_t rows = std::min<int64_t>(p_.shape.tile_m, w_.elements(matmul_.m_axes)->hint);
+  const int64_t rows = std::min<int64_t>(mm_.shape.tile_m, w_.elements(matmul_.m_axes)->hint);
   const auto strips = static_cast<int>(ceil_quotient(rows * tiling_.parallel_threads, threads));
-  const Point root = w_.begin(p_.tiles() * strips, threads, true, false);
-  const MatmulTile tile = p_.locate(root, floor_div(w_.block, strips));
-  w_.out.line("const fw::f32* result = ", p_.split_in_workspace(tile), ";");
+  const Point root = w_.begin(mm_.tiles() * strips, threads, true, false);
+  const MatmulTile tile = mm_.locate(root, floor_div(w_.block, strips));
+  w_.out.line("const fw::f32* result = ", mm_.split_in_workspace(tile), ";");
   finish(tile, mod(w_.block, strips) * threads + w_.thread, strips * kMergingWarps);
   w_.out.close();
 }

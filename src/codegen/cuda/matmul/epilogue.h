@@ -42,10 +42,10 @@ class MatmulEpilogue {
   Expr place_vector(Point& point, const Role& role, int vector);
   void read_results(Point& point, Expr row, Expr column);
 
-  MatmulWriter& p_;
+  MatmulWriter& mm_;
   EntryWriter& w_;
   const Matmul& matmul_;
-  const Tiling& tiling_;
+  const GpuMapping& tiling_;
   int warps_;
   std::vector<Accumulator> accumulators_;
   Partials partials_;

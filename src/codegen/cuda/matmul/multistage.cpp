@@ -4,7 +4,6 @@
 #include "codegen/cuda/matmul/epilogue.h"
 #include "support/arithmetic.h"
 #include "support/containers.h"
-#include "tiling/gpu/cost.h"
 
 namespace fw {
 namespace {
@@ -20,28 +19,28 @@ struct Slot {
 
 class Multistage {
  public:
-  explicit Multistage(EntryWriter& writer)
-      : w_(writer),
-        p_(writer),
+  explicit Multistage(MatmulWriter& writer)
+      : w_(writer.w),
+        mm_(writer),
         out_(writer.out),
-        shape_(p_.shape),
-        type_(tag_of(p_.operand_type())) {}
+        shape_(mm_.shape),
+        type_(tag_of(mm_.operand_type())) {}
 
   void write() {
-    const Point root = w_.begin(p_.work_tiles(), threads());
-    w_.code.launches.back().dynamic_shared_bytes = p_.memory.bytes(shape_);
-    const MatmulTile tile = p_.locate(root, w_.block);
+    const Point root = w_.begin(mm_.work_tiles(), threads());
+    w_.code.launches.back().dynamic_shared_bytes = mm_.memory.bytes(shape_);
+    const MatmulTile tile = mm_.locate(root, w_.block);
     out_.line("auto* stages = reinterpret_cast<", type_, "*>(fw::dynamic_shared_memory());");
-    out_.line("fw::f32 acc[", p_.accumulators_per_thread(), "] = {};");
+    out_.line("fw::f32 acc[", mm_.accumulators_per_thread(), "] = {};");
     sum(tile);
-    p_.round_accumulators(tile);
-    MatmulEpilogue epilogue(p_);
-    if (!p_.is_split()) {
-      out_.line("auto* result = reinterpret_cast<", tag_of(p_.memory.result_type), "*>(stages);");
+    mm_.round_accumulators(tile);
+    MatmulEpilogue epilogue(mm_);
+    if (!mm_.is_split()) {
+      out_.line("auto* result = reinterpret_cast<", tag_of(mm_.memory.result_type), "*>(stages);");
       out_.line("fw::barrier();");
     }
-    p_.store_accumulators(tile);
-    if (!p_.is_split()) {
+    mm_.store_accumulators(tile);
+    if (!mm_.is_split()) {
       out_.line("fw::barrier();");
       epilogue.finish(tile, w_.thread);
     }
@@ -51,22 +50,22 @@ class Multistage {
 
  private:
   [[nodiscard]] int threads() const { return shape_.warps() * kWarp; }
-  [[nodiscard]] int elements(int bytes) const { return bytes / size_of(p_.operand_type()); }
+  [[nodiscard]] int elements(int bytes) const { return bytes / size_of(mm_.operand_type()); }
   [[nodiscard]] std::string stage_of(std::string_view step) const {
     return cat("stages + fw::rest(", step, ", ", shape_.stages, ") * ",
-               elements(p_.memory.stage_bytes()));
+               elements(mm_.memory.stage_bytes()));
   }
 
   // What is the same in all steps is emitted here.
   void add_slots(const MatmulTile& tile, int side, int stacked, std::vector<Slot>& slots) {
-    const Operand& operand = p_.sides[side].operands[stacked];
-    const bool is_k_major = p_.sides[side].is_k_major;
+    const Operand& operand = mm_.sides[side].operands[stacked];
+    const bool is_k_major = mm_.sides[side].is_k_major;
     const int lines = side == 0 ? shape_.tile_m : shape_.tile_n;
     const int in_run = (is_k_major ? shape_.tile_k : lines) / operand.vector_width;
     const int vectors = lines * shape_.tile_k / operand.vector_width;
-    const int pitch = p_.memory.pitches[side];
+    const int pitch = mm_.memory.pitches[side];
     const int start =
-        side * elements(p_.memory.side_bytes[0]) + stacked * lines * (is_k_major ? pitch : 1);
+        side * elements(mm_.memory.side_bytes[0]) + stacked * lines * (is_k_major ? pitch : 1);
     const Expr first_line = (side == 0 ? tile.row : tile.column) * lines;
     for (int first = 0; first < vectors; first += threads()) {
       // Threads that are left over fetch what others do.
@@ -74,9 +73,9 @@ class Multistage {
       const Expr run = floor_div(vector, in_run);
       const Expr along = mod(vector, in_run);
       Point point = tile.point.nested(cat("_f", slots.size()));
-      is_k_major ? p_.place(point, "line", first_line + run, p_.sides[side].axes)
-                 : p_.place(point, "line", floor_div(first_line, operand.vector_width) + along,
-                            p_.sides[side].axes, operand.vector_width);
+      is_k_major ? mm_.place(point, "line", first_line + run, mm_.sides[side].axes)
+                 : mm_.place(point, "line", floor_div(first_line, operand.vector_width) + along,
+                             mm_.sides[side].axes, operand.vector_width);
       w_.body.hoist(point, {operand.value}, w_.loop.dot_axes());
       w_.body.flush();
       slots.push_back({std::move(point), operand, is_k_major, is_k_major ? along : run,
@@ -86,13 +85,13 @@ class Multistage {
 
   void cp_async(Slot& slot) {
     Point& point = slot.point;
-    const std::string from = p_.address_of(point, w_.loop.ops[slot.operand.value]);
+    const std::string from = mm_.address_of(point, w_.loop.ops[slot.operand.value]);
     const std::string to = cat("stage + ", w_.text(slot.in_stage, point));
     if (point.valid.empty() && point.live.empty())
       return out_.line("fw::cp_async(", to, ", ", from, ");");
-    const std::string bytes =
-        point.live.empty() ? cat(kCopiedBytes)
-                           : cat("fw::count_bits(", point.live, ") * ", size_of(p_.operand_type()));
+    const std::string bytes = point.live.empty() ? cat(kCopiedBytes)
+                                                 : cat("fw::count_bits(", point.live, ") * ",
+                                                       size_of(mm_.operand_type()));
     out_.line("fw::cp_async_zfill(", to, ", ", from, ", ",
               point.valid.empty() ? bytes : cat(point.valid, " ? ", bytes, " : 0"), ");");
   }
@@ -103,7 +102,7 @@ class Multistage {
     w_.body.emit(point, {slot.operand.value});
     std::string words = w_.body.words_of(point, cat("operand", point.suffix), slot.operand.value);
     w_.body.flush();
-    if (!is_multiple(w_.elements(p_.matmul.k_axes), shape_.tile_k)) {
+    if (!is_multiple(w_.elements(mm_.matmul.k_axes), shape_.tile_k)) {
       words = cat("fw::only_elements<", type_, ", ", point.vector_width, ">(", words, ", ",
                   point.valid.empty() ? "true" : point.valid, " ? ",
                   point.live.empty() ? "~0u" : point.live, " : 0)");
@@ -114,11 +113,11 @@ class Multistage {
 
   void multiply(std::string_view condition, std::string_view step) {
     const auto reader = [&](int side) {
-      return cat("fw::Fragments<", type_, ", ", p_.memory.pitches[side], ", ",
-                 p_.sides[side].is_k_major ? "true" : "false", ">{", stage_of(step), " + ",
-                 side * elements(p_.memory.side_bytes[0]), "}");
+      return cat("fw::Fragments<", type_, ", ", mm_.memory.pitches[side], ", ",
+                 mm_.sides[side].is_k_major ? "true" : "false", ">{", stage_of(step), " + ",
+                 side * elements(mm_.memory.side_bytes[0]), "}");
     };
-    out_.line(condition, "fw::matmul_by_mma_sync<", p_.memory.lines[0], ", ", p_.memory.lines[1],
+    out_.line(condition, "fw::matmul_by_mma_sync<", mm_.memory.lines[0], ", ", mm_.memory.lines[1],
               ", ", shape_.tile_k, ", ", shape_.warps_m, ", ", shape_.warps_n, ">(acc, ", reader(0),
               ", ", reader(1), ");");
   }
@@ -127,19 +126,19 @@ class Multistage {
   void sum(const MatmulTile& tile) {
     std::vector<Slot> slots;
     for (const int side : {0, 1}) {
-      for (int stacked = 0; stacked < count(p_.sides[side].operands); ++stacked)
+      for (int stacked = 0; stacked < count(mm_.sides[side].operands); ++stacked)
         add_slots(tile, side, stacked, slots);
     }
     const int ahead = shape_.stages - 1;
-    out_.line("const idx steps = ", w_.text(p_.steps(tile), tile.point), ";");
+    out_.line("const idx steps = ", w_.text(mm_.steps(tile), tile.point), ";");
     out_.open("FW_ROLLED for (idx trip = 0; trip < steps; ++trip)");
-    out_.line("const idx step = trip + ", w_.text(p_.first_step(tile), tile.point), ";");
+    out_.line("const idx step = trip + ", w_.text(mm_.first_step(tile), tile.point), ";");
     out_.line("auto* stage = ", stage_of("trip"), ";");
     for (Slot& slot : slots) {
       const int vector_width = slot.is_k_major ? slot.operand.vector_width : 1;
-      const Expr step = slot.point.variable("step", p_.all_steps());
-      p_.place(slot.point, "depth", step * (shape_.tile_k / vector_width) + slot.in_step,
-               p_.matmul.k_axes, vector_width);
+      const Expr step = slot.point.variable("step", mm_.all_steps());
+      mm_.place(slot.point, "depth", step * (shape_.tile_k / vector_width) + slot.in_step,
+                mm_.matmul.k_axes, vector_width);
       if (slot.operand.is_copied) continue;
       std::vector<Point> alone = {std::move(slot.point)};
       w_.body.emit_loads(alone, {slot.operand.value});
@@ -164,14 +163,14 @@ class Multistage {
   }
 
   EntryWriter& w_;
-  MatmulWriter p_;
+  MatmulWriter& mm_;
   Writer& out_;
-  const MatmulTiling& shape_;
+  const MatmulShape& shape_;
   std::string type_;
 };
 
 }  // namespace
 
-void write_multistage_matmul(EntryWriter& writer) { Multistage(writer).write(); }
+void write_multistage_matmul(MatmulWriter& writer) { Multistage(writer).write(); }
 
 }  // namespace fw

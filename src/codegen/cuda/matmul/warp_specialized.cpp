@@ -3,7 +3,6 @@
 
 #include "codegen/cuda/matmul/epilogue.h"
 #include "support/containers.h"
-#include "tiling/gpu/cost.h"
 #include "tiling/matmul/cost.h"
 
 namespace fw {
@@ -20,23 +19,23 @@ int tma_type_of(DType type) { return type == DType::F16 ? 6 : type == DType::BF1
 
 class WarpSpecialized {
  public:
-  explicit WarpSpecialized(EntryWriter& writer)
-      : w_(writer), p_(writer), out_(writer.out), shape_(p_.shape), epilogue_(p_) {}
+  explicit WarpSpecialized(MatmulWriter& writer)
+      : w_(writer.w), mm_(writer), out_(writer.out), shape_(mm_.shape), epilogue_(mm_) {}
 
   void write() {
     for (const int side : {0, 1}) {
-      for (const Operand& operand : p_.sides[side].operands)
+      for (const Operand& operand : mm_.sides[side].operands)
         w_.code.tensor_maps.push_back(map_of(side, operand));
     }
     const Point root = w_.begin(blocks(), kSpecializedWarps * kWarp);
-    w_.code.launches.back().dynamic_shared_bytes = p_.memory.bytes(shape_);
-    out_.line("fw::Pipeline<", shape_.stages, ", ", p_.memory.stage_bytes(), "> pipeline(maps, ",
+    w_.code.launches.back().dynamic_shared_bytes = mm_.memory.bytes(shape_);
+    out_.line("fw::Pipeline<", shape_.stages, ", ", mm_.memory.stage_bytes(), "> pipeline(maps, ",
               shape_.warps(), ", ", epilogue_warps(shape_), ");");
-    if (!p_.is_split())
-      out_.line("auto* result = pipeline.result<", tag_of(p_.memory.result_type), ">();");
+    if (!mm_.is_split())
+      out_.line("auto* result = pipeline.result<", tag_of(mm_.memory.result_type), ">();");
     // This way the compiler knows that a warp takes one branch.
     out_.line("const fw::u32 warp = fw::shuffle_word(thread / 32, 0);");
-    const bool moves_registers = p_.accumulators_per_thread() > kMostAccumulatorsInOwnRegisters;
+    const bool moves_registers = mm_.accumulators_per_thread() > kMostAccumulatorsInOwnRegisters;
 
     out_.open("if (warp < ", shape_.warps(), ")");
     if (moves_registers) out_.line("fw::setmaxnreg_inc<", kRegistersOfMmaWarps, ">();");
@@ -47,29 +46,29 @@ class WarpSpecialized {
     out_.open("if (thread == ", shape_.warps() * kWarp, ")");
     fetch(root);
     out_.close();
-    if (!p_.is_split()) finish(root);
+    if (!mm_.is_split()) finish(root);
     out_.close();
     out_.close();
     epilogue_.write_second_launch();
   }
 
  private:
-  [[nodiscard]] Expr blocks() const { return min(p_.work_tiles(), shape_.most_blocks); }
+  [[nodiscard]] Expr blocks() const { return min(mm_.work_tiles(), shape_.most_blocks); }
   [[nodiscard]] int lines_of(int side) const { return side == 0 ? shape_.tile_m : shape_.tile_n; }
 
   // The copy engine is slow to make zeros. What stays in the lines past a box reaches no result.
   [[nodiscard]] int lines_in_box(int side) const {
-    if (!p_.sides[side].is_k_major) return shape_.tile_k;
+    if (!mm_.sides[side].is_k_major) return shape_.tile_k;
     return static_cast<int>(
-        std::min<int64_t>(lines_of(side), w_.elements(p_.sides[side].axes)->range.high));
+        std::min<int64_t>(lines_of(side), w_.elements(mm_.sides[side].axes)->range.high));
   }
 
   // Planes lie one vector apart, so any aligned start is a plane.
   [[nodiscard]] MappedTensor map_of(int side, const Operand& operand) const {
     const auto [start, pitch] = operand.matrix.value_or(Operand::Matrix());
     const BufferId buffer = w_.loop.ops[operand.value].buffer;
-    const bool is_k_major = p_.sides[side].is_k_major;
-    Layout layout{{1, w_.elements(p_.sides[side].axes), w_.elements(p_.matmul.k_axes)},
+    const bool is_k_major = mm_.sides[side].is_k_major;
+    Layout layout{{1, w_.elements(mm_.sides[side].axes), w_.elements(mm_.matmul.k_axes)},
                   {operand.vector_width, pitch, 1}};
     if (!is_k_major) std::swap(layout.sizes[1], layout.sizes[2]);
     if (start != 0)
@@ -77,8 +76,8 @@ class WarpSpecialized {
           floor_div(w_.kernel.reach(buffer) - layout.reach(), operand.vector_width) + 1;
     const auto box_lines = static_cast<uint32_t>(lines_in_box(side));
     return {buffer,
-            {tma_type_of(p_.operand_type()),
-             size_of(p_.operand_type()),
+            {tma_type_of(mm_.operand_type()),
+             size_of(mm_.operand_type()),
              kSwizzleOf128Bytes,
              {1, box_lines, static_cast<uint32_t>(shape_.tile_k)}},
             std::move(layout)};
@@ -86,15 +85,15 @@ class WarpSpecialized {
 
   MatmulTile open_work_tiles(Point root) {
     out_.open("FW_ROLLED for (idx work_tile = fw::block_index(); work_tile < ",
-              w_.text(p_.work_tiles(), root), "; work_tile += ", shape_.most_blocks, ")");
-    const Expr work_tile = root.variable("work_tile", p_.work_tiles());
-    return p_.locate(root, work_tile);
+              w_.text(mm_.work_tiles(), root), "; work_tile += ", shape_.most_blocks, ")");
+    const Expr work_tile = root.variable("work_tile", mm_.work_tiles());
+    return mm_.locate(root, work_tile);
   }
 
   void fetch(const Point& root) {
     MatmulTile tile = open_work_tiles(root);
     std::vector<std::string> planes;
-    for (const OperandStack& side : p_.sides) {
+    for (const OperandStack& side : mm_.sides) {
       for (const Operand& operand : side.operands) {
         const Expr start = operand.matrix.value_or(Operand::Matrix()).start;
         w_.body.emit(tile.point, indirects_in(start));
@@ -103,18 +102,18 @@ class WarpSpecialized {
                     tile.point));
       }
     }
-    out_.open("FW_ROLLED for (idx trip = 0; trip < ", w_.text(p_.steps(tile), tile.point),
+    out_.open("FW_ROLLED for (idx trip = 0; trip < ", w_.text(mm_.steps(tile), tile.point),
               "; ++trip)");
-    out_.line("const int depth = (trip + ", w_.text(p_.first_step(tile), tile.point), ") * ",
+    out_.line("const int depth = (trip + ", w_.text(mm_.first_step(tile), tile.point), ") * ",
               shape_.tile_k, ";");
     std::vector<std::string> boxes;
     int map = 0;
     int offset = 0;
     int bytes = 0;
     for (const int side : {0, 1}) {
-      const bool is_k_major = p_.sides[side].is_k_major;
+      const bool is_k_major = mm_.sides[side].is_k_major;
       const int step = is_k_major ? lines_of(side) : shape_.tile_k;
-      for (const int end = map + count(p_.sides[side].operands); map < end; ++map) {
+      for (const int end = map + count(mm_.sides[side].operands); map < end; ++map) {
         for (int first = 0; first < lines_of(side); first += step) {
           const std::string line =
               w_.text((side == 0 ? tile.row : tile.column) * lines_of(side) + first, tile.point);
@@ -135,15 +134,15 @@ class WarpSpecialized {
 
   void multiply(const Point& root) {
     const MatmulTile tile = open_work_tiles(root);
-    const auto is_k_major = [&](int side) { return p_.sides[side].is_k_major ? "true" : "false"; };
-    out_.line("fw::f32 acc[", p_.accumulators_per_thread(), "] = {};");
-    out_.line("fw::matmul_by_wgmma<", tag_of(p_.operand_type()), ", ", p_.memory.lines[0], ", ",
-              p_.memory.lines[1], ", ", is_k_major(0), ", ", is_k_major(1),
-              ">(acc, pipeline, warp / 4, ", w_.text(p_.steps(tile), tile.point), ");");
-    p_.round_accumulators(tile);
-    if (!p_.is_split()) out_.line("pipeline.await_room_for_result();");
-    p_.store_accumulators(tile);
-    if (!p_.is_split()) out_.line("pipeline.pass_result();");
+    const auto is_k_major = [&](int side) { return mm_.sides[side].is_k_major ? "true" : "false"; };
+    out_.line("fw::f32 acc[", mm_.accumulators_per_thread(), "] = {};");
+    out_.line("fw::matmul_by_wgmma<", tag_of(mm_.operand_type()), ", ", mm_.memory.lines[0], ", ",
+              mm_.memory.lines[1], ", ", is_k_major(0), ", ", is_k_major(1),
+              ">(acc, pipeline, warp / 4, ", w_.text(mm_.steps(tile), tile.point), ");");
+    mm_.round_accumulators(tile);
+    if (!mm_.is_split()) out_.line("pipeline.await_room_for_result();");
+    mm_.store_accumulators(tile);
+    if (!mm_.is_split()) out_.line("pipeline.pass_result();");
     out_.close();
   }
 
@@ -162,14 +161,14 @@ class WarpSpecialized {
   }
 
   EntryWriter& w_;
-  MatmulWriter p_;
+  MatmulWriter& mm_;
   Writer& out_;
-  const MatmulTiling& shape_;
+  const MatmulShape& shape_;
   MatmulEpilogue epilogue_;
 };
 
 }  // namespace
 
-void write_warp_specialized_matmul(EntryWriter& writer) { WarpSpecialized(writer).write(); }
+void write_warp_specialized_matmul(MatmulWriter& writer) { WarpSpecialized(writer).write(); }
 
 }  // namespace fw

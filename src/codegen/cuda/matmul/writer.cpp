@@ -2,33 +2,14 @@
 
 #include "support/containers.h"
 #include "support/error.h"
-#include "tiling/gpu/cost.h"
 
 namespace fw {
-namespace {
-
-Matmul matmul_of(const EntryWriter& w) {
-  auto matmul = find_matmul(w.loop, w.tiling.matmul.is_transposed);
-  if (!matmul) bug("a matmul's plan does not fit its loop");
-  return std::move(*matmul);
-}
-
-}  // namespace
-
-MatmulWriter::MatmulWriter(EntryWriter& writer)
-    : w(writer),
-      out(writer.out),
-      shape(writer.tiling.matmul),
-      matmul(matmul_of(writer)),
-      sides(operand_stacks_of(w.loop, matmul, w.kernel.buffers)),
-      memory(w.loop, matmul, sides, shape, !is_split()) {}
-
 Expr MatmulWriter::first_step(const MatmulTile& tile) const {
-  return tile.part * ceil_div(all_steps(), w.tiling.splits);
+  return tile.part * ceil_div(all_steps(), shape.splits);
 }
 
 Expr MatmulWriter::steps(const MatmulTile& tile) const {
-  return min(all_steps() - first_step(tile), ceil_div(all_steps(), w.tiling.splits));
+  return min(all_steps() - first_step(tile), ceil_div(all_steps(), shape.splits));
 }
 
 int MatmulWriter::accumulators_per_thread() const {
@@ -44,7 +25,7 @@ std::string MatmulWriter::split_in_workspace(const MatmulTile& tile) {
   const int acc = memory.lines[0] * memory.lines[1];
   w.code.workspace_bytes = work_tiles() * acc * size_of(DType::F32);
   return cat("reinterpret_cast<fw::f32*>(workspace) + ",
-             w.text((tile.number * w.tiling.splits + tile.part) * acc, tile.point));
+             w.text((tile.number * shape.splits + tile.part) * acc, tile.point));
 }
 
 MatmulTile MatmulWriter::locate(const Point& root, Expr work_tile) {
@@ -54,7 +35,7 @@ MatmulTile MatmulWriter::locate(const Point& root, Expr work_tile) {
   };
   const Expr in_matrix = row_tiles() * column_tiles();
   if (!is_less(work_tile, tiles()))
-    tile.part = named("part", floor_div(work_tile, tiles()), w.tiling.splits);
+    tile.part = named("part", floor_div(work_tile, tiles()), shape.splits);
   tile.number = named("tile", mod(work_tile, tiles()), tiles());
   tile.batch = floor_div(tile.number, in_matrix);
   const Expr raster_group =
@@ -145,6 +126,12 @@ void MatmulWriter::store_accumulators(const MatmulTile& tile) {
   out.line("fw::store_pair(result + ", w.text(place_in_result(0, row, column), point),
            ", acc + 2 * pair);");
   out.close();
+}
+
+void write_kernel(EntryWriter& w, const MatmulTiling& tiling) {
+  MatmulWriter writer(w, tiling);
+  tiling.is_warp_specialized ? write_warp_specialized_matmul(writer)
+                             : write_multistage_matmul(writer);
 }
 
 }  // namespace fw

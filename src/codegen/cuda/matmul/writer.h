@@ -18,7 +18,13 @@ struct MatmulTile {
 // What both tilings of a matrix product need. In their code, a thread's `acc` pass through
 // `result` to the epilogue.
 struct MatmulWriter {
-  explicit MatmulWriter(EntryWriter& writer);
+  MatmulWriter(EntryWriter& writer, const MatmulTiling& tiling)
+      : w(writer),
+        out(writer.out),
+        shape(tiling),
+        matmul(tiling.matmul),
+        sides(tiling.sides),
+        memory(tiling.memory) {}
 
   [[nodiscard]] Expr row_tiles() const { return ceil_div(w.elements(matmul.m_axes), shape.tile_m); }
   [[nodiscard]] Expr column_tiles() const {
@@ -27,8 +33,8 @@ struct MatmulWriter {
   [[nodiscard]] Expr tiles() const {
     return w.elements(matmul.batch_axes) * row_tiles() * column_tiles();
   }
-  [[nodiscard]] Expr work_tiles() const { return tiles() * w.tiling.splits; }
-  [[nodiscard]] bool is_split() const { return w.tiling.splits > 1; }
+  [[nodiscard]] Expr work_tiles() const { return tiles() * shape.splits; }
+  [[nodiscard]] bool is_split() const { return shape.splits > 1; }
   [[nodiscard]] Expr all_steps() const { return ceil_div(w.elements(matmul.k_axes), shape.tile_k); }
   [[nodiscard]] Expr first_step(const MatmulTile& tile) const;
   [[nodiscard]] Expr steps(const MatmulTile& tile) const;
@@ -52,10 +58,10 @@ struct MatmulWriter {
 
   EntryWriter& w;
   Writer& out;
-  const MatmulTiling& shape;
-  Matmul matmul;
-  std::array<OperandStack, 2> sides;
-  MatmulSharedMemory memory;
+  const MatmulShape& shape;
+  const Matmul& matmul;
+  const std::array<OperandStack, 2>& sides;
+  const MatmulSharedMemory& memory;
 
  private:
   [[nodiscard]] int result_pitch() const {
@@ -64,5 +70,8 @@ struct MatmulWriter {
   // Opens a loop over a thread's pairs of sums, and gives the row and the column of each.
   std::pair<Expr, Expr> open_pairs(Point& point);
 };
+
+void write_multistage_matmul(MatmulWriter& writer);
+void write_warp_specialized_matmul(MatmulWriter& writer);
 
 }  // namespace fw

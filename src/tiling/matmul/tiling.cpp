@@ -1,0 +1,41 @@
+#include "tiling/matmul/tiling.h"
+
+namespace fw {
+namespace {
+
+// So many elements after each line keep a warp's accesses on different banks.
+constexpr int kPaddingElements = 8;
+// The prelude's Pipeline aligns its stages, and has its mbarriers behind them.
+constexpr int kPipelineOverheadBytes = 1024 + 256;
+
+}  // namespace
+
+MatmulSharedMemory MatmulSharedMemory::of(const Loop& loop, const Matmul& matmul,
+                                          const std::array<OperandStack, 2>& sides,
+                                          const MatmulShape& shape) {
+  MatmulSharedMemory memory{
+      {shape.tile_m * count(matmul.left), shape.tile_n * count(matmul.right)}};
+  const auto lines = memory.lines;
+  if (shape.rounds_tile) memory.result_type = loop.ops[matmul.rounded[0]].dtype;
+  memory.result_pitch = lines[1] + kPaddingElements;
+  if (shape.splits == 1)
+    memory.result_bytes = lines[0] * memory.result_pitch * size_of(memory.result_type);
+  const int size = size_of(loop.ops[matmul.left[0]].dtype);
+  for (const int i : {0, 1}) {
+    const bool is_k_major = sides[i].is_k_major;
+    memory.pitches[i] = is_k_major ? shape.tile_k : lines[i];
+    if (!shape.is_warp_specialized)
+      memory.pitches[i] += is_k_major ? kCopiedBytes / size : kPaddingElements;
+    memory.side_bytes[i] = (is_k_major ? lines[i] : shape.tile_k) * memory.pitches[i] * size;
+  }
+  return memory;
+}
+
+// In a multistage kernel the result takes the place of the stages.
+int64_t MatmulSharedMemory::bytes(const MatmulShape& shape) const {
+  const int stages = shape.stages * stage_bytes();
+  return shape.is_warp_specialized ? kPipelineOverheadBytes + stages + result_bytes
+                                   : std::max(stages, result_bytes);
+}
+
+}  // namespace fw
