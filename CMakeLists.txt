@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(fusewire LANGUAGES CXX)
 
-option(FUSEWIRE_TESTS "Build the C++ tests" OFF)
+option(FUSEWIRE_TESTS "Build the C++ tests, and add the tests' platforms to the module" OFF)
 option(FUSEWIRE_SANITIZE "Check memory accesses and undefined behaviour at run time" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -20,6 +20,7 @@ if(FUSEWIRE_SANITIZE)
 endif()
 
 find_package(Threads REQUIRED)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 include(cmake/embed.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
@@ -36,6 +37,15 @@ add_custom_command(OUTPUT version.cpp DEPENDS ${product} VERBATIM
 add_library(fusewire_core STATIC ${core_sources} "${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp"
                                  "${CMAKE_CURRENT_BINARY_DIR}/version.cpp")
 target_include_directories(fusewire_core PUBLIC src)
+# Build requirements bring the headers of the libraries that are loaded at run time.
+foreach(package_and_folder nvidia-cuda-runtime-cu12:nvidia/cuda_runtime/include
+        nvidia-cuda-nvrtc-cu12:nvidia/cuda_nvrtc/include apache-tvm-ffi:tvm_ffi/include)
+  string(REPLACE ":" ";" where ${package_and_folder})
+  execute_process(COMMAND "${Python_EXECUTABLE}" -c "import importlib.metadata as m, sys
+print(m.distribution(sys.argv[1]).locate_file(sys.argv[2]))" ${where}
+                  OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE folder COMMAND_ERROR_IS_FATAL ANY)
+  target_include_directories(fusewire_core SYSTEM PUBLIC "${folder}")
+endforeach()
 # Constants are folded with this compiler's arithmetic, which must round as the kernels do.
 target_compile_options(fusewire_core PUBLIC -Wall -Wextra -ffp-contract=off)
 target_link_libraries(fusewire_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
@@ -45,7 +55,6 @@ target_precompile_headers(fusewire_core PRIVATE <algorithm> <array> <cmath> <fun
                           <mutex> <optional> <set> <span> <string> <unordered_map> <variant> <vector>
                           src/ir/program.h src/support/containers.h src/support/error.h)
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
 find_package(nanobind CONFIG REQUIRED)
@@ -57,6 +66,10 @@ target_link_libraries(nvrtc-worker PRIVATE fusewire_core)
 install(TARGETS _core nvrtc-worker DESTINATION fusewire)
 
 if(FUSEWIRE_TESTS)
+  file(GLOB test_platforms CONFIGURE_DEPENDS tests/platforms/*.cpp)
+  target_sources(_core PRIVATE ${test_platforms})
+  target_compile_definitions(_core PRIVATE FUSEWIRE_TESTS)
+
   find_package(GTest QUIET)
   if(NOT GTest_FOUND)
     include(FetchContent)

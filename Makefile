@@ -14,7 +14,7 @@ BIN := $(abspath $(VENV))/bin
 TOOLS := $(abspath build/tools)/bin
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
 SOURCES := CMakeLists.txt pyproject.toml \
-           $(shell find cmake src bindings python -type f ! -name '*.pyc' ! -name '*.so')
+           $(shell find cmake src bindings python tests/platforms -type f ! -name '*.pyc' ! -name '*.so')
 CXX_FILES := $(shell find src bindings tests benchmarks -name '*.cpp' -o -name '*.h')
 FUZZ := $(BIN)/python -m fuzzers.fuzz
 JOBS := $(shell nproc)

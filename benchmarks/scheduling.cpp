@@ -8,11 +8,8 @@
 #include <chrono>
 #include <cstdio>
 
+#include "driver/passes.h"
 #include "ir/builder.h"
-#include "schedule/arrange.h"
-#include "schedule/dead_code.h"
-#include "schedule/fusion/fusion.h"
-#include "schedule/memory/in_place.h"
 #include "support/containers.h"
 
 namespace fw {
@@ -136,8 +133,10 @@ Cost schedule(void (*build)(Graph&, int), int nodes) {
   Graph graph;
   build(graph, nodes);
   const auto start = std::chrono::steady_clock::now();
+  Trace trace(false);
+  UserFusion spliced;
   const Program program =
-      arrange(place_updates(remove_dead_code(fuse(std::move(graph.program), {targets}))), targets);
+      run_passes(std::move(graph.program), "fuse", {.fusion = {targets}}, trace, spliced);
   return {std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
           peak_megabytes() - before,
           static_cast<int>(std::ranges::count(program.nodes, false, &Node::is_packed))};

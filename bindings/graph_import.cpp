@@ -85,6 +85,7 @@ AtenArgument argument_from(nb::handle given) {
 
 AtenNode node_from(nb::handle given) {
   const nb::object collective = given.attr("collective");
+  const auto hazards = nb::cast<unsigned>(nb::int_(given.attr("hazard")));
   return {
       .origin = {nb::cast<std::string>(given.attr("name")),
                  nb::cast<std::string>(given.attr("source")),
@@ -104,7 +105,7 @@ AtenNode node_from(nb::handle given) {
 
       .is_replayed = nb::cast<bool>(given.attr("is_replayed")),
       .needs_contiguous = nb::cast<bool>(given.attr("needs_contiguous")),
-      .hazard = static_cast<Call::Hazard>(nb::cast<int>(given.attr("hazard"))),
+      .hazards = {(hazards & 1U) != 0, (hazards & 2U) != 0, (hazards & 4U) != 0},
       .written = nb::cast<decltype(AtenNode::written)>(given.attr("written")),
       .collective =
           collective.is_none() ? std::nullopt : std::optional(import_collective(collective)),

@@ -8,15 +8,16 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <nanobind/stl/tuple.h>
 #include "bound_graph.h"
 #include "bracket.h"
 #include "driver/text_programs.h"
 #include "graph_import.h"
 #include "ir/parser.h"
 #include "lower/lower.h"
+#include "lower/storage_offsets.h"
 #include "python_host.h"
 #include "report_export.h"
-#include "runtime/cuda/cuda_driver.h"
 #include "support/cancellation.h"
 #include "support/disk_cache.h"
 #include "support/error.h"
@@ -56,18 +57,18 @@ Options make_options(const std::string& mode, const nb::dict& given, bool allows
 }
 
 std::shared_ptr<Compilation> compile_graph(nb::handle graph, nb::handle kernels,
-                                           const Options& options, std::shared_ptr<Device> cpu,
-                                           std::shared_ptr<Device> gpu, bool keep_text,
+                                           const Options& options, std::shared_ptr<Platform> cpu,
+                                           std::shared_ptr<Platform> gpu, bool keep_text,
                                            const std::string& digest, nb::handle check,
-                                           decltype(Devices::unlike) unlike) {
+                                           decltype(Platforms::unlike) unlike) {
   const AtenGraph imported = import_graph(graph);
   const UserKernels user_kernels = import_user_kernels(kernels);
-  const Devices devices{std::move(cpu), std::move(gpu), std::move(unlike)};
+  const Platforms platforms{{std::move(cpu), std::move(gpu), std::move(unlike)}};
   std::shared_ptr<Compilation> made;
   run_without_gil(
       [&] {
         made = std::make_shared<Compilation>(
-            compile(imported, user_kernels, options, devices, keep_text, digest));
+            compile(imported, user_kernels, options, platforms, keep_text, digest));
       },
       check);
   return made;
@@ -95,38 +96,46 @@ void bind_partition(nb::module_& module) {
       .def_ro("temporaries", &Partition::temporaries);
   module.def(
       "partition",
-      [](nb::handle joint, const Options& options, std::shared_ptr<Device> cpu,
-         std::shared_ptr<Device> gpu) {
-        const Devices devices{std::move(cpu), std::move(gpu)};
+      [](nb::handle joint, const Options& options, std::shared_ptr<Platform> cpu,
+         std::shared_ptr<Platform> gpu) {
+        const Platforms platforms{{std::move(cpu), std::move(gpu)}};
         const JointGraph imported = import_joint_graph(joint);
         Partition found;
         run_without_gil([&] {
           const DefaultFloatEnvironment environment;
-          found = partition(imported, devices.targets(), options.eager_random);
+          found =
+              partition(imported, platforms.targets(), {options.eager_random, options.allows_tf32});
         });
         return found;
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }
 
-void bind_devices(nb::module_& module) {
+void bind_platforms(nb::module_& module) {
   nb::class_<Target>(module, "Target")
+      .def_ro("sms", &Target::sms)
+      .def_ro("bytes_per_ns", &Target::bytes_per_ns)
+      .def_ro("cache_bytes", &Target::cache_bytes)
       .def_prop_ro("architecture", [](const Target& target) { return target.architecture.sm; })
       .def("text", &Target::text)
+      .def("factors",
+           [](const Target& target) {
+             nb::dict factors;
+             for (const auto& [name, member] : CostFactors::fields())
+               factors[std::string(name).c_str()] = target.*member;
+             return factors;
+           })
       .def_static("cpu", &Target::cpu)
       .def_static("gpu", &Target::gpu)
       .def_static("card_names", &Target::card_names)
       .def_static("card", [](const std::string& name) { return Target::card(name); })
-      .def_static("of_gpu", [](DeviceId device) { return CudaDriver::get().describe(device); });
-  nb::class_<Device>(module, "Device")
-      .def_prop_ro("target", &Device::target)
-      .def_static("cpu", &make_cpu_device)
-      .def_static("cuda", &make_cuda_device)
-      .def_static("hosted_cuda", &make_hosted_cuda_device)
-      .def_static("interpreter", &make_interpreter_device)
-      .def_static("source", &make_source_device);
-  module.def("add_to_hosted_capture",
-             [](const nb::callable& step) { return add_to_hosted_capture([step] { step(); }); });
+      .def_static("of_gpu", &target_of_gpu);
+  nb::class_<Platform>(module, "Platform")
+      .def_prop_ro("target", &Platform::target)
+      .def_static("cpu", &make_cpu_platform)
+      .def_static("cuda", &make_cuda_platform)
+      .def_static("source",
+                  [](const Target& target) { return std::make_shared<Platform>(target); });
 }
 
 std::string text_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
@@ -162,6 +171,14 @@ void bind_cache(nb::module_& module) {
 }
 
 void bind_text_programs(nb::module_& module) {
+  nb::class_<Program>(module, "Program")
+      .def_static("read", [](const std::string& text) { return read_program(text); })
+      .def("estimates", [](const Program& program, const Target& gpu, const nb::dict& given) {
+        CostFactors factors;
+        for (const auto& [name, member] : CostFactors::fields())
+          factors.*member = nb::cast<double>(given[std::string(name).c_str()]);
+        return estimates_of(program, gpu, factors);
+      });
   module.def("stage_of_text", [](const nb::bytes& text, const std::string& stage, const Target& cpu,
                                  const Target& gpu, const Options& options) {
     const std::string given = text_of(text);
@@ -171,8 +188,8 @@ void bind_text_programs(nb::module_& module) {
   });
   module.def(
       "compile_text",
-      [](const nb::bytes& text, const Options& options, std::shared_ptr<Device> cpu,
-         std::shared_ptr<Device> gpu) {
+      [](const nb::bytes& text, const Options& options, std::shared_ptr<Platform> cpu,
+         std::shared_ptr<Platform> gpu) {
         const Program program = read_program(text_of(text));
         for (const Node& node : program.nodes) {
           if (node.loop() == nullptr)
@@ -181,7 +198,7 @@ void bind_text_programs(nb::module_& module) {
             fail("the program needs a GPU, and there is none");
         }
         return std::make_shared<Compilation>(
-            compile_program(program, options, {std::move(cpu), std::move(gpu)}));
+            compile_program(program, options, {{std::move(cpu), std::move(gpu)}}));
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }
@@ -202,19 +219,24 @@ void bind_compiler(nb::module_& module) {
       .def_ro("donated_outputs", &Compilation::donated_outputs)
       .def_prop_ro("has_preconditions",
                    [](const Compilation& made) { return made.preconditions.can_fail(); })
-      .def("stages", [](const Compilation& compilation) {
-        std::vector<std::pair<std::string, std::string>> texts;
-        for (const Stage& stage : compilation.stages) texts.emplace_back(stage.name, stage.text);
+      .def("printed", [](const Compilation& compilation) {
+        std::vector<std::tuple<std::string, std::string, std::string>> texts;
+        for (const auto& [stage, pass, text] : compilation.printed)
+          texts.emplace_back(stage, pass, text);
         return texts;
       });
   module.def("compile", &compile_graph, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
              nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg("unlike") = nb::dict());
   module.def("activity", &activity);
+  module.def("inherits_storage", &inherits_storage);
   module.def("library_operators", &library_operators);
   module.def("lowered_operators", &lowered_operators);
 }
 
 }  // namespace
+// tests/platforms defines this.
+void bind_test_platforms(nb::module_& module);
+
 }  // namespace fw
 
 NB_MODULE(_core, module) {  // NOLINT(*-unnecessary-value-param)
@@ -224,10 +246,13 @@ NB_MODULE(_core, module) {  // NOLINT(*-unnecessary-value-param)
   const nb::exception<fw::InternalError> fault(module, "InternalError", PyExc_RuntimeError);
   const nb::exception<fw::UnsuitableInputs> unsuitable(module, "UnsuitableInputs", error);
   fw::bind_bracket(module);
-  fw::bind_devices(module);
+  fw::bind_platforms(module);
   fw::bind_cache(module);
   fw::bind_compiler(module);
   fw::bind_text_programs(module);
   fw::bind_execution(module);
   fw::bind_partition(module);
+#ifdef FUSEWIRE_TESTS
+  fw::bind_test_platforms(module);
+#endif
 }

@@ -1,5 +1,7 @@
 #include "python_host.h"
 
+#include <dlpack/dlpack.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -17,43 +19,20 @@ namespace nb = nanobind;
 namespace fw {
 namespace {
 
-// The start of DLPack's exchange table, version 1, which torch.Tensor publishes. It gives a
-// tensor's pointer and layout without linking to PyTorch.
-struct DlpackTensor {
-  void* data;
-  int32_t device_type;
-  int32_t device_index;
-  int32_t rank;
-  uint8_t type_code;
-  uint8_t type_bits;
-  uint16_t type_lanes;
-  int64_t* sizes;
-  int64_t* strides;
-  uint64_t byte_offset;
-};
-struct DlpackExchange {
-  uint32_t major;
-  uint32_t minor;
-  std::array<void*, 4> unused;
-  int (*describe)(void* object, DlpackTensor* out);
-  int (*current_stream)(int32_t device_type, int32_t device_index, void** out);
-};
-constexpr int32_t kDlpackCuda = 2;
-
-DType dtype_of(const DlpackTensor& tensor) {
+DType dtype_of(const DLTensor& tensor) {
   using enum DType;
   const auto by_width = [&](std::array<DType, 4> types) {
-    const int place = std::countr_zero(tensor.type_bits) - 3;
+    const int place = std::countr_zero(tensor.dtype.bits) - 3;
     return place >= 0 && place < 4 ? types[place] : Opaque;
   };
-  switch (tensor.type_code) {
-    case 0: return by_width({I8, I16, I32, I64});
-    case 1: return by_width({U8, U16, U32, U64});
-    case 2: return by_width({Opaque, F16, F32, F64});
-    case 4: return BF16;
-    case 6: return Bool;
-    case 10: return E4M3;
-    case 12: return E5M2;
+  switch (tensor.dtype.code) {
+    case kDLInt: return by_width({I8, I16, I32, I64});
+    case kDLUInt: return by_width({U8, U16, U32, U64});
+    case kDLFloat: return by_width({Opaque, F16, F32, F64});
+    case kDLBfloat: return BF16;
+    case kDLBool: return Bool;
+    case kDLFloat8_e4m3fn: return E4M3;
+    case kDLFloat8_e5m2: return E5M2;
     default: return Opaque;
   }
 }
@@ -99,16 +78,17 @@ class PythonHost final : public Host {
         library_settings_(services.attr("library_settings")),
         inspection_(nb::module_::import_("fusewire._inspection")),
         watcher_(inspection_.attr("watcher")),
-        gpu_is_simulated_(nb::cast<bool>(services.attr("gpu_is_simulated"))) {
+        aliases_(nb::cast<decltype(aliases_)>(services.attr("device_aliases"))) {
     for (size_t i = 0; i < dtypes_.size(); ++i) {
       dtypes_[i] = services.attr("dtypes")[std::string(name_of(static_cast<DType>(i))).c_str()];
     }
+    // PyTorch publishes this table, which gives a tensor's pointer and layout with no linking.
     const nb::object capsule = services.attr("dlpack_exchange");
     exchange_ =
-        static_cast<DlpackExchange*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+        static_cast<DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
     if (exchange_ == nullptr) throw nb::python_error();
-    if (exchange_->major != 1)
-      fail("this PyTorch speaks DLPack ", exchange_->major, ": upgrade Fusewire");
+    if (exchange_->header.version.major != DLPACK_MAJOR_VERSION)
+      fail("this PyTorch speaks DLPack ", exchange_->header.version.major, ": upgrade Fusewire");
   }
 
   Ref allocate(DType dtype, DeviceId device, Numbers sizes, Numbers strides) override {
@@ -140,19 +120,19 @@ class PythonHost final : public Host {
 
   TensorFacts describe(void* tensor) override {
     if (has_met_lazy_clone_ && is_lazy_clone(tensor)) return describe_lazy_clone(tensor);
-    DlpackTensor facts{};
-    if (exchange_->describe(tensor, &facts) != 0) throw nb::python_error();
-    const auto rank = static_cast<size_t>(facts.rank);
+    DLTensor facts{};
+    if (exchange_->dltensor_from_py_object_no_sync(tensor, &facts) != 0) throw nb::python_error();
+    const auto rank = static_cast<size_t>(facts.ndim);
     return {facts.data == nullptr ? nullptr : static_cast<char*>(facts.data) + facts.byte_offset,
             dtype_of(facts),
-            facts.device_type == kDlpackCuda ? facts.device_index : kCpu,
-            {facts.sizes, rank},
+            facts.device.device_type == kDLCUDA ? facts.device.device_id : kCpu,
+            {facts.shape, rank},
             {facts.strides, rank},
-            facts.type_bits / 8};
+            facts.dtype.bits / 8};
   }
 
   [[nodiscard]] bool is_on(const TensorFacts& tensor, DeviceId device) const override {
-    return tensor.device == device || gpu_is_simulated_;
+    return tensor.device == holder_of(device);
   }
 
   OpaqueTensor describe_opaque(void* tensor) override {
@@ -215,8 +195,8 @@ class PythonHost final : public Host {
 
   void* stream(DeviceId device) override {
     void* current = nullptr;
-    if (gpu_is_simulated_) return current;
-    if (exchange_->current_stream(kDlpackCuda, device, &current) != 0) throw nb::python_error();
+    if (holder_of(device) == kCpu) return current;
+    if (exchange_->current_work_stream(kDLCUDA, device, &current) != 0) throw nb::python_error();
     return current;
   }
 
@@ -254,11 +234,13 @@ class PythonHost final : public Host {
   void run_watched(const Watched& launch, const std::function<void()>& work) override {
     inspection_.attr("run_watched")(
         launch.label, nb::make_tuple(reinterpret_cast<uintptr_t>(launch.executable), launch.node),
-        gpu_is_simulated_ ? kCpu : launch.device, nb::cpp_function([&] { work(); }));
+        holder_of(launch.device), nb::cpp_function([&] { work(); }));
   }
 
   std::string synchronize(DeviceId device) override {
-    return gpu_is_simulated_ ? "" : nb::cast<std::string>(inspection_.attr("synchronize")(device));
+    return holder_of(device) == kCpu
+               ? ""
+               : nb::cast<std::string>(inspection_.attr("synchronize")(device));
   }
   std::string describe_non_finite(void* tensor) override {
     return nb::cast<std::string>(inspection_.attr("describe_non_finite")(borrowed(tensor)));
@@ -273,6 +255,10 @@ class PythonHost final : public Host {
   void run_unlocked(const std::function<void()>& work) override { run_without_gil(work); }
 
  private:
+  [[nodiscard]] DeviceId holder_of(DeviceId device) const {
+    return aliases_.contains(device) ? aliases_.at(device) : device;
+  }
+
   bool is_lazy_clone(void* tensor) { return is_lazy_clone_(borrowed(tensor)).ptr() == Py_True; }
 
   // DLPack would ask for writable memory.
@@ -309,11 +295,11 @@ class PythonHost final : public Host {
   nb::object library_settings_;
   nb::object inspection_;
   nb::object watcher_;
-  bool gpu_is_simulated_;
+  std::map<DeviceId, DeviceId> aliases_;
   bool has_met_lazy_clone_ = false;
   std::set<std::vector<int64_t>> lazy_layouts_;  // What their facts refer to.
   std::array<nb::object, static_cast<size_t>(DType::F64) + 1> dtypes_;
-  const DlpackExchange* exchange_ = nullptr;
+  const DLPackExchangeAPI* exchange_ = nullptr;
   std::unordered_map<const void*, nb::object> keyword_tuples_;
 };
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from typing import Any, NamedTuple, TypeAlias
 
 CPU = -1
@@ -20,11 +20,11 @@ class Effect(IntEnum):
     MUTATES = 2
 
 
-class Hazard(IntEnum):
+class Hazard(IntFlag):
     NONE = 0
     TAGGED_UNSAFE = 1
     RANDOM = 2
-    MAY_COMMUNICATE = 3
+    MAY_COMMUNICATE = 4
 
 
 class Value(NamedTuple):

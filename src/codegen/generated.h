@@ -6,21 +6,22 @@
 
 namespace fw {
 
-// A kernel for one kind of launch, and how many members of a pack run it.
+// A kernel for one specialisation key.
 struct PlannedKernel {
   Kernel kernel;
   Plan plan;
-  int members = 1;
+  std::vector<int> members = {0};          // These members of a pack run it.
+  std::vector<int64_t> symbol_units = {};  // It takes each symbol divided by its unit.
 };
 
-struct Launch {
-  std::string entry;
-  Expr blocks;  // On a CPU: work items.
-  int threads = 1;
-  int cluster = 1;                   // Consecutive blocks that run together.
-  bool waits_by_pdl = false;         // It may be launched before the previous launch has ended.
-  int64_t dynamic_shared_bytes = 0;  // Shared memory that is asked for at launch.
-  bool is_cooperative = false;       // All its blocks run at one time.
+// One launch: a kernel, or a pack of them in which equal ones form a family.
+struct PlannedLaunch {
+  std::string name;
+  std::vector<PlannedKernel> families;
+
+  [[nodiscard]] bool is_pack() const {
+    return families.size() > 1 || families[0].members.size() > 1;
+  }
 };
 
 // The name of a kernel's launch number `stage`.
@@ -28,30 +29,22 @@ inline std::string entry_name(const std::string& kernel, int stage) {
   return stage == 0 ? kernel : kernel + "_step" + std::to_string(stage + 1);
 }
 
-// A buffer that a CPU kernel can write past the cache.
-struct Streamed {
-  BufferId buffer;
-  Expr bytes;
+struct Generated : EntryPoints {
+  std::string text = {};      // This is the kernel's own code.
+  std::string prologue = {};  // This goes before the preludes.
+  int64_t shared_bytes = 0;   // A block declares at most so much static shared memory.
 };
 
-// A buffer as a GPU's copy engine sees it.
-struct MappedTensor {
-  BufferId buffer;
-  TensorMapFormat format;
-  Layout layout;
+// A GPU launches the families of a group together, and a CPU has a group for each family.
+struct GeneratedLaunch {
+  struct Group {
+    std::vector<int> families;
+    Generated code = {};
+  };
+  std::vector<Generated> families;
+  std::vector<Group> groups;
 };
 
-// An entry takes the tensor maps if there are any, the buffers, the workspace and the symbols.
-struct Generated {
-  std::string text;      // The kernel's own code.
-  std::string prologue;  // What goes before the preludes.
-  std::vector<Launch> launches;
-  Expr workspace_bytes;
-  int64_t scratch_bytes = 0;  // CPU: of memory that each thread has to itself.
-  int64_t shared_bytes = 0;   // A bound on what a block declares.
-  std::vector<Streamed> streamed = {};
-  std::vector<MappedTensor> tensor_maps = {};
-};
 inline constexpr std::string_view kNarrowIndices = "using idx = int;\n";
 inline constexpr std::string_view kWideIndices = "using idx = long long;\n";
 

@@ -2,45 +2,24 @@
 
 #include <mutex>
 
+#include "driver/passes.h"
 #include "driver/program_cache.h"
 #include "driver/traced_inputs.h"
-#include "jit/provider.h"
+#include "ir/lifetimes.h"
+#include "jit/jit_provider.h"
 #include "jit/tuning.h"
 #include "lower/buckets.h"
 #include "lower/lower.h"
+#include "runtime/executor/requests.h"
 #include "runtime/graphs/replayer.h"
-#include "schedule/arrange.h"
-#include "schedule/dead_code.h"
-#include "schedule/fusion/checks.h"
-#include "schedule/fusion/equal_loops.h"
-#include "schedule/fusion/fusion.h"
-#include "schedule/matmul/addends.h"
-#include "schedule/matmul/heads.h"
 #include "schedule/matmul/matmuls.h"
-#include "schedule/memory/in_place.h"
 #include "support/containers.h"
 #include "support/error.h"
 #include "support/float_environment.h"
+#include "tiling/estimate.h"
 
 namespace fw {
 namespace {
-
-// What fuses decides the order of later sums, so under determinism no clock has a say in it.
-FusionSettings fusion_settings(const Options& options, const Devices& devices, bool deterministic) {
-  FusionSettings settings{devices.targets(), options.mixed_reductions, options.communication};
-  if (!options.autotune || deterministic) return settings;
-  settings.measure = [&devices](const Loop& loop, const Program& program) {
-    return measure_loop(loop, program, devices.of(loop.device));
-  };
-  return settings;
-}
-
-Planner planner_for(const Options& options, bool deterministic) {
-  if (!options.autotune) return plan_by_estimate;
-  return [deterministic](const Kernel& kernel, Device& device) {
-    return tuned_plan(kernel, device, deterministic);
-  };
-}
 
 std::vector<bool> donated_outputs(const Program& program, int visible) {
   const Storages storages(program);
@@ -50,7 +29,7 @@ std::vector<bool> donated_outputs(const Program& program, int visible) {
   });
   // A custom operator may have given one to another stream, which only the allocator knows.
   for (const Node& node : program.nodes) {
-    if (node.call() == nullptr || !is_custom_operator(*node.call())) continue;
+    if (node.call() == nullptr || !node.call()->is_custom_operator()) continue;
     for (const BufferId id : storages.of(program.reads(node), node.writes()))
       sharers[id] += program.buffers[id].device != kCpu ? 1 : 0;
   }
@@ -67,12 +46,21 @@ struct Job {
   const AtenGraph& graph;
   const UserKernels& user_kernels;
   const Options& options;
-  const Devices& devices;
+  const Platforms& platforms;
   bool keep_text;
-  std::string digest;  // Empty if its program is not to be kept.
+  std::string digest;  // It is empty if the program is not to be cached.
+  std::optional<Refusal> splice_veto = {};
+  bool trusts_traced_sizes = true;
 };
 
-Compilation run_stages(const Job& job, std::optional<Refusal> veto);
+Compilation run_stages(const Job& job);
+
+// The same job, with no decision that holds only near the traced sizes.
+Job without_assumptions(Job job) {
+  job.splice_veto = Refusal{Refusal::Reason::Disabled};
+  job.trusts_traced_sizes = false;
+  return job;
+}
 
 // For inputs that break what was assumed of their sizes. It is compiled when they first come.
 std::function<const Executable&(Launcher&)> fallback_for(const Job& job) {
@@ -80,17 +68,17 @@ std::function<const Executable&(Launcher&)> fallback_for(const Job& job) {
     AtenGraph graph;
     UserKernels user_kernels;
     Options options;
-    Devices devices;
+    Platforms platforms;
     std::once_flag once = {};
     std::optional<Executable> executable = {};
   };
-  std::shared_ptr<Kept> kept(new Kept{job.graph, job.user_kernels, job.options, job.devices});
+  std::shared_ptr<Kept> kept(new Kept{job.graph, job.user_kernels, job.options, job.platforms});
   return [kept](Launcher& launcher) -> const Executable& {
     launcher.run_unlocked([&] {
       std::call_once(kept->once, [&] {
         kept->executable =
-            run_stages({kept->graph, kept->user_kernels, kept->options, kept->devices, false, ""},
-                       Refusal{Refusal::Reason::Disabled})
+            run_stages(without_assumptions({kept->graph, kept->user_kernels, kept->options,
+                                            kept->platforms, false, ""}))
                 .executable;
       });
     });
@@ -104,63 +92,49 @@ std::string key_of(const Job& job) {
   const auto is_on_cpu = [](const AtenValue& value) {
     return is_native(value.dtype) && value.device == kCpu;
   };
-  const Targets targets = job.devices.targets();
-  const bool uses_cpu = !job.devices.gpu || std::ranges::any_of(job.graph.values, is_on_cpu);
+  const Targets targets = job.platforms.targets();
+  const bool uses_cpu = !job.platforms.gpu || std::ranges::any_of(job.graph.values, is_on_cpu);
   return join(std::array{job.digest, job.options.text(), targets.gpu.text(),
-                         uses_cpu ? targets.cpu.text() : "", cat(job.devices.unlike.size())},
+                         uses_cpu ? targets.cpu.text() : "", cat(job.platforms.unlike.size())},
               "\n");
 }
 
-Program lower(const Job& job, const LoweringSettings& settings) {
-  const auto bucketed = bucket_collectives(job.graph, job.options.communication);
-  return remove_dead_code(share_heads(
-      keep_index_checks(lower_to_loops(bucketed ? *bucketed : job.graph, settings).program)));
-}
-
-Program schedule(const Job& job, const Program& loops, std::optional<Refusal> veto, Trace& trace,
-                 UserFusion& user) {
-  const Options& options = job.options;
-  const Targets targets = job.devices.targets();
-  const FusionSettings fusion = fusion_settings(options, job.devices, job.graph.deterministic);
-  Program fused = trace.stage("fuse", &loops, [&] {
-    return !options.fusion ? loops
-                           : share_equal_loops(remove_dead_code(
-                                 fuse(fold_addends(loops, options.allows_tf32), fusion)));
-  });
-  // After the loops have found each other, so that a kernel takes in whole chains.
-  if (!job.user_kernels.empty()) {
-    fused = trace.stage("splice", &fused, [&] {
-      user = fuse_user_kernels(fused, job.user_kernels, {targets, veto, options.communication});
-      return remove_dead_code(std::move(user.program));
-    });
-    trace.stages.back().seconds -= user.analysis_seconds;
-    trace.stages.push_back({"inspect", user.analysis_seconds, ""});
+PassSettings pass_settings(const Job& job) {
+  PassSettings settings{
+      job.options,
+      {job.platforms.targets(), job.options.mixed_reductions, job.options.communication},
+      job.user_kernels,
+      job.splice_veto,
+      job.trusts_traced_sizes,
+      job.graph.visible_outputs};
+  // Whether a matmul has a tiling depends on the GPU, and the schedule knows only one.
+  if (!job.platforms.unlike.empty()) settings.options.generate_products = false;
+  // What fuses decides the order of later sums, so under determinism no clock has a say in it.
+  if (job.options.autotune && !job.graph.deterministic) {
+    settings.fusion.measure = [&job](const Loop& loop, const Program& program) {
+      return measure_loop(loop, program, job.platforms.of(loop.device));
+    };
   }
-  fused = trace.stage("products", &fused, [&] {
-    // Whether a product has a tiling depends on the GPU, and the schedule knows only one.
-    const auto generates = job.devices.unlike.empty() ? options.generate_products : false;
-    const MatmulSettings products{generates, options.allows_tf32, options.fusion, !veto,
-                                  job.graph.visible_outputs};
-    return schedule_matmuls(fused, fusion, products);
-  });
-  // Buffers are plain values until here, so fusion never has to think about mutation.
-  const Program placed = trace.stage("place", &fused, [&] { return place_updates(fused); });
-  return trace.stage("arrange", &placed, [&] {
-    return arrange(placed, targets, options.fusion, options.capture, options.communication);
-  });
+  return settings;
 }
 
-Program recall_or_schedule(const Job& job, const LoweringSettings& settings,
-                           std::optional<Refusal> veto, Trace& trace, UserFusion& user) {
+Program recall_or_schedule(const Job& job, const LoweringSettings& settings, Trace& trace,
+                           UserFusion& user) {
   const std::string key = key_of(job);
   const auto make = [&] {
-    const Program loops = trace.stage("lower", nullptr, [&] { return lower(job, settings); });
-    return schedule(job, loops, veto, trace, user);
+    Lowered lowered = trace.stage("lower", nullptr, [&] {
+      const auto bucketed = bucket_collectives(job.graph, job.options.communication);
+      Lowered made = lower_to_loops(bucketed ? *bucketed : job.graph, settings);
+      trace.after_pass("lower", "lower_to_loops", made.program);
+      return made;
+    });
+    return run_passes(std::move(lowered.program), "lower", pass_settings(job), trace, user);
   };
   if (key.empty()) return make();
   if (auto known = trace.stage("cache", nullptr, [&] { return recall_program(key); })) {
-    for (const char* spared : {"lower", "fuse", "products", "place", "arrange"})
-      trace.stages.push_back({spared, 0, ""});
+    for (const std::string_view spared : stage_names()) {
+      if (spared != "splice") trace.stages.push_back({std::string(spared), 0});
+    }
     return std::move(*known);
   }
   Program made = make();
@@ -170,9 +144,14 @@ Program recall_or_schedule(const Job& job, const LoweringSettings& settings,
 
 Executable build(const Job& job, const Program& program, const UserFusion& user) {
   const Options& options = job.options;
+  const Tuning tuning = !options.autotune         ? Tuning::Off
+                        : job.graph.deterministic ? Tuning::SameBits
+                                                  : Tuning::Any;
   Executable executable =
-      assemble(program, job.devices, planner_for(options, job.graph.deterministic), user.kernels,
-               user.assumptions);
+      assemble(program, job.platforms.devices(), make_jit_provider(job.platforms, tuning),
+               user.kernels, user.assumptions);
+  if (options.capture != Capture::Never)
+    executable.launch_costs = launch_costs(program, job.platforms.targets().gpu);
   if (options.check_memory) executable.plan_to_check = plan_memory(program);
   executable.checks = {options.synchronize, options.check_finite, options.check_kernels};
   // A general variant may sum in another order, and whether it runs depends on earlier calls.
@@ -183,7 +162,7 @@ Executable build(const Job& job, const Program& program, const UserFusion& user)
 }
 
 // With no traced graph behind it, and as it is if it has been placed in memory already.
-Program schedule_alone(const Program& program, const Options& options, const Devices& devices,
+Program schedule_alone(const Program& program, const Options& options, const Platforms& platforms,
                        Trace& trace) {
   const auto reuses = [](const Buffer& buffer) { return buffer.reuses != kNone; };
   if (std::ranges::any_of(program.buffers, reuses) ||
@@ -192,31 +171,33 @@ Program schedule_alone(const Program& program, const Options& options, const Dev
   AtenGraph graph;
   graph.visible_outputs = count(program.outputs);
   UserFusion user;
-  return schedule({graph, {}, options, devices, false, ""}, program, std::nullopt, trace, user);
+  return run_passes(program, "fuse", pass_settings({graph, {}, options, platforms, false, ""}),
+                    trace, user);
 }
 
-Compilation run_stages(const Job& job, std::optional<Refusal> veto) {
+Compilation run_stages(const Job& job) {
   const DefaultFloatEnvironment environment;
   const AtenGraph& graph = job.graph;
   const Options& options = job.options;
   Trace trace(job.keep_text);
   std::vector<Executable> bodies;
   std::map<int, UserKernelNotes> notes;
-  LoweringSettings settings{.draws_as_eager = options.eager_random};
+  LoweringSettings settings{options.eager_random, options.allows_tf32};
   for (const AtenGraph& body : graph.bodies) {
-    Compilation compiled = compile(body, job.user_kernels, options, job.devices, job.keep_text,
+    Compilation compiled = compile(body, job.user_kernels, options, job.platforms, job.keep_text,
                                    job.digest.empty() ? "" : cat(job.digest, " ", bodies.size()));
     settings.body_has_effect.push_back(
         std::ranges::any_of(compiled.executable.program.nodes, &Node::has_effect));
     bodies.push_back(std::move(compiled.executable));
     extend(trace.stages, compiled.stages);
+    extend(trace.printed, compiled.printed);
     notes.merge(compiled.user_kernels);
   }
   UserFusion user;
-  const Program program = recall_or_schedule(job, settings, veto, trace, user);
+  const Program program = recall_or_schedule(job, settings, trace, user);
   notes.merge(user.notes);
-  if (!veto && !options.generate_products.has_value())
-    extend(user.assumptions, limits_of_matmuls(program, job.devices.targets().gpu));
+  if (job.trusts_traced_sizes && !options.generate_products.has_value())
+    extend(user.assumptions, limits_of_matmuls(program, job.platforms.targets().gpu));
   Executable executable =
       trace.stage("compile", &program, [&] { return build(job, program, user); });
   executable.bodies = std::move(bodies);
@@ -227,40 +208,42 @@ Compilation run_stages(const Job& job, std::optional<Refusal> veto) {
           donated_outputs(program, graph.visible_outputs),
           options,
           std::move(notes),
-          preconditions_of(graph, program)};
+          job.platforms,
+          preconditions_of(graph, program),
+          std::move(trace.printed)};
 }
 
 }  // namespace
 
-std::vector<Stage> scheduling_stages(const Program& program, const Options& options,
-                                     const Devices& devices) {
+std::vector<Printed> print_passes(const Program& program, const Options& options,
+                                  const Platforms& platforms) {
   Trace trace(true);
-  schedule_alone(program, options, devices, trace);
-  return std::move(trace.stages);
+  schedule_alone(program, options, platforms, trace);
+  return std::move(trace.printed);
 }
 
 Compilation compile_program(const Program& program, const Options& options,
-                            const Devices& devices) {
-  if (std::ranges::any_of(program.nodes,
-                          [](const Node& node) { return node.is(Call::Role::User); }))
+                            const Platforms& platforms) {
+  if (std::ranges::any_of(program.nodes, [](const Node& node) { return node.is<TritonCall>(); }))
     fail("the program calls a Triton kernel, which its text does not hold");
   Trace trace(false);
-  const Program scheduled = schedule_alone(program, options, devices, trace);
+  const Program scheduled = schedule_alone(program, options, platforms, trace);
   Executable executable = trace.stage("compile", &scheduled, [&] {
-    return build({{}, {}, options, devices, false, ""}, scheduled, {});
+    return build({{}, {}, options, platforms, false, ""}, scheduled, {});
   });
-  return {std::move(executable), std::move(trace.stages), {}, {}, options, {}};
+  return {std::move(executable), std::move(trace.stages), {}, {}, options, {}, platforms};
 }
 
 Compilation compile(const AtenGraph& graph, const UserKernels& user_kernels, const Options& options,
-                    const Devices& devices, bool keep_text, const std::string& digest) {
-  const Job job{graph, user_kernels, options, devices, keep_text, digest};
-  if (!options.fusion) return run_stages(job, Refusal{Refusal::Reason::Disabled});
+                    const Platforms& platforms, bool keep_text, const std::string& digest) {
+  Job job{graph, user_kernels, options, platforms, keep_text, digest};
+  if (!options.fusion) return run_stages(without_assumptions(job));
   try {
-    return run_stages(job, std::nullopt);
+    return run_stages(job);
   } catch (const BuildFailed&) {
     // If the user's own kernel is at fault, this throws again.
-    return run_stages(job, Refusal{Refusal::Reason::NotBuilt});
+    job.splice_veto = Refusal{Refusal::Reason::NotBuilt};
+    return run_stages(job);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "driver/options.h"
 #include "driver/trace.h"
+#include "jit/platform.h"
 #include "lower/aten_graph.h"
 #include "runtime/executor/executable.h"
 #include "runtime/executor/preconditions.h"
@@ -18,17 +19,20 @@ struct Compilation {
   std::vector<bool> donated_outputs;
   Options options;
   std::map<int, UserKernelNotes> user_kernels;  // By callee, those of the bodies too.
+  Platforms platforms;
   Preconditions preconditions = {};
+  std::vector<Printed> printed = {};
 };
 
 // A fault of ours throws InternalError, naming the operator, its source line and a file that
 // holds the IR that the failing stage was given. `digest` stands for the graph in the disk cache.
 Compilation compile(const AtenGraph& graph, const UserKernels& user_kernels, const Options& options,
-                    const Devices& devices, bool keep_text, const std::string& digest);
+                    const Platforms& platforms, bool keep_text, const std::string& digest);
 
 // For a program that was read as text. One that has been placed in memory is not scheduled again.
-std::vector<Stage> scheduling_stages(const Program& program, const Options& options,
-                                     const Devices& devices);
-Compilation compile_program(const Program& program, const Options& options, const Devices& devices);
+std::vector<Printed> print_passes(const Program& program, const Options& options,
+                                  const Platforms& platforms);
+Compilation compile_program(const Program& program, const Options& options,
+                            const Platforms& platforms);
 
 }  // namespace fw

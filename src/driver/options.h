@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "ir/cuts.h"
-#include "tiling/link.h"
+#include "ir/link.h"
 
 namespace fw {
 

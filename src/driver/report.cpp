@@ -2,62 +2,53 @@
 
 #include "driver/report_flow.h"
 #include "ir/printer.h"
-#include "jit/provider.h"
+#include "runtime/executor/requests.h"
 #include "runtime/graphs/segments.h"
 #include "schedule/fusion/fusion.h"
 #include "support/containers.h"
+#include "tiling/estimate.h"
 
 namespace fw {
 namespace {
 
 Report::KernelEntry user_kernel_entry(const Executable& executable,
                                       const Executable::RunUserKernel& run,
-                                      const UserKernelNotes& notes) {
+                                      const UserKernelNotes& notes, const Targets& targets) {
   const Program& program = executable.program;
   const Node& node = program.nodes[run.node];
   const UserKernel& kernel = run.launch->kernel();
-  const Target target = executable.devices.targets().gpu;
+
   Report::KernelEntry entry;
   entry.name = kernel.name;
   entry.device = device_name(run.launch->device());
   entry.tiling =
       cat("Triton", notes.summary, notes.fault.empty() ? "" : ", not understood: ", notes.fault);
   entry.launches = 1;
-  for (const BufferId id : buffers_in(node.call()->arguments)) {
-    const Buffer& buffer = program.buffers[id];
-    if (is_native(buffer.dtype))
-      entry.estimate.bytes +=
-          static_cast<double>(buffer.layout.numel()->hint) * size_of(buffer.dtype);
-  }
-  entry.estimate.ns = target.launch_ns + entry.estimate.bytes / target.bytes_per_ns;
+  entry.estimate = estimate(program, node, targets);
   entry.code = kernel.configs[0].ir;
   entry.accesses = notes.accesses;
   return entry;
 }
 
 Report::KernelEntry kernel_entry(const Executable& executable, const Executable::RunKernel& run,
-                                 const Timeline& timeline) {
+                                 const Targets& targets) {
   const Program& program = executable.program;
   const auto pack = program.pack_at(run.node);
   const LaunchVariants& kernel = *executable.kernels[run.kernel];
-  const auto& variant = *kernel.find(traced_key(executable, run));
-  const Target& target = kernel.device().target();
+  const CompiledKernel& variant = kernel.find(traced_key(executable, run))->compiled;
   Report::KernelEntry entry;
   entry.name = kernel.name();
   entry.device = device_name(pack[0].loop()->device);
   entry.tiling = variant.tiling;
-  for (const Period& period : std::span(timeline.nodes).subspan(run.node, pack.size()))
-    entry.estimate.ns += period.length();
   for (const Node& node : pack) {
-    entry.estimate.bytes +=
-        estimate_kernel(*node.loop(), program.buffers, target).value_or(Estimate()).bytes;
+    const Estimate own = estimate(program, node, targets);
+    entry.estimate.ns += own.ns;
+    entry.estimate.bytes += own.bytes;
   }
-  if (const Runnable* runnable = variant.runnable.get()) {
-    entry.launches = runnable->launches;
-    entry.registers = runnable->registers;
-    entry.spilled_bytes = runnable->spilled_bytes;
-    entry.code = runnable->code;
-  }
+  entry.launches = variant.launches;
+  entry.registers = variant.registers;
+  entry.spilled_bytes = variant.spilled_bytes;
+  entry.code = variant.code;
   return entry;
 }
 
@@ -67,7 +58,7 @@ Report::PartitionEntry partition_entry(const Executable& executable, CaptureRang
   const auto launches_in = [&](CaptureRange part) {
     return static_cast<int>(std::count_if(
         program.nodes.begin() + part.first, program.nodes.begin() + part.end, [](const Node& node) {
-          return node.call() != nullptr ? node.call()->role != Call::Role::HostOp : !node.is_packed;
+          return node.call() != nullptr ? !node.call()->is<HostCall>() : !node.is_packed;
         }));
   };
   const int launches = launches_in(range);
@@ -77,8 +68,7 @@ Report::PartitionEntry partition_entry(const Executable& executable, CaptureRang
   int captured = 0;
   for (const Segment& segment : segments) captured += launches_in(segment.nodes);
   const bool is_wanted =
-      capture == Capture::Always ||
-      times_of(program, range, executable.devices.gpu->target()).is_launch_bound();
+      capture == Capture::Always || executable.launch_costs.times_of(range).is_launch_bound();
   const char* explanation =
       !is_wanted ? "the GPU takes longer than the host needs to launch"
       : captured == launches
@@ -102,9 +92,9 @@ class Reporter {
 
   void run() {
     add_operations();
-    const Timeline timeline = estimate_timeline(program_, executable_.devices.targets(),
-                                                compilation_.options.communication);
-    add_kernels(timeline);
+    const Timeline timeline =
+        estimate_timeline(program_, targets_, compilation_.options.communication);
+    add_kernels();
     add_calls(timeline);
     for (const Timeline::Transfer& transfer : timeline.transfers) add_collective(transfer);
     if (&executable_ == &compilation_.executable)
@@ -145,20 +135,21 @@ class Reporter {
     report_.kernels.push_back(std::move(entry));
   }
 
-  void add_kernels(const Timeline& timeline) {
+  void add_kernels() {
     for (const auto& instruction : executable_.instructions) {
       if (const auto* user = std::get_if<Executable::RunUserKernel>(&instruction))
-        add_kernel(user_kernel_entry(executable_, *user, notes_of(user->node)), user->node, 1);
+        add_kernel(user_kernel_entry(executable_, *user, notes_of(user->node), targets_),
+                   user->node, 1);
       if (const auto* run = std::get_if<Executable::RunKernel>(&instruction))
-        add_kernel(kernel_entry(executable_, *run, timeline), run->node, count(run->members));
+        add_kernel(kernel_entry(executable_, *run, targets_), run->node, count(run->members));
     }
   }
 
   void add_calls(const Timeline& timeline) {
     for (int place = 0; place < count(program_.nodes); ++place) {
       const Node& node = program_.nodes[place];
-      const bool is_library = node.is(Call::Role::Library);
-      if (!is_library && !node.is(Call::Role::Fallback)) continue;
+      const bool is_library = node.is<LibraryCall>();
+      if (!is_library && !node.is<OpaqueCall>()) continue;
       auto& calls = is_library ? report_.library_calls : report_.fallbacks;
       entries_[place] = {is_library ? "library_calls" : "fallbacks", count(calls)};
       calls.push_back({{node.call()->name, first_origin_of(node).source},
@@ -172,28 +163,27 @@ class Reporter {
   void add_collective(Timeline::Transfer transfer) {
     const Call& start = *program_.nodes[transfer.start].call();
     const auto is_work = [](const Node& node) {
-      return !node.is_packed && !node.is(Call::Role::Collective) && !node.is(Call::Role::Wait) &&
-             !node.is(Call::Role::HostOp);
+      return !node.is_packed && !node.is<Collective>() && !node.is<Wait>() && !node.is<HostCall>();
     };
     const auto nodes = program_.nodes.begin();
     entries_[transfer.start] = {"collectives", count(report_.collectives)};
     entries_[transfer.wait] = {"waits", count(report_.collectives)};
     report_.collectives.push_back(
-        {start.collective, provenance_of(transfer.start, transfer.start + 1),
+        {std::get<Collective>(start.kind), provenance_of(transfer.start, transfer.start + 1),
          count(start.arguments[0].items), bytes_sent_by(start, program_.buffers), transfer,
          static_cast<int>(std::count_if(nodes + transfer.start, nodes + transfer.wait, is_work))});
   }
 
   [[nodiscard]] std::vector<RefusedPair> refused_pairs() const {
     const Options& options = compilation_.options;
-    auto refused = explain_refusals(
-        program_, {executable_.devices.targets(), options.mixed_reductions, options.communication});
+    auto refused =
+        explain_refusals(program_, {targets_, options.mixed_reductions, options.communication});
     std::map<BufferId, int> writers;
     for (int place = 0; place < count(program_.nodes); ++place) {
       for (const BufferId id : program_.nodes[place].writes()) writers[id] = place;
     }
     for (int place = 0; place < count(program_.nodes); ++place) {
-      if (!program_.nodes[place].is(Call::Role::User)) continue;
+      if (!program_.nodes[place].is<TritonCall>()) continue;
       for (const auto& [buffer, refusal] : notes_of(place).refusals) {
         if (!writers.contains(buffer)) continue;
         const auto bytes = static_cast<double>(program_.buffers[buffer].bytes(traced_size));
@@ -205,12 +195,11 @@ class Reporter {
   }
 
   void add_refusals() {
-    const Targets targets = executable_.devices.targets();
     for (const auto& [first, second, refusal, bytes] : refused_pairs()) {
       const int one = entries_[first].value().place;
       const int other = entries_[second].value().place;
       if (one == other) continue;
-      const Target& target = targets.of(program_.device_of(program_.nodes[first]));
+      const Target& target = targets_.of(program_.device_of(program_.nodes[first]));
       const bool is_gain =
           refusal.reason == Refusal::Reason::Slower || refusal.reason == Refusal::Reason::Overlap;
       report_.refusals.push_back({one, other, std::string(name_of(refusal.reason)),
@@ -237,6 +226,7 @@ class Reporter {
   Report& report_;
   const Executable& executable_;
   const Compilation& compilation_;
+  const Targets targets_ = compilation_.platforms.targets();
   const Program& program_;
   Lineage lineage_;
   Entries entries_;

@@ -2,6 +2,7 @@
 
 #include "driver/compile.h"
 #include "schedule/collectives/timeline.h"
+#include "tiling/mapping.h"
 
 namespace fw {
 

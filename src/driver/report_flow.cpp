@@ -79,7 +79,7 @@ void add_updated_buffers(Report& report, const Lineage& lineage) {
   std::map<BufferId, std::pair<int, std::vector<int>>> by_storage;  // Updates and their origins.
   for (const Node& node : program.nodes) {
     for (const BufferId id : node.writes()) {
-      if (program.buffers[id].updates == kNone || node.is(Call::Role::Wait)) continue;
+      if (program.buffers[id].updates == kNone || node.is<Wait>()) continue;
       auto& [updates, origins] = by_storage[storages.of(id)];
       ++updates;
       extend(origins, node.origins);

@@ -10,4 +10,9 @@ namespace fw {
 std::string stage_of_text(std::string_view text, const std::string& stage, const Targets& targets,
                           const Options& options);
 
+// Estimates each node of a scheduled program with `factors`, but keeps the tilings that `gpu`
+// gives. Fitting the factors to measured times needs this.
+std::vector<double> estimates_of(const Program& program, const Target& gpu,
+                                 const CostFactors& factors);
+
 }  // namespace fw

@@ -13,7 +13,13 @@ namespace fw {
 struct Stage {
   std::string name;
   double seconds = 0;
-  std::string text;  // The program after it, if that was asked for.
+};
+
+// The program after one pass.
+struct Printed {
+  std::string stage;
+  std::string pass;
+  std::string text;
 };
 
 // Runs the stages: times them, verifies their results, and says where a fault arose.
@@ -22,17 +28,14 @@ class Trace {
   explicit Trace(bool keep_text) : keep_text_(keep_text) {}
 
   template <class Pass>
-  auto stage(const std::string& name, const Program* input, Pass pass) {
+  auto stage(std::string_view name, const Program* input, Pass pass) {
     Cancellation::poll();
     set_activity(cat("stage ", name));
     const auto start = std::chrono::steady_clock::now();
     try {
       auto result = pass();
-      stages.push_back({name, 0, ""});
-      if constexpr (std::is_same_v<decltype(result), Program>) {
-        verify(result);
-        if (keep_text_) stages.back().text = to_text(result);
-      }
+      stages.push_back({std::string(name), 0});
+      if constexpr (std::is_same_v<decltype(result), Program>) verify(result);
       stages.back().seconds =
           std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
       return result;
@@ -42,7 +45,19 @@ class Trace {
     }
   }
 
+  // Verifies and prints the program, if text was asked for.
+  void after_pass(std::string_view stage, std::string_view pass, const Program& program) {
+    if (!keep_text_) return;
+    try {
+      verify(program);
+    } catch (const InternalError& error) {
+      bug("after its pass '", pass, "', ", error.what());
+    }
+    printed.push_back({std::string(stage), std::string(pass), to_text(program)});
+  }
+
   std::vector<Stage> stages;
+  std::vector<Printed> printed;
 
  private:
   static std::string save(const Program& program) {

@@ -8,10 +8,6 @@
 namespace fw {
 namespace {
 
-// The host's time for a launch with its allocations, and for a call through PyTorch's dispatcher.
-constexpr double kHostNsPerKernel = 4000;
-constexpr double kHostNsPerCall = 14000;
-
 struct Wording {
   std::string_view name;
   std::string_view explanation;
@@ -29,16 +25,6 @@ constexpr auto kWordings = std::to_array<Wording>({
     {"foreign", "it has a tensor of a type that only PyTorch handles"},
     {"hidden_state", "its library works on the host too, or keeps plans that it may free"},
 });
-
-bool has_hidden_state(const std::string& name) {
-  constexpr auto kMarks = std::to_array<std::string_view>(
-      {"linalg", "cholesky", "geqrf", "ormqr", "triangular_solve", "lu_", "svd", "fft", "ctc_loss",
-       "rnn", "sparse", "record_stream"});
-  return std::ranges::any_of(kMarks, [&](std::string_view mark) {
-    const size_t place = name.find(mark);
-    return place != std::string::npos && place > 0 && std::isalpha(name[place - 1]) == 0;
-  });
-}
 
 std::vector<BufferId> touched_by(const Program& program, const Node& node) {
   std::vector<BufferId> touched = program.reads(node);
@@ -64,35 +50,18 @@ Cut cut_for_buffers(const Program& program, const Node& node) {
 
 Cut cut_for_call(const Program& program, const Node& node, Capture capture, bool binds_symbols) {
   const Call& call = *node.call();
-  if (!call.bodies.empty()) return Cut::ControlFlow;
-  if (call.hazard == Call::Hazard::TaggedUnsafe) return Cut::TaggedUnsafe;
-  if (call.hazard == Call::Hazard::Random) return Cut::Random;
+  if (call.is<ControlFlow>()) return Cut::ControlFlow;
+  if (call.hazards.is_tagged_unsafe) return Cut::TaggedUnsafe;
+  if (call.hazards.is_random) return Cut::Random;
   if (binds_symbols) return Cut::DataDependent;
   if (const Cut cut = cut_for_buffers(program, node); cut != Cut::None) return cut;
-  if (call.role == Call::Role::User || call.builtin == Call::Builtin::Join) return Cut::None;
-  if (call.role == Call::Role::HostOp) return Cut::Cpu;
-  if (call.effect != Call::Effect::None && call.role != Call::Role::Library) return Cut::Effect;
-  if (!call.name.starts_with("aten.") && !call.name.starts_with("prims."))
-    return capture == Capture::Always ? Cut::None : Cut::CustomOperator;
-  return has_hidden_state(call.name) ? Cut::HiddenState : Cut::None;
-}
-
-double gpu_ns_of(const Program& program, const Node& node, const Target& target,
-                 const SizeOf& value_of) {
-  const Loop* loop = node.loop();
-  if (loop == nullptr) return call_ns(*node.call(), program.buffers, target, value_of);
-  std::map<BufferId, double> by_buffer;
-  for (const Op& op : loop->ops) {
-    if (!op.is_access()) continue;
-    const auto points = static_cast<double>(value_of(loop->points(op.support | op.index->axes)));
-    const double elements = elements_of(program.buffers[op.buffer].layout, value_of);
-    by_buffer[op.buffer] = std::min(points, elements) * size_of(op.dtype);
-  }
-  double bytes = 0;
-  for (const auto& [id, its_bytes] : by_buffer) bytes += its_bytes;
-  const auto dots = std::ranges::count(loop->ops, OpKind::Dot, &Op::kind);
-  const auto operations = static_cast<double>(2 * dots * value_of(loop->points(loop->all_axes())));
-  return std::max(bytes / target.bytes_per_ns, operations / target.mma_ops_per_ns);
+  if (call.is<LibraryCall>() || call.is<TritonCall>() || call.builtin() == Builtin::Join)
+    return Cut::None;
+  if (call.is<HostCall>()) return Cut::Cpu;
+  const auto* opaque = as<OpaqueCall>(call.kind);
+  if (opaque == nullptr || call.effect != Call::Effect::None) return Cut::Effect;
+  if (opaque->is_custom) return capture == Capture::Always ? Cut::None : Cut::CustomOperator;
+  return opaque->has_hidden_state ? Cut::HiddenState : Cut::None;
 }
 
 }  // namespace
@@ -101,9 +70,7 @@ std::string_view name_of(Cut cut) { return kWordings[static_cast<size_t>(cut)].n
 std::string_view describe(Cut cut) { return kWordings[static_cast<size_t>(cut)].explanation; }
 
 bool passes_unused_seeds(const Node& node) {
-  const Call* call = node.call();
-  return call != nullptr && call->role == Call::Role::Library &&
-         call->hazard == Call::Hazard::None && call->name.find("attention") != std::string::npos;
+  return node.is<AttentionCall>() && !node.call()->hazards.is_random;
 }
 
 std::vector<Cut> find_cuts(const Program& program, Capture capture) {
@@ -136,17 +103,11 @@ std::vector<CaptureRange> ranges_between(const Program& program, const std::vect
   return ranges;
 }
 
-LaunchTimes times_of(const Program& program, CaptureRange range, const Target& target,
-                     const SizeOf& value_of) {
+LaunchTimes LaunchCosts::times_of(CaptureRange range, const SizeOf& value_of) const {
   LaunchTimes times;
-  for (const Node& node : std::span(program.nodes).subspan(range.first, range.end - range.first)) {
-    const Call* call = node.call();
-    if (call != nullptr && call->role == Call::Role::HostOp) continue;
-    times.gpu_ns += gpu_ns_of(program, node, target, value_of);
-    if (node.is_packed) continue;
-    times.gpu_ns += target.launch_ns;
-    const bool is_ours = call == nullptr || call->role == Call::Role::User;
-    times.host_ns += is_ours ? kHostNsPerKernel : kHostNsPerCall;
+  for (const Entry& node : std::span(nodes).subspan(range.first, range.end - range.first)) {
+    times.host_ns += node.host_ns;
+    times.gpu_ns += node.fixed_ns + node.ns_per_unit * static_cast<double>(value_of(node.units));
   }
   return times;
 }

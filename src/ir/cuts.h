@@ -1,7 +1,6 @@
 #pragma once
 
 #include "ir/program.h"
-#include "tiling/estimate.h"
 
 // Which parts of a program a CUDA graph can hold.
 namespace fw {
@@ -46,7 +45,20 @@ struct LaunchTimes {
 
   [[nodiscard]] bool is_launch_bound() const { return gpu_ns < host_ns; }
 };
-LaunchTimes times_of(const Program& program, CaptureRange range, const Target& target,
-                     const SizeOf& value_of = traced_size);
+// The estimates of a program's GPU nodes, in a form that a run can take to other sizes.
+struct LaunchCosts {
+  struct Entry {
+    double host_ns = 0;
+    double fixed_ns = 0;
+    double ns_per_unit = 0;
+    Expr units = 0;
+  };
+
+  std::vector<Entry> nodes;
+  double bytes_per_ns = 1;
+
+  [[nodiscard]] LaunchTimes times_of(CaptureRange range,
+                                     const SizeOf& value_of = traced_size) const;
+};
 
 }  // namespace fw

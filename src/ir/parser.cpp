@@ -55,12 +55,10 @@ class Parser : ExpressionParser {
     if (in_.accept("symbol")) return symbol();
     if (in_.accept("buffer")) return buffer();
     if (in_.accept("loop")) return add_node(loop());
-    if (in_.accept("library")) return add_node(call(Call::Role::Library));
-    if (in_.accept("fallback")) return add_node(call(Call::Role::Fallback));
-    if (in_.accept("service")) return add_node(call(Call::Role::HostOp));
-    if (in_.accept("user")) return add_node(call(Call::Role::User));
-    if (in_.accept("collective")) return add_node(call(Call::Role::Collective));
-    if (in_.accept("wait")) return add_node(call(Call::Role::Wait));
+    for (const CallKind& kind : std::initializer_list<CallKind>{
+             LibraryCall(), OpaqueCall(), HostCall(), TritonCall(), Collective(), Wait()}) {
+      if (in_.accept(words_of(kind).first)) return add_node(call(kind));
+    }
     if (in_.accept("input")) {
       program_.inputs = arguments();
     } else if (in_.accept("output")) {
@@ -183,9 +181,24 @@ class Parser : ExpressionParser {
     return items;
   }
 
-  Call call(Call::Role role) {
+  // Reads what follows a call's "as".
+  CallKind subkind_of(const CallKind& kind) {
+    if (as<HostCall>(kind) != nullptr) {
+      ControlFlow flow{{named("a builtin", builtin_named)}};
+      while (const auto body = in_.accept_name("body")) flow.bodies.push_back(*body);
+      return flow.bodies.empty() ? CallKind(HostCall{flow.builtin}) : CallKind(flow);
+    }
+    for (const CallKind& typed :
+         std::initializer_list<CallKind>{MatmulCall(), ConvolutionCall(), AttentionCall()}) {
+      if (as<LibraryCall>(kind) != nullptr && in_.accept(words_of(typed).second)) return typed;
+    }
+    in_.error(
+        "a library call may be a matmul, a convolution or attention, and a service a builtin");
+  }
+
+  Call call(const CallKind& kind) {
     const int callee = in_.name("");
-    Call parsed{.name = in_.text(), .callee = callee, .role = role, .arguments = arguments()};
+    Call parsed{.name = in_.text(), .callee = callee, .kind = kind, .arguments = arguments()};
     if (in_.accept("keywords")) {
       while (in_.peek() == '"') parsed.keywords.push_back(in_.text());
     }
@@ -194,16 +207,13 @@ class Parser : ExpressionParser {
     if (in_.accept("ordered")) parsed.effect = Call::Effect::Ordered;
     if (in_.accept("mutates")) parsed.effect = Call::Effect::Mutates;
     while (in_.accept("updates")) parsed.updated.push_back(known_buffer());
-    if (in_.accept("as")) parsed.builtin = named("a builtin", builtin_named);
-    while (const auto body = in_.accept_name("body")) parsed.bodies.push_back(*body);
-    if (in_.accept("unsafe")) parsed.hazard = Call::Hazard::TaggedUnsafe;
-    if (in_.accept("random")) parsed.hazard = Call::Hazard::Random;
-    if (in_.accept("communicates")) parsed.hazard = Call::Hazard::MayCommunicate;
-    if (role == Call::Role::Collective) {
-      parsed.collective.kind = named("a collective", collective_named);
+    if (in_.accept("as")) parsed.kind = subkind_of(kind);
+    for (const auto& [word, flag] : flags_of(parsed.kind, parsed.hazards)) *flag = in_.accept(word);
+    if (auto* sent = as<Collective>(parsed.kind)) {
+      sent->kind = named("a collective", collective_named);
       in_.expect("among");
-      parsed.collective.ranks = in_.name("");
-      parsed.collective.group = in_.text();
+      sent->ranks = in_.name("");
+      sent->group = in_.text();
     }
     if (in_.accept("because")) parsed.reason = in_.text();
     return parsed;

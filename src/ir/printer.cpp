@@ -124,19 +124,21 @@ class Printer {
   }
 
   [[nodiscard]] std::string call_text(const Call& call) const {
-    constexpr std::array kRoles = {"library", "fallback", "service", "user", "collective", "wait"};
     constexpr std::array kEffects = {"", " ordered", " mutates"};
-    constexpr std::array kHazards = {"", " unsafe", " random", " communicates"};
-    std::string out = cat(kRoles[static_cast<size_t>(call.role)], " ", call.callee, " ",
-                          quote(call.name), " ", arguments_text(call.arguments));
+    const auto [statement, subkind] = words_of(call.kind);
+    std::string out = cat(statement, " ", call.callee, " ", quote(call.name), " ",
+                          arguments_text(call.arguments));
     if (!call.keywords.empty()) out += cat(" keywords ", join(call.keywords, " ", quote));
     out += cat(" gives ", arguments_text(call.results), kEffects[static_cast<size_t>(call.effect)]);
     for (const BufferId id : call.updated) out += cat(" updates b", id);
-    if (call.builtin != Call::Builtin::None) out += cat(" as ", name_of(call.builtin));
-    for (const int body : call.bodies) out += cat(" body", body);
-    out += kHazards[static_cast<size_t>(call.hazard)];
-    if (const auto& [kind, ranks, group] = call.collective; call.role == Call::Role::Collective)
-      out += cat(" ", name_of(kind), " among ", ranks, " ", quote(group));
+    if (!subkind.empty()) out += cat(" as ", subkind);
+    if (const auto* flow = as<ControlFlow>(call.kind)) {
+      for (const int body : flow->bodies) out += cat(" body", body);
+    }
+    auto [kind, hazards] = std::pair(call.kind, call.hazards);
+    for (const auto& [word, flag] : flags_of(kind, hazards)) out += *flag ? cat(" ", word) : "";
+    if (const auto* sent = as<Collective>(call.kind))
+      out += cat(" ", name_of(sent->kind), " among ", sent->ranks, " ", quote(sent->group));
     if (!call.reason.empty()) out += cat(" because ", quote(call.reason));
     return out + "\n";
   }

@@ -8,18 +8,6 @@
 namespace fw {
 namespace {
 
-constexpr auto kBuiltins = std::to_array<std::string_view>(
-    {"none", "identity", "join", "invoke", "cond", "while", "stacked_while", "scan"});
-constexpr auto kCollectives = std::to_array<std::string_view>(
-    {"all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast"});
-
-template <class Enum>
-std::optional<Enum> named(std::span<const std::string_view> names, std::string_view name) {
-  const auto found = std::ranges::find(names, name);
-  if (found == names.end()) return std::nullopt;
-  return static_cast<Enum>(found - names.begin());
-}
-
 void collect_layout_symbols(const Layout& layout, std::vector<Expr>& symbols) {
   for (const Expr size : layout.sizes) collect_symbols(size, symbols);
   for (const Expr stride : layout.strides) collect_symbols(stride, symbols);
@@ -32,23 +20,6 @@ std::vector<int> identity_order(size_t rank) {
 }
 
 }  // namespace
-
-bool is_custom_operator(const Call& call) {
-  return call.role == Call::Role::Fallback && !call.name.starts_with("aten.") &&
-         !call.name.starts_with("prims.");
-}
-
-std::string_view name_of(Call::Builtin builtin) { return kBuiltins[static_cast<size_t>(builtin)]; }
-
-std::optional<Call::Builtin> builtin_named(std::string_view name) {
-  return named<Call::Builtin>(kBuiltins, name);
-}
-
-std::string_view name_of(Collective::Kind kind) { return kCollectives[static_cast<size_t>(kind)]; }
-
-std::optional<Collective::Kind> collective_named(std::string_view name) {
-  return named<Collective::Kind>(kCollectives, name);
-}
 
 Layout Layout::contiguous(std::vector<Expr> sizes) {
   const auto order = identity_order(sizes.size());
@@ -171,13 +142,12 @@ DeviceId Program::device_of(const Node& node) const {
 }
 
 BufferId Program::awaited_by(const Node& node) const {
-  if (!node.is(Call::Role::Wait) || node.call()->updated.empty()) return kNone;
+  if (!node.is<Wait>() || node.call()->updated.empty()) return kNone;
   return buffers[node.call()->updated[0]].updates;
 }
 
 bool Program::communicates() const {
-  return std::ranges::any_of(nodes,
-                             [](const Node& node) { return node.is(Call::Role::Collective); });
+  return std::ranges::any_of(nodes, [](const Node& node) { return node.is<Collective>(); });
 }
 
 std::vector<BufferId> Program::unwritten_empties() const {
@@ -277,6 +247,16 @@ std::vector<Expr> symbols_bound_by(const std::vector<Argument>& arguments) {
     std::ranges::for_each(argument.view.strides, take);
   }
   return symbols;
+}
+
+double traffic_of(const Layout& layout, DType dtype) {
+  // This is a guess, for the types that only PyTorch handles.
+  constexpr int kBytesOfOpaqueElement = 8;
+  double bytes = is_native(dtype) ? size_of(dtype) : kBytesOfOpaqueElement;
+  for (int dim = 0; dim < layout.rank(); ++dim) {
+    if (layout.strides[dim] != 0) bytes *= static_cast<double>(layout.sizes[dim]->hint);
+  }
+  return bytes;
 }
 
 }  // namespace fw

@@ -5,9 +5,13 @@
 #include <variant>
 #include <vector>
 
+#include <functional>
+#include "ir/call_kinds.h"
 #include "ir/loop.h"
 
 namespace fw {
+
+using SizeOf = std::function<int64_t(Expr)>;
 
 inline int64_t traced_size(Expr size) { return size->hint; }
 
@@ -40,6 +44,9 @@ struct Layout {
   bool operator==(const Layout&) const = default;
 };
 
+// Counts a tensor's bytes at the traced sizes. Along a stride of 0 its elements count once.
+double traffic_of(const Layout& layout, DType dtype);
+
 // A value in memory, written by one node. Accesses index it by element from its first one.
 struct Buffer {
   DType dtype = DType::F32;
@@ -61,8 +68,8 @@ struct Buffer {
   bool keeps_address = false;
 
   // From its first element to its last, with `value_of` giving the sizes.
-  template <class SizeOf>
-  [[nodiscard]] int64_t bytes(const SizeOf& value_of) const {
+  template <class ValueOf>
+  [[nodiscard]] int64_t bytes(const ValueOf& value_of) const {
     if (!is_native(dtype) || value_of(layout.numel()) <= 0) return 0;
     return std::max<int64_t>(0, value_of(layout.reach())) * size_of(dtype);
   }
@@ -121,79 +128,41 @@ void for_each_leaf(Arguments& arguments, const Visit& visit) {
   }
 }
 
-// What the ranks of a group do together.
-struct Collective {
-  enum class Kind : uint8_t { AllReduce, AllGather, ReduceScatter, AllToAll, Broadcast };
-
-  Kind kind = Kind::AllReduce;
-  int ranks = 1;
-  std::string group = {};
-
-  bool operator==(const Collective&) const = default;
-};
-std::string_view name_of(Collective::Kind kind);
-std::optional<Collective::Kind> collective_named(std::string_view name);
-
 // Work that is no loop: mostly an operator that the host runs.
 struct Call {
-  enum class Role : uint8_t {
-    Library,     // Left to a tuned library on purpose.
-    Fallback,    // Not lowered; `reason` says why.
-    HostOp,      // Bookkeeping, such as drawing seeds or scalar arithmetic.
-    User,        // A Triton kernel of the user's, which the executor launches itself.
-    Collective,  // ([inputs], ...): starts one. Only its Wait may read what it writes.
-    Wait,        // ([awaited], [held]): updates what a Collective wrote, or waits for one of the
-                 // caller's.
-  };
   enum class Effect : uint8_t {
     None,
-    Ordered,  // Keeps its order among ordered calls and is never removed.
-    Mutates,  // Also runs after every earlier node.
-  };
-  enum class Hazard : uint8_t {
-    None,
-    TaggedUnsafe,  // These two keep it out of CUDA graphs.
-    Random,
-    MayCommunicate,  // A custom operator in a process with peers. It keeps its place among
-                     // collectives.
+    Ordered,  // It keeps its order among ordered calls, and is never removed.
+    Mutates,  // It also runs after every earlier node.
   };
 
-  // What the executor does itself, in place of calling the host. Arguments in brackets are lists.
-  enum class Builtin : uint8_t {
-    None,
-    Identity,      // (x): gives x, which lets it define a symbol.
-    Join,          // ([parts]): gives the buffer that they are parts of.
-    Invoke,        // ([inputs]): runs the body.
-    Cond,          // (predicate, [inputs]): runs the first body or the second.
-    While,         // ([carried], [constant]): runs the second body while the first says so.
-    StackedWhile,  // The same, but gives what was carried out of every step.
-    Scan,          // ([carried], [sliced], [constant]): runs the body on each slice.
-  };
-
-  std::string name;
-  int callee = 0;  // Place in the host's table.
-  Role role = Role::Library;
+  std::string name;  // People read it. Passes go by `kind`.
+  int callee = 0;    // This is a place in the host's table.
+  CallKind kind = LibraryCall();
   Effect effect = Effect::None;
-  std::string reason = {};
+  std::string reason = {};  // It says why this is no loop.
   std::vector<Argument> arguments = {};
-  std::vector<std::string> keywords = {};  // Names of the last arguments.
-  // One for each leaf of what it returns. A symbol that first appears here is defined here.
+  std::vector<std::string> keywords = {};  // These name the last arguments.
+  // Each leaf of what it returns has one. A symbol that first appears here is defined here.
   std::vector<Argument> results = {};
-  // New versions of buffers, which it finds among its arguments and changes in place. For a user's
-  // kernel they may also be fresh ones.
+  // These are new versions of buffers, which it finds among its arguments and changes in place. For
+  // a user's kernel they may also be fresh ones.
   std::vector<BufferId> updated = {};
-  Builtin builtin = Builtin::None;
-  std::vector<int> bodies = {};  // Places among the programs that are compiled with this one.
-  Hazard hazard = Hazard::None;
-  Collective collective = {};
+  Hazards hazards = {};
+
+  template <class Kind>
+  [[nodiscard]] bool is() const {
+    return as<Kind>(kind) != nullptr;
+  }
+  [[nodiscard]] Builtin builtin() const {
+    return is<HostCall>() ? as<HostCall>(kind)->builtin : Builtin::None;
+  }
+  [[nodiscard]] bool is_custom_operator() const {
+    return is<OpaqueCall>() && as<OpaqueCall>(kind)->is_custom;
+  }
 
   bool operator==(const Call&) const = default;
 };
-
-// Code that is not PyTorch's own. It may keep a tensor that it takes or gives.
-bool is_custom_operator(const Call& call);
-std::string_view name_of(Call::Builtin builtin);
-std::optional<Call::Builtin> builtin_named(std::string_view name);
 
 // An operator of the traced graph.
 struct Origin {
@@ -219,7 +188,10 @@ struct Node {
 
   [[nodiscard]] const Loop* loop() const { return std::get_if<Loop>(&work); }
   [[nodiscard]] const Call* call() const { return std::get_if<Call>(&work); }
-  [[nodiscard]] bool is(Call::Role role) const { return call() != nullptr && call()->role == role; }
+  template <class Kind>
+  [[nodiscard]] bool is() const {
+    return call() != nullptr && call()->is<Kind>();
+  }
   [[nodiscard]] bool mutates() const {
     return call() != nullptr && call()->effect == Call::Effect::Mutates;
   }

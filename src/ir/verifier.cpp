@@ -168,12 +168,12 @@ class Verifier {
       for (const BufferId id : program_.reads(node))
         ensure(!in_flight_.contains(id), "b", id, " is read while it is in flight");
     }
-    if (!node.is(Call::Role::Collective)) return;
+    if (!node.is<Collective>()) return;
     const Call& call = *node.call();
     const auto is_tensor = [](const Argument& input) { return input.is(Argument::Kind::Tensor); };
     ensure(!call.arguments.empty() && !call.arguments[0].items.empty() &&
                std::ranges::all_of(call.arguments[0].items, is_tensor) && !node.writes().empty() &&
-               call.collective.ranks > 0 && call.effect == Call::Effect::Ordered,
+               std::get<Collective>(call.kind).ranks > 0 && call.effect == Call::Effect::Ordered,
            "a collective is ordered, and has ranks, a list of tensors and results");
     for (const BufferId id : node.writes()) in_flight_[id] = &node;
   }

@@ -17,10 +17,8 @@ namespace fw {
 namespace {
 
 constexpr int kMostThreadsInNvrtc = 3;
-constexpr int kWithWarpGroups = 90;  // They are a feature of this architecture alone.
-constexpr int kInvalidOption = 5;
-constexpr int kCompilationFailed = 6;
-constexpr int kCancelled = 16;
+constexpr int kWithWgmma = 90;  // Only sm_90a has it.
+
 // Nothing can stop the assembler but killing its process, and it takes about as long as what
 // comes before it.
 constexpr double kMostSecondsHere = 0.6;
@@ -57,15 +55,6 @@ int is_stopped(void* deadline, void* /*reserved*/) try {
 
 }  // namespace
 
-std::string Cubin::packed() const { return cat(registers, " ", spilled_bytes, "\n", image); }
-
-Cubin Cubin::unpacked(const std::string& packed) {
-  const size_t end = packed.find('\n');
-  Cubin cubin{packed.substr(end + 1)};
-  std::istringstream(packed.substr(0, end)) >> cubin.registers >> cubin.spilled_bytes;
-  return cubin;
-}
-
 Nvrtc::Nvrtc(const std::vector<std::string>& files) : files_(files) {
   std::string reason = "no file was named";
   std::optional<SharedLibrary> library;
@@ -82,14 +71,14 @@ Nvrtc::Nvrtc(const std::vector<std::string>& files) : files_(files) {
   library->bind(ptx_size_, "nvrtcGetPTXSize");
   library->bind(ptx_, "nvrtcGetPTX");
   set_flow_callback_ = library->find<decltype(set_flow_callback_)>("nvrtcSetFlowCallback");
-  int (*list_architectures)(int*) = nullptr;
+  decltype(&nvrtcGetSupportedArchs) list_architectures = nullptr;
   library->bind(list_architectures, "nvrtcGetNumSupportedArchs");
   int known = 0;
   list_architectures(&known);
   architectures_.resize(known);
   library->bind(list_architectures, "nvrtcGetSupportedArchs");
   list_architectures(architectures_.data());
-  int (*version)(int*, int*) = nullptr;
+  decltype(&nvrtcVersion) version = nullptr;
   library->bind(version, "nvrtcVersion");
   std::pair<int, int> release;
   version(&release.first, &release.second);
@@ -101,7 +90,7 @@ Nvrtc::Nvrtc(const std::vector<std::string>& files) : files_(files) {
                   std::filesystem::file_size(files.back(), ignored), " bytes");
 }
 
-Cubin Nvrtc::compile(const std::string& source, int architecture, bool is_long) const {
+Binary Nvrtc::compile(const std::string& source, int architecture, bool is_long) const {
   static std::atomic<int> inside = 0;
   const auto leave = [](std::atomic<int>* threads) { --*threads; };
   std::unique_ptr<std::atomic<int>, decltype(leave)> place(&inside, leave);
@@ -113,20 +102,20 @@ Cubin Nvrtc::compile(const std::string& source, int architecture, bool is_long) 
   return compile_here(source, architecture);
 }
 
-std::optional<Cubin> Nvrtc::compile_apart(const std::string& source, int architecture) const try {
+std::optional<Binary> Nvrtc::compile_apart(const std::string& source, int architecture) const try {
   const TemporaryFolder folder;
   write_file(folder / "kernel.cu", source);
   std::vector command = {SharedLibrary::own_folder() + "/nvrtc-worker", folder / "kernel.cu",
                          folder / "cubin", cat(architecture)};
   extend(command, files_);
   if (run_program(command, folder / "log") != 0) return std::nullopt;
-  const std::string packed = read_file(folder / "cubin");
-  return packed.empty() ? std::nullopt : std::optional(Cubin::unpacked(packed));
+  const std::string text = read_file(folder / "cubin");
+  return text.empty() ? std::nullopt : std::optional(unpacked(text));
 } catch (const Error&) {
   return std::nullopt;  // It only saves time, so it may lack a folder or a process.
 }
 
-Cubin Nvrtc::compile_here(const std::string& source, int architecture) const {
+Binary Nvrtc::compile_here(const std::string& source, int architecture) const {
   return build(source, architecture, false, HUGE_VAL).value();
 }
 
@@ -146,14 +135,14 @@ int Nvrtc::nearest_known(int architecture) const {
   return nearest > 0 ? nearest : architecture;
 }
 
-std::optional<Cubin> Nvrtc::build(const std::string& source, int architecture, bool is_ptx,
-                                  double most_seconds) const {
+std::optional<Binary> Nvrtc::build(const std::string& source, int architecture, bool is_ptx,
+                                   double most_seconds) const {
   architecture = nearest_known(architecture);
-  Handle program = nullptr;
-  if (create_(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr) != 0)
+  nvrtcProgram program = nullptr;
+  if (create_(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr) != NVRTC_SUCCESS)
     fail("NVRTC is out of memory");
   const std::string target = cat("--gpu-architecture=", is_ptx ? "compute_" : "sm_", architecture,
-                                 architecture == kWithWarpGroups && !is_ptx ? "a" : "");
+                                 architecture == kWithWgmma && !is_ptx ? "a" : "");
   // Without --fmad=false a product and a sum from two operators would round once, not twice.
   std::vector options = {target.c_str(),
                          "--std=c++17",
@@ -166,8 +155,8 @@ std::optional<Cubin> Nvrtc::build(const std::string& source, int architecture, b
   if (can_leave_out_builtins_) options.push_back("--minimal");
   double deadline = seconds_of_this_thread() + most_seconds;
   if (set_flow_callback_ != nullptr) set_flow_callback_(program, is_stopped, &deadline);
-  const int status = compile_(program, count(options), options.data());
-  const auto fetch = [&](SizeQuery size_of, TextQuery text_of) {
+  const nvrtcResult status = compile_(program, count(options), options.data());
+  const auto fetch = [&](auto size_of, auto text_of) {
     size_t size = 0;
     size_of(program, &size);
     std::string text(size, '\0');
@@ -175,18 +164,19 @@ std::optional<Cubin> Nvrtc::build(const std::string& source, int architecture, b
     return text;
   };
   const std::string log = fetch(log_size_, log_).c_str();  // NOLINT(*-string-cstr): drops the NUL.
-  Cubin cubin{is_ptx ? fetch(ptx_size_, ptx_) : fetch(cubin_size_, cubin_),
-              largest_before(log, " registers"), largest_before(log, " bytes spill stores")};
+  Binary cubin{is_ptx ? fetch(ptx_size_, ptx_) : fetch(cubin_size_, cubin_),
+               largest_before(log, " registers"), largest_before(log, " bytes spill stores")};
   destroy_(&program);
   Cancellation::poll();
-  if (status == kCancelled) return std::nullopt;
-  if (status == kCompilationFailed)
+  if (status == NVRTC_ERROR_CANCELLED) return std::nullopt;
+  if (status == NVRTC_ERROR_COMPILATION)
     bug("NVRTC rejected a generated kernel:\n", log.substr(0, 4000));
-  if (status == kInvalidOption) {
+  if (status == NVRTC_ERROR_INVALID_OPTION) {
     fail("this NVRTC cannot compile for sm_", architecture,
          ": install a PyTorch build that supports the GPU. It said: ", log);
   }
-  if (status != 0) fail("NVRTC is not installed whole (error ", status, ": ", log, "). ", kAdvice);
+  if (status != NVRTC_SUCCESS)
+    fail("NVRTC is not installed whole (error ", int{status}, ": ", log, "). ", kAdvice);
   return cubin;
 }
 

@@ -1,12 +1,12 @@
 #include "jit/system_compiler.h"
 
-#include <atomic>
 #include <filesystem>
 #include <fstream>
 #include <sstream>
 
 #include "support/child_process.h"
 #include "support/containers.h"
+#include "support/error.h"
 #include "support/files.h"
 #include "support/hash.h"
 
@@ -68,18 +68,6 @@ std::string compiler_identity() {
                }));
   }
   return "";
-}
-
-SharedLibrary load_library(const std::string& bytes) {
-  const TemporaryFolder folder;
-  // A folder's name can come again, and the loader would then return what it loaded before.
-  static std::atomic<int64_t> libraries = 0;
-  const std::string file = folder / cat("kernel", libraries++, ".so");
-  write_file(file, bytes);
-  std::string reason;
-  if (auto library = SharedLibrary::open(file, reason)) return *library;
-  fail("cannot load a compiled kernel: ", reason,
-       ". If the folder forbids running programs, set TMPDIR to another.");
 }
 
 std::string compile_library(const std::string& source, const std::vector<std::string>& flags) {

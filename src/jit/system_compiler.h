@@ -2,8 +2,6 @@
 
 #include <vector>
 
-#include "support/shared_library.h"
-
 namespace fw {
 
 // Starting the compiler and reading the preludes takes as long as a few small kernels.
@@ -11,7 +9,6 @@ inline constexpr int kKernelsPerCompilerRun = 32;
 
 // Builds with $CXX, or else the first of g++, clang++ and c++. Gives the bytes of a shared library.
 std::string compile_library(const std::string& source, const std::vector<std::string>& flags);
-SharedLibrary load_library(const std::string& bytes);
 
 // Tells compilers apart, and the processors that they take for native, without running them. It is
 // empty if that is not possible.

@@ -47,10 +47,10 @@ std::string identity_of(const Kernel& kernel, const Plan& plan, const Target& ta
 }
 
 std::optional<double> run_on_bench(const PlannedKernel& planned, const std::vector<int64_t>& bytes,
-                                   Device& device) {
+                                   Platform& platform) {
   const Kernel& kernel = planned.kernel;
-  const PlannedLaunch launch_plan{kernel.name, {planned}};
-  const auto runnable = std::move(device.build({&launch_plan, 1})[0]);
+  const PlannedLaunch launch{kernel.name, {planned}};
+  const auto runnable = platform.device()->load(std::move(platform.build({&launch, 1})[0]));
   std::vector<Expr> used;
   collect_symbols(kernel.loop, used);
   std::vector<int64_t> symbols(kernel.symbols);
@@ -58,7 +58,7 @@ std::optional<double> run_on_bench(const PlannedKernel& planned, const std::vect
 
   static std::mutex one_at_a_time;
   const std::lock_guard lock(one_at_a_time);
-  const auto bench = device.bench(kernel.loop.device);
+  const auto bench = platform.device()->bench(kernel.loop.device);
   if (!bench) return std::nullopt;
   uint64_t host_scalar = 0;
   std::vector<void*> pointers;
@@ -67,7 +67,8 @@ std::optional<double> run_on_bench(const PlannedKernel& planned, const std::vect
     pointers.push_back(kernel.is_by_value(id) ? &host_scalar
                                               : bench->allocate(bytes[id] + 1, fill));
   }
-  pointers.push_back(bench->allocate(evaluate(runnable->workspace_bytes[0], {symbols}) + 1, 0));
+  pointers.push_back(bench->allocate(
+      evaluate(runnable->compiled.families[0].entries.workspace_bytes, {symbols}) + 1, 0));
   if (contains(pointers, nullptr)) return std::nullopt;
 
   const Arguments arguments{pointers, symbols};
@@ -82,12 +83,12 @@ std::optional<double> run_on_bench(const PlannedKernel& planned, const std::vect
   return std::max(1.0, best / launches);
 }
 
-std::optional<double> time_of(const Kernel& kernel, const Plan& plan, Device& device) {
+std::optional<double> time_of(const Kernel& kernel, const Plan& plan, Platform& platform) {
   const auto bytes = bytes_to_run(kernel);
   if (!bytes) return std::nullopt;
-  const std::string identity = identity_of(kernel, plan, device.target());
+  const std::string identity = identity_of(kernel, plan, platform.target());
   if (const auto known = recall_time(identity)) return known;
-  const auto measured = run_on_bench({kernel, plan}, *bytes, device);
+  const auto measured = run_on_bench({kernel, plan}, *bytes, platform);
   if (!measured) return std::nullopt;
   remember_time(identity, *measured);
   return recall_time(identity);
@@ -95,15 +96,15 @@ std::optional<double> time_of(const Kernel& kernel, const Plan& plan, Device& de
 
 }  // namespace
 
-std::optional<Plan> tuned_plan(const Kernel& kernel, Device& device, bool same_bits) {
-  auto plans = close_plans(kernel.loop, kernel.buffers, device.target(), same_bits);
+std::optional<Plan> tuned_plan(const Kernel& kernel, Platform& platform, bool same_bits) {
+  auto plans = close_plans(kernel.loop, kernel.buffers, platform.target(), same_bits);
   if (plans.empty()) return std::nullopt;
   Plan* best = plans.data();
-  if (plans.size() == 1 || best->estimate.ns < kShortestToTune * device.target().launch_ns)
+  if (plans.size() == 1 || best->estimate.ns < kShortestToTune * platform.target().launch_ns)
     return *best;
-  auto to_beat = time_of(kernel, *best, device);
+  auto to_beat = time_of(kernel, *best, platform);
   for (Plan& plan : plans) {
-    const auto time = to_beat ? time_of(kernel, plan, device) : std::nullopt;
+    const auto time = to_beat ? time_of(kernel, plan, platform) : std::nullopt;
     if (!time || !to_beat || *time > kMeasuredWin * *to_beat) continue;
     best = &plan;
     to_beat = time;
@@ -111,11 +112,11 @@ std::optional<Plan> tuned_plan(const Kernel& kernel, Device& device, bool same_b
   return *best;
 }
 
-std::optional<double> measure_loop(const Loop& loop, const Program& program, Device& device) {
+std::optional<double> measure_loop(const Loop& loop, const Program& program, Platform& platform) {
   const Node node{at_traced_sizes(loop)};
   const Kernel kernel = extract_kernel(program, node).kernel;
-  const auto plan = plan_kernel(kernel.loop, kernel.buffers, device.target());
-  return plan && !kernel.loop.ops.empty() ? time_of(kernel, *plan, device) : std::nullopt;
+  const auto plan = plan_kernel(kernel.loop, kernel.buffers, platform.target());
+  return plan && !kernel.loop.ops.empty() ? time_of(kernel, *plan, platform) : std::nullopt;
 }
 
 }  // namespace fw

@@ -43,7 +43,7 @@ struct AtenNode {
   std::vector<int> results;             // A value for each leaf, or kNone.
   // Values that it changes in place, before and after. Its arguments are views of the latter.
   std::vector<std::pair<int, int>> mutations;
-  Call::Builtin builtin = Call::Builtin::None;
+  Builtin builtin = Builtin::None;
   std::vector<int> bodies;
   // It must run after these values are computed, and after these nodes.
   std::vector<int> after_values;
@@ -52,7 +52,7 @@ struct AtenNode {
 
   bool is_replayed = false;  // The backward draws its random numbers again, from the same state.
   bool needs_contiguous = false;
-  Call::Hazard hazard = Call::Hazard::None;
+  Hazards hazards = {};
   // Set for a user's kernel. For each result: the place of the argument that it is the new value
   // of, and which of them share memory in eager. Those that only share it come last, with no
   // result.

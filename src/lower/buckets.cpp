@@ -29,9 +29,8 @@ void set_results(const AtenNode& node, std::vector<int>& by_value, int number) {
 // No collective moves past it.
 bool is_fence(const AtenNode& node) {
   const bool is_harmless = node.collective || node.is_wait || node.is_service ||
-                           node.hazard == Call::Hazard::Random ||
-                           is_library_operator(node.origin.op);
-  return node.effect == Call::Effect::Mutates || node.hazard == Call::Hazard::MayCommunicate ||
+                           node.hazards.is_random || is_library_operator(node.origin.op);
+  return node.effect == Call::Effect::Mutates || node.hazards.may_communicate ||
          (node.effect != Call::Effect::None && !is_harmless) || !node.bodies.empty() ||
          !node.after_values.empty() || !node.after_nodes.empty();
 }

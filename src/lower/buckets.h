@@ -1,7 +1,7 @@
 #pragma once
 
+#include "ir/link.h"
 #include "lower/aten_graph.h"
-#include "tiling/link.h"
 
 namespace fw {
 

@@ -13,7 +13,7 @@ bool works_in_place(const Collective& collective) {
 Call waiting_call(std::vector<Argument> awaited, std::vector<Argument> held) {
   return {.name = "wait",
           .callee = static_cast<int>(HostFunction::Wait),
-          .role = Call::Role::Wait,
+          .kind = Wait(),
           .effect = Call::Effect::Ordered,
           .arguments = {Argument::list(std::move(awaited)), Argument::list(std::move(held))}};
 }
@@ -40,7 +40,7 @@ void CollectiveLowering::finish(Flight& flight) {
     lowering_.define(value, lowering_.next_version(lowering_.tensor(value)));
     awaited.push_back(Argument::of(lowering_.tensor(value)));
   }
-  const bool holds_inputs = !works_in_place(flight.start.collective);
+  const bool holds_inputs = !works_in_place(std::get<Collective>(flight.start.kind));
   Call call = waiting_call(
       awaited, holds_inputs ? flight.start.arguments[0].items : std::vector<Argument>());
   call.updated = buffers_in(awaited);
@@ -67,10 +67,9 @@ void CollectiveLowering::start(const AtenNode& node) {
   if (!std::exchange(is_last_open_, node.shares_next_call)) {
     Call call{.name = node.origin.op,
               .callee = node.callee,
-              .role = Call::Role::Collective,
+              .kind = node.collective.value(),
               .effect = Call::Effect::Ordered,
-              .arguments = {Argument::list({})},
-              .collective = node.collective.value()};
+              .arguments = {Argument::list({})}};
     for (const AtenArgument& argument : std::span(node.arguments).subspan(1))
       call.arguments.push_back(lowering_.resolve(argument));
     flights_.push_back({std::move(call), {}});
@@ -80,7 +79,7 @@ void CollectiveLowering::start(const AtenNode& node) {
   for (int i = 0; i < count(node.results); ++i) {
     const int input = node.arguments[0].items[i].value;
     const int result = node.results[i];
-    if (works_in_place(call.collective)) {
+    if (works_in_place(std::get<Collective>(call.kind))) {
       lowering_.define(result, to_overwrite(input));
       call.arguments[0].items.push_back(Argument::of(lowering_.tensor(result)));
       call.updated.push_back(lowering_.tensor(result).buffer);

@@ -32,7 +32,7 @@ std::set<int> storages_of_calls(const AtenGraph& graph) {
 void control_flow(Lowering& lowering, AtenNode node, const LoweringSettings& settings) {
   const auto has_effect = [&](int body) -> bool { return settings.body_has_effect[body]; };
   if (std::ranges::any_of(node.bodies, has_effect)) node.effect = Call::Effect::Ordered;
-  lowering.add_call(node, Call::Role::HostOp, "");
+  lowering.add_call(node, ControlFlow{{node.builtin}, node.bodies});
 }
 
 void service(Lowering& lowering, AtenNode node) {
@@ -42,10 +42,20 @@ void service(Lowering& lowering, AtenNode node) {
     const Tensor tensor = lowering.tensor(site.argument(0).value);
     if (!lowering.is_from_call(tensor)) {
       node.arguments = {{Argument::of(tensor.sizes[site.dim(1, tensor.rank())]), kNone, {}}};
-      node.builtin = Call::Builtin::Identity;
+      node.builtin = Builtin::Identity;
     }
   }
-  lowering.add_call(node, Call::Role::HostOp, "");
+  lowering.add_call(node, HostCall{node.builtin});
+}
+
+bool has_hidden_state(const std::string& name) {
+  constexpr auto kMarks = std::to_array<std::string_view>(
+      {"linalg", "cholesky", "geqrf", "ormqr", "triangular_solve", "lu_", "svd", "fft", "ctc_loss",
+       "rnn", "sparse", "record_stream"});
+  return std::ranges::any_of(kMarks, [&](std::string_view mark) {
+    const size_t place = name.find(mark);
+    return place != std::string::npos && place > 0 && std::isalpha(name[place - 1]) == 0;
+  });
 }
 
 void lower_node(Lowering& lowering, const AtenNode& node, const LoweringSettings& settings) {
@@ -54,17 +64,17 @@ void lower_node(Lowering& lowering, const AtenNode& node, const LoweringSettings
   if (const Rule* own = rules_of<add_saving_rules>().find(node.origin.op))
     return (*own)(Site(lowering, node));
   if (node.is_service) return service(lowering, node);
+  const std::string& op = node.origin.op;
+  const bool is_custom = !op.starts_with("aten.") && !op.starts_with("prims.");
   try {
     const Rule* rule = Rules::all().find(node.origin.op);
-    const bool is_custom = node.origin.op.find('.') != std::string::npos &&
-                           !node.origin.op.starts_with("aten.") &&
-                           !node.origin.op.starts_with("prims.");
-    decline_unless(!is_custom, "it is a custom operator");
+    decline_unless(!is_custom || op.find('.') == std::string::npos, "it is a custom operator");
     decline_unless(rule != nullptr && node.mutations.empty(), "no lowering exists for it");
     (*rule)(Site(lowering, node));
   } catch (const Declined& declined) {
     // Whatever the rule added before it gave up is dead code.
-    lowering.add_call(node, Call::Role::Fallback, declined.what());
+    lowering.add_call(node, OpaqueCall{is_custom, !is_custom && has_hidden_state(op)},
+                      declined.what());
   }
 }
 
@@ -140,7 +150,7 @@ std::vector<Arrangement> output_arrangements(const AtenGraph& graph, const Progr
 }
 
 Lowered lower_to_loops(const AtenGraph& graph, const LoweringSettings& settings) {
-  Lowering lowering(graph, settings.draws_as_eager, storages_of_calls(graph));
+  Lowering lowering(graph, settings, storages_of_calls(graph));
   CollectiveLowering collectives(lowering);
   for (const AtenNode& node : graph.nodes) {
     Cancellation::poll();

@@ -6,6 +6,7 @@ namespace fw {
 
 struct LoweringSettings {
   bool draws_as_eager = false;
+  bool allows_tf32 = false;
   std::vector<bool> body_has_effect = {};  // For each of the graph's bodies.
 };
 

@@ -8,9 +8,10 @@
 #include "support/error.h"
 
 namespace fw {
-Lowering::Lowering(const AtenGraph& graph, bool draws_as_eager, std::set<int> materialized)
+Lowering::Lowering(const AtenGraph& graph, const LoweringSettings& settings,
+                   std::set<int> materialized)
     : graph_(graph),
-      draws_as_eager_(draws_as_eager),
+      settings_(settings),
       makers_(graph.values.size(), kNone),
       tensors_(graph.values.size()),
       chain_starts_(graph.values.size()),
@@ -89,7 +90,7 @@ bool Lowering::has_known_sizes(const AtenValue& value) const {
 void Lowering::check_sizes(HostFunction check, Expr first, Expr second) {
   add_call({.name = "check_sizes",
             .callee = static_cast<int>(check),
-            .role = Call::Role::HostOp,
+            .kind = HostCall(),
             .effect = Call::Effect::Ordered,
             .arguments = {Argument::of(first), Argument::of(second)}});
   ordering_.last_checks_sizes();
@@ -97,10 +98,9 @@ void Lowering::check_sizes(HostFunction check, Expr first, Expr second) {
 
 void Lowering::define_symbol(Expr symbol, Expr size) {
   add_call({.name = "define",
-            .role = Call::Role::HostOp,
+            .kind = HostCall{Builtin::Identity},
             .arguments = {Argument::of(size)},
-            .results = {Argument::of(symbol)},
-            .builtin = Call::Builtin::Identity});
+            .results = {Argument::of(symbol)}});
 }
 
 Expr Lowering::storage_offset(int value) const {
@@ -223,10 +223,9 @@ void Lowering::join(const std::vector<Tensor>& parts, const Tensor& whole) {
   items.reserve(parts.size());
   for (const Tensor& part : parts) items.push_back(Argument::of(part));
   add_call({.name = "join",
-            .role = Call::Role::HostOp,
+            .kind = HostCall{Builtin::Join},
             .arguments = {Argument::list(std::move(items))},
-            .results = {Argument::of(whole)},
-            .builtin = Call::Builtin::Join});
+            .results = {Argument::of(whole)}});
 }
 
 bool Lowering::add_loop(DeviceId device, const std::vector<Expr>& sizes, const Fill& fill) {

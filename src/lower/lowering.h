@@ -19,7 +19,7 @@ class Lowering {
   using Fill = std::function<void(Body&, const Position&)>;
 
   // `materialized` holds the storages that some call takes.
-  Lowering(const AtenGraph& graph, bool draws_as_eager, std::set<int> materialized);
+  Lowering(const AtenGraph& graph, const LoweringSettings& settings, std::set<int> materialized);
 
   [[nodiscard]] const AtenValue& traced(int value) const { return graph_.values[value]; }
   [[nodiscard]] const Buffer& buffer(BufferId id) const { return program_.buffers[id]; }
@@ -29,7 +29,7 @@ class Lowering {
   [[nodiscard]] bool is_deterministic() const { return graph_.deterministic; }
   [[nodiscard]] bool fills_empty() const { return graph_.fills_empty; }
   [[nodiscard]] DType default_float() const { return graph_.default_float; }
-  [[nodiscard]] bool draws_as_eager() const { return draws_as_eager_; }
+  [[nodiscard]] const LoweringSettings& settings() const { return settings_; }
 
   [[nodiscard]] bool is_relaid(int value) const;
   [[nodiscard]] bool is_known(Expr size) const;
@@ -100,7 +100,7 @@ class Lowering {
   }
   void add_call(Call call);
   // Calls the traced operator as it is.
-  void add_call(const AtenNode& node, Call::Role role, std::string reason);
+  void add_call(const AtenNode& node, CallKind kind, std::string reason = "");
 
   // A rank-0 tensor with a seed that no other operator uses. Most are drawn together; one that is
   // `drawn_here` comes from the generator's state at this very point.
@@ -126,7 +126,7 @@ class Lowering {
   Argument output(const AtenArgument& argument, bool visible);
 
   const AtenGraph& graph_;
-  bool draws_as_eager_;
+  const LoweringSettings& settings_;
   Program program_;
   Lowered facts_;            // All but the program.
   std::vector<int> makers_;  // By value: the place of its operator.

@@ -26,16 +26,14 @@ void Lowering::start_mutations(const AtenNode& node, Call& call) {
   }
 }
 
-void Lowering::add_call(const AtenNode& node, Call::Role role, std::string reason) {
+void Lowering::add_call(const AtenNode& node, CallKind kind, std::string reason) {
   Call call{.name = node.origin.op,
             .callee = node.callee,
-            .role = role,
+            .kind = std::move(kind),
             .effect = node.effect,
             .reason = std::move(reason),
             .keywords = node.keywords,
-            .builtin = node.builtin,
-            .bodies = node.bodies,
-            .hazard = node.hazard};
+            .hazards = node.hazards};
   start_mutations(node, call);
   for (const AtenArgument& argument : node.arguments) call.arguments.push_back(resolve(argument));
   for_each_leaf(call.arguments, [&](Argument& leaf) {
@@ -71,11 +69,11 @@ Tensor Lowering::fresh_seed(DeviceId device, bool drawn_here) {
   if (position == fresh) {
     add_call({.name = "draw_seeds",
               .callee = static_cast<int>(HostFunction::DrawSeeds),
-              .role = Call::Role::HostOp,
+              .kind = HostCall(),
               .effect = Call::Effect::Ordered,
               .arguments = {Argument::of(Expr(0)), Argument::of(Expr(device))},
               .results = {Argument::of(allocate(DType::I64, device, Layout::contiguous({0})))},
-              .hazard = Call::Hazard::Random});
+              .hazards = {.is_random = true}});
   }
   Call& call = std::get<Call>(program_.nodes[position].work);
   const BufferId seeds = call.results[0].view.buffer;
@@ -89,7 +87,7 @@ Tensor Lowering::scalar_as_tensor(const Tensor& object) {
   Tensor number = allocate(DType::F64, kCpu, {});
   add_call({.name = "scalar_to_tensor",
             .callee = static_cast<int>(HostFunction::ScalarToTensor),
-            .role = Call::Role::HostOp,
+            .kind = HostCall(),
             .arguments = {Argument::of(object)},
             .results = {Argument::of(number)}});
   return number;

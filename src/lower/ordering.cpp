@@ -51,7 +51,7 @@ void Ordering::add_last() {
   if (node.loop() != nullptr) return asserts_.push_back(position);
   // In eager a failed assert keeps an operator such as a print from running. Operators with a
   // result, such as random ones, need not wait, so they do not keep an assert from fusing.
-  if (node.call()->role == Call::Role::HostOp || !node.writes().empty()) return;
+  if (node.call()->is<HostCall>() || !node.writes().empty()) return;
   for (const int earlier : asserts_) node.waits.push_back(signalled_by(earlier));
   asserts_.clear();
 }

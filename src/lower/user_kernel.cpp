@@ -5,10 +5,8 @@
 namespace fw {
 
 void lower_user_kernel(Lowering& lowering, const AtenNode& node) {
-  Call call{.name = node.origin.op,
-            .callee = node.callee,
-            .role = Call::Role::User,
-            .effect = node.effect};
+  Call call{
+      .name = node.origin.op, .callee = node.callee, .kind = TritonCall(), .effect = node.effect};
   for (const AtenArgument& argument : node.arguments)
     call.arguments.push_back(lowering.resolve(argument));
   // Arguments that share memory in eager do so here.

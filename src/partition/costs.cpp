@@ -5,7 +5,6 @@
 #include <set>
 
 #include "lower/lower.h"
-#include "schedule/collectives/timeline.h"
 #include "support/containers.h"
 #include "tiling/estimate.h"
 #include "tiling/plan.h"
@@ -18,8 +17,7 @@ using Recompute = NodeCost::Recompute;
 
 // For allocating a tensor and handing it through autograd.
 constexpr double kNsForEachSavedTensor = 300;
-// Part of a fused operator's arithmetic hides behind the traffic of its kernel.
-constexpr double kExposedShareOfOps = 0.5;
+
 constexpr int64_t kFewestElementsToCompress = 1024;
 
 bool reduces(const Loop& loop) {
@@ -46,7 +44,7 @@ std::vector<bool> following_user_kernels(const Program& program,
   std::vector<bool> follows(program.buffers.size());
   const auto reads_one = [&](const Op& op) { return op.is(OpKind::Load) && follows[op.buffer]; };
   const auto does = [&](const Node* node) {
-    if (node->call() != nullptr) return node->call()->role == Call::Role::User;
+    if (node->call() != nullptr) return node->call()->is<TritonCall>();
     return std::ranges::none_of(node->loop()->ops, &Op::combines_axes) &&
            std::ranges::any_of(node->loop()->ops, reads_one);
   };
@@ -61,11 +59,11 @@ std::vector<bool> following_user_kernels(const Program& program,
 
 class CostFinder {
  public:
-  CostFinder(const JointGraph& joint, const Targets& targets, bool draws_as_eager)
+  CostFinder(const JointGraph& joint, const Targets& targets, const LoweringSettings& settings)
       : joint_(joint),
         graph_(joint.graph),
         targets_(targets),
-        lowered_(lower_to_loops(graph_, {draws_as_eager, std::vector<bool>(graph_.bodies.size())})),
+        lowered_(lower_to_loops(graph_, settings)),
         work_(graph_.nodes.size() + 1),
         uses_(graph_.values.size()),
         follows_repeated_collective_(graph_.values.size()),
@@ -93,8 +91,8 @@ class CostFinder {
     }
     for (int node = 0; node < count(graph_.nodes); ++node) cost_node(node);
     for (const Node& node : lowered_.program.nodes) {
-      if (node.call() != nullptr && node.call()->role != Call::Role::HostOp)
-        costs_.call_ns += node_ns(lowered_.program, node, targets_);
+      if (node.call() != nullptr && !node.call()->is<HostCall>())
+        costs_.call_ns += estimate(lowered_.program, node, targets_).ns;
     }
     return std::move(costs_);
   }
@@ -112,7 +110,7 @@ class CostFinder {
   [[nodiscard]] bool has_call(int node) const {
     return !graph_.nodes[node].bodies.empty() ||
            std::ranges::any_of(work_[node], [](const Node* work) {
-             return work->call() != nullptr && work->call()->role != Call::Role::HostOp;
+             return work->call() != nullptr && !work->call()->is<HostCall>();
            });
   }
 
@@ -165,8 +163,7 @@ class CostFinder {
     // If costs had a say in whether that collective runs again, ranks could disagree.
     if (phase != Phase::Checkpointed && needs_repeated_collective(node))
       return phase == Phase::Either ? Recompute::Backward : Recompute::Never;
-    const bool has_effect =
-        traced.effect != Call::Effect::None || traced.hazard == Call::Hazard::MayCommunicate;
+    const bool has_effect = traced.effect != Call::Effect::None || traced.hazards.may_communicate;
     if (phase == Phase::Either && (has_effect || has_call(node))) return Recompute::Backward;
     if (traced.is_service || traced.effect == Call::Effect::Mutates) return Recompute::Never;
     if (phase == Phase::Checkpointed) return Recompute::Loops;
@@ -333,7 +330,7 @@ class CostFinder {
     if (!reduces(loop)) {
       for (const Op& op : loop.ops) {
         const double ops = info(op.kind).cost * static_cast<double>(loop.points(op.support)->hint);
-        if (!op.is_access()) cost.again_ns += kExposedShareOfOps * ops / target.ops_per_ns;
+        if (!op.is_access()) cost.again_ns += added_ns({.ops = ops}, target);
       }
     } else if (!keep_temporaries(node, loop, cost)) {
       cost.again_ns +=
@@ -372,7 +369,7 @@ class CostFinder {
     for (const Node* work : work_[node]) {
       if (!is_relevant(*work)) continue;
       if (work->loop() != nullptr) cost_loop(node, *work->loop(), cost);
-      if (work->call() != nullptr) cost.again_ns += node_ns(lowered_.program, *work, targets_);
+      if (work->call() != nullptr) cost.again_ns += estimate(lowered_.program, *work, targets_).ns;
     }
     // A result that cannot stay in registers is stored, and loops then read it.
     for (const int value : results) {
@@ -398,8 +395,10 @@ class CostFinder {
 
 }  // namespace
 
-PartitionCosts find_costs(const JointGraph& joint, const Targets& targets, bool draws_as_eager) {
-  return CostFinder(joint, targets, draws_as_eager).run();
+PartitionCosts find_costs(const JointGraph& joint, const Targets& targets,
+                          LoweringSettings settings) {
+  settings.body_has_effect.resize(joint.graph.bodies.size());
+  return CostFinder(joint, targets, settings).run();
 }
 
 }  // namespace fw

@@ -46,6 +46,7 @@ struct PartitionCosts {
   double bytes_per_ns = 1;  // Of the device that holds most.
 };
 
-PartitionCosts find_costs(const JointGraph& joint, const Targets& targets, bool draws_as_eager);
+PartitionCosts find_costs(const JointGraph& joint, const Targets& targets,
+                          LoweringSettings settings);
 
 }  // namespace fw

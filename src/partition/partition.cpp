@@ -17,8 +17,10 @@ constexpr double kUsualMemoryWeight = 0.25;
 constexpr double kHighestMemoryWeight = 1e5;
 constexpr int kBisections = 14;
 // With no budget, this share of the libraries' time may go to holding less, up to this rent.
-constexpr double kTimeForMemory = 0.01;
+constexpr double kTimeForMemory = 0.018;
 constexpr double kHighestUsualMemoryWeight = 2;
+// Equal layers would all tip at one weight. Early ones go first, as they hold memory longest.
+constexpr double kPreferenceForEarly = 0.2;
 // Capacities. Each of these outweighs any sum of those before it.
 constexpr double kUnitsPerNs = 16;
 constexpr int64_t kForUnwanted = int64_t{1} << 46;
@@ -99,8 +101,8 @@ class FlowModel {
     if (cost.recompute == Recompute::Never ||
         (cost.recompute == Recompute::Call && !repeats_calls_))
       return network.connect(Network::kSource, running(node));
-    // Equal layers would all tip at one rent. Early ones go first, as they hold memory longest.
-    const double tie_break = 1 + 0.2 * node / count(costs_.nodes);
+
+    const double tie_break = 1 + kPreferenceForEarly * node / count(costs_.nodes);
     network.connect(Network::kSource, running(node),
                     capacity_of(tie_break * cost.again_ns +
                                 memory_weight * cost.temporary_bytes / costs_.bytes_per_ns));
@@ -125,10 +127,11 @@ class FlowModel {
 
 }  // namespace
 
-Partition partition(const JointGraph& joint, const Targets& targets, bool draws_as_eager) {
+Partition partition(const JointGraph& joint, const Targets& targets,
+                    const LoweringSettings& settings) {
   if (!(joint.budget >= 0 && joint.budget <= 1))  // NOLINT(*-simplify-boolean-expr): NaN fails too.
     fail("activation_memory_budget must lie between 0 and 1, not ", shortest_decimal(joint.budget));
-  const PartitionCosts costs = find_costs(joint, targets, draws_as_eager);
+  const PartitionCosts costs = find_costs(joint, targets, settings);
   const FlowModel usual(joint, costs, false);
   Solution best = usual.cut(kUsualMemoryWeight);
   const double most_ns = best.ns + kTimeForMemory * costs.call_ns;

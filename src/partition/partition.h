@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lower/aten_graph.h"
+#include "lower/lower.h"
 #include "tiling/target.h"
 
 // Chooses what a forward keeps for its backward, and what the backward computes again.
@@ -47,6 +48,7 @@ struct Partition {
   std::vector<Temporary> temporaries;
 };
 
-Partition partition(const JointGraph& joint, const Targets& targets, bool draws_as_eager);
+Partition partition(const JointGraph& joint, const Targets& targets,
+                    const LoweringSettings& settings);
 
 }  // namespace fw

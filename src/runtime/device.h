@@ -1,96 +1,95 @@
+// Where compiled kernels run.
 #pragma once
 
 #include <map>
-#include <memory>
+#include <mutex>
 
-#include "codegen/generated.h"
+#include "runtime/compiled_kernel.h"
 #include "runtime/host.h"
 
 namespace fw {
 
-// For one member of a launch.
+// What one member of a launch is given.
 struct Arguments {
-  std::span<void*> pointers;  // The kernel's buffers, then the workspace.
+  std::span<void*> pointers;  // These are the kernel's buffers, and then the workspace.
   std::span<int64_t> symbols;
 };
 
-// One launch: a kernel, or a pack of them in which equal ones form a family.
-struct PlannedLaunch {
-  std::string name;
-  std::vector<PlannedKernel> families;
-};
-
-// A recipe, compiled.
+// A compiled kernel that a device has loaded. This class itself stands for one that cannot run.
 class Runnable {
  public:
+  explicit Runnable(CompiledKernel compiled) : compiled(std::move(compiled)) {}
   virtual ~Runnable() = default;
-  // The members of one family after another.
-  virtual void run(std::span<const Arguments> members, DeviceId device,
-                   Launcher& launcher) const = 0;
+
+  // Allocates the workspace and runs. `given` has the arguments of every member, in their places.
+  void launch(std::span<const Arguments> given, DeviceId device, Host& host) const;
+  // `members` has those with work, one family after another, with workspaces and divided symbols.
+  virtual void run(std::span<const Arguments> members, DeviceId device, Launcher& launcher) const;
+  // Gives false if the launcher's stream has too few SMs for the kernel's clusters.
   [[nodiscard]] virtual bool fits(DeviceId /*device*/, Launcher& /*launcher*/) const {
     return true;
   }
 
-  std::vector<Expr> workspace_bytes;  // By family.
-  std::string code;
-  int launches = 0;
-  int registers = 0;  // On a GPU: the most that any of its entries uses.
-  int spilled_bytes = 0;
+  const CompiledKernel compiled;
 };
-using Runnables = std::vector<std::unique_ptr<Runnable>>;
 
 // Memory and a clock for timing kernels, apart from the user's tensors and streams.
 class Bench : public Launcher {
  public:
-  // Every byte is `fill`. It lasts as long as the bench. Null if there is no room.
+  // Every byte is `fill`, and lasts as long as the bench. Gives null if there is no room.
   virtual void* allocate(int64_t bytes, uint8_t fill) = 0;
   virtual void copy(void* to, const void* from, int64_t bytes) = 0;
   virtual double nanoseconds(const std::function<void()>& launches) = 0;
+
   void run_unlocked(const std::function<void()>& work) final { work(); }
 };
 
-// Compiles and runs kernels for one target. Any thread may call build().
+// Any thread may use it. This class itself stands for a device that is not here.
 class Device {
  public:
-  explicit Device(const Target& target) : target_(target) {}
   virtual ~Device() = default;
 
-  [[nodiscard]] const Target& target() const { return target_; }
-  // How many recipes are worth building at once, to share the start of a compiler.
-  [[nodiscard]] virtual int batch_size() const { return 1; }
-  virtual Runnables build(std::span<const PlannedLaunch> batch) = 0;
-  // Null for a stand-in, whose times say nothing.
+  virtual std::unique_ptr<Runnable> load(CompiledKernel compiled) {
+    return std::make_unique<Runnable>(std::move(compiled));
+  }
+  // Gives null if times would say nothing.
   [[nodiscard]] virtual std::unique_ptr<Bench> bench(DeviceId /*device*/) const { return nullptr; }
+};
+
+// Loads each binary once, however many kernels it holds.
+template <class Module>
+class LoadedBinaries {
+ public:
+  template <class Load>
+  std::shared_ptr<Module> find(const std::shared_ptr<const Binary>& binary, const Load& load) {
+    const std::lock_guard lock(mutex_);
+    std::shared_ptr<Module>& module = modules_[binary];
+    if (!module) module = load();
+    return module;
+  }
 
  private:
-  Target target_;
+  std::mutex mutex_;
+  std::map<std::shared_ptr<const Binary>, std::shared_ptr<Module>> modules_;
 };
 
-struct Devices {
-  std::shared_ptr<Device> cpu;
-  std::shared_ptr<Device> gpu;  // May be null for a program that has no GPU loop.
-  // The program's GPUs of another model. It is scheduled for `gpu`, but tiled and built for each.
-  std::map<DeviceId, std::shared_ptr<Device>> unlike = {};
+// One T for each device of a program.
+template <class T>
+struct ByDevice {
+  std::shared_ptr<T> cpu;
+  std::shared_ptr<T> gpu;  // It may be null for a program that has no GPU loop.
+  // These are GPUs of another model. A program is scheduled for `gpu`, but tiled and built for
+  // each.
+  std::map<DeviceId, std::shared_ptr<T>> unlike = {};
 
-  [[nodiscard]] Device& of(DeviceId device) const {
+  [[nodiscard]] T& of(DeviceId device) const {
     return device == kCpu ? *cpu : unlike.contains(device) ? *unlike.at(device) : *gpu;
   }
-  [[nodiscard]] Targets targets() const { return {cpu->target(), gpu ? gpu->target() : Target()}; }
 };
 
-std::shared_ptr<Device> make_cpu_device(const Target& target);
-// `nvrtc_files` are loaded in order; the last is NVRTC itself. The driver is needed only to run.
-std::shared_ptr<Device> make_cuda_device(const Target& target,
-                                         const std::vector<std::string>& nvrtc_files);
-// For tests: runs generated CUDA on the CPU. `macros` and `primitives` replace the real ones, and
-// `library` is the shared library that they call into.
-std::shared_ptr<Device> make_hosted_cuda_device(const Target& target, std::string macros,
-                                                std::string primitives, std::string library);
-// Makes `step` a node of the graph that this thread is capturing on that device, if there is one.
-bool add_to_hosted_capture(std::function<void()> step);
-// Only generates.
-std::shared_ptr<Device> make_source_device(const Target& target);
-// Runs the reference interpreter. The target only steers fusion.
-std::shared_ptr<Device> make_interpreter_device(const Target& target);
+using Devices = ByDevice<Device>;
+
+// A bench of this device uses `threads`.
+std::shared_ptr<Device> make_cpu_device(int threads);
 
 }  // namespace fw

@@ -67,7 +67,7 @@ class Host : public Launcher {
   virtual Ref stack(std::span<Ref> tensors) = 0;
   virtual bool is_tensor(void* object) = 0;
   virtual TensorFacts describe(void* tensor) = 0;
-  // Tests stand CPU tensors in for a GPU's.
+
   [[nodiscard]] virtual bool is_on(const TensorFacts& tensor, DeviceId device) const = 0;
   // For a tensor that describe() cannot take.
   virtual OpaqueTensor describe_opaque(void* tensor) = 0;

@@ -13,10 +13,9 @@ namespace {
 
 // A custom operator or a body may hold a collective that we cannot see.
 bool may_communicate(const Call& call) {
-  const bool is_opaque = !call.bodies.empty() || is_custom_operator(call);
-  return call.role == Call::Role::Collective || call.effect == Call::Effect::Mutates ||
-         call.hazard == Call::Hazard::MayCommunicate ||
-         (call.effect == Call::Effect::Ordered && is_opaque);
+  const bool is_opaque = call.is<ControlFlow>() || call.is_custom_operator();
+  return call.is<Collective>() || call.effect == Call::Effect::Mutates ||
+         call.hazards.may_communicate || (call.effect == Call::Effect::Ordered && is_opaque);
 }
 
 }  // namespace
@@ -60,8 +59,7 @@ Dependencies::Dependencies(Program& program)
     if (this->node(id).call() == nullptr) continue;
     const Call& call = *this->node(id).call();
     if (may_communicate(call)) follow(last_collective, id);
-    if (effect != Call::Effect::None && call.role != Call::Role::Collective &&
-        call.role != Call::Role::Wait)
+    if (effect != Call::Effect::None && !call.is<Collective>() && !call.is<Wait>())
       follow(last_effect, id);
   }
   program.nodes.clear();

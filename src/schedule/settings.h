@@ -2,8 +2,8 @@
 
 #include <functional>
 
+#include "ir/link.h"
 #include "ir/program.h"
-#include "tiling/link.h"
 #include "tiling/target.h"
 
 namespace fw {

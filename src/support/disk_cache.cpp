@@ -23,7 +23,7 @@ constexpr int64_t kDefaultMiB = 1024;
 constexpr int64_t kSharesOfLimit = 16;
 constexpr int64_t kLeastBytesOfAFile = 4096;
 constexpr double kSecondsUntilATemporaryIsAbandoned = 3600;
-constexpr size_t kDigestLength = 32;
+
 constexpr std::string_view kArtifactPrefix = "fusewire-";
 
 struct State {

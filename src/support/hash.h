@@ -14,7 +14,8 @@ constexpr uint64_t mix(uint64_t seed, uint64_t value) {
   return state ^ (state >> 29U);
 }
 
-// 32 hexadecimal digits. They expose damage, but are no defence against forgery.
+// A digest is std::hash in hexadecimal. It names a file or exposes damage, but proves no identity.
+inline constexpr size_t kDigestLength = 16;
 std::string digest_of(std::string_view bytes);
 
 }  // namespace fw

@@ -2,7 +2,9 @@
 
 #include <dlfcn.h>
 
+#include <atomic>
 #include <filesystem>
+#include "support/files.h"
 
 namespace fw {
 
@@ -31,6 +33,18 @@ std::string SharedLibrary::own_folder() {
 
 void* SharedLibrary::address_of(const std::string& name) const {
   return dlsym(handle_, name.c_str());
+}
+
+SharedLibrary load_library(const std::string& bytes) {
+  const TemporaryFolder folder;
+  // A folder's name can come again, and the loader would then return what it loaded before.
+  static std::atomic<int64_t> libraries = 0;
+  const std::string file = folder / cat("kernel", libraries++, ".so");
+  write_file(file, bytes);
+  std::string reason;
+  if (auto library = SharedLibrary::open(file, reason)) return *library;
+  fail("cannot load a compiled kernel: ", reason,
+       ". If the folder forbids running programs, set TMPDIR to another.");
 }
 
 }  // namespace fw

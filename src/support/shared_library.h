@@ -38,4 +38,7 @@ class SharedLibrary {
   std::string file_;
 };
 
+// Loads a library from its bytes.
+SharedLibrary load_library(const std::string& bytes);
+
 }  // namespace fw

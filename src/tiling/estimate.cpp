@@ -1,61 +1,81 @@
 #include "tiling/estimate.h"
 
-#include <algorithm>
-#include <cmath>
+#include "tiling/library_cost.h"
+#include "tiling/plan.h"
 
 namespace fw {
 namespace {
 
-// Of the matrix units' peak, over products, convolutions and attention of usual sizes.
-constexpr double kShareThatLibrariesReach = 0.476;
-// A guess, for the types that only PyTorch handles.
-constexpr int kBytesOfOpaqueElement = 8;
+// The host takes so long for a launch with its allocations, and for a call through the dispatcher.
+constexpr double kHostNsPerKernel = 4000;
+constexpr double kHostNsPerCall = 14000;
+// Of extra work, these shares of the arithmetic and of the cache's traffic are not hidden.
+constexpr double kExposedShareOfOps = 0.5;
+constexpr double kExposedShareOfCache = 1.0 / 3;
 
-// A product of matrices with a, b and c elements takes 2 * sqrt(a * b * c) operations. A
-// convolution takes at least that.
-double operations_of(const std::string& name, std::vector<Layout> tensors, const SizeOf& value_of) {
-  const auto size = [&](Expr e) { return static_cast<double>(value_of(e)); };
-  const auto elements = [&](const Layout& layout) { return elements_of(layout, value_of); };
-  if (tensors.size() < 3 || tensors[1].rank() < 2) return 0;
-  if (name.find("attention") != std::string::npos)
-    return 4 * elements(tensors[0]) * size(tensors[1].sizes.end()[-2]);
-  const double batch = name.find("bmm") != std::string::npos ? size(tensors[1].sizes[0]) : 1;
-  std::ranges::sort(tensors, std::greater<>(), elements);
-  return 2 * std::sqrt(elements(tensors[0]) * elements(tensors[1]) * elements(tensors[2]) /
-                       std::max(batch, 1.0));
+template <class Visit>
+void for_each_tensor(const Call& call, const Visit& visit) {
+  for (const auto* arguments : {&call.arguments, &call.results}) {
+    for_each_leaf(*arguments, [&](const Argument& leaf) {
+      if (leaf.is(Argument::Kind::Tensor)) visit(leaf.view);
+    });
+  }
+}
+
+// Gives a size that the node's time grows with.
+Expr units_of(const Node& node) {
+  if (const Loop* loop = node.loop()) return loop->points(loop->all_axes());
+  Expr most = multiply_adds(*node.call());
+  for_each_tensor(*node.call(), [&](const View& view) {
+    if (view.numel()->hint > most->hint) most = view.numel();
+  });
+  return most;
 }
 
 }  // namespace
 
-double elements_of(const Layout& layout, const SizeOf& value_of) {
-  double elements = 1;
-  for (int dim = 0; dim < layout.rank(); ++dim) {
-    if (layout.strides[dim] != 0) elements *= static_cast<double>(value_of(layout.sizes[dim]));
+Estimate estimate(const Program& program, const Node& node, const Target& target) {
+  if (const Loop* loop = node.loop()) {
+    Estimate found = estimate_kernel(*loop, program.buffers, target).value_or(Estimate());
+    // The members of a pack wait for the launch and for memory together.
+    if (node.is_packed) found.ns = std::max(0.0, found.ns - target.launch_ns - target.latency_ns);
+    return found;
   }
-  return elements;
-}
-
-double traffic_of(const Layout& layout, DType dtype, const SizeOf& value_of) {
-  return elements_of(layout, value_of) *
-         (is_native(dtype) ? size_of(dtype) : kBytesOfOpaqueElement);
-}
-
-double call_ns(const Call& call, const std::vector<Buffer>& buffers, const Target& target,
-               const SizeOf& value_of) {
+  const Call& call = *node.call();
+  if (call.is<Wait>() || (call.is<HostCall>() && !call.is<ControlFlow>())) return {};
+  if (call.is<Collective>()) return {target.launch_ns};  // Its transfer takes the link's time.
   double bytes = 0;
-  std::vector<Layout> tensors;
-  for (const auto* arguments : {&call.arguments, &call.results}) {
-    for_each_leaf(*arguments, [&](const Argument& leaf) {
-      if (!leaf.is(Argument::Kind::Tensor)) return;
-      bytes += traffic_of(leaf.view, buffers[leaf.view.buffer].dtype, value_of);
-      tensors.push_back(leaf.view);
-    });
+  for_each_tensor(call, [&](const View& view) {
+    bytes += traffic_of(view, program.buffers[view.buffer].dtype);
+  });
+  if (call.is<LibraryCall>()) return {library_ns(call, bytes, program.buffers, target), bytes};
+  return {target.launch_ns + bytes / target.bytes_per_ns, bytes};
+}
+
+double added_ns(const ExtraWork& work, const Target& target) {
+  const double bytes = work.memory_bytes + kExposedShareOfCache * work.cache_bytes;
+  return bytes / target.bytes_per_ns / std::min(1.0, work.busy_share / target.saturating_share) +
+         kExposedShareOfOps * work.ops / target.ops_per_ns / work.busy_share;
+}
+
+LaunchCosts launch_costs(const Program& program, const Target& gpu) {
+  LaunchCosts costs{{}, gpu.bytes_per_ns};
+  for (const Node& node : program.nodes) {
+    LaunchCosts::Entry& entry = costs.nodes.emplace_back();
+    if (node.is<HostCall>() || program.device_of(node) == kCpu) continue;
+    double ns = estimate(program, node, gpu).ns;
+    if (!node.is_packed) {
+      entry.host_ns =
+          node.loop() != nullptr || node.is<TritonCall>() ? kHostNsPerKernel : kHostNsPerCall;
+      // In a full queue, a launch overlaps the kernel before it.
+      entry.fixed_ns = std::min(ns, gpu.launch_ns);
+      ns = std::max(entry.fixed_ns, ns - gpu.launch_ns);
+    }
+    entry.units = units_of(node);
+    entry.ns_per_unit =
+        (ns - entry.fixed_ns) / static_cast<double>(std::max<int64_t>(1, entry.units->hint));
   }
-  const double traffic_ns = bytes / target.bytes_per_ns;
-  if (call.role != Call::Role::Library) return traffic_ns;
-  const double rate =
-      target.is_gpu ? kShareThatLibrariesReach * target.mma_ops_per_ns : 2 * target.ops_per_ns;
-  return std::max(traffic_ns, operations_of(call.name, std::move(tensors), value_of) / rate);
+  return costs;
 }
 
 }  // namespace fw

@@ -1,20 +1,30 @@
+// The one cost function. Fusion, the partition, overlap, CUDA graphs and the report all ask it.
 #pragma once
 
-#include <functional>
-
-#include "ir/program.h"
+#include "ir/cuts.h"
+#include "tiling/mapping.h"
 #include "tiling/target.h"
 
 namespace fw {
 
-using SizeOf = std::function<int64_t(Expr)>;
+// Says how long the device works on a node at the traced sizes, with its launch.
+Estimate estimate(const Program& program, const Node& node, const Target& target);
 
-// Along a stride of 0 they count once.
-double elements_of(const Layout& layout, const SizeOf& value_of = traced_size);
-double traffic_of(const Layout& layout, DType dtype, const SizeOf& value_of = traced_size);
+inline Estimate estimate(const Program& program, const Node& node, const Targets& targets) {
+  return estimate(program, node, targets.of(program.device_of(node)));
+}
 
-// A rough time for a call, launch apart: that of its traffic, or of a library's arithmetic.
-double call_ns(const Call& call, const std::vector<Buffer>& buffers, const Target& target,
-               const SizeOf& value_of = traced_size);
+// Work that joins a kernel whose plan we do not know.
+struct ExtraWork {
+  double memory_bytes = 0;
+  double cache_bytes = 0;
+  double ops = 0;
+  double busy_share = 1;  // The kernel keeps this share of the device busy.
+};
+
+double added_ns(const ExtraWork& work, const Target& target);
+
+// Estimates the nodes that run on a GPU.
+LaunchCosts launch_costs(const Program& program, const Target& gpu);
 
 }  // namespace fw

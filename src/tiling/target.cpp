@@ -11,16 +11,16 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
     // sm, threads, KiB, GHz, f32, tensor cores, mma.sync, wgmma, clusters, PDL, vector atomics
     {70, 2048, 96, 1.5, 64, 1024, 0, false, false, false, false},
     {75, 1024, 64, 1.5, 64, 1024, 0, false, false, false, false},
-    {80, 2048, 164, 1.6, 64, 2048, 0.5, false, false, false, false},
-    {86, 1536, 100, 1.6, 128, 1024, 0.95, false, false, false, false},
-    {89, 1536, 100, 2.2, 128, 1024, 0.95, false, false, false, false},
-    {90, 2048, 228, 1.6, 128, 4096, 0.5, true, true, true, true},
-    {100, 2048, 228, 1.7, 128, 8192, 0.25, false, true, true, true},
-    {120, 1536, 100, 2.3, 128, 1024, 0.95, false, true, true, true},
+    {80, 2048, 164, 1.41, 64, 2048, 0.95, false, false, false, false},
+    {86, 1536, 100, 1.68, 128, 1024, 0.95, false, false, false, false},
+    {89, 1536, 100, 2.4, 128, 1024, 0.95, false, false, false, false},
+    {90, 2048, 228, 1.68, 128, 4096, 0.5, true, true, true, true},
+    {100, 2048, 228, 1.8, 128, 8192, 0.25, false, true, true, true},
+    {120, 1536, 100, 2.4, 128, 1024, 0.95, false, true, true, true},
 });
 
-// Tensor cores hold a slightly higher clock than the other units' measured rates suggest.
-constexpr double kMmaClockRatio = 1.05;
+// The counts of simple operations are rough, and were set against this clock on every GPU.
+constexpr double kGhzOfSimpleOps = 1.6;
 // Smaller parts of a card may have no GPC of 16 SMs, and sm_110 and later allow no such cluster.
 constexpr int kFewestSmsForLargeClusters = 114;
 constexpr int kLargeCluster = 16;
@@ -65,6 +65,7 @@ constexpr auto kFields = std::to_array<CostFactors::Field>({FW_FIELD(launch_ns),
                                                             FW_FIELD(k_step_ns),
                                                             FW_FIELD(library_start_ns),
                                                             FW_FIELD(library_matmul_share),
+                                                            FW_FIELD(library_memory_share),
                                                             FW_FIELD(library_fma_share),
                                                             FW_FIELD(library_attention_share),
                                                             FW_FIELD(library_convolution_share)});
@@ -99,8 +100,8 @@ Target Target::gpu(int sm, int sms, double bytes_per_ns, int64_t l2_bytes) {
   target.architecture = architecture;
   target.sms = sms;
   target.bytes_per_ns = bytes_per_ns;
-  target.ops_per_ns = sms * architecture.fp32_per_clock * architecture.ghz;
-  target.mma_ops_per_ns = kMmaClockRatio * architecture.ghz * architecture.mma_per_clock * sms;
+  target.ops_per_ns = sms * architecture.fp32_per_clock * kGhzOfSimpleOps;
+  target.mma_ops_per_ns = architecture.ghz * architecture.mma_per_clock * sms;
   target.cache_bytes = l2_bytes / 2;
   target.shared_bytes = architecture.shared_kib << 10;
   target.shared_bytes_per_block = target.shared_bytes - (sm >= 80 ? kReservedSharedBytes : 0);
@@ -122,7 +123,7 @@ Target Target::cpu(int threads, int vector_bytes) {
   target.latency_ns = 0;
   target.cache_cost = 0.25;
   target.exposed_share = 0.3;
-  target.library_fma_share = 1;
+  target.library_fma_share = target.library_memory_share = 1;
   return target;
 }
 

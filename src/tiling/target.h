@@ -17,7 +17,7 @@ struct Architecture {
   int sm = 0;  // 90 for sm_90.
   int most_threads = 0;
   int shared_kib = 0;
-  double ghz = 0;  // The clock under load.
+  double ghz = 0;  // Tensor cores hold this clock under load.
   int fp32_per_clock = 0;
   int mma_per_clock = 0;      // Tensor-core operations on halves, with f32 accumulators.
   double mma_sync_share = 0;  // mma.sync reaches this share of them. 0 if we do not use it.
@@ -63,6 +63,7 @@ struct CostFactors {
   // A library's kernel takes a fixed time, and then reaches a share of the peak.
   double library_start_ns = 3650;
   double library_matmul_share = 1 / 1.15;
+  double library_memory_share = 1 / 1.15;
   double library_fma_share = 0.8;  // This holds for matmuls without tensor cores.
   double library_attention_share = 0.5;
   double library_convolution_share = 0.5;

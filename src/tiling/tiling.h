@@ -3,6 +3,7 @@
 
 #include <variant>
 
+#include "support/variants.h"
 #include "tiling/cpu/tilings.h"
 #include "tiling/gpu/tilings.h"
 #include "tiling/matmul/tiling.h"
@@ -12,18 +13,6 @@ namespace fw {
 using Tiling = std::variant<GpuPointwise, GpuTranspose, RowReduction, ColumnReduction, LookBackScan,
                             OrderedScatter, SortedSum, Histogram, MatmulTiling, CpuPointwise,
                             CpuTranspose, CpuRowReduction, CpuColumnReduction>;
-
-// Gives the tiling if it is a Kind or derives from one, and else null.
-template <class Kind, class AnyTiling>
-auto* as(AnyTiling& tiling) {
-  using Result = std::conditional_t<std::is_const_v<AnyTiling>, const Kind, Kind>;
-  return std::visit(
-      []<class Own>(Own& own) -> Result* {
-        if constexpr (std::is_base_of_v<Kind, Own>) return &own;
-        return nullptr;
-      },
-      tiling);
-}
 
 // The text names the kind, and every choice that is not at its default:
 //   row_reduction parallel_axes=[0] reduction_axes=[1] vector_axis=1 vector_width=8 resident

@@ -1,7 +1,6 @@
 #include <random>
 
 #include "ir/lifetimes.h"
-#include "schedule/arrange.h"
 #include "support/range_max.h"
 #include "text_ir.h"
 
@@ -10,11 +9,7 @@ namespace {
 
 constexpr int64_t kMebibyte = 1 << 20;
 
-Program arranged(const std::string& text) {
-  Program program = arrange(parse_and_verify(text), {Target::cpu(2, 64), Target::h100()});
-  verify(program);
-  return program;
-}
+Program arranged(const std::string& text) { return scheduled(parse_and_verify(text), "arrange"); }
 
 std::string buffers(int how_many, int64_t elements) {
   std::string text;

@@ -3,7 +3,6 @@
 #include <random>
 
 #include "ir/lifetimes.h"
-#include "schedule/arrange.h"
 #include "schedule/collectives/timeline.h"
 #include "support/containers.h"
 #include "text_ir.h"
@@ -20,7 +19,8 @@ class Writer {
 
   int work(int first, int second, int64_t elements) {
     const int result = buffer(elements);
-    nodes_ += cat("library 0 \"work\" (b", first, ", b", second, ") gives (b", result, ")\n");
+    nodes_ +=
+        cat("library 0 \"work\" (b", first, ", b", second, ") gives (b", result, ") as matmul\n");
     return result;
   }
 
@@ -54,7 +54,7 @@ class Writer {
 std::vector<int> order_of_collectives(const Program& program) {
   std::vector<int> callees;
   for (const Node& node : program.nodes) {
-    if (node.is(Call::Role::Collective)) callees.push_back(node.call()->callee);
+    if (node.is<Collective>()) callees.push_back(node.call()->callee);
   }
   return callees;
 }
@@ -69,8 +69,8 @@ std::string one_gather_and_other_work() {
 TEST(Overlap, IndependentWorkRunsBeforeTheWait) {
   const Program program =
       order_for_overlap(parse_and_verify(one_gather_and_other_work()), targets(), {});
-  EXPECT_TRUE(program.nodes[0].is(Call::Role::Collective));
-  EXPECT_TRUE(program.nodes[2].is(Call::Role::Wait));
+  EXPECT_TRUE(program.nodes[0].is<Collective>());
+  EXPECT_TRUE(program.nodes[2].is<Wait>());
   EXPECT_EQ(estimate_timeline(program, targets(), {}).transfers[0].exposed_ns, 0);
   EXPECT_EQ(normalized(to_text(program)), to_text(program));
 }
@@ -78,7 +78,7 @@ TEST(Overlap, IndependentWorkRunsBeforeTheWait) {
 TEST(Overlap, TokensAreNotCrossed) {
   Program program = parse_and_verify(one_gather_and_other_work());
   program.nodes[1].signals = program.nodes[2].waits = {0};
-  EXPECT_TRUE(order_for_overlap(program, targets(), {}).nodes[1].is(Call::Role::Wait));
+  EXPECT_TRUE(order_for_overlap(program, targets(), {}).nodes[1].is<Wait>());
 }
 
 TEST(Overlap, TheVerifierGuardsWhatIsInFlight) {
@@ -115,7 +115,7 @@ TEST(Overlap, RandomProgramsKeepTheirOrderAndTheirRoom) {
     const Communication communication{.room_bytes = int64_t{seed % 4} << 25};
     const Program after = order_for_overlap(before, targets(), communication);
     verify(after);
-    verify(arrange(before, targets(), true, Capture::Never, communication));
+    verify(scheduled(before, "arrange", communication));
     EXPECT_EQ(order_of_collectives(after), order_of_collectives(before)) << seed;
     EXPECT_LE(plan_memory(after).peak(), plan_memory(before).peak() + (int64_t{seed % 4} << 25))
         << seed;

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "driver/passes.h"
 #include "ir/parser.h"
 #include "ir/printer.h"
 #include "ir/verifier.h"
@@ -32,6 +33,16 @@ std::string message_of(Action action) {
 inline testing::AssertionResult mentions(const std::string& text, std::string_view part) {
   if (text.find(part) != std::string::npos) return testing::AssertionSuccess();
   return testing::AssertionFailure() << "'" << part << "' is not in: " << text;
+}
+
+// Runs the stages from `first_stage` on, and verifies the program after each pass.
+inline Program scheduled(Program program, std::string_view first_stage,
+                         const Communication& communication = {}) {
+  PassSettings settings{.fusion = {{Target::cpu(2, 64), Target::h100()}}};
+  settings.options.communication = communication;
+  Trace trace(true);
+  UserFusion spliced;
+  return run_passes(std::move(program), first_stage, settings, trace, spliced);
 }
 
 }  // namespace fw

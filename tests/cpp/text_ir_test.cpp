@@ -2,7 +2,6 @@
 
 #include <random>
 
-#include "schedule/arrange.h"
 #include "schedule/fusion/fusion.h"
 #include "schedule/matmul/matmuls.h"
 #include "schedule/memory/in_place.h"
@@ -123,7 +122,7 @@ buffer b4 f32[64] cuda0 updates b3
 buffer b5 f32[64] cpu
 buffer b6 f32[64] cpu
 input (b0, b5)
-library 9 "aten.mm.default" (b0, b0[32, 64] strides [1, 32] at 0) gives (b1)
+library 9 "aten.mm.default" (b0, b0[32, 64] strides [1, 32] at 0) gives (b1) as matmul plain
 signals 0
 loop cuda0 (i0 < 64, i1 < 64) {
   %0 = load bf16 b1[64*i0 + i1]
@@ -170,7 +169,7 @@ std::string damaged(std::string_view text, std::mt19937& random) {
 TEST(TextIr, DamagedTextIsScheduledOrRaisesAnError) {
   const char* asked = std::getenv("FUSEWIRE_FUZZ_ROUNDS");  // NOLINT(concurrency-mt-unsafe)
   const int rounds = asked != nullptr ? std::stoi(asked) : 1000;
-  const Targets targets{Target::cpu(2, 64), Target::h100()};
+
   int compiled = 0;
   for (int round = 0; round < rounds; ++round) {
     std::mt19937 random(round);
@@ -183,11 +182,8 @@ TEST(TextIr, DamagedTextIsScheduledOrRaisesAnError) {
       EXPECT_TRUE(std::string_view(error.what()).starts_with("line ")) << error.what();
       continue;
     }
-    const std::string fault = message_of<std::runtime_error>([&] {
-      Program program = schedule_matmuls(fuse(read_program(text), {targets}), {targets}, {});
-      verify(program);
-      verify(arrange(place_updates(std::move(program)), targets));
-    });
+    const std::string fault =
+        message_of<std::runtime_error>([&] { verify(scheduled(read_program(text), "fuse")); });
     compiled += fault == "nothing was thrown" ? 1 : 0;
   }
   EXPECT_GT(compiled, rounds / 50);

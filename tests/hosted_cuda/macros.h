@@ -8,6 +8,8 @@
 #define FW_KEEP_WHOLE(constraint, value)
 #define FW_KERNEL(...) static void
 #define FW_HOSTED_ENTRY(kernel)                                                                \
+  extern "C" __attribute__((visibility("default"))) const unsigned long kernel##_first_bytes = \
+      fw::first_parameter_bytes(kernel);                                                       \
   extern "C" __attribute__((visibility("default")))                                            \
   const char* kernel##_hosted(void** parameters, long blocks, char* const* bounds, int ranges, \
                               int threads, int cluster, long dynamic_shared_bytes) {           \

@@ -27,6 +27,11 @@ void call_with(void (*kernel)(Parameter...), void** addresses) {
   Call{kernel, *static_cast<Parameter*>(*addresses++)...};  // Braces evaluate from left to right.
 }
 
+template <class First, class... Rest>
+constexpr unsigned long first_parameter_bytes(void (*)(First, Rest...)) {
+  return sizeof(First);
+}
+
 inline u32 thread_index() { return hosted_thread_index(); }
 inline u32 block_index() { return hosted_block_index(); }
 inline void barrier() { hosted_barrier(); }

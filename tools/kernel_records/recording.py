@@ -33,9 +33,9 @@ def programs() -> dict[str, Program]:
     return {program.name: program for program in corpus.all_programs()}
 
 
-def devices_of(target: str) -> tuple[_core.Device, _core.Device | None]:
-    cpu = _core.Device.source(_core.Target.cpu(8, 64))
-    return cpu, None if target == "cpu" else _core.Device.source(_core.Target.card(target))
+def devices_of(target: str) -> tuple[_core.Platform, _core.Platform | None]:
+    cpu = _core.Platform.source(_core.Target.cpu(8, 64))
+    return cpu, None if target == "cpu" else _core.Platform.source(_core.Target.card(target))
 
 
 def move_to_cpu(graph: Any) -> None:

@@ -32,7 +32,7 @@ def plain(value: Any) -> Any:
     return SimpleNamespace(**{k: "" if k == "source" else plain(v) for k, v in fields.items()})
 
 
-def trace(program: Program, cpu: _core.Device, gpu: _core.Device | None) -> list[Traced]:
+def trace(program: Program, cpu: _core.Platform, gpu: _core.Platform | None) -> list[Traced]:
     """With `gpu`, all tensors are taken to be on it. No graph is run."""
     found: list[Traced] = []
 
@@ -44,7 +44,7 @@ def trace(program: Program, cpu: _core.Device, gpu: _core.Device | None) -> list
         return call
 
     services = engines.on_simulated_gpu(lambda: gpu) if gpu else engines.SERVICES["cpu"]
-    services = dataclasses.replace(services, cpu_device=lambda _threads: cpu)
+    services = dataclasses.replace(services, cpu_platform=lambda _threads: cpu)
     torch.compiler.reset()
     torch.manual_seed(0)
     work = program.build()

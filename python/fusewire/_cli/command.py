@@ -85,8 +85,8 @@ def check(text: bytes, inputs: str, options: dict[str, Any]) -> str:
         compilation = _core.compile_text(
             text,
             _core.Options.parse("default", {**options, "check_kernels": True}),
-            services.cpu_device(torch.get_num_threads()),
-            services.gpu_device(torch.cuda.current_device()) if has_gpu else None,
+            services.cpu_platform(torch.get_num_threads()),
+            services.gpu_platform(torch.cuda.current_device()) if has_gpu else None,
         )
         _core.BoundGraph(compilation, services, services.host_functions(), [])(values)
     return "Every kernel agrees with the interpreter.\n"

@@ -38,8 +38,8 @@ def run_a_kernel(device: torch.device) -> None:
     compilation = _core.compile_text(
         DOUBLING.format(device=str(device).replace(":", "")).encode(),
         _core.Options.parse("default", {}),
-        services.cpu_device(torch.get_num_threads()),
-        services.gpu_device(device.index) if is_gpu else None,
+        services.cpu_platform(torch.get_num_threads()),
+        services.gpu_platform(device.index) if is_gpu else None,
     )
     given = torch.arange(64.0, device=device)
     (doubled,) = _core.BoundGraph(compilation, services, [], [0])([given])
@@ -75,14 +75,14 @@ def gpu() -> str:
         )
     index = torch.cuda.current_device()
     run_a_kernel(torch.device("cuda", index))
-    architecture = host.gpu_device(index).target.architecture
+    architecture = host.gpu_platform(index).target.architecture
     return f"a kernel was built and ran on {torch.cuda.get_device_name(index)} (sm_{architecture})"
 
 
 def nvrtc() -> str:
     if torch.version.cuda is None:
         raise Absent("only a GPU needs it. It comes with PyTorch's builds for CUDA.")
-    _core.Device.cuda(_core.Target.card("h100"), host.nvrtc_files())
+    _core.Platform.cuda(_core.Target.card("h100"), host.nvrtc_files())
     return host.nvrtc_files()[-1]
 
 

@@ -104,9 +104,11 @@ class Builder:
                 head_start.join()
                 seconds["wait"] = time.perf_counter() - start
             compilation = self._compile(translated)()
-        for stage, text in compilation.stages():
-            if text:
-                log.debug("%s graph after '%s':\n%s", translated.kind, stage, text)
+        before = ""
+        for stage, name, text in compilation.printed():
+            if text != before:
+                log.debug("%s graph after '%s', pass %s:\n%s", translated.kind, stage, name, text)
+            before = text
         bound = _core.BoundGraph(
             compilation, self.services, translated.callable_table(), translated.output_places
         )

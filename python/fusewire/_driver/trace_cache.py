@@ -103,9 +103,9 @@ def targets_of(nodes: list[fx.Node], builder: Builder) -> list[str]:
     values = (value for node in nodes for value in leaves(node.meta.get("example_value")))
     devices = {value.device for value in values if isinstance(value, torch.Tensor)}
     services = builder.services
-    found = [services.gpu_device(device.index) for device in devices if device.type == "cuda"]
+    found = [services.gpu_platform(device.index) for device in devices if device.type == "cuda"]
     if torch.device("cpu") in devices:
-        found.append(services.cpu_device(torch.get_num_threads()))
+        found.append(services.cpu_platform(torch.get_num_threads()))
     return sorted(device.target.text() for device in found)
 
 

@@ -26,16 +26,16 @@ def gpus_of(graph: Graph) -> list[int]:
     return [device for device in dict.fromkeys(devices) if device != CPU]
 
 
-def devices_for(graph: Graph, services: Services) -> tuple[_core.Device, _core.Device | None]:
+def devices_for(graph: Graph, services: Services) -> tuple[_core.Platform, _core.Platform | None]:
     """The CPU, and the graph's first GPU if it has one."""
     gpus = gpus_of(graph)
-    cpu = services.cpu_device(torch.get_num_threads())
-    return cpu, services.gpu_device(gpus[0]) if gpus else None
+    cpu = services.cpu_platform(torch.get_num_threads())
+    return cpu, services.gpu_platform(gpus[0]) if gpus else None
 
 
-def unlike_gpus(graph: Graph, services: Services) -> dict[int, _core.Device]:
+def unlike_gpus(graph: Graph, services: Services) -> dict[int, _core.Platform]:
     """The graph's GPUs that are of another model than its first."""
-    gpus = {index: services.gpu_device(index) for index in gpus_of(graph)}
+    gpus = {index: services.gpu_platform(index) for index in gpus_of(graph)}
     first = next((gpu.target.text() for gpu in gpus.values()), None)
     return {index: gpu for index, gpu in gpus.items() if gpu.target.text() != first}
 

@@ -74,27 +74,28 @@ class Operation:
             return Effect.MUTATES
         is_random = torch.Tag.nondeterministic_seeded in target.tags
         is_silent = bool(schema.returns) or schema.is_mutable
-        # A node has room for one hazard only.
-        is_unsafe = torch.Tag.cudagraph_unsafe in target.tags
-        is_ordered = is_random or not is_silent or (is_unsafe and self.may_communicate)
-        return Effect.ORDERED if is_ordered else Effect.NONE
+        return Effect.ORDERED if is_random or not is_silent else Effect.NONE
 
     @property
     def hazard(self) -> Hazard:
         if not isinstance(self.target, _torch.OpOverload):
             return Hazard.NONE
-        tags = self.target.tags
-        if torch.Tag.cudagraph_unsafe in tags:
-            return Hazard.TAGGED_UNSAFE
+        holds = {
+            Hazard.TAGGED_UNSAFE: torch.Tag.cudagraph_unsafe in self.target.tags,
+            Hazard.RANDOM: self.is_random,
+            Hazard.MAY_COMMUNICATE: self.may_communicate,
+        }
+        return Hazard(sum(hazard for hazard in holds if holds[hazard]))
+
+    @property
+    def is_random(self) -> bool:
         # Attention has the tag whether or not it drops anything, and its backward never.
         if "attention" in self.name:
             parameters = _torch.schema_of(self.target).arguments
             for parameter, given in zip(parameters, self.flattened()[1], strict=True):
                 if parameter.name == "dropout_p":
-                    return Hazard.NONE if given == 0 else Hazard.RANDOM
-        if torch.Tag.nondeterministic_seeded in tags:
-            return Hazard.RANDOM
-        return Hazard.MAY_COMMUNICATE if self.may_communicate else Hazard.NONE
+                    return bool(given != 0)
+        return torch.Tag.nondeterministic_seeded in self.target.tags
 
     @property
     def may_communicate(self) -> bool:

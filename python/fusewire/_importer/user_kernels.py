@@ -125,7 +125,7 @@ def describe_kernel(importer: "Importer", op: Operation, arguments: Arguments) -
     settings = [common | stand_ins(config) for config in found.configs]
     if len(arguments.devices) != 1 or CPU in arguments.devices:
         raise Untranslatable
-    architecture = importer.services.gpu_device(min(arguments.devices)).target.architecture
+    architecture = importer.services.gpu_platform(min(arguments.devices)).target.architecture
     if blocks and architecture < _triton.FIRST_WITH_TENSOR_MAPS:
         raise Untranslatable
     make_compiler = importer.services.triton_compiler or _triton.Compiler

@@ -132,11 +132,11 @@ def device_id(device: torch.device) -> int:
 
 
 @functools.cache
-def cpu_device(threads: int) -> _core.Device:
+def cpu_platform(threads: int) -> _core.Platform:
     """Follows PyTorch's choice of instructions, which ATEN_CPU_CAPABILITY can lower."""
     widths = {"AVX512": 64, "AVX2": 32} if platform.machine() == "x86_64" else {}
     vector_bytes = widths.get(torch.backends.cpu.get_cpu_capability(), 16)
-    return _core.Device.cpu(_core.Target.cpu(threads, vector_bytes))
+    return _core.Platform.cpu(_core.Target.cpu(threads, vector_bytes))
 
 
 def nvrtc_files() -> list[str]:
@@ -152,19 +152,20 @@ def nvrtc_files() -> list[str]:
 
 
 @functools.cache
-def gpu_device(index: int) -> _core.Device:
+def gpu_platform(index: int) -> _core.Platform:
     if torch.version.hip is not None:
         raise _core.Error("Fusewire supports NVIDIA GPUs only, and this PyTorch is built for ROCm")
-    return _core.Device.cuda(_core.Target.of_gpu(index), nvrtc_files())
+    return _core.Platform.cuda(_core.Target.of_gpu(index), nvrtc_files())
 
 
 @dataclass(frozen=True)
 class Services:
     """All that the compiler and the executor ask of the process. Each part can be replaced."""
 
-    cpu_device: Callable[[int], _core.Device] = cpu_device
-    gpu_device: Callable[[int], _core.Device] = gpu_device
+    cpu_platform: Callable[[int], _core.Platform] = cpu_platform
+    gpu_platform: Callable[[int], _core.Platform] = gpu_platform
     device_id: Callable[[torch.device], int] = device_id
+    device_aliases: dict[int, int] = field(default_factory=dict)  # Who holds a device's memory.
     allocate_cpu: Callable[..., torch.Tensor] = _torch.empty_strided_cpu
     allocate_gpu: Callable[..., torch.Tensor] = _torch.empty_strided_cuda
     view: Callable[..., torch.Tensor] = _torch.reinterpret_tensor
@@ -187,11 +188,6 @@ class Services:
     library_settings: Callable[[], int] = cuda.library_settings
     pass_on_cache_news: Callable[[], None] = disk_cache.forward_events
     keeps_traces: bool = False
-
-    @property
-    def gpu_is_simulated(self) -> bool:
-        """Only bindings/python_host.cpp reads this."""
-        return self.device_id(torch.device("cpu")) != CPU
 
     def host_functions(self) -> list[Any]:
         """The start of every table, in the order of HostFunction in src/lower/aten_graph.h."""

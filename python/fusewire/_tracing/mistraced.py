@@ -9,23 +9,12 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusewire import _torch
+from fusewire import _core, _torch
 from fusewire._importer.values import is_strided, nodes_in
 from fusewire._torch import aot
 
 aten = torch.ops.aten
 UNFOLDS = ("unfold", torch.Tensor.unfold, aten.unfold, aten.unfold.default)
-# It mirrors inherits_storage in src/driver/traced_inputs.cpp.
-INHERIT_STORAGE = [
-    getattr(aten, name).default
-    for name in (
-        "copy",
-        "slice_scatter",
-        "select_scatter",
-        "diagonal_scatter",
-        "as_strided_scatter",
-    )
-]
 
 
 class Mistraced(Exception):
@@ -87,7 +76,7 @@ def fill_their_storages(inputs: Sequence[Any], indices: Sequence[int]) -> bool:
 
 
 def source_of_storage(node: fx.Node) -> fx.Node:
-    while getattr(node.target, "is_view", False) or node.target in INHERIT_STORAGE:
+    while getattr(node.target, "is_view", False) or _core.inherits_storage(str(node.target)):
         node = node.all_input_nodes[0]
     return node
 

@@ -39,7 +39,7 @@ Generated generate_cuda(const Kernel& kernel, const Plan& plan, Linkage linkage)
   return std::move(writer.code);
 }
 
-CudaPlatform real_cuda() {
+CudaPreludes real_cuda() {
   return {R"(#define FW_INLINE __device__ __forceinline__
 #define FW_SHARED __shared__
 #define FW_CONSTANT __grid_constant__
@@ -53,16 +53,16 @@ CudaPlatform real_cuda() {
           std::string(embedded_file("cuda/prelude/matmul_primitives.h"))};
 }
 
-std::string cuda_source(const Generated& code, const CudaPlatform& platform) {
+std::string cuda_source(const Generated& code, const CudaPreludes& preludes) {
   const auto prelude_if_used = [&](std::string_view name, std::string_view file) {
     const bool is_used = code.text.find(cat("fw::", name, "<")) != std::string::npos;
     return is_used ? embedded_file(cat("cuda/prelude/", file)) : std::string_view();
   };
   const bool multiplies = code.text.find("fw::matmul_by_") != std::string::npos;
   return cat(
-      code.prologue, platform.macros,
+      code.prologue, preludes.macros,
       "#define FW_ELEMENTS(count) FW_UNROLL for (int e = 0; e < count; ++e)\n",
-      embedded_file("prelude/types.h"), platform.primitives,
+      embedded_file("prelude/types.h"), preludes.primitives,
       embedded_file("cuda/prelude/arithmetic.h"), embedded_file("prelude/fp8.h"),
       embedded_file("prelude/accumulators.h"), embedded_file("cuda/prelude/memory.h"),
       embedded_file("cuda/prelude/unaligned.h"), prelude_if_used("origin_of", "staging.h"),
@@ -70,7 +70,7 @@ std::string cuda_source(const Generated& code, const CudaPlatform& platform) {
       prelude_if_used("SortPass", "sorting.h"), prelude_if_used("Histogram", "histogram.h"),
       prelude_if_used("look_back", "look_back.h"), prelude_if_used("Table", "table.h"),
       prelude_if_used("copy_ranges", "copy.h"),
-      multiplies ? cat(platform.matmul_primitives, embedded_file("cuda/prelude/matmul.h")) : "",
+      multiplies ? cat(preludes.matmul_primitives, embedded_file("cuda/prelude/matmul.h")) : "",
       "\n", code.text);
 }
 

@@ -9,14 +9,14 @@ enum class Linkage : uint8_t { Entry, Part };
 Generated generate_cuda(const Kernel& kernel, const Plan& plan, Linkage linkage = Linkage::Entry);
 
 // What differs between a GPU and its stand-in for tests.
-struct CudaPlatform {
+struct CudaPreludes {
   std::string macros;
   std::string primitives;
   std::string matmul_primitives = {};  // Unless the others include them.
 };
-CudaPlatform real_cuda();
+CudaPreludes real_cuda();
 
 // A whole translation unit.
-std::string cuda_source(const Generated& code, const CudaPlatform& platform = real_cuda());
+std::string cuda_source(const Generated& code, const CudaPreludes& preludes = real_cuda());
 
 }  // namespace fw

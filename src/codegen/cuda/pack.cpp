@@ -1,10 +1,22 @@
 #include "codegen/cuda/pack.h"
 
 #include "codegen/body.h"
+#include "codegen/cuda/generate.h"
 #include "support/containers.h"
+#include "tiling/gpu/cost.h"
 
 namespace fw {
 namespace {
+
+// Above this, the size of a block limits the registers of its threads.
+constexpr int kLargestFreeBlock = 256;
+
+struct PackedFamily {
+  const PlannedKernel* planned;
+  const Generated* code;
+};
+
+int words_for_arguments(const Kernel& kernel) { return count(kernel.buffers) + 1 + kernel.symbols; }
 
 std::string arguments_of(const Kernel& kernel) {
   std::vector<std::string> arguments;
@@ -24,8 +36,8 @@ void write_entry(Writer& out, const Launch& entry, int stage, const std::string&
   int members = 0;
   int words = 0;
   for (const auto& [planned, code] : families) {
-    members += planned->members;
-    words += planned->members * words_for_arguments(planned->kernel);
+    members += count(planned->members);
+    words += count(planned->members) * words_for_arguments(planned->kernel);
   }
   // What one family asks of the assembler could starve another of registers.
   const int wanted = as<GpuMapping>(families[0].planned->plan.tiling)->blocks_per_sm;
@@ -41,7 +53,7 @@ void write_entry(Writer& out, const Launch& entry, int stage, const std::string&
     const int width = words_for_arguments(planned->kernel);
     if (stage < count(code->launches)) {
       const Launch& own = code->launches[stage];
-      out.open("if (member < ", members + planned->members, ")");
+      out.open("if (member < ", members + count(planned->members), ")");
       if (own.threads < entry.threads)
         out.line("if (fw::thread_index() >= ", own.threads, ") return fw::leave_block();");
       out.line("const fw::u64* words = table.words + ", words, " + (member - ", members, ") * ",
@@ -50,17 +62,14 @@ void write_entry(Writer& out, const Launch& entry, int stage, const std::string&
                ", block);");
       out.close();
     }
-    members += planned->members;
-    words += planned->members * width;
+    members += count(planned->members);
+    words += count(planned->members) * width;
   }
   out.close();
 }
 
-}  // namespace
-
-int words_for_arguments(const Kernel& kernel) { return count(kernel.buffers) + 1 + kernel.symbols; }
-
-Generated generate_pack(const std::string& name, std::span<const PackedFamily> families) {
+// Launch k runs launch k of each member that has one. Its blocks are left for the runtime to count.
+Generated join_families(const std::string& name, std::span<const PackedFamily> families) {
   const std::string scope = name + "_family";
   Generated pack;
   pack.prologue = kNarrowIndices;
@@ -85,6 +94,58 @@ Generated generate_pack(const std::string& name, std::span<const PackedFamily> f
     write_entry(out, pack.launches[stage], stage, scope, families);
   pack.text += out.text();
   return pack;
+}
+
+// Tiles take the room of other blocks, so only families that need the same resources share a
+// launch.
+void add_to_a_group(GeneratedLaunch& pack, int id) {
+  const auto resources_of = [&](int family) {
+    const Launch& first = pack.families[family].launches[0];
+    return std::tuple(std::max(kLargestFreeBlock, first.threads), first.cluster,
+                      first.dynamic_shared_bytes);
+  };
+  const auto has_room = [&](const GeneratedLaunch::Group& group) {
+    int64_t shared = pack.families[id].shared_bytes;
+    for (const int other : group.families) shared += pack.families[other].shared_bytes;
+    const bool has_tiles = pack.families[id].launches[0].dynamic_shared_bytes > 0;
+    return shared <= (has_tiles ? kDeclaredBesideTiles : kMostDeclaredBytes) &&
+           resources_of(group.families[0]) == resources_of(id);
+  };
+  const auto group = std::ranges::find_if(pack.groups, has_room);
+  group == pack.groups.end() ? pack.groups.push_back({{id}}) : group->families.push_back(id);
+}
+
+}  // namespace
+
+GeneratedLaunch generate_pack(const PlannedLaunch& pack) {
+  GeneratedLaunch made;
+  for (const PlannedKernel& family : pack.families) {
+    made.families.push_back(generate_cuda(family.kernel, family.plan, Linkage::Part));
+    add_to_a_group(made, count(made.families) - 1);
+  }
+  int launches = 0;
+  for (auto& [members, code] : made.groups) {
+    std::vector<PackedFamily> packed;
+    packed.reserve(members.size());
+    for (const int id : members) packed.push_back({&pack.families[id], &made.families[id]});
+    code = join_families(launches == 0 ? pack.name : cat(pack.name, "_", launches), packed);
+    launches += count(code.launches);
+  }
+  return made;
+}
+
+Generated generate_copy_kernel() {
+  constexpr int kThreads = CopyKernel::kThreads;
+  Generated code;
+  code.prologue = kWideIndices;
+  for (const int capacity : CopyKernel::kCapacities) {
+    code.launches.push_back({cat("fw_copy_up_to_", capacity), 0, kThreads});
+    code.text +=
+        cat("FW_KERNEL(", kThreads, ") ", code.launches.back().entry,
+            "(const FW_CONSTANT fw::Table<", capacity, ", ", CopyKernel::kWordsPerCopy * capacity,
+            "> table) {\n  fw::copy_ranges<", kThreads, ", ", CopyKernel::kTrips, ">(table);\n}\n");
+  }
+  return code;
 }
 
 }  // namespace fw

@@ -133,11 +133,11 @@ std::string wrapper(const ScalarFunction& function, const std::string& code) {
 }  // namespace
 
 std::string scalar_source(const std::vector<ScalarFunction>& functions,
-                          const CudaPlatform& platform) {
+                          const CudaPreludes& preludes) {
   Generated code;
   code.prologue = kWideIndices;
   code.text = join(functions, "", definition);
-  return cuda_source(code, platform);
+  return cuda_source(code, preludes);
 }
 
 std::string as_llvm_module(const std::vector<ScalarFunction>& functions, const std::string& ptx) {

@@ -7,7 +7,7 @@ namespace fw {
 
 // A translation unit that defines the functions, from the same preludes as our kernels.
 std::string scalar_source(const std::vector<ScalarFunction>& functions,
-                          const CudaPlatform& platform);
+                          const CudaPreludes& preludes);
 
 // The PTX that NVRTC has made of it, as a module of LLVM that Triton can link. Triton's own math
 // library is another release than eager's, and flushes subnormal numbers.

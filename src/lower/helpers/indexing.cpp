@@ -17,7 +17,7 @@ Tensor true_positions(const Site& site, const Tensor& mask, Expr count) {
   Tensor positions = site.temporary(DType::I64, {mask.rank(), count});
   lowering.add_call({.name = "aten.nonzero.default",
                      .callee = static_cast<int>(HostFunction::Nonzero),
-                     .role = Call::Role::Fallback,
+                     .kind = OpaqueCall(),
                      .reason = "the size of its result depends on data",
                      .arguments = {Argument::of(mask)},
                      .results = {Argument::of(positions)}});

@@ -1,4 +1,4 @@
-// Matrix products, convolution and attention go to PyTorch's libraries, in layouts that suit them.
+// Matmuls, convolution and attention go to PyTorch's libraries, in layouts that suit them.
 
 #include "lower/helpers/reduction.h"
 #include "support/containers.h"
@@ -6,8 +6,56 @@
 namespace fw {
 namespace {
 
-void library_call(const Site& site) {
-  site.lowering().add_call(site.node(), Call::Role::Library, "");
+bool is_set(const Site& site, int place) { return site.argument(place).literal.number != 0; }
+
+Rule matmul(bool has_addend, bool is_gemm) {
+  return [=](const Site& site) {
+    const bool has_loop_form = is_gemm && site.name().ends_with(".default");
+    site.lowering().add_call(
+        site.node(),
+        MatmulCall{{}, has_addend, has_loop_form, site.lowering().settings().allows_tf32});
+  };
+}
+
+struct AttentionOperator {
+  std::string_view name;
+  int causal;  // The argument at this place is not 0 for a causal mask.
+  AttentionCall kind;
+};
+
+// The flags are: backward, causal, heads inside, and grouped heads.
+constexpr AttentionCall kPlain;
+constexpr AttentionCall kGrouped{{}, false, false, false, true};
+constexpr AttentionCall kBackward{{}, true};
+constexpr AttentionCall kHeadsInside{{}, false, false, true};
+constexpr AttentionCall kHeadsInsideBackward{{}, true, false, true};
+
+constexpr auto kAttentionOperators = std::to_array<AttentionOperator>({
+    {"_scaled_dot_product_flash_attention", 4, kGrouped},
+    {"_scaled_dot_product_flash_attention_backward", 11, kBackward},
+    {"_scaled_dot_product_efficient_attention", 6, kPlain},
+    {"_scaled_dot_product_efficient_attention_backward", 11, kBackward},
+    {"_scaled_dot_product_cudnn_attention", 6, kGrouped},
+    {"_scaled_dot_product_cudnn_attention_backward", 14, kBackward},
+    {"_scaled_dot_product_flash_attention_for_cpu", 4, kGrouped},
+    {"_scaled_dot_product_flash_attention_for_cpu_backward", 7, kBackward},
+    {"_flash_attention_forward", 8, kHeadsInside},
+    {"_flash_attention_backward", 11, kHeadsInsideBackward},
+    {"_efficient_attention_forward", 9, kHeadsInside},
+    {"_efficient_attention_backward", 14, kHeadsInsideBackward},
+});
+
+void attention(const Site& site, const AttentionOperator& known) {
+  AttentionCall kind = known.kind;
+  // Other overloads have other arguments.
+  const bool is_default = site.name().ends_with(".default");
+  kind.is_causal = is_default && is_set(site, known.causal);
+  kind.can_group_heads &= is_default;
+  site.lowering().add_call(site.node(), kind);
+}
+
+ConvolutionCall convolution_kind(const Site& site, bool is_backward) {
+  return {{}, is_backward, is_set(site, is_backward ? 7 : 6)};
 }
 
 Layout channels_last(const std::vector<Expr>& sizes) { return Layout::dense(sizes, {0, 2, 3, 1}); }
@@ -18,7 +66,10 @@ class Convolution {
   // `input` and `groups` are places; the weight follows the input.
   Convolution(const Site& site, int input, int groups) : site_(site) {
     const AtenNode& node = site.node();
-    call_ = {.name = site.name(), .callee = node.callee, .keywords = node.keywords};
+    call_ = {.name = site.name(),
+             .callee = node.callee,
+             .kind = convolution_kind(site, input > 0),
+             .keywords = node.keywords};
     for (const AtenArgument& argument : node.arguments) {
       call_.arguments.push_back(site.lowering().resolve(argument));
     }
@@ -64,7 +115,8 @@ bool is_ordinary(const Site& site, int input) {
 
 // cuDNN leaves the bias to a kernel of its own, which we can fuse instead.
 void convolution(const Site& site) {
-  if (!is_ordinary(site, 0)) return library_call(site);
+  if (!is_ordinary(site, 0))
+    return site.lowering().add_call(site.node(), convolution_kind(site, false));
   Convolution call(site, 0, 8);
   const bool adds_bias = site.has(2) && !site.on_cpu();
   if (adds_bias) call.argument(2) = {};
@@ -79,7 +131,8 @@ void convolution(const Site& site) {
 }
 
 void convolution_backward(const Site& site) {
-  if (!is_ordinary(site, 1)) return library_call(site);
+  if (!is_ordinary(site, 1))
+    return site.lowering().add_call(site.node(), convolution_kind(site, true));
   Convolution call(site, 1, 9);
   auto& wanted = call.argument(10).items;
   for (const int result : {0, 1, 2}) {
@@ -101,17 +154,12 @@ void convolution_backward(const Site& site) {
 }  // namespace
 
 void add_library_rules(Rules& rules) {
-  rules.add("mm addmm bmm baddbmm addbmm mv addmv _addmm_activation _int_mm _scaled_mm _grouped_mm",
-            library_call);
-  for (const std::string_view kind : {"_scaled_dot_product_flash", "_scaled_dot_product_efficient",
-                                      "_scaled_dot_product_cudnn"}) {
-    rules.add(cat(kind, "_attention ", kind, "_attention_backward"), library_call);
-  }
-  rules.add(
-      "_scaled_dot_product_flash_attention_for_cpu "
-      "_scaled_dot_product_flash_attention_for_cpu_backward _flash_attention_forward "
-      "_flash_attention_backward _efficient_attention_forward _efficient_attention_backward",
-      library_call);
+  rules.add("mm bmm", matmul(false, true));
+  rules.add("addmm baddbmm", matmul(true, true));
+  rules.add("mv _int_mm _scaled_mm _grouped_mm", matmul(false, false));
+  rules.add("addbmm addmv _addmm_activation", matmul(true, false));
+  for (const AttentionOperator& known : kAttentionOperators)
+    rules.add(known.name, [&known](const Site& site) { attention(site, known); });
   rules.add("convolution", convolution);
   rules.add("convolution_backward", convolution_backward);
 }

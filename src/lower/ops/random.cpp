@@ -30,7 +30,7 @@ class Stream {
       : layout_(site.node().is_replayed ? Layout::dense(site.result(result).layout.sizes,
                                                         site.result(result).layout.order())
                                         : site.layout_for(result)) {
-    decline_unless(!site.lowering().draws_as_eager(), "the option eager_random is set");
+    decline_unless(!site.lowering().settings().draws_as_eager, "the option eager_random is set");
     decline_generators(site);
     site.require_unpinned();
     seed_ = site.lowering().fresh_seed(site.device(), site.node().is_replayed);

@@ -68,7 +68,7 @@ void view_as_dtype(const Site& site) {
       is_narrow_float(result.dtype) || source.dtype == DType::Bool || result.dtype == DType::Bool ||
       site.lowering().is_returned(result.storage) ||
       site.lowering().is_read_beyond(site.node().results[0])) {
-    return site.lowering().add_call(site.node(), Call::Role::HostOp, "");
+    return site.lowering().add_call(site.node(), HostCall());
   }
   site.compute([&](Body& body, const Position& at) {
     return body.wrap(body.builder().add({.kind = OpKind::Bitcast,

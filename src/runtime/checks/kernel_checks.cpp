@@ -17,10 +17,10 @@ std::string label_of(const Program& program, const Node& node, const std::string
 
 // The results that are complete, and whose every element means something.
 std::vector<BufferId> finished_results(const Program& program, const Node& node) {
-  if (node.is(Call::Role::Collective)) return {};
+  if (node.is<Collective>()) return {};
   std::vector<BufferId> results = node.writes();
   // Attention leaves gaps in the statistics that follow its result.
-  if (node.is(Call::Role::Library) && node.call()->name.ends_with("attention.default"))
+  if (node.is<AttentionCall>() && !as<AttentionCall>(node.call()->kind)->is_backward)
     results = buffers_in({node.call()->results.at(0)});
   std::erase_if(results, [&](BufferId id) {
     return !is_float(program.buffers[id].dtype) || program.buffers[id].part_of != kNone;
@@ -43,8 +43,7 @@ void run_observed(const Executable& executable, int node, const std::string& ker
                   Host& host, const std::function<void()>& launch) {
   const Program& program = executable.program;
   const auto pack = program.pack_at(node);
-  if (pack[0].is(Call::Role::HostOp) && pack[0].call()->builtin != Call::Builtin::Join)
-    return launch();
+  if (pack[0].is<HostCall>() && pack[0].call()->builtin() != Builtin::Join) return launch();
   const std::string label = label_of(program, pack[0], kernel);
   const DeviceId device = program.device_of(pack[0]);
   std::optional<Comparison> comparison;

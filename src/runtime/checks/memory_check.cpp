@@ -20,7 +20,7 @@ MemoryCheck::MemoryCheck(const Program& program, const MemoryPlan& plan, Host& h
       is_ours_(program.buffers.size()),
       is_shown_(program.buffers.size()) {
   for (const Node& node : program.nodes) {
-    if (node.call() == nullptr || node.call()->role == Call::Role::Library) continue;
+    if (node.call() == nullptr || node.call()->is<LibraryCall>()) continue;
     for (const BufferId id : program.reads(node)) is_shown_[plan.storages.of(id)] = true;
   }
 }

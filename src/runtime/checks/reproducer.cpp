@@ -3,8 +3,8 @@
 #include "ir/canonical.h"
 #include "ir/printer.h"
 #include "ir/rewrite.h"
-#include "jit/provider.h"
 #include "runtime/executor/executor.h"
+#include "runtime/executor/requests.h"
 #include "support/containers.h"
 #include "support/error.h"
 #include "support/files.h"
@@ -112,7 +112,8 @@ class Reducer {
   [[nodiscard]] bool differs(const Program& candidate) const {
     if (candidate.outputs.empty()) return false;
     try {
-      const Executable small = assemble(candidate, executable_.devices, plan_by_estimate, {}, {});
+      const Executable small =
+          assemble(candidate, executable_.devices, executable_.provider, {}, {});
       const auto frame = start_frame(small, host_, inputs_of(candidate));
       const auto is_launch = [](const Executable::Instruction& step) {
         return std::holds_alternative<Executable::RunKernel>(step);

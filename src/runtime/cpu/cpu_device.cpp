@@ -1,14 +1,12 @@
-// Compiles CPU kernels, and cuts their work into chunks.
+// Loads CPU kernels, and cuts their work into chunks.
 
 #include <chrono>
 #include <cmath>
 #include <cstring>
 
-#include "codegen/cpu/generate.h"
-#include "jit/binary_cache.h"
-#include "jit/system_compiler.h"
 #include "runtime/cpu/cpu_threads.h"
 #include "runtime/cpu/pages.h"
+#include "support/shared_library.h"
 
 namespace fw {
 namespace {
@@ -39,18 +37,21 @@ unsigned choose_streams(const std::vector<Streamed>& streamed, const Arguments& 
 
 class CpuRunnable final : public Runnable {
  public:
-  void add(const Generated& generated, const SharedLibrary& library, int members, double work_ns) {
-    const auto typical_items = std::max<int64_t>(1, generated.launches[0].blocks->hint);
-    Member member{{}, work_ns / static_cast<double>(typical_items), generated.streamed};
-    for (const Launch& launch : generated.launches) {
-      member.stages.emplace_back(nullptr, launch.blocks);
-      library.bind(member.stages.back().first, launch.entry);
+  // `libraries` has one for each family.
+  CpuRunnable(CompiledKernel given, std::span<const std::shared_ptr<SharedLibrary>> libraries)
+      : Runnable(std::move(given)) {
+    for (size_t id = 0; id < libraries.size(); ++id) {
+      const CompiledKernel::Family& family = compiled.families[id];
+      const auto typical_items = std::max<int64_t>(1, family.entries.launches[0].blocks->hint);
+      Member member{
+          {}, family.work_ns / static_cast<double>(typical_items), family.entries.streamed};
+      for (const Launch& launch : family.entries.launches) {
+        member.stages.emplace_back(nullptr, launch.blocks);
+        libraries[id]->bind(member.stages.back().first, launch.entry);
+      }
+      members_.insert(members_.end(), family.members.size(), member);
+      scratch_bytes_ = std::max(scratch_bytes_, family.entries.scratch_bytes);
     }
-    members_.insert(members_.end(), members, member);
-    workspace_bytes.push_back(generated.workspace_bytes);
-    scratch_bytes_ = std::max(scratch_bytes_, generated.scratch_bytes);
-    code += generated.text;
-    launches = std::max(launches, count(generated.launches));
   }
 
   void run(std::span<const Arguments> members, DeviceId /*device*/,
@@ -60,7 +61,7 @@ class CpuRunnable final : public Runnable {
       work_ns += members_[i].item_ns * static_cast<double>(items_of(i, 0, members[i]));
     const bool is_long = work_ns >= 2 * kLeastNsPerThread;
     const double available = is_long ? launcher.cpu_threads() : 1;
-    for (int stage = 0; stage < launches; ++stage) {
+    for (int stage = 0; stage < compiled.launches; ++stage) {
       // The second launch only merges the parts of a split reduction.
       const double useful = stage > 0 ? 1 : std::clamp(work_ns / kLeastNsPerThread, 1.0, available);
       const double chunk_ns = std::clamp(kIdealChunkNs, work_ns / useful / kMostChunksPerThread,
@@ -132,73 +133,32 @@ class CpuBench final : public Bench {
 
 class CpuDevice final : public Device {
  public:
-  using Device::Device;
+  explicit CpuDevice(int threads) : threads_(threads) {}
 
-  [[nodiscard]] int batch_size() const override { return kKernelsPerCompilerRun; }
-
-  [[nodiscard]] std::unique_ptr<Bench> bench(DeviceId /*device*/) const override {
-    return std::make_unique<CpuBench>(target().threads);
+  std::unique_ptr<Runnable> load(CompiledKernel compiled) override {
+    std::vector<std::shared_ptr<SharedLibrary>> libraries;
+    libraries.reserve(compiled.groups.size());
+    for (const CompiledKernel::Group& group : compiled.groups) {
+      libraries.push_back(libraries_.find(group.binary, [&] {
+        return std::make_shared<SharedLibrary>(load_library(group.binary->image));
+      }));
+    }
+    return std::make_unique<CpuRunnable>(std::move(compiled), libraries);
   }
 
-  Runnables build(std::span<const PlannedLaunch> batch) override {
-    std::vector<Generated> codes;
-    for (const PlannedLaunch& launch_plan : batch) {
-      for (const PlannedKernel& family : launch_plan.families)
-        codes.push_back(generate_cpu(family.kernel, family.plan, target()));
-    }
-    const auto libraries = libraries_.find(codes, toolchain());
-    Runnables built;
-    size_t next = 0;
-    for (const PlannedLaunch& launch_plan : batch) {
-      auto runnable = std::make_unique<CpuRunnable>();
-      for (const PlannedKernel& family : launch_plan.families) {
-        const double work_ns = (family.plan.estimate.ns - target().launch_ns) * target().threads;
-        runnable->add(codes[next], *libraries[next], family.members, std::max(work_ns, 1.0));
-        ++next;
-      }
-      built.push_back(std::move(runnable));
-    }
-    return built;
+  [[nodiscard]] std::unique_ptr<Bench> bench(DeviceId /*device*/) const override {
+    return std::make_unique<CpuBench>(threads_);
   }
 
  private:
-  [[nodiscard]] BinaryCache<SharedLibrary>::Toolchain toolchain() const {
-    const auto identity = [this] {
-      const std::string compiler = compiler_identity();
-      return compiler.empty() ? "" : cat(compiler, " ", join(flags(), " "), "\n");
-    };
-    return {identity,
-            [this](const Generated& code) { return compile_library(cpu_source(code), flags()); },
-            [](const std::string& bytes) {
-              return std::make_shared<SharedLibrary>(load_library(bytes));
-            }};
-  }
-
-  [[nodiscard]] std::vector<std::string> flags() const {
-    std::vector<std::string> chosen = {"-O2",
-                                       "-ffp-contract=off",
-                                       "-fno-math-errno",
-                                       "-fwrapv",
-                                       "-fno-strict-aliasing",
-                                       "-fno-exceptions",
-                                       "-fvisibility=hidden"};
-#ifdef __x86_64__
-    // The C library's functions are found in the process, which spares the linker's time.
-    chosen.insert(chosen.end(), {"-nostdlib", "-fno-stack-protector"});
-    if (target().vector_bytes >= 32) chosen.emplace_back("-march=native");
-    if (target().vector_bytes == 32) chosen.emplace_back("-mno-avx512f");
-    if (target().vector_bytes == 64) chosen.emplace_back("-mprefer-vector-width=512");
-#endif
-    return chosen;
-  }
-
-  BinaryCache<SharedLibrary> libraries_;
+  int threads_;
+  LoadedBinaries<SharedLibrary> libraries_;
 };
 
 }  // namespace
 
-std::shared_ptr<Device> make_cpu_device(const Target& target) {
-  return std::make_shared<CpuDevice>(target);
+std::shared_ptr<Device> make_cpu_device(int threads) {
+  return std::make_shared<CpuDevice>(threads);
 }
 
 }  // namespace fw

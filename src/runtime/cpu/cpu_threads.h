@@ -1,6 +1,5 @@
 #pragma once
 
-#include "codegen/cpu/generate.h"
 #include "runtime/cpu/pages.h"
 #include "runtime/device.h"
 

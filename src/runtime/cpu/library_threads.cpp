@@ -31,8 +31,7 @@ bool is_too_small_for_threads(const Call& call, const std::vector<Buffer>& buffe
   };
   for_each_leaf(call.arguments, add);
   for_each_leaf(call.results, add);
-  return call.role == Call::Role::Library && is_on_cpu &&
-         bytes->range.high <= kMostBytesForOneThread;
+  return call.is<LibraryCall>() && is_on_cpu && bytes->range.high <= kMostBytesForOneThread;
 }
 
 LibraryOnOneThread::LibraryOnOneThread(Launcher& launcher) {

@@ -10,43 +10,44 @@ namespace {
 class CudaBench final : public Bench {
  public:
   explicit CudaBench(DeviceId device) {
-    driver_.call("cuCtxGetCurrent", &callers_context_);
+    check(driver_.cuCtxGetCurrent(&callers_context_));
     driver_.make_current(device);
-    driver_.call("cuThreadExchangeStreamCaptureMode", &capture_mode_);
-    driver_.call("cuStreamCreate", &stream_, kNonBlocking);
-    for (void*& event : events_) driver_.call("cuEventCreate", &event, 0U);
+    check(driver_.cuThreadExchangeStreamCaptureMode(&capture_mode_));
+    check(driver_.cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING));
+    for (CUevent& event : events_) check(driver_.cuEventCreate(&event, 0U));
   }
   CudaBench(const CudaBench&) = delete;
   CudaBench& operator=(const CudaBench&) = delete;
 
   ~CudaBench() override {
-    for (void* block : blocks_) driver_.try_call("cuMemFreeAsync", block, stream_);
-    driver_.try_call("cuStreamSynchronize", stream_);
-    for (void* event : events_) driver_.try_call("cuEventDestroy_v2", event);
-    driver_.try_call("cuStreamDestroy_v2", stream_);
-    driver_.try_call("cuThreadExchangeStreamCaptureMode", &capture_mode_);
-    driver_.try_call("cuCtxSetCurrent", callers_context_);
+    for (const CUdeviceptr block : blocks_) driver_.cuMemFreeAsync(block, stream_);
+    driver_.cuStreamSynchronize(stream_);
+    for (CUevent event : events_) driver_.cuEventDestroy(event);
+    driver_.cuStreamDestroy(stream_);
+    driver_.cuThreadExchangeStreamCaptureMode(&capture_mode_);
+    driver_.cuCtxSetCurrent(callers_context_);
   }
 
   void* allocate(int64_t bytes, uint8_t fill) override {
-    void* block = nullptr;
-    if (driver_.try_call("cuMemAllocAsync", &block, bytes, stream_) != 0) return nullptr;
+    CUdeviceptr block = 0;
+    if (driver_.cuMemAllocAsync(&block, bytes, stream_) != CUDA_SUCCESS) return nullptr;
     blocks_.push_back(block);
-    driver_.call("cuMemsetD8Async", block, fill, bytes, stream_);
-    return block;
+    check(driver_.cuMemsetD8Async(block, fill, bytes, stream_));
+    return std::bit_cast<void*>(block);
   }
 
   void copy(void* to, const void* from, int64_t bytes) override {
-    driver_.call("cuMemcpyDtoDAsync_v2", to, from, bytes, stream_);
+    check(driver_.cuMemcpyDtoDAsync(std::bit_cast<CUdeviceptr>(to),
+                                    std::bit_cast<CUdeviceptr>(from), bytes, stream_));
   }
 
   double nanoseconds(const std::function<void()>& launches) override {
-    driver_.call("cuEventRecord", events_[0], stream_);
+    check(driver_.cuEventRecord(events_[0], stream_));
     launches();
-    driver_.call("cuEventRecord", events_[1], stream_);
-    driver_.call("cuEventSynchronize", events_[1]);
+    check(driver_.cuEventRecord(events_[1], stream_));
+    check(driver_.cuEventSynchronize(events_[1]));
     float milliseconds = 0;
-    driver_.call("cuEventElapsedTime", &milliseconds, events_[0], events_[1]);
+    check(driver_.cuEventElapsedTime(&milliseconds, events_[0], events_[1]));
     return 1e6 * milliseconds;
   }
 
@@ -54,12 +55,14 @@ class CudaBench final : public Bench {
   int cpu_threads() override { return 1; }
 
  private:
+  void check(CUresult status) const { driver_.check(status, "timing a kernel"); }
+
   const CudaDriver& driver_ = CudaDriver::get();
-  void* callers_context_ = nullptr;
-  int capture_mode_ = kRelaxedCapture;
-  void* stream_ = nullptr;
-  std::array<void*, 2> events_{};
-  std::vector<void*> blocks_;
+  CUcontext callers_context_ = nullptr;
+  CUstreamCaptureMode capture_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  CUstream stream_ = nullptr;
+  std::array<CUevent, 2> events_{};
+  std::vector<CUdeviceptr> blocks_;
 };
 
 }  // namespace

@@ -1,141 +1,124 @@
-// Compiles GPU kernels with NVRTC, and launches them on PyTorch's current stream.
+#include "runtime/cuda/cuda_device.h"
 
-#include <map>
-
-#include "codegen/cuda/scalar_functions.h"
-#include "jit/nvrtc.h"
 #include "runtime/cuda/cuda_bench.h"
 #include "runtime/cuda/cuda_driver.h"
 #include "runtime/cuda/cuda_graphs.h"
-#include "runtime/cuda/gpu_device.h"
 
 namespace fw {
 namespace {
 
-constexpr int kOldestArchitecture = 70;
-
-// NVRTC cannot be cancelled within one pass, and those take seconds once it has inlined this much.
-bool is_long(std::string_view kernels) {
-  constexpr int kMostLines = 1000;
-  constexpr int kMostLongFunctions = 24;
-  int calls = 0;
-  for (const char* name :
-       {"fw::sin(", "fw::cos(", "fw::tan(", "fw::pow(", "fw::rem(", "fw::lgamma("}) {
-    for (size_t at = kernels.find(name); at != std::string_view::npos;
-         at = kernels.find(name, at + 1))
-      ++calls;
-  }
-  return calls > kMostLongFunctions || std::ranges::count(kernels, '\n') > kMostLines;
+CUstream stream_of(Launcher& launcher, DeviceId device) {
+  return static_cast<CUstream>(launcher.stream(device));
 }
 
 class CudaModule final : public GpuModule {
  public:
-  CudaModule(Cubin cubin, int architecture)
-      : image_(std::move(cubin.image)), can_overlap_(architecture >= 90) {
-    registers = cubin.registers;
-    spilled_bytes = cubin.spilled_bytes;
-  }
+  CudaModule(std::shared_ptr<const Binary> binary, bool has_pdl)
+      : binary_(std::move(binary)), has_pdl_(has_pdl) {}
 
   void launch(const GpuLaunch& launch) override {
     const CudaDriver& driver = CudaDriver::get();
     driver.launch(function(launch.device, launch.entry), launch.entry,
                   {launch.blocks, launch.further_blocks[0], launch.further_blocks[1]},
-                  launch.launcher.stream(launch.device), launch.parameters.data(),
-                  launch.uses_pdl && can_overlap_);
+                  stream_of(launch.launcher, launch.device), launch.parameters.data(),
+                  launch.uses_pdl && has_pdl_);
   }
 
   bool fits(const Launch& entry, DeviceId device, Launcher& launcher) override {
-    return CudaDriver::get().fits(function(device, entry), entry, launcher.stream(device));
+    return CudaDriver::get().fits(function(device, entry), entry, stream_of(launcher, device));
   }
 
  private:
   struct Loaded {
-    void* module = nullptr;
-    std::map<std::string, void*> functions;
+    CUmodule module = nullptr;
+    std::map<std::string, CUfunction> functions;
   };
 
   // Loads the module into the current context when it is first needed there.
-  void* function(DeviceId device, const Launch& entry) {
-    const uint64_t context = CudaDriver::get().make_current(device);
+  CUfunction function(DeviceId device, const Launch& entry) {
+    const CudaDriver& driver = CudaDriver::get();
+    const uint64_t context = driver.make_current(device);
     const std::lock_guard lock(mutex_);
     Loaded& loaded = loaded_[context];
-    void*& found = loaded.functions[entry.entry];
+    CUfunction& found = loaded.functions[entry.entry];
     if (found != nullptr) return found;
-    if (loaded.module == nullptr) loaded.module = CudaDriver::get().load(image_);
-    return found = CudaDriver::get().function(loaded.module, entry);
+    if (loaded.module == nullptr)
+      driver.check(driver.cuModuleLoadData(&loaded.module, binary_->image.data()),
+                   "loading a kernel");
+    return found = driver.function(loaded.module, entry);
   }
 
-  std::string image_;
-  bool can_overlap_;
+  std::shared_ptr<const Binary> binary_;
+  bool has_pdl_;
   std::mutex mutex_;
   std::map<uint64_t, Loaded> loaded_;  // By context.
 };
 
-// Its batches hold one recipe, so that the assembler's report is about that one.
 class CudaDevice final : public GpuDevice {
  public:
-  CudaDevice(const Target& target, const std::vector<std::string>& nvrtc_files)
-      : GpuDevice(target), nvrtc_(nvrtc_files) {
-    if (target.architecture.sm < kOldestArchitecture) {
-      fail("Fusewire needs a GPU of compute capability 7.0 (Volta) or later, and this one has ",
-           target.architecture.sm / 10, ".", target.architecture.sm % 10);
-    }
-  }
+  explicit CudaDevice(bool has_pdl) : has_pdl_(has_pdl) {}
 
   [[nodiscard]] std::unique_ptr<Bench> bench(DeviceId device) const override {
     return make_cuda_bench(device);
   }
 
-  std::shared_ptr<GpuModule> load(std::string image) override {
-    return std::make_shared<CudaModule>(Cubin{std::move(image)}, target().architecture.sm);
+  std::shared_ptr<GpuModule> load_module(std::shared_ptr<const Binary> binary) override {
+    return std::make_shared<CudaModule>(std::move(binary), has_pdl_);
   }
 
   TensorMap tensor_map(DeviceId device, const TensorMapFormat& format, int64_t address,
                        std::span<const int64_t> layout) override {
-    constexpr int kPromoteTo128Bytes = 2;
+    static_assert(sizeof(TensorMap) == sizeof(CUtensorMap));
+    const CudaDriver& driver = CudaDriver::get();
     const size_t rank = format.box.size();
     // The driver counts dimensions from the innermost, whose stride it takes to be one element.
-    std::vector<int64_t> sizes;
-    std::vector<int64_t> strides;
+    std::vector<cuuint64_t> sizes;
+    std::vector<cuuint64_t> strides;
     for (size_t dim = rank; dim-- > 0;) {
       sizes.push_back(layout[dim]);
       strides.push_back(layout[rank + dim] * format.element_bytes);
     }
-    if (strides.at(0) != format.element_bytes)
+    if (layout[2 * rank - 1] != 1)
       fail("the last dimension of a tensor descriptor must be contiguous");
     strides.push_back(0);
     const std::vector<uint32_t> box(format.box.rbegin(), format.box.rend());
     const std::vector<uint32_t> steps(rank, 1);
     TensorMap map;
     // The encoder needs a context, and autograd's threads start without one.
-    CudaDriver::get().make_current(device);
-    CudaDriver::get().call("cuTensorMapEncodeTiled", &map, format.element_type,
-                           static_cast<uint32_t>(rank), address, sizes.data(), strides.data() + 1,
-                           box.data(), steps.data(), 0, format.swizzle, kPromoteTo128Bytes, 0);
+    driver.make_current(device);
+    driver.check(driver.cuTensorMapEncodeTiled(
+                     reinterpret_cast<CUtensorMap*>(&map),
+                     static_cast<CUtensorMapDataType>(format.element_type), rank,
+                     std::bit_cast<void*>(address), sizes.data(), strides.data() + 1, box.data(),
+                     steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+                     static_cast<CUtensorMapSwizzle>(format.swizzle),
+                     CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+                 "encoding a tensor map");
     // Drivers up to CUDA 13.1 set a bit that is right only for tensors of 128 KiB or more.
-    int64_t bytes = 1;
+    cuuint64_t bytes = 1;
     for (size_t dim = 0; dim < rank; ++dim) bytes += (sizes[dim] - 1) * strides[dim];
-    if (CudaDriver::get().version() <= 13010 && bytes < (128 << 10))
-      map.words[1] &= ~(int64_t{1} << 21);
+    if (driver.version() <= 13010 && bytes < (128 << 10)) map.words[1] &= ~(int64_t{1} << 21);
     return map;
   }
 
   bool finish_earlier_work(DeviceId device, Launcher& launcher) override {
-    void* stream = launcher.stream(device);
+    CUstream stream = stream_of(launcher, device);
     if (is_being_captured(device, stream)) return false;
-    launcher.run_unlocked([&] { CudaDriver::get().call("cuStreamSynchronize", stream); });
+    const CudaDriver& driver = CudaDriver::get();
+    launcher.run_unlocked(
+        [&] { driver.check(driver.cuStreamSynchronize(stream), "waiting for a stream"); });
     return true;
   }
 
   // A graph runs in the context that it was captured in, which is the primary one.
   bool can_replay(DeviceId device, Launcher& launcher) override {
-    void* stream = launcher.stream(device);
+    CUstream stream = stream_of(launcher, device);
     return !is_being_captured(device, stream) && CudaDriver::get().is_primary(device, stream);
   }
 
   std::unique_ptr<GpuGraph> capture(DeviceId device, void* stream,
                                     const std::function<void()>& work) override {
-    return capture_cuda_graph(device, stream, work);
+    return capture_cuda_graph(device, static_cast<CUstream>(stream), work);
   }
 
   std::unique_ptr<Bench> bench_for_user_kernels(DeviceId device) override { return bench(device); }
@@ -143,39 +126,31 @@ class CudaDevice final : public GpuDevice {
  private:
   void* new_stream(DeviceId device) override { return new_capture_stream(device); }
 
-  [[nodiscard]] std::string identity() const {
-    return cat(nvrtc_.identity(), " sm_", target().architecture.sm, "\n");
-  }
-
-  std::string compile_library(const std::vector<ScalarFunction>& functions) override {
-    const std::string source = scalar_source(functions, real_cuda());
-    const std::string key = cat("PTX ", identity(), source);
-    if (auto stored = disk_cache::load(disk_cache::Namespace::Kernels, key)) return *stored;
-    std::string library =
-        as_llvm_module(functions, nvrtc_.compile_to_ptx(source, target().architecture.sm));
-    disk_cache::store(disk_cache::Namespace::Kernels, key, library);
-    return library;
-  }
-
-  BinaryCache<GpuModule>::Toolchain toolchain() override {
-    const auto compile = [this](const Generated& code) {
-      return nvrtc_.compile(cuda_source(code), target().architecture.sm, is_long(code.text))
-          .packed();
-    };
-    const auto load = [this](const std::string& compiled) {
-      return std::make_shared<CudaModule>(Cubin::unpacked(compiled), target().architecture.sm);
-    };
-    return {[this] { return identity(); }, compile, load};
-  }
-
-  Nvrtc nvrtc_;
+  bool has_pdl_;
 };
 
 }  // namespace
 
-std::shared_ptr<Device> make_cuda_device(const Target& target,
-                                         const std::vector<std::string>& nvrtc_files) {
-  return std::make_shared<CudaDevice>(target, nvrtc_files);
+GpuProperties properties_of(DeviceId device) {
+  const CudaDriver& driver = CudaDriver::get();
+  const auto ask = [&](CUdevice_attribute attribute) {
+    int value = 0;
+    driver.check(driver.cuDeviceGetAttribute(&value, attribute, device), "asking about the GPU");
+    return value;
+  };
+  const double transfers_per_ns = 2e-6 * ask(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
+  return {10 * ask(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+              ask(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+          ask(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+          transfers_per_ns * ask(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8,
+          ask(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
+          ask(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
+          ask(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+          driver.version()};
+}
+
+std::shared_ptr<Device> make_cuda_device(bool has_pdl) {
+  return std::make_shared<CudaDevice>(has_pdl);
 }
 
 }  // namespace fw

@@ -5,105 +5,96 @@
 namespace fw {
 namespace {
 
-// From CUgraphNodeType, CUmemorytype and CUpointer_attribute.
-constexpr int kKernelNode = 0;
-constexpr int kCopyNode = 1;
-constexpr int kFillNode = 2;
-constexpr int kEmptyNode = 5;
-constexpr unsigned kHostMemory = 1;
-constexpr unsigned kDeviceMemory = 2;
-constexpr int kMemoryTypeOfPointer = 2;
-
-// CUDA_MEMCPY3D.
-struct CopyParameters {
-  struct Side {
-    std::array<size_t, 4> position;
-    unsigned memory_type;
-    void* on_host;
-    void* on_device;
-    std::array<size_t, 4> unused;
-  };
-  std::array<Side, 2> sides;
-  std::array<size_t, 3> extents;
-};
+constexpr const char* kCapturing = "capturing a CUDA graph";
 
 // A replay would read host memory that has since been given to something else.
-bool stays_on_device(void* node) {
+bool stays_on_device(CUgraphNode node) {
   const CudaDriver& driver = CudaDriver::get();
-  int type = 0;
-  driver.call("cuGraphNodeGetType", node, &type);
-  if (type != kCopyNode) return type == kKernelNode || type == kFillNode || type == kEmptyNode;
-  CopyParameters copy{};
-  driver.call("cuGraphMemcpyNodeGetParams", node, &copy);
-  return std::ranges::all_of(copy.sides, [&](const CopyParameters::Side& side) {
-    unsigned memory = 0;
-    return side.memory_type != kHostMemory &&
-           driver.try_call("cuPointerGetAttribute", &memory, kMemoryTypeOfPointer,
-                           side.on_device) == 0 &&
-           memory == kDeviceMemory;
-  });
+  CUgraphNodeType type{};
+  driver.check(driver.cuGraphNodeGetType(node, &type), kCapturing);
+  if (type != CU_GRAPH_NODE_TYPE_MEMCPY)
+    return type == CU_GRAPH_NODE_TYPE_KERNEL || type == CU_GRAPH_NODE_TYPE_MEMSET ||
+           type == CU_GRAPH_NODE_TYPE_EMPTY;
+  CUDA_MEMCPY3D copy{};
+  driver.check(driver.cuGraphMemcpyNodeGetParams(node, &copy), kCapturing);
+  const auto is_on_device = [&](CUmemorytype given, CUdeviceptr address) {
+    CUmemorytype found{};
+    return given != CU_MEMORYTYPE_HOST &&
+           driver.cuPointerGetAttribute(&found, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address) ==
+               CUDA_SUCCESS &&
+           found == CU_MEMORYTYPE_DEVICE;
+  };
+  return is_on_device(copy.srcMemoryType, copy.srcDevice) &&
+         is_on_device(copy.dstMemoryType, copy.dstDevice);
 }
 
 class CudaGraph final : public GpuGraph {
  public:
-  explicit CudaGraph(void* graph) {
+  explicit CudaGraph(CUgraph graph) {
     size_t size = 0;
-    driver_.call("cuGraphGetNodes", graph, nullptr, &size);
-    std::vector<void*> nodes(size);
-    if (size > 0) driver_.call("cuGraphGetNodes", graph, nodes.data(), &size);
+    driver_.check(driver_.cuGraphGetNodes(graph, nullptr, &size), kCapturing);
+    std::vector<CUgraphNode> nodes(size);
+    if (size > 0) driver_.check(driver_.cuGraphGetNodes(graph, nodes.data(), &size), kCapturing);
     if (!std::ranges::all_of(nodes, stays_on_device))
       fail("an operator copies from or to the host, or has other work there");
-    driver_.call("cuGraphInstantiateWithFlags", &executable_, graph, uint64_t{0});
+    driver_.check(driver_.cuGraphInstantiateWithFlags(&executable_, graph, 0), kCapturing);
   }
   CudaGraph(const CudaGraph&) = delete;
   CudaGraph& operator=(const CudaGraph&) = delete;
-
   // The garbage collector may bring us here in the middle of the user's own capture.
   ~CudaGraph() override {
-    int mode = kRelaxedCapture;
-    driver_.try_call("cuThreadExchangeStreamCaptureMode", &mode);
-    driver_.try_call("cuGraphExecDestroy", executable_);
-    driver_.try_call("cuThreadExchangeStreamCaptureMode", &mode);
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    driver_.cuThreadExchangeStreamCaptureMode(&mode);
+    driver_.cuGraphExecDestroy(executable_);
+    driver_.cuThreadExchangeStreamCaptureMode(&mode);
   }
 
-  void launch(void* stream) const override { driver_.launch_graph(executable_, stream); }
+  void launch(void* stream) const override {
+    driver_.check(driver_.cuGraphLaunch(executable_, static_cast<CUstream>(stream)),
+                  "launching a graph");
+  }
 
  private:
   const CudaDriver& driver_ = CudaDriver::get();
-  void* executable_ = nullptr;
+  CUgraphExec executable_ = nullptr;
 };
 
 }  // namespace
 
-void* new_capture_stream(DeviceId device) {
-  CudaDriver::get().make_current(device);
-  void* stream = nullptr;
-  CudaDriver::get().call("cuStreamCreate", &stream, kNonBlocking);
+CUstream new_capture_stream(DeviceId device) {
+  const CudaDriver& driver = CudaDriver::get();
+  driver.make_current(device);
+  CUstream stream = nullptr;
+  driver.check(driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "creating a stream");
   return stream;
 }
 
-bool is_being_captured(DeviceId device, void* stream) {
-  CudaDriver::get().make_current(device);
-  return CudaDriver::get().is_capturing(stream);
+bool is_being_captured(DeviceId device, CUstream stream) {
+  const CudaDriver& driver = CudaDriver::get();
+  driver.make_current(device);
+  CUstreamCaptureStatus status{};
+  driver.check(driver.cuStreamIsCapturing(stream, &status), "asking about a stream");
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-std::unique_ptr<GpuGraph> capture_cuda_graph(DeviceId device, void* stream,
+std::unique_ptr<GpuGraph> capture_cuda_graph(DeviceId device, CUstream stream,
                                              const std::function<void()>& work) {
   const CudaDriver& driver = CudaDriver::get();
   driver.make_current(device);
-  void* graph = nullptr;
-  const auto destroy = [&](void** made) {
-    if (*made != nullptr) driver.try_call("cuGraphDestroy", *made);
+  CUgraph graph = nullptr;
+  const auto destroy = [&](CUgraph* made) {
+    if (*made != nullptr) driver.cuGraphDestroy(*made);
   };
-  const std::unique_ptr<void*, decltype(destroy)> owner(&graph, destroy);
-  driver.call("cuStreamBeginCapture_v2", stream, kRelaxedCapture);
+  const std::unique_ptr<CUgraph, decltype(destroy)> owner(&graph, destroy);
+  // In the other modes, what any thread allocates or queries during a capture would fail.
+  driver.check(driver.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED), kCapturing);
   try {
     work();
   } catch (...) {
-    driver.try_call("cuStreamEndCapture", stream, &graph);
+    driver.cuStreamEndCapture(stream, &graph);
     throw;
   }
-  driver.call("cuStreamEndCapture", stream, &graph);
+  driver.check(driver.cuStreamEndCapture(stream, &graph), kCapturing);
   return std::make_unique<CudaGraph>(graph);
 }
 

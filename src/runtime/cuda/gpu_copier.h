@@ -7,13 +7,13 @@ namespace fw {
 // Makes many copies in one launch. They must be independent of each other.
 class GpuCopier {
  public:
-  static Generated code();
-  explicit GpuCopier(std::shared_ptr<GpuModule> module) : module_(std::move(module)) {}
+  GpuCopier(std::shared_ptr<GpuModule> module, std::vector<Launch> entries)
+      : entries_(std::move(entries)), module_(std::move(module)) {}
 
   void copy(std::span<const GpuCopy> copies, DeviceId device, Launcher& launcher) const;
 
  private:
-  std::vector<Launch> entries_ = code().launches;
+  std::vector<Launch> entries_;
   std::shared_ptr<GpuModule> module_;
 };
 

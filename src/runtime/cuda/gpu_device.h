@@ -2,11 +2,9 @@
 
 #include <atomic>
 
-#include "jit/binary_cache.h"
 #include "runtime/device.h"
-#include "userkernel/user_kernel.h"
 
-// What a GPU and its stand-in for tests share: all but compiling and launching.
+// What a GPU and its stand-in for tests share: all but the calls of the driver.
 namespace fw {
 
 struct GpuLaunch {
@@ -15,11 +13,8 @@ struct GpuLaunch {
   std::span<void*> parameters;  // The address of each, as cuLaunchKernel takes them.
   DeviceId device;
   Launcher& launcher;
-  // If the module checks them: a start and an end for each range that the kernel may touch.
-  std::span<char* const> bounds;
-  bool uses_pdl;                                    // With the end of the launch before it.
-  std::array<int64_t, 2> further_blocks = {1, 1};   // Along y and z.
-  size_t first_parameter_bytes = sizeof(uint64_t);  // A stand-in copies one word of each other.
+  bool uses_pdl;                                   // It overlaps the end of the launch before it.
+  std::array<int64_t, 2> further_blocks = {1, 1};  // These are the grid's y and z.
 };
 
 // A CUtensorMap.
@@ -35,10 +30,6 @@ class GpuModule {
   virtual bool fits(const Launch& /*entry*/, DeviceId /*device*/, Launcher& /*launcher*/) {
     return true;
   }
-
-  bool checks_bounds = false;
-  int registers = 0;
-  int spilled_bytes = 0;
 };
 
 class GpuGraph {
@@ -53,19 +44,13 @@ struct GpuCopy {
   int64_t bytes;
 };
 class GpuCopier;
-
-// Without its preludes.
-std::string gpu_code_of(const PlannedLaunch& launch_plan);
+class KernelProvider;
 
 class GpuDevice : public Device {
  public:
-  using Device::Device;
-  Runnables build(std::span<const PlannedLaunch> batch) final;
+  std::unique_ptr<Runnable> load(CompiledKernel compiled) override;
+  virtual std::shared_ptr<GpuModule> load_module(std::shared_ptr<const Binary> binary) = 0;
 
-  // These serve users' Triton kernels.
-  virtual std::shared_ptr<GpuModule> load(std::string image) = 0;
-  // What Triton is to link, so that spliced code can call these.
-  std::string library_of(std::vector<ScalarFunction> functions);
   // `layout` has the sizes and then the strides.
   virtual TensorMap tensor_map(DeviceId device, const TensorMapFormat& format, int64_t address,
                                std::span<const int64_t> layout) = 0;
@@ -80,31 +65,27 @@ class GpuDevice : public Device {
     std::weak_ptr<Ref> pool;
     std::atomic<bool> is_taken = false;
   };
-  // Taken for the caller. Null if it is taken already, or if other streams have all lanes.
+  // Taken for the caller. Null if it is taken already, or if other streams have all pools.
   GraphPool* take_graph_pool(DeviceId device, void* stream);
   // False if the launcher's stream is being captured, or is confined to a part of the device.
   virtual bool can_replay(DeviceId device, Launcher& launcher) = 0;
   // What `work` launches on `stream` goes into the graph, and does not run.
   virtual std::unique_ptr<GpuGraph> capture(DeviceId device, void* stream,
                                             const std::function<void()>& work) = 0;
-  // It is built at its first use.
-  const GpuCopier& copier();
+  // A replay needs the CopyKernel, which the first call of this gets from `provider`.
+  void prepare_to_replay(KernelProvider& provider);
   // No other replay comes between the copies and the graph.
   void replay(const GpuGraph& graph, std::span<const GpuCopy> before,
               std::span<const GpuCopy> after, DeviceId device, Launcher& launcher);
 
  protected:
   virtual void* new_stream(DeviceId device) = 0;
-  virtual std::string compile_library(const std::vector<ScalarFunction>& functions) = 0;
-  virtual BinaryCache<GpuModule>::Toolchain toolchain() = 0;
 
  private:
-  BinaryCache<GpuModule> modules_;
-  std::mutex mutex_;
-  std::map<std::vector<ScalarFunction>, std::string> libraries_;
+  LoadedBinaries<GpuModule> modules_;
   std::once_flag has_copier_;
   std::shared_ptr<GpuCopier> copier_;
-  std::mutex replaying_;  // It also guards the lanes.
+  std::mutex replaying_;  // It also guards the pools.
   // Each has a pool and cuBLAS's workspaces of its own, so there are few.
   std::map<DeviceId, std::array<GraphPool, 4>> graph_pools_;
 };

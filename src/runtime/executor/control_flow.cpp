@@ -72,10 +72,12 @@ Refs run_scan(const Executable& body, Host& host, Refs carried, const Refs& slic
 
 Refs run_control_flow(const Call& call, std::span<const Executable> bodies, Host& host,
                       std::vector<Refs> arguments) {
-  using enum Call::Builtin;
-  const auto body = [&](int which) -> const Executable& { return bodies[call.bodies.at(which)]; };
+  using enum Builtin;
+  const auto body = [&](int which) -> const Executable& {
+    return bodies[std::get<ControlFlow>(call.kind).bodies.at(which)];
+  };
   Refs first = std::move(arguments.at(0));
-  switch (call.builtin) {
+  switch (call.builtin()) {
     case Invoke: return execute(body(0), host, std::move(first));
     case Cond: {
       const bool holds = host.to_integer(first.at(0).get()) != 0;
@@ -84,7 +86,7 @@ Refs run_control_flow(const Call& call, std::span<const Executable> bodies, Host
     case While:
     case StackedWhile:
       return run_while(body(0), body(1), host, std::move(first), arguments.at(1),
-                       call.builtin == StackedWhile);
+                       call.builtin() == StackedWhile);
     case Scan: return run_scan(body(0), host, std::move(first), arguments.at(1), arguments.at(2));
     default: bug(call.name, " is no control flow");
   }

@@ -18,7 +18,7 @@ std::vector<bool> addressed_buffers(const Program& program) {
   };
   for_each_leaf(program.outputs, mark_views);
   for (const Node& node : program.nodes) {
-    if (node.call() != nullptr && node.call()->role != Call::Role::User) {
+    if (node.call() != nullptr && !node.call()->is<TritonCall>()) {
       for_each_leaf(node.call()->arguments, mark_views);
     } else {
       for (const BufferId id : program.reads(node))
@@ -46,7 +46,7 @@ std::vector<Expr> evaluated_symbols(const Executable& executable,
     if (input.is(Argument::Kind::Size) && input.number.is(Expr::Kind::Symbol)) collect(input);
   }
   for (const Node& node : program.nodes) {
-    if (node.call() != nullptr && node.call()->role != Call::Role::User) {
+    if (node.call() != nullptr && !node.call()->is<TritonCall>()) {
       for_each_leaf(node.call()->arguments, collect);
     } else {
       for (const Expr symbol : program.symbols(node)) push_unique(symbols, symbol);
@@ -64,10 +64,10 @@ std::vector<Expr> evaluated_symbols(const Executable& executable,
 
 class Assembler {
  public:
-  Assembler(Executable& result, const Planner& planner, const UserKernels& user_kernels)
+  Assembler(Executable& result, const UserKernels& user_kernels)
       : result_(result),
         program_(result.program),
-        planner_(planner),
+
         user_kernels_(user_kernels),
         addressed_(addressed_buffers(program_)) {}
 
@@ -80,7 +80,7 @@ class Assembler {
       const auto pack = program_.pack_at(position);
       result_.first_instructions.resize(position + pack.size(), count(result_.instructions));
       const Call* call = pack[0].call();
-      if (call != nullptr && call->role == Call::Role::User) {
+      if (call != nullptr && call->is<TritonCall>()) {
         add_user_launch(position, *call);
       } else if (call != nullptr) {
         for (const BufferId id : call->updated) {
@@ -169,9 +169,9 @@ class Assembler {
     for (const BufferId id : buffers_in(call.arguments))
       device = std::max(device, program_.buffers[id].device);
     emit(Executable::RunUserKernel{
-        position, std::make_shared<UserLaunch>(user_kernels_.at(call.callee), call.arguments,
-                                               dynamic_cast<GpuDevice&>(result_.devices.of(device)),
-                                               device)});
+        position, std::make_shared<UserLaunch>(
+                      user_kernels_.at(call.callee), call.arguments, result_.provider,
+                      dynamic_cast<GpuDevice&>(result_.devices.of(device)), device)});
   }
 
   void add_launch(int position, std::span<const Node> pack) {
@@ -198,8 +198,7 @@ class Assembler {
       std::string name = pack.size() == 1 ? kernels[0]->kernel().name
                                           : unused_name(kernel_name(program_, pack) + "_pack");
       result_.kernels.push_back(
-          std::make_shared<LaunchVariants>(std::move(name), std::move(kernels),
-                                           result_.devices.of(pack[0].loop()->device), planner_));
+          std::make_shared<LaunchVariants>(std::move(name), std::move(kernels)));
     }
     run.kernel = entry->second;
     emit(std::move(run));
@@ -207,7 +206,7 @@ class Assembler {
 
   Executable& result_;
   const Program& program_;
-  const Planner& planner_;
+
   const UserKernels& user_kernels_;
   std::vector<bool> addressed_;
   std::vector<Expr> unbound_ = evaluated_symbols(result_, addressed_);
@@ -220,11 +219,11 @@ class Assembler {
 
 }  // namespace
 
-Executable assemble(Program program, Devices devices, const Planner& planner,
+Executable assemble(Program program, Devices devices, std::shared_ptr<KernelProvider> provider,
                     const UserKernels& user_kernels, std::vector<Expr> assumptions) {
-  Executable executable{std::move(program), std::move(devices), {}, {}, {}};
+  Executable executable{std::move(program), std::move(devices), std::move(provider), {}, {}, {}};
   executable.assumptions = std::move(assumptions);
-  Assembler(executable, planner, user_kernels).run();
+  Assembler(executable, user_kernels).run();
   return executable;
 }
 

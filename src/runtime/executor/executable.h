@@ -1,8 +1,10 @@
 #pragma once
 
+#include "ir/cuts.h"
 #include "ir/lifetimes.h"
 #include "runtime/executor/user_launch.h"
 #include "runtime/executor/variants.h"
+#include "runtime/provider.h"
 
 namespace fw {
 
@@ -65,6 +67,7 @@ struct Executable {
 
   Program program;
   Devices devices;
+  std::shared_ptr<KernelProvider> provider;
   std::vector<Receive> inputs;
   std::vector<Instruction> instructions;
   std::vector<std::shared_ptr<LaunchVariants>> kernels;  // Distinct in structure.
@@ -72,6 +75,7 @@ struct Executable {
   std::vector<Expr> bound_symbols = {};  // The others are 0 in a run.
   // By node, for those that start a launch, and then the number of instructions.
   std::vector<int> first_instructions = {};
+  LaunchCosts launch_costs = {};              // They decide what is worth a CUDA graph.
   std::shared_ptr<Replayer> replayer = {};    // Null if it uses no CUDA graph.
   std::shared_ptr<SizeHistory> history = {};  // If null, every kind of launch has its variant.
   std::vector<Executable> bodies = {};        // Of its control flow.
@@ -86,7 +90,7 @@ struct Executable {
   [[nodiscard]] bool may_replay() const { return !plan_to_check && !checks.any(); }
 };
 
-Executable assemble(Program program, Devices devices, const Planner& planner,
+Executable assemble(Program program, Devices devices, std::shared_ptr<KernelProvider> provider,
                     const UserKernels& user_kernels, std::vector<Expr> assumptions);
 
 }  // namespace fw

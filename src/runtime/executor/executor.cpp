@@ -2,12 +2,12 @@
 
 #include <utility>
 
-#include "jit/provider.h"
 #include "runtime/checks/kernel_checks.h"
 #include "runtime/checks/memory_check.h"
 #include "runtime/cpu/library_threads.h"
 #include "runtime/cpu/pages.h"
 #include "runtime/executor/control_flow.h"
+#include "runtime/executor/requests.h"
 #include "runtime/graphs/replayer.h"
 #include "support/containers.h"
 #include "support/error.h"
@@ -153,7 +153,7 @@ class Execution final : public Frame {
     gather_arguments(step);
     LaunchVariants& kernel = *executable_.kernels[step.kernel];
     kernel.write_key(members_, key_);
-    const LaunchVariants::Variant* variant = kernel.find(key_);
+    const Runnable* variant = kernel.find(key_);
     if (variant == nullptr) {
       if (executable_.history) executable_.history->update(visit_, symbols);
       key_ = kernel.key_to_serve(key_, visit_);
@@ -193,7 +193,7 @@ class Execution final : public Frame {
 
  private:
   // The variant for key_.
-  const LaunchVariants::Variant& built(const Executable::RunKernel& step) {
+  const Runnable& built(const Executable::RunKernel& step) {
     const LaunchVariants& kernel = *executable_.kernels[step.kernel];
     if (kernel.find(key_) == nullptr)
       host_.run_unlocked([&] { build_for_launch(executable_, step, key_, symbols, visit_); });
@@ -301,10 +301,10 @@ class Execution final : public Frame {
   }
 
   std::vector<Ref> results_of(const Call& call) {
-    if (call.builtin == Call::Builtin::Join) return objects_for({call.arguments[0].items[0]});
-    if (call.bodies.empty()) {
+    if (call.builtin() == Builtin::Join) return objects_for({call.arguments[0].items[0]});
+    if (!call.is<ControlFlow>()) {
       auto arguments = objects_for(call.arguments);
-      if (call.builtin == Call::Builtin::Identity) return arguments;
+      if (call.builtin() == Builtin::Identity) return arguments;
       return host_.call(call.callee, arguments, call.keywords);
     }
     std::vector<std::vector<Ref>> lists;

@@ -73,12 +73,16 @@ std::vector<Routine> routines_of(const Executable& executable) {
   std::vector<Routine> routines = {{Kind::Inputs, kNone, "inputs", {}, buffers_in(program.inputs)}};
   for (int node = 0; node < count(program.nodes); node += count(program.pack_at(node))) {
     const Call* call = program.nodes[node].call();
-    if (call == nullptr || call->builtin != Call::Builtin::Cond || !call->updated.empty()) {
+    if (call == nullptr || call->builtin() != Builtin::Cond || !call->updated.empty()) {
       routines.push_back(launch_at(executable, node));
       continue;
     }
-    routines.push_back(
-        {Kind::Arguments, node, "branch_inputs", buffers_in(call->arguments), {}, call->bodies});
+    routines.push_back({Kind::Arguments,
+                        node,
+                        "branch_inputs",
+                        buffers_in(call->arguments),
+                        {},
+                        std::get<ControlFlow>(call->kind).bodies});
     routines.push_back({Kind::Results, node, "branch_results", {}, buffers_in(call->results)});
   }
   routines.push_back({Kind::Outputs, kNone, "outputs", buffers_in(program.outputs)});

@@ -4,7 +4,6 @@
 #include "ir/rewrite.h"
 #include "support/arithmetic.h"
 #include "support/containers.h"
-#include "tiling/plan.h"
 
 namespace fw {
 namespace {
@@ -109,11 +108,12 @@ void Specializer::widen(std::span<int64_t> general, std::span<const int64_t> kin
   }
 }
 
-Specializer::Special Specializer::specialize(std::span<const int64_t> kind) const {
+Specializer::Special Specializer::specialize(std::span<const int64_t> kind,
+                                             bool narrows_sizes) const {
   const auto unaligned = kind.subspan(kNumbersPerSymbol * kernel_.symbols);
   Special general{kernel_, std::vector<int64_t>(kernel_.symbols, 1)};
   for (const int64_t id : unaligned) general.kernel.buffers[id].aligned = false;
-  if (kernel_.symbols == 0) return general;
+  if (kernel_.symbols == 0 || !narrows_sizes) return general;
 
   const Replace narrow = [&](Expr symbol) -> std::optional<Expr> {
     const auto bucket = kind.subspan(kNumbersPerSymbol * symbol->number);
@@ -122,14 +122,13 @@ Specializer::Special Specializer::specialize(std::span<const int64_t> kind) cons
     const int64_t hint = range.is_bounded() ? range.high : symbol->hint;
     return Expr::symbol(static_cast<int>(symbol->number), range, hint) * bucket[0];
   };
-  Special special = general;
+  Special special = std::move(general);
   special.kernel.loop = canonical(with_sizes(kernel_.loop, narrow));
   for (Buffer& buffer : special.kernel.buffers)
     buffer.layout.sizes[0] = substitute(buffer.layout.sizes[0], narrow);
   for (int id = 0; id < kernel_.symbols; ++id)
     special.symbol_units[id] = kind[kNumbersPerSymbol * id];
-  // What folds away at these sizes can leave reductions in an arrangement that no tiling knows.
-  return has_tiling(special.kernel.loop) ? special : general;
+  return special;
 }
 
 }  // namespace fw

@@ -24,7 +24,8 @@ class Specializer {
     Kernel kernel;
     std::vector<int64_t> symbol_units;  // It takes each symbol divided by this.
   };
-  [[nodiscard]] Special specialize(std::span<const int64_t> kind) const;
+  // Without `narrows_sizes`, only the alignment of pointers is taken from the key.
+  [[nodiscard]] Special specialize(std::span<const int64_t> kind, bool narrows_sizes) const;
 
  private:
   Kernel kernel_;

@@ -4,7 +4,6 @@
 
 #include "support/containers.h"
 #include "support/error.h"
-#include "userkernel/splice.h"
 
 namespace fw {
 namespace {
@@ -15,9 +14,9 @@ constexpr int kTimedBatches = 3;
 
 }  // namespace
 
-UserLaunch::UserLaunch(UserKernel kernel, const std::vector<Argument>& arguments, GpuDevice& device,
-                       DeviceId id)
-    : kernel_(std::move(kernel)), device_(device), id_(id) {
+UserLaunch::UserLaunch(UserKernel kernel, const std::vector<Argument>& arguments,
+                       std::shared_ptr<KernelProvider> provider, GpuDevice& device, DeviceId id)
+    : kernel_(std::move(kernel)), provider_(std::move(provider)), device_(device), id_(id) {
   for (int place = 0; place < count(arguments); ++place) {
     const auto is_its_grid = [&](const KernelConfig& config) {
       return contains(config.grid, place);
@@ -53,28 +52,14 @@ UserLaunch::Variants* UserLaunch::find(const Key& key) {
 }
 
 UserLaunch::Variant UserLaunch::compile(int config, const std::vector<int64_t>& values) const {
-  const KernelConfig& setting = kernel_.configs[config];
-  TritonCompiler& triton = *kernel_.compiler;
-  UserBinary binary = kernel_.is_spliced ? triton.from_ir(config, with_multiples(setting, values),
-                                                          device_.library_of(kernel_.functions))
-                                         : triton.from_source(config, values);
-  if (kernel_.is_spliced) binary.parameters = setting.parameters;
-  const auto maps =
-      std::ranges::count(binary.parameters, Parameter::Kind::TensorMap, &Parameter::kind);
-  if (maps != count(binary.tensor_maps))
-    throw BuildFailed(cat("Triton does not describe the tensor descriptors of ", binary.name));
-  const int room = device_.target().shared_bytes_per_block;
-  if (binary.shared_bytes > room) {
-    throw BuildFailed(cat("the Triton kernel ", binary.name, " needs ", binary.shared_bytes,
-                          " bytes of shared memory, and the GPU has ", room));
-  }
+  UserBinary binary = provider_->user_kernel(kernel_, config, values, id_);
   const Launch entry{.entry = binary.name,
                      .blocks = 0,
                      .threads = binary.threads,
                      .cluster = binary.cluster,
                      .dynamic_shared_bytes = binary.shared_bytes,
                      .is_cooperative = binary.is_cooperative};
-  auto module = device_.load(std::move(binary.image));
+  auto module = device_.load_module(std::make_shared<Binary>(Binary{std::move(binary.image)}));
   return {std::move(binary), entry, std::move(module)};
 }
 
@@ -132,7 +117,7 @@ void UserLaunch::run(const Variants& variants, int config, const UserArguments& 
     words[binary.parameters.size()] = reinterpret_cast<int64_t>(host.describe(scratch.get()).data);
   }
   module->launch(
-      {entry, grid[0] * binary.cluster, addresses, id_, launcher, {}, false, {grid[1], grid[2]}});
+      {entry, grid[0] * binary.cluster, addresses, id_, launcher, false, {grid[1], grid[2]}});
 }
 
 std::optional<int> UserLaunch::time_configs(const Variants& variants,

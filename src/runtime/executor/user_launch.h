@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "runtime/cuda/gpu_device.h"
+#include "runtime/provider.h"
 
 namespace fw {
 
@@ -18,8 +19,8 @@ struct UserArguments {
 // and times the configs if there are several. Any thread may launch it.
 class UserLaunch {
  public:
-  UserLaunch(UserKernel kernel, const std::vector<Argument>& arguments, GpuDevice& device,
-             DeviceId id);
+  UserLaunch(UserKernel kernel, const std::vector<Argument>& arguments,
+             std::shared_ptr<KernelProvider> provider, GpuDevice& device, DeviceId id);
 
   [[nodiscard]] const UserKernel& kernel() const { return kernel_; }
   [[nodiscard]] DeviceId device() const { return id_; }
@@ -51,6 +52,7 @@ class UserLaunch {
            Launcher& launcher) const;
 
   UserKernel kernel_;
+  std::shared_ptr<KernelProvider> provider_;
   GpuDevice& device_;
   DeviceId id_;
   // The places that decide the variant, and whether more counts than being a special multiple.

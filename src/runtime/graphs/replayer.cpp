@@ -82,7 +82,7 @@ void Replayer::run_ranges(const Executable& executable, Frame& frame, Host& host
 
 // What captures need once is done in an early call, which the user expects to be slow.
 void Replayer::prepare(const Executable& executable, const Plan& plan, Host& host) {
-  host.run_unlocked([&] { gpu_of(executable).copier(); });
+  host.run_unlocked([&] { gpu_of(executable).prepare_to_replay(*executable.provider); });
   if (std::ranges::any_of(plan, [](const Planned& planned) { return planned.segment.has_calls; }))
     host.expect_capture(plan[0].segment.nodes.device);
 }
@@ -156,7 +156,7 @@ void Replayer::refuse_calls_like(const Executable& executable, int step) {
   if (run == nullptr) return;
   const std::vector<Node>& nodes = executable.program.nodes;
   const Call& culprit = *nodes[run->node].call();
-  if (culprit.role != Call::Role::Fallback) return;
+  if (!culprit.is<OpaqueCall>()) return;
   for (size_t place = 0; place < nodes.size(); ++place) {
     if (nodes[place].call() != nullptr && nodes[place].call()->name == culprit.name)
       cuts_[place] = Cut::HiddenState;

@@ -31,8 +31,8 @@ void for_each_definition(const Executable::Instruction& instruction, const Progr
   if (step == nullptr) return;
   const Call& call = *program.nodes[step->node].call();
   for (const BufferId id : buffers_in(call.results)) {
-    define(id, call.builtin == Call::Builtin::Join ? call.arguments[0].items[0].view.buffer
-                                                   : program.buffers[id].aliases);
+    define(id, call.builtin() == Builtin::Join ? call.arguments[0].items[0].view.buffer
+                                               : program.buffers[id].aliases);
   }
 }
 
@@ -73,8 +73,7 @@ class SegmentBuilder {
     for (const Node& node : pack) {
       for (const BufferId id : program_.reads(node)) use(id, passes_unused_seeds(node));
       const Call* call = node.call();
-      segment_.has_calls |= call != nullptr && (call->role == Call::Role::Library ||
-                                                call->role == Call::Role::Fallback);
+      segment_.has_calls |= call != nullptr && (call->is<LibraryCall>() || call->is<OpaqueCall>());
     }
     segment_.nodes.end += count(pack);
     for (; segment_.end < executable_.first_instructions[end_node()]; ++segment_.end)
@@ -202,10 +201,9 @@ SegmentPlanner::SegmentPlanner(const Executable& executable, Capture capture)
 
 std::vector<Segment> SegmentPlanner::plan(const Executable& executable, CaptureRange range,
                                           const SizeOf& value_of) const {
-  const Program& program = executable.program;
-  const Target& target = executable.devices.gpu->target();
+  const LaunchCosts& costs = executable.launch_costs;
   const bool is_forced = capture_ == Capture::Always;
-  if (!is_forced && !times_of(program, range, target, value_of).is_launch_bound()) return {};
+  if (!is_forced && !costs.times_of(range, value_of).is_launch_bound()) return {};
   const int64_t room = is_forced ? kLargePoolBytes : kSmallPoolBytes;
   std::vector<Segment> segments;
   for (int first = range.first; first < range.end;) {
@@ -218,8 +216,8 @@ std::vector<Segment> SegmentPlanner::plan(const Executable& executable, CaptureR
     }
     SegmentBuilder builder(*this, executable, value_of, first, range.device);
     while (builder.end_node() < end) builder.add_launch();
-    const double host_ns = times_of(program, {first, end, range.device}, target, value_of).host_ns;
-    const double copy_ns = 2 * static_cast<double>(builder.copied_bytes()) / target.bytes_per_ns;
+    const double host_ns = costs.times_of({first, end, range.device}, value_of).host_ns;
+    const double copy_ns = 2 * static_cast<double>(builder.copied_bytes()) / costs.bytes_per_ns;
     if (is_forced ? host_ns > 0 : host_ns - copy_ns >= kLeastHostNsToCapture)
       segments.push_back(std::move(builder).finish());
     first = end > first ? end : probe.end_node();

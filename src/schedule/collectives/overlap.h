@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tiling/link.h"
+#include "ir/link.h"
 #include "tiling/target.h"
 
 namespace fw {

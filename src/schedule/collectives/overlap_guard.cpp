@@ -6,7 +6,7 @@ OverlapGuard::OverlapGuard(const Dependencies& graph, const std::vector<Buffer>&
                            const Communication& communication)
     : windows_(graph.size(), {0, INT32_MAX}) {
   for (NodeId id = 0; communication.overlaps && id < graph.size(); ++id) {
-    if (!graph.node(id).is(Call::Role::Collective)) continue;
+    if (!graph.node(id).is<Collective>()) continue;
     windows_[id].end = collectives();
     link_ns_before_.push_back(link_ns_before_.back() +
                               communication.ns(*graph.node(id).call(), buffers));

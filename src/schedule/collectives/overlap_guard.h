@@ -1,7 +1,7 @@
 #pragma once
 
+#include "ir/link.h"
 #include "schedule/dependencies.h"
-#include "tiling/link.h"
 
 namespace fw {
 

@@ -8,19 +8,6 @@
 
 namespace fw {
 
-double node_ns(const Program& program, const Node& node, const Targets& targets) {
-  const Target& target = targets.of(program.device_of(node));
-  if (const Loop* loop = node.loop()) {
-    const double ns = estimate_kernel(*loop, program.buffers, target).value_or(Estimate()).ns;
-    // The members of a pack wait for the launch and for memory together.
-    return node.is_packed ? std::max(0.0, ns - target.launch_ns - target.latency_ns) : ns;
-  }
-  const Call& call = *node.call();
-  if (node.is(Call::Role::Wait) || (node.is(Call::Role::HostOp) && call.bodies.empty())) return 0;
-  return target.launch_ns +
-         (node.is(Call::Role::Collective) ? 0 : call_ns(call, program.buffers, target));
-}
-
 Timeline estimate_timeline(const Program& program, const Targets& targets,
                            const Communication& communication) {
   Timeline timeline;
@@ -28,8 +15,8 @@ Timeline estimate_timeline(const Program& program, const Targets& targets,
   std::map<BufferId, int> transfer_of;
   for (int place = 0; place < count(program.nodes); ++place) {
     const Node& node = program.nodes[place];
-    timeline.nodes.push_back(clock.work(node_ns(program, node, targets)));
-    if (node.is(Call::Role::Collective)) {
+    timeline.nodes.push_back(clock.work(estimate(program, node, targets).ns));
+    if (node.is<Collective>()) {
       for (const BufferId id : node.writes()) transfer_of[id] = count(timeline.transfers);
       timeline.transfers.push_back(
           {place, place, clock.send(communication.ns(*node.call(), program.buffers))});

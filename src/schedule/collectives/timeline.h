@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tiling/link.h"
+#include "ir/link.h"
 #include "tiling/target.h"
 
 namespace fw {
@@ -11,9 +11,6 @@ struct Period {
 
   [[nodiscard]] double length() const { return end - begin; }
 };
-
-// How long the device works on a node, at the traced sizes. Starting and waiting count as a launch.
-double node_ns(const Program& program, const Node& node, const Targets& targets);
 
 // The device runs one node after another, and the link one collective after another.
 struct Clock {

@@ -20,7 +20,7 @@ std::vector<bool> having_identity(const Program& program) {
   std::vector<bool> has_identity = program.tied_buffers();
   for (const BufferId id : buffers_in(program.outputs)) has_identity[id] = true;
   for (const Node& node : program.nodes) {
-    if (node.call() == nullptr || node.call()->role == Call::Role::Library) continue;
+    if (node.call() == nullptr || node.call()->is<LibraryCall>()) continue;
     for (const BufferId id : program.reads(node)) has_identity[id] = true;
   }
   return has_identity;

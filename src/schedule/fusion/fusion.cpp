@@ -22,6 +22,11 @@ constexpr double kLeastBytesForManyToShare = 256;
 constexpr int kFewestSlicesToPack = 32;
 // Inlining is judged for all readers at once, so with more it is not judged anew for each.
 constexpr int kMostReadersToFollow = 32;
+// On a tie inlining goes first: it leaves the consumers free to choose their own loops.
+constexpr double kPreferenceForInlining = 1.05;
+// A move that saves less than this share of the next one's guess goes back into the queue.
+constexpr double kShareThatKeepsItsTurn = 0.8;
+constexpr double kLeastShareOfReads = 1.0 / 16;
 // Judging all moves around a loop again each time it grows takes cubic time in its size. Past this
 // effort, in operations looked at, a costly move is ranked by its last verdict.
 constexpr int64_t kEffortForAnyGraph = 300'000;
@@ -57,14 +62,32 @@ class Fuser {
     for (const auto& [result, ns] : library_ns) {
       const NodeId id = graph_.writer(result);
       is_open_[id] = true;
-      times_[id] = std::min(times_[id], ns);
+      // The library does the same arithmetic, so its time takes the same surcharge.
+      times_[id] = std::min(times_[id], ns + judge_.surcharge_on(*graph_.node(id).loop()));
     }
   }
 
-  std::vector<Node> run() && {
+  Fuser& run() {
     for (NodeId id = 0; id < graph_.size(); ++id) propose_around(id, true);
     drain();
-    return std::move(graph_).into_order();
+    return *this;
+  }
+
+  std::vector<Node> take_nodes() { return std::move(graph_).into_order(); }
+
+  // Gives nothing if the writer of `result` has grown, or has no loop next to it.
+  [[nodiscard]] std::optional<RefusedNeighbour> refused_neighbour(BufferId result) const {
+    const NodeId id = graph_.writer(result);
+    if (!is_loop(id) || changed_at_[id] != 0) return std::nullopt;
+    const auto shared = partners(id);
+    if (shared.empty()) return std::nullopt;
+    const NodeId other =
+        std::ranges::max_element(shared, {}, [](const auto& each) { return each.second; })->first;
+    const auto [first, second] = in_order({id, other});
+    const Verdict verdict = judge_.merging(first, second);
+    if (!std::holds_alternative<Refusal>(verdict)) return std::nullopt;
+    const std::vector<int>& origins = graph_.node(other).origins;
+    return RefusedNeighbour{origins.empty() ? kNone : origins[0], std::get<Refusal>(verdict)};
   }
 
   [[nodiscard]] std::vector<RefusedPair> refusals() const {
@@ -131,7 +154,7 @@ class Fuser {
     for (const BufferId buffer : graph_.reads(id)) {
       if (is_loop(graph_.writer(buffer))) shared[graph_.writer(buffer)] += handed_over(buffer, id);
       // Sharing a trifle is no reason to compute a large result long before it is needed.
-      if (16 * bytes_of(buffer) < read) continue;
+      if (bytes_of(buffer) < kLeastShareOfReads * read) continue;
       if (bytes_of(buffer) < kLeastBytesForManyToShare &&
           count(graph_.readers(buffer)) > kNearestSiblings)
         continue;
@@ -189,8 +212,9 @@ class Fuser {
     if (!is_loop(producer) || std::ranges::none_of(graph_.readers(buffer), is_open)) return;
     const double bytes = bytes_of(buffer);
     const double inputs = std::min(bytes_of(graph_.reads(producer)), 4 * bytes);
-    // On a tie inlining goes first: it leaves the consumers free to choose their own loops.
-    propose({buffer, kNone}, producer, 1.05 * ((1 + readers) * bytes - (readers - 1) * inputs));
+
+    propose({buffer, kNone}, producer,
+            kPreferenceForInlining * ((1 + readers) * bytes - (readers - 1) * inputs));
   }
 
   // At the start each loop speaks for the later ones alone, so that nothing is proposed twice.
@@ -234,7 +258,8 @@ class Fuser {
       auto* accept = std::get_if<Accept>(&verdict);
       remember(move, accept == nullptr ? 0 : accept->saved_ns);
       if (accept == nullptr) continue;
-      if (top.is_guess && accept->saved_ns < 0.8 * queue_.best_saving().value_or(0)) {
+      if (top.is_guess &&
+          accept->saved_ns < kShareThatKeepsItsTurn * queue_.best_saving().value_or(0)) {
         queue_.push(accept->saved_ns, {top.move, top.ticket, false});
       } else if (is_inlining) {
         apply_inlining(move.first, std::move(*accept));
@@ -334,17 +359,22 @@ Program fuse(Program program, const FusionSettings& settings) {
   if (settings.communication.overlaps && program.communicates()) {
     FusionSettings strict = settings;
     strict.weight_of_overlap = HUGE_VAL;
-    program.nodes = Fuser(program, strict).run();
+    program.nodes = Fuser(program, strict).run().take_nodes();
   }
-  program.nodes = Fuser(program, settings).run();
+  program.nodes = Fuser(program, settings).run().take_nodes();
   return program;
 }
 
 Program fuse_matmuls(Program program, const FusionSettings& settings,
-                     const std::map<BufferId, double>& library_ns) {
+                     const std::map<BufferId, double>& library_ns,
+                     std::map<BufferId, RefusedNeighbour>& refusals) {
   Fuser fuser(program, settings);
   fuser.attend_only_to(library_ns);
-  program.nodes = std::move(fuser).run();
+  fuser.run();
+  for (const auto& [result, ns] : library_ns) {
+    if (const auto refused = fuser.refused_neighbour(result)) refusals.emplace(result, *refused);
+  }
+  program.nodes = fuser.take_nodes();
   return program;
 }
 

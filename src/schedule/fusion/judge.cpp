@@ -32,6 +32,12 @@ constexpr double kSurchargeOnArithmetic = 0.3;
 // Estimates that differ by less than this share are a close call.
 constexpr double kCloseCall = 0.15;
 
+constexpr double kLaunchesForACopy = 1.5;
+// A good gain spares the traffic of so many times the memory that it holds on to.
+constexpr double kGoodGain = 1.5;
+// If a buffer stays, a reader that recomputes it must get down to this share of its time.
+constexpr double kWorthInliningAlone = 0.95;
+
 // How far the peak may rise over the unfused program's.
 struct Allowance {
   double share;
@@ -88,9 +94,14 @@ std::optional<Estimate> Judge::cost_of(const Loop& loop) const {
     if (old == kNone || can_overwrite(loop, old, op.buffer)) continue;
     const Expr copied = reads_old ? next.layout.numel() : loop.points(op.axes);
     const auto bytes = static_cast<double>(copied->hint) * size_of(op.dtype);
-    estimate->ns += 1.5 * target.launch_ns + target.latency_ns + 2 * bytes / target.bytes_per_ns;
+    estimate->ns +=
+        kLaunchesForACopy * target.launch_ns + target.latency_ns + 2 * bytes / target.bytes_per_ns;
   }
   return estimate;
+}
+
+double Judge::surcharge_on(const Loop& loop) const {
+  return kSurchargeOnArithmetic * cost_of(loop).value_or(Estimate()).arithmetic_ns;
 }
 
 std::variant<Estimate, Refusal> Judge::cost_of_fused(const Loop& loop) const {
@@ -115,9 +126,9 @@ Verdict Judge::within_memory(Accept accept, DeviceId device) const {
   if (accept.edits.empty()) return accept;
   const int64_t peak = guard_.peak_after(accept.edits);
   const auto rise = static_cast<double>(peak - guard_.peak());
-  // A good gain spares a write and a read of as much memory as it holds on to.
+
   const double spared = accept.saved_ns * settings_.targets.of(device).bytes_per_ns;
-  const Allowance allowed = spared >= 1.5 * rise ? kForGoodGain : kForLittleGain;
+  const Allowance allowed = spared >= kGoodGain * rise ? kForGoodGain : kForLittleGain;
   const auto before = static_cast<double>(guard_.first_peak());
   if (rise > 0 && static_cast<double>(peak - allowed.bytes) > before * (1 + allowed.share))
     return Refusal{Reason::Memory, kNone, rise};
@@ -257,7 +268,7 @@ Verdict Judge::inlining_all(const std::vector<BufferId>& inlined) const {
   // that this gives the producer's inputs.
   Accept some;
   for (Change& change : all.changes) {
-    if (change.ns > 0.95 * times_[change.node]) continue;
+    if (change.ns > kWorthInliningAlone * times_[change.node]) continue;
     some.saved_ns += times_[change.node] - change.ns;
     some.changes.push_back(std::move(change));
   }

@@ -40,6 +40,8 @@ class Judge {
   [[nodiscard]] Verdict inlining(BufferId buffer) const;
   // Nothing if no tiling covers it.
   [[nodiscard]] std::optional<Estimate> cost_of(const Loop& loop) const;
+  // This much of that cost is a surcharge on arithmetic.
+  [[nodiscard]] double surcharge_on(const Loop& loop) const;
   // True if nothing but `readers`, which are sorted, needs the buffer.
   template <class Nodes = std::initializer_list<NodeId>>
   [[nodiscard]] bool is_needed_only_by(BufferId buffer, const Nodes& readers) const {

@@ -8,8 +8,7 @@ namespace {
 constexpr int64_t kSmallestThatCounts = 16 << 10;
 
 bool is_landmark(const Node& node) {
-  return node.call() != nullptr &&
-         (node.call()->role != Call::Role::HostOp || !node.call()->bodies.empty());
+  return node.call() != nullptr && (!node.call()->is<HostCall>() || node.call()->is<ControlFlow>());
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "ir/lifetimes.h"
 #include "schedule/dependencies.h"
 #include "support/containers.h"
+#include "tiling/estimate.h"
 
 namespace fw {
 namespace {
@@ -46,10 +47,12 @@ Program order_for_few_cuts(Program program, Capture capture, const Target& gpu) 
   if (capture == Capture::Never) return program;
   const std::vector<Cut> cuts = find_cuts(program, capture);
   const std::vector<CaptureRange> ranges = ranges_between(program, cuts);
+  if (ranges.size() < 2) return program;
+  const LaunchCosts costs = launch_costs(program, gpu);
   const auto is_wanted = [&](CaptureRange range) {
-    return capture == Capture::Always || times_of(program, range, gpu).is_launch_bound();
+    return capture == Capture::Always || costs.times_of(range).is_launch_bound();
   };
-  if (ranges.size() < 2 || std::ranges::count_if(ranges, is_wanted) < 2) return program;
+  if (std::ranges::count_if(ranges, is_wanted) < 2) return program;
 
   Program gathered = program;
   Dependencies graph(gathered);

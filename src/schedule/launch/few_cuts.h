@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/cuts.h"
+#include "tiling/target.h"
 
 namespace fw {
 

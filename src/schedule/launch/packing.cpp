@@ -152,7 +152,7 @@ class Packer {
       earliest = std::max(earliest, packs_[pack_of_[before]].place + 1);
     pack_of_.push_back(count(packs_));
     // Large loops have been placed to hide communication.
-    if (graph_.node(id).is(Call::Role::Collective) || graph_.node(id).is(Call::Role::Wait))
+    if (graph_.node(id).is<Collective>() || graph_.node(id).is<Wait>())
       std::erase_if(open_, [](const auto& entry) { return entry.first != kNone; });
     if (const int family = family_of_[id]; family != kNone) {
       std::vector<int>& open = open_[families_[family].is_small ? kNone : family];

@@ -3,9 +3,9 @@
 #include <numeric>
 #include <utility>
 
+#include "ir/gemm.h"
 #include "ir/rewrite.h"
 #include "lower/aten_graph.h"
-#include "schedule/matmul/calls.h"
 #include "support/containers.h"
 
 namespace fw {
@@ -23,9 +23,8 @@ bool is_plain_sum(const Node& node) {
 
 class Folder {
  public:
-  Folder(Program& program, bool allows_tf32)
+  explicit Folder(Program& program)
       : program_(program),
-        allows_tf32_(allows_tf32),
         uses_(program.use_counts()),
         is_tied_(program.tied_buffers()),
         writers_(program.buffers.size(), kNone),
@@ -38,7 +37,7 @@ class Folder {
       redirect(node, stand_ins_);
       if (is_plain_sum(node) && (fold(node, 0) || fold(node, 1))) continue;
       if (node.mutates()) last_mutation_ = count(program_.nodes);
-      int last_wait = node.is(Call::Role::Wait) ? count(program_.nodes) : kNone;
+      int last_wait = node.is<Wait>() ? count(program_.nodes) : kNone;
       for (const BufferId id : program_.reads(node))
         last_wait = std::max(last_wait, last_waits_[id]);
       for (const BufferId id : node.writes()) {
@@ -56,7 +55,7 @@ class Folder {
     const int place = writers_[load.buffer];
     const Call* call = place == kNone ? nullptr : program_.nodes[place].call();
     const Layout& layout = program_.buffers[load.buffer].layout;
-    return call != nullptr && call->role == Call::Role::Library && uses_[load.buffer] == 1 &&
+    return call != nullptr && call->is<LibraryCall>() && uses_[load.buffer] == 1 &&
            !is_tied_[load.buffer] && load.index == sum.ops.back().index && layout.is_dense() &&
            layout.numel() == sum.points(sum.all_axes());
   }
@@ -80,22 +79,28 @@ class Folder {
     const Op& addend = sum.ops[1 - matmul_operand];
     const BufferId total = sum.ops.back().buffer;
     const int place = writers_[load.buffer];
-    const bool is_generated = allows_tf32_ && load.dtype == DType::F32 && sum.device != kCpu;
-    if (!is_float(load.dtype) || is_generated || is_tied_[total] || !dies_in(sum, load) ||
+
+    if (!is_float(load.dtype) || is_tied_[total] || !dies_in(sum, load) ||
         place <= std::max(last_mutation_, writers_[addend.buffer]))
       return false;
     // The product could no longer run during that collective.
     if (last_waits_[addend.buffer] > last_waits_[load.buffer]) return false;
     Node& earlier = program_.nodes[place];
-    const auto matmul = MatmulCall::of(earlier);
+    const auto matmul = Gemm::of(earlier.call());
     if (!matmul || matmul->addend || matmul->alpha != 1) return false;
+    // A generated matmul takes the sum as its epilogue.
+    if (matmul->allows_tf32 && load.dtype == DType::F32 && sum.device != kCpu) return false;
 
-    Call call{.name = matmul->result.rank() == 2 ? "aten.addmm.default" : "aten.baddbmm.default"};
+    const bool is_in_place = dies_in(sum, addend);
+    Call call{.name = cat(matmul->result.rank() == 2 ? "aten.addmm" : "aten.baddbmm",
+                          is_in_place ? "_" : "", ".default"),
+              .kind = MatmulCall{
+                  {}, /*has_addend=*/true, /*has_loop_form=*/!is_in_place, matmul->allows_tf32}};
     View first = matmul->result;
-    if (dies_in(sum, addend)) {
+    if (is_in_place) {
       // The product's own buffer becomes the addend's next version.
       program_.buffers[first.buffer].updates = addend.buffer;
-      call.name.insert(call.name.rfind('.'), "_");
+
       call.callee = static_cast<int>(HostFunction::AddmmInPlace);
       call.updated = {first.buffer};
     } else if (const auto bias = as_bias(sum, addend, first); bias && sum.device != kCpu) {
@@ -118,7 +123,7 @@ class Folder {
   }
 
   Program& program_;
-  bool allows_tf32_;
+
   // These five by buffer.
   std::vector<int> uses_;
   std::vector<bool> is_tied_;
@@ -131,8 +136,8 @@ class Folder {
 
 }  // namespace
 
-Program fold_addends(Program program, bool allows_tf32) {
-  Folder(program, allows_tf32).run();
+Program fold_addends(Program program) {
+  Folder(program).run();
   return program;
 }
 

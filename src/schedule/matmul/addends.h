@@ -6,6 +6,6 @@ namespace fw {
 
 // Has the library add a bias, or another call's result, to a product of floats or doubles as it
 // sums that. Halves keep their sum, because eager rounds them before it.
-Program fold_addends(Program program, bool allows_tf32);
+Program fold_addends(Program program);
 
 }  // namespace fw

@@ -9,15 +9,11 @@
 namespace fw {
 namespace {
 
-constexpr auto kSharingLibraries =
-    std::to_array<std::string_view>({"aten._scaled_dot_product_flash_attention.default",
-                                     "aten._scaled_dot_product_cudnn_attention.default",
-                                     "aten._scaled_dot_product_flash_attention_for_cpu.default"});
 constexpr int kHeads = 1;
 constexpr int kAlignedElements = 8;
 
 bool can_share_heads(const Node& node) {
-  return node.call() != nullptr && contains(kSharingLibraries, node.call()->name);
+  return node.is<AttentionCall>() && as<AttentionCall>(node.call()->kind)->can_group_heads;
 }
 
 // What `repeated` holds with each head once, if `copy` does no more than repeat them.

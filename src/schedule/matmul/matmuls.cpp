@@ -4,13 +4,14 @@
 #include <utility>
 
 #include "ir/canonical.h"
+#include "ir/gemm.h"
 #include "schedule/dead_code.h"
 #include "schedule/fusion/fusion.h"
-#include "schedule/matmul/calls.h"
 #include "schedule/matmul/padding.h"
 #include "support/containers.h"
 #include "support/error.h"
-#include "tiling/matmul/cost.h"
+#include "tiling/estimate.h"
+#include "tiling/library_cost.h"
 #include "tiling/matmul/planner.h"
 
 namespace fw {
@@ -23,26 +24,13 @@ constexpr int64_t kMostGrowth = 8;
 // A product of so many terms takes about as long as its launch.
 constexpr int64_t kFewTerms = int64_t{1} << 27;
 
-// Empty if it can be generated.
-std::string_view obstacle_to(const MatmulCall& matmul, const Program& program,
-                             const Targets& targets, const MatmulSettings& settings) {
-  const Buffer& result = program.buffers[matmul.result.buffer];
-  const auto is_like_result = [&](const View& view) {
-    const Buffer& buffer = program.buffers[view.buffer];
-    return buffer.dtype == result.dtype && buffer.device == result.device;
-  };
-  if (result.device == kCpu) return "it runs on the CPU";
-  if (settings.generates == false) return "an option forbids generating it";
-  if (!targets.gpu.can_generate_matmuls()) return "the GPU is older than sm_80";
-  if (result.dtype == DType::F32 && !settings.allows_tf32) return "TF32 is not allowed";
-  if ((!is_half(result.dtype) && result.dtype != DType::F32) || !is_like_result(matmul.left) ||
-      !is_like_result(matmul.right) || !is_like_result(matmul.addend.value_or(matmul.left)))
-    return "no kernel is generated for its types";
-  if (matmul.left.numel() == 0 || matmul.right.numel() == 0) return "it is empty";
-  std::vector<Expr> sizes = matmul.left.sizes;
-  sizes.back() = matmul.right.sizes.back();
-  if (matmul.left.sizes.back() != matmul.right.sizes.end()[-2] || sizes != matmul.result.sizes)
-    return "it is not known that its sizes agree";
+// Says why it stays a call in any case. The text is empty if it may be generated.
+std::string_view obstacle_to(const Gemm& matmul, const Program& program, const Targets& targets,
+                             const MatmulSettings& settings) {
+  if (settings.generates == false && program.buffers[matmul.result.buffer].device != kCpu)
+    return "an option forbids generating it";
+  if (const auto obstacle = obstacle_to(matmul, program.buffers, targets.gpu); !obstacle.empty())
+    return obstacle;
   std::vector<Expr> symbols;
   collect_symbols(matmul.left.numel() * matmul.right.numel(), symbols);
   const auto known = symbols.empty() ? symbols : symbols_bound_by(program.inputs);
@@ -68,7 +56,7 @@ class Scheduler {
   Program run() && {
     std::vector<int> places;
     for (int place = 0; place < count(program_.nodes); ++place) {
-      const auto matmul = MatmulCall::of(program_.nodes[place]);
+      const auto matmul = Gemm::of(program_.nodes[place].call());
       if (!matmul) continue;
       std::string& reason = std::get<Call>(program_.nodes[place].work).reason;
       reason = obstacle_to(*matmul, program_, fusion_.targets, settings_);
@@ -77,13 +65,14 @@ class Scheduler {
     if (places.empty()) return std::move(program_);
     pad_rows(program_, places, settings_.visible_outputs);
     for (Node& node : std::exchange(program_.nodes, {})) {
-      const auto matmul = MatmulCall::of(node);
+      const auto matmul = Gemm::of(node.call());
       if (matmul && node.call()->reason.empty()) turn_into_loop(node, *matmul);
       if (node.mutates()) last_copies_.clear();
       program_.nodes.push_back(std::move(node));
     }
     if (settings_.fuses)
-      program_ = remove_dead_code(fuse_matmuls(std::move(program_), fusion_, library_ns_));
+      program_ =
+          remove_dead_code(fuse_matmuls(std::move(program_), fusion_, library_ns_, refusals_));
     for (Node& node : program_.nodes) give_back_if_alone(node);
     return std::move(program_);
   }
@@ -96,8 +85,8 @@ class Scheduler {
   }
 
   // Gives the product aligned copies of its factors, if they make it faster than `to_beat`.
-  bool align_operands(MatmulCall& matmul, const Node& node, double to_beat) {
-    MatmulCall aligned = matmul;
+  bool align_operands(Gemm& matmul, const Node& node, double to_beat) {
+    Gemm aligned = matmul;
     std::vector<Node> copies;
     std::vector<std::pair<View, View>> made;
     double ns = 0;
@@ -126,15 +115,14 @@ class Scheduler {
     return true;
   }
 
-  void turn_into_loop(Node& node, MatmulCall matmul) {
+  void turn_into_loop(Node& node, Gemm matmul) {
     const BufferId result = matmul.result.buffer;
     const Loop plain = matmul.as_loop(program_.buffers);
     const double generated = time_of(plain);
     double library = HUGE_VAL;
     // The library cannot give a padded result.
     if (settings_.generates != true && program_.buffers[result].layout.is_dense())
-      library = library_matmul_ns(at_traced_sizes(plain), program_.buffers, fusion_.targets.gpu,
-                                  generated);
+      library = estimate(program_, node, fusion_.targets.gpu).ns;
     const bool is_aligned = align_operands(matmul, node, std::min(library, generated));
     library_ns_[result] = library;
     if (!is_aligned && library <= generated) calls_[result] = {*node.call(), plain};
@@ -146,7 +134,16 @@ class Scheduler {
     const auto found = calls_.find(node.loop()->ops.back().buffer);
     if (found == calls_.end() || *node.loop() != found->second.second) return;
     Call& call = found->second.first;
-    call.reason = "nothing gains by fusing with it, and the library is as fast";
+    call.reason = "the library is as fast, and ";
+    const auto refused = refusals_.find(found->first);
+    if (refused == refusals_.end()) {
+      call.reason += settings_.fuses ? "no loop is next to it" : "an option forbids fusing it";
+    } else {
+      const auto& [origin, refusal] = refused->second;
+      call.reason += cat("it stays apart from ",
+                         origin == kNone ? "its neighbour" : program_.origins[origin].op, ": ",
+                         describe(refusal));
+    }
     node.work = std::move(call);
   }
 
@@ -156,6 +153,7 @@ class Scheduler {
   // Both by result. The second has those that the library runs best, and their plain loops.
   std::map<BufferId, double> library_ns_;
   std::map<BufferId, std::pair<Call, Loop>> calls_;
+  std::map<BufferId, RefusedNeighbour> refusals_;   // By result.
   std::vector<std::pair<View, View>> last_copies_;  // The next product may share a factor.
 };
 

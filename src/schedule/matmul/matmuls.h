@@ -6,7 +6,7 @@ namespace fw {
 
 struct MatmulSettings {
   std::optional<bool> generates;  // Unset, the estimates decide.
-  bool allows_tf32 = false;
+
   bool fuses = true;
   bool trusts_traced_sizes = true;
   int visible_outputs = 0;  // How the later ones lie in memory is ours to choose.

@@ -1,8 +1,8 @@
 #include "schedule/matmul/padding.h"
 
 #include "ir/canonical.h"
+#include "ir/gemm.h"
 #include "ir/rewrite.h"
-#include "schedule/matmul/calls.h"
 #include "support/arithmetic.h"
 #include "support/containers.h"
 #include "tiling/matmul/operands.h"
@@ -161,7 +161,7 @@ std::optional<std::pair<Loop, View>> aligned_copy(const View& matrix,
 void pad_rows(Program& program, const std::vector<int>& places, int visible_outputs) {
   Padder padder(program, places, visible_outputs);
   for (const int place : places) {
-    const auto matmul = MatmulCall::of(program.nodes[place]);
+    const auto matmul = Gemm::of(program.nodes[place].call());
     if (!matmul) continue;
     for (const View& matrix : {matmul->left, matmul->right, matmul->result})
       padder.try_padding(matrix);

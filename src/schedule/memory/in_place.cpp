@@ -23,7 +23,7 @@ bool can_update_in_place(const Node& node, BufferId old, BufferId next) {
 
 // Any other update may stand for an operator that leaves its argument alone.
 bool mutates_in_eager(const Node& node) {
-  return node.is(Call::Role::User) || node.is(Call::Role::Fallback) || node.is(Call::Role::Wait);
+  return node.is<TritonCall>() || node.is<OpaqueCall>() || node.is<Wait>();
 }
 
 class Placer {
@@ -43,11 +43,11 @@ class Placer {
       const Node& node = graph_.node(id);
       if (node.loop() != nullptr && may_throw(*node.loop())) throwing_.push_back(id);
       if (node.call() == nullptr) continue;
-      if (is_custom_operator(*node.call())) {
+      if (node.call()->is_custom_operator()) {
         for (const BufferId buffer : Program::operands(node)) may_be_kept_[buffer] = true;
         for (const BufferId buffer : node.writes()) may_be_kept_[buffer] = true;
       }
-      if (node.call()->bodies.empty()) continue;
+      if (!node.call()->is<ControlFlow>()) continue;
       // A body may hand back its inputs, or one tensor twice.
       for (const BufferId buffer : Program::operands(node)) pinned_[buffer] = true;
       for (const BufferId buffer : buffers_in(node.call()->results)) pinned_[buffer] = true;
@@ -64,7 +64,7 @@ class Placer {
         if (old == kNone) continue;
         const bool is_free = graph_.writer(old) == kNone ? heir_[old] == next : !escaping[old];
         // A copy delays a collective less than other readers would.
-        if (graph_.node(id).is(Call::Role::Collective) && graph_.readers(old).size() > 1) continue;
+        if (graph_.node(id).is<Collective>() && graph_.readers(old).size() > 1) continue;
         if (may_be_kept_[old] && !is_callers[next] && !mutates_in_eager(graph_.node(id))) continue;
         if (is_free && can_update_in_place(graph_.node(id), old, next)) take_over(id, old, next);
       }

@@ -17,8 +17,8 @@ std::vector<bool> held_elsewhere(const Program& program, const Storages& storage
   for (const Commit& commit : program.commits) is_held[commit.input] = true;
   for (const Node& node : program.nodes) {
     const Call* call = node.call();
-    if (call == nullptr || call->role == Call::Role::Library || call->role == Call::Role::User ||
-        call->builtin == Call::Builtin::Join || call->role == Call::Role::Collective ||
+    if (call == nullptr || call->is<LibraryCall>() || call->is<TritonCall>() ||
+        call->builtin() == Builtin::Join || call->is<Collective>() ||
         program.awaited_by(node) != kNone)
       continue;
     for (const BufferId id : program.reads(node)) is_held[storages.of(id)] = true;

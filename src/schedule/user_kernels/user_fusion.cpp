@@ -65,7 +65,7 @@ UserFusion fuse_user_kernels(Program program, const UserKernels& kernels,
   const auto start = std::chrono::steady_clock::now();
   for (NodeId id = 0; id < count(program.nodes); ++id) {
     const Call* call = program.nodes[id].call();
-    if (call == nullptr || call->role != Call::Role::User) continue;
+    if (call == nullptr || !call->is<TritonCall>()) continue;
     const UserKernel& kernel = kernels.at(call->callee);
     Inspection& inspection = inspections
                                  .try_emplace(id, kernel, call->arguments, program.buffers,

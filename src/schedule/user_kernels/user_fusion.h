@@ -1,7 +1,7 @@
 #pragma once
 
+#include "ir/link.h"
 #include "schedule/fusion/verdict.h"
-#include "tiling/link.h"
 #include "tiling/plan.h"
 #include "userkernel/inspection.h"
 

@@ -9,6 +9,7 @@
 #include "schedule/memory/in_place.h"
 #include "support/containers.h"
 #include "support/error.h"
+#include "tiling/estimate.h"
 #include "userkernel/sum_order.h"
 
 namespace fw {
@@ -21,14 +22,10 @@ using Prologue = SplicePlan::Prologue;
 
 constexpr int kMostSplicedOps = 400;
 constexpr int kMostArguments = 200;
-// The rest hides behind the waits for memory.
-constexpr double kExposedArithmetic = 0.5;
-
 double time_of(const AddedWork& work, const Target& target) {
-  const double share = std::clamp(work.programs / target.sms, 1e-3, 1.0);
-  return (work.memory_bytes + work.cache_bytes / 3) / target.bytes_per_ns /
-             std::min(1.0, 2 * share) +
-         kExposedArithmetic * work.ops / target.ops_per_ns / share;
+  return added_ns({work.memory_bytes, work.cache_bytes, work.ops,
+                   std::clamp(work.programs / target.sms, 1e-3, 1.0)},
+                  target);
 }
 
 class Absorber {

@@ -20,14 +20,6 @@ constexpr double kShareOfTallTile = 0.98;
 constexpr double kRegistersBesideAccumulators = 40;
 // With a check that may fail in the kernel, the assembler has each group wait for every multiply.
 constexpr double kShareWithChecks = 0.7;
-// The library falls back on narrow loads, and on Hopper on single warps.
-constexpr double kLibrarySlowdownIfUnaligned = 3;
-
-// Two kinds of work that hide each other only in part.
-double overlapped(double a, double b, double power = 2.5) {
-  return std::pow(std::pow(a, power) + std::pow(b, power), 1 / power);
-}
-
 double operations_per_ns(const Target& target, int element_size) {
   return target.mma_ops_per_ns * 2 / element_size;
 }
@@ -257,31 +249,6 @@ MatmulWork::MatmulWork(const Profile& profile, const Matmul& matmul,
 Estimate estimate_matmul(const MatmulWork& work, const MatmulShape& shape,
                          const MatmulSharedMemory& memory, const Target& target) {
   return Estimator(work, shape, memory, target).estimate();
-}
-
-double library_matmul_ns(const Loop& plain, const std::vector<Buffer>& buffers,
-                         const Target& target, double generated_ns) {
-  const Passes passes;
-  const Profile profile(plain, passes, buffers);
-  const auto dot = std::ranges::find(plain.ops, OpKind::Dot, &Op::kind);
-  if (dot == plain.ops.end()) return generated_ns;
-  const int size = size_of(plain.ops[dot->args[0]].dtype);
-  const auto is_aligned = [&](const Access& access) {
-    const Op& op = plain.ops[access.value];
-    return std::ranges::all_of(axes_in(op.index->axes), [&](int axis) {
-      const int64_t stride = profile.stride(access, axis);
-      return (stride == 1 ? plain.extents[axis]->hint : stride) * size % kCopiedBytes == 0;
-    });
-  };
-  const double mma = 2 * profile.points(plain.all_axes()) / operations_per_ns(target, size);
-  const double moving = profile.least_traffic() / target.bytes_per_ns;
-  const double start = 1.5 * target.launch_ns + target.latency_ns;
-  const double slowdown = kLibrarySlowdownIfUnaligned /
-                          (target.architecture.sm >= 90 ? target.architecture.mma_sync_share : 1);
-  if (!std::ranges::all_of(profile.accesses, is_aligned))
-    return start + overlapped(slowdown * mma, 2 * moving);
-  // It has many kernels, and as a rule one that is as good as ours.
-  return std::min(0.98 * generated_ns, start + 1.15 * overlapped(mma, moving));
 }
 
 }  // namespace fw

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <cmath>
 #include "tiling/analysis/profile.h"
 #include "tiling/matmul/operands.h"
 
-// What a matrix product costs, generated or in the library.
+// What a generated matmul costs.
 namespace fw {
 
 inline constexpr int kWarpsPerWarpgroup = 4;
@@ -46,8 +47,9 @@ struct MatmulWork {
 Estimate estimate_matmul(const MatmulWork& work, const MatmulShape& shape,
                          const MatmulSharedMemory& memory, const Target& target);
 
-// What the library takes for a plain product, for which a generated kernel takes `generated_ns`.
-double library_matmul_ns(const Loop& plain, const std::vector<Buffer>& buffers,
-                         const Target& target, double generated_ns);
+// Adds the times of two kinds of work that hide each other only in part.
+inline double overlapped(double a, double b, double power = 2.5) {
+  return std::pow(std::pow(a, power) + std::pow(b, power), 1 / power);
+}
 
 }  // namespace fw

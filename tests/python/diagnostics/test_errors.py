@@ -48,7 +48,7 @@ def test_missing_compiler(compiler, message, monkeypatch):
 
 def test_missing_nvrtc():
     with pytest.raises(_core.Error, match=r"needs NVRTC.*install the nvidia-cuda-nvrtc package"):
-        _core.Device.cuda(_core.Target.card("h100"), ["libnvrtc.so.0"])
+        _core.Platform.cuda(_core.Target.card("h100"), ["libnvrtc.so.0"])
 
 
 def test_missing_driver():

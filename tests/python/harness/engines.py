@@ -31,14 +31,14 @@ def fibers():
 
 
 @functools.cache
-def hosted_cuda_device(small_architecture=None):
+def hosted_cuda_platform(small_architecture=None):
     """An H100, or a GPU with two SMs, on which small tensors get large tiles."""
     names = ("macros.h", "primitives.h", "matmul_primitives.h")
     macros, *primitives = ((HOSTED_CUDA / name).read_text() for name in names)
     target = _core.Target.card("h100")
     if small_architecture:
         target = _core.Target.gpu(small_architecture, 2, 100, 1 << 20)
-    return _core.Device.hosted_cuda(target, macros, "".join(primitives), fibers()[1])
+    return _core.hosted_cuda_platform(target, macros, "".join(primitives), fibers()[1])
 
 
 def poisoned(sizes, strides, dtype):
@@ -51,8 +51,9 @@ def poisoned(sizes, strides, dtype):
 def on_simulated_gpu(device):
     """Treats CPU tensors as those of GPU 0."""
     return host.Services(
-        gpu_device=lambda index: device(),
+        gpu_platform=lambda index: device(),
         device_id=lambda device: device.index if device.type == "cuda" else 0,
+        device_aliases=dict.fromkeys(range(8), -1),
         allocate_gpu=poisoned,
         draw_seeds=lambda count, index: host.draw_seeds(count, -1),
         exchange_device=lambda index: index,
@@ -62,18 +63,19 @@ def on_simulated_gpu(device):
 
 
 def with_vectors_of(size):
-    device = functools.cache(lambda threads: _core.Device.cpu(_core.Target.cpu(threads, size)))
-    return replace(SERVICES["cpu"], cpu_device=device)
+    device = functools.cache(lambda threads: _core.Platform.cpu(_core.Target.cpu(threads, size)))
+    return replace(SERVICES["cpu"], cpu_platform=device)
 
 
 SERVICES = {"cpu": host.Services(allocate_cpu=poisoned), "cuda": host.Services()}
 SERVICES["cpu-avx2"] = with_vectors_of(32)
 SERVICES["cpu-128"] = with_vectors_of(16)
-SERVICES["hosted-cuda"] = on_simulated_gpu(hosted_cuda_device)
-SERVICES["hosted-sm80"] = on_simulated_gpu(lambda: hosted_cuda_device(80))
-SERVICES["hosted-sm90"] = on_simulated_gpu(lambda: hosted_cuda_device(90))
+SERVICES["hosted-cuda"] = on_simulated_gpu(hosted_cuda_platform)
+SERVICES["hosted-sm80"] = on_simulated_gpu(lambda: hosted_cuda_platform(80))
+SERVICES["hosted-sm90"] = on_simulated_gpu(lambda: hosted_cuda_platform(90))
 SERVICES["interpreter"] = replace(
-    SERVICES["cpu"], cpu_device=lambda threads: _core.Device.interpreter(_core.Target.cpu(2, 64))
+    SERVICES["cpu"],
+    cpu_platform=lambda threads: _core.interpreter_platform(_core.Target.cpu(2, 64)),
 )
 
 
@@ -110,7 +112,7 @@ def compiling_only(services, run):
 
 def compiling_for(target, run=lambda graph: graph.forward):
     """Compiles each graph with NVRTC, and by default runs it eagerly."""
-    return compiling_only(on_simulated_gpu(lambda: nvrtc_device(target)), run)
+    return compiling_only(on_simulated_gpu(lambda: nvrtc_platform(target)), run)
 
 
 def pretend(graph):
@@ -145,11 +147,11 @@ def plan(fn, args, target="h100", **settings):
 
 
 @functools.cache
-def nvrtc_device(target):
+def nvrtc_platform(target):
     """A device for a card's name, or for an architecture such as 86."""
     if isinstance(target, int):
-        return _core.Device.cuda(_core.Target.gpu(target, 80, 900, 6 << 20), host.nvrtc_files())
-    return _core.Device.cuda(_core.Target.card(target), host.nvrtc_files())
+        return _core.Platform.cuda(_core.Target.gpu(target, 80, 900, 6 << 20), host.nvrtc_files())
+    return _core.Platform.cuda(_core.Target.card(target), host.nvrtc_files())
 
 
 class Switchable:

@@ -55,7 +55,7 @@ def test_many_kernels_at_once_are_built_by_further_processes(monkeypatch):
     in_turn = [
         engines.plan(lambda x: x.softmax(0), (torch.empty(n, 8),), dynamic=False)[0] for n in widths
     ]
-    unused = _core.Device.cuda(_core.Target.card("h100"), host.nvrtc_files())
+    unused = _core.Platform.cuda(_core.Target.card("h100"), host.nvrtc_files())
     before = fresh_processes.child_page_faults()
     with ThreadPoolExecutor(len(requests)) as threads:
         at_once = threads.map(lambda given: compile_graph(*given[:4], unused, *given[5:]), requests)

@@ -80,13 +80,13 @@ def test_each_gpu_of_a_graph_gets_its_own_code(monkeypatch):
 
     def device(index):
         asked.append(index)
-        return engines.nvrtc_device(("h100", "a100")[index])
+        return engines.nvrtc_platform(("h100", "a100")[index])
 
     with torch._subclasses.FakeTensorMode():
         inputs = [torch.empty(8, 128256, device=f"cuda:{index}") for index in range(2)]
         module = make_fx(lambda a, b: [a.softmax(-1), b.softmax(-1)])(*inputs)
     compiler = GraphCompiler(
-        _core.Options.parse("default", {}, False), host.Services(gpu_device=device)
+        _core.Options.parse("default", {}, False), host.Services(gpu_platform=device)
     )
     with fusewire.explain() as report:
         compiler.compile("inference", module, inputs)

@@ -1,6 +1,8 @@
 // A matrix product on Hopper's wgmma and copy engine. A block stays for many tiles, and its warps
 // have three jobs: one fetches, one or two groups multiply, and the others run the epilogue.
 
+#include <cuda.h>
+
 #include "codegen/cuda/matmul/epilogue.h"
 #include "support/containers.h"
 #include "tiling/matmul/cost.h"
@@ -13,9 +15,11 @@ constexpr int kRegistersOfMmaWarps = 160;
 constexpr int kRegistersOfOthers = 96;
 constexpr int kMostAccumulatorsInOwnRegisters = 64;
 
-// As cuTensorMapEncodeTiled numbers them. With TF32's, the engine rounds as it copies.
-constexpr int kSwizzleOf128Bytes = 3;
-int tma_type_of(DType type) { return type == DType::F16 ? 6 : type == DType::BF16 ? 9 : 11; }
+// With TF32 as the type, TMA rounds as it copies.
+int tma_type_of(DType type) {
+  if (type == DType::F32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+  return type == DType::F16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+}
 
 class WarpSpecialized {
  public:
@@ -78,7 +82,7 @@ class WarpSpecialized {
     return {buffer,
             {tma_type_of(mm_.operand_type()),
              size_of(mm_.operand_type()),
-             kSwizzleOf128Bytes,
+             CU_TENSOR_MAP_SWIZZLE_128B,
              {1, box_lines, static_cast<uint32_t>(shape_.tile_k)}},
             std::move(layout)};
   }

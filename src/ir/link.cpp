@@ -1,8 +1,6 @@
-#include "tiling/link.h"
+#include "ir/link.h"
 
 #include <cmath>
-
-#include "tiling/estimate.h"
 
 namespace fw {
 namespace {
@@ -55,7 +53,8 @@ double bytes_sent_by(const Call& start, const std::vector<Buffer>& buffers) {
 
 double Communication::ns(const Call& start, const std::vector<Buffer>& buffers) const {
   const DeviceId device = buffers[start.arguments[0].items[0].view.buffer].device;
-  return link_for(start.collective, device).ns(start.collective, bytes_sent_by(start, buffers));
+  const auto& collective = std::get<Collective>(start.kind);
+  return link_for(collective, device).ns(collective, bytes_sent_by(start, buffers));
 }
 
 }  // namespace fw

@@ -7,9 +7,10 @@ import subprocess
 import sys
 
 import pytest
-from manual import PAGES, ROOT, commands_in
 
-from conftest import needs_gpu
+from harness.manual import PAGES, commands_in
+from harness.marks import needs_gpu
+from harness.paths import ROOT
 
 COMMANDS = [words[1:] for page in PAGES for words in commands_in(page) if words[0] == "python"]
 NARROWING = {

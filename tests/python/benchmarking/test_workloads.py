@@ -2,12 +2,12 @@
 
 import pytest
 import torch
-from checking import Outcome
 
 import fusewire
 from backends import compiled
 from compare import is_accurate
-from conftest import needs_gpu
+from harness.checking import Outcome
+from harness.marks import needs_gpu
 from steps import Trial, distance, make_step, with_buffers
 from suites import attention, decoding, heavy_layers, layers, memory_bound, models, zoo
 from workload import built, in_float32

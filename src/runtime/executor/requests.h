@@ -2,7 +2,7 @@
 
 #include "runtime/executor/executable.h"
 
-// Builds the variants of an executable's kernels, in batches and on several threads.
+// Decides which variants of an executable's kernels to ask its provider for.
 namespace fw {
 
 // The variant for the sizes that were seen in tracing.

@@ -1,23 +1,15 @@
-#include "jit/provider.h"
+#include "runtime/executor/requests.h"
 
 #include <set>
-#include <thread>
 
 #include "ir/verifier.h"
-#include "support/arithmetic.h"
-#include "support/cancellation.h"
 #include "support/containers.h"
 #include "support/error.h"
-#include "support/float_environment.h"
-#include "support/parallel.h"
 
 namespace fw {
 namespace {
 
 using RunKernel = Executable::RunKernel;
-
-constexpr int kMostThreads = 16;
-constexpr int kFewestInABatch = 4;
 
 template <class ValueOf>
 LaunchVariants::Key key_for(const Executable& executable, const RunKernel& run, ValueOf value_of) {
@@ -41,47 +33,22 @@ class Builder {
     LaunchVariants& kernel = *executable_.kernels[run.kernel];
     if (kernel.find(key) != nullptr || !seen_.emplace(run.kernel, key).second) return;
 
-    wanted_[&kernel.device()].push_back({&kernel, std::move(key)});
-    nodes_.emplace(&kernel, run.node);
+    wanted_.push_back({&kernel, std::move(key), run.node});
   }
 
   void build() const {
-    const DefaultFloatEnvironment environment;
-    const int threads = std::clamp<int>(std::thread::hardware_concurrency(), 1, kMostThreads);
-    std::vector<std::span<const LaunchVariants::Request>> batches;
-    for (const auto& [device, requests] : wanted_) {
-      const int share = std::max<int>(kFewestInABatch, ceil_quotient(count(requests), threads));
-      const int size = std::min(share, device->batch_size());
-      for (int first = 0; first < count(requests); first += size) {
-        batches.push_back(
-            std::span(requests).subspan(first, std::min(size, count(requests) - first)));
-      }
+    auto compiled = executable_.provider->kernels(executable_.program, wanted_);
+    for (size_t i = 0; i < compiled.size(); ++i) {
+      Device& device =
+          executable_.devices.of(executable_.program.nodes[wanted_[i].node].loop()->device);
+      wanted_[i].launch->add(wanted_[i].key, device.load(std::move(compiled[i])));
     }
-    std::atomic<size_t> done = 0;
-    run_in_parallel(count(batches), threads, [&](int batch) {
-      set_activity(cat("building kernels, ", done.load(), " of ", seen_.size(), " done"));
-      build(batches[batch]);
-      done += batches[batch].size();
-    });
   }
 
  private:
-  void build(std::span<const LaunchVariants::Request> batch) const {
-    try {
-      LaunchVariants::build(batch);
-    } catch (const InternalError& error) {
-      // Alone, the kernel that is at fault names itself.
-      for (size_t i = 0; batch.size() > 1 && i < batch.size(); ++i) build(batch.subspan(i, 1));
-      const Node& node = executable_.program.nodes[nodes_.at(batch[0].launch)];
-      bug(error.what(), "\nThe kernel comes from ", describe_origins(executable_.program, node));
-    }
-  }
-
   const Executable& executable_;
   std::set<std::pair<int, LaunchVariants::Key>> seen_;
-
-  std::map<const Device*, std::vector<LaunchVariants::Request>> wanted_;
-  std::map<const LaunchVariants*, int> nodes_;
+  std::vector<KernelProvider::Request> wanted_;
 };
 
 }  // namespace

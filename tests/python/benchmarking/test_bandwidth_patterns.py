@@ -1,9 +1,9 @@
 """The bandwidth benchmark's patterns, at sizes that are just large enough for their tilings."""
 
 import pytest
-from checking import check
 
 from bandwidth.patterns import MIDDLE, PATTERNS, Point
+from harness.checking import check
 
 ELEMENTS = 70_000
 

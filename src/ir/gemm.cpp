@@ -1,19 +1,18 @@
-#include "schedule/matmul/calls.h"
+#include "ir/gemm.h"
 
 #include "ir/builder.h"
 #include "ir/canonical.h"
 
 namespace fw {
 
-std::optional<MatmulCall> MatmulCall::of(const Node& node) {
-  const Call* call = node.call();
-  if (call == nullptr || call->role != Call::Role::Library) return std::nullopt;
-  const bool adds = call->name == "aten.addmm.default" || call->name == "aten.baddbmm.default";
-  const bool is_plain = call->name == "aten.mm.default" || call->name == "aten.bmm.default";
-  if ((!adds && !is_plain) || call->arguments.size() != (adds ? 5 : 2) || call->results.empty())
-    return std::nullopt;
+std::optional<Gemm> Gemm::of(const Call* call) {
+  const auto* kind = call != nullptr ? as<MatmulCall>(call->kind) : nullptr;
+  if (kind == nullptr || !kind->has_loop_form) return std::nullopt;
+  const bool adds = kind->has_addend;
+  if (call->arguments.size() != (adds ? 5 : 2) || call->results.empty()) return std::nullopt;
   const auto arguments = std::span(call->arguments).subspan(adds ? 1 : 0);
-  MatmulCall matmul{arguments[0].view, arguments[1].view, call->results[0].view};
+  Gemm matmul{arguments[0].view, arguments[1].view, call->results[0].view};
+  matmul.allows_tf32 = kind->allows_tf32;
   const int rank = matmul.result.rank();
   if (rank < 2 || matmul.left.rank() != rank || matmul.right.rank() != rank ||
       (adds &&
@@ -30,7 +29,7 @@ std::optional<MatmulCall> MatmulCall::of(const Node& node) {
   return matmul;
 }
 
-Loop MatmulCall::as_loop(const std::vector<Buffer>& buffers) const {
+Loop Gemm::as_loop(const std::vector<Buffer>& buffers) const {
   const Buffer& stored = buffers[result.buffer];
   LoopBuilder builder(stored.device, result.sizes);
   const std::vector<Expr> at = builder.loop().axes();

@@ -8,11 +8,11 @@ from unittest import mock
 
 import pytest
 import torch
-from manual import ROOT
 
 import compare
 import race
 from backends import settings_of
+from harness.paths import ROOT
 from steps import Trial, make_step
 from workload import Workload
 

@@ -4,10 +4,10 @@
 
 namespace fw {
 
-// A call of mm, addmm, bmm or baddbmm: result = alpha * left @ right + beta * addend.
-struct MatmulCall {
+// A matmul call that has a form as a loop: result = alpha * left @ right + beta * addend.
+struct Gemm {
   // Nothing for another call, or if a scale is not known now.
-  static std::optional<MatmulCall> of(const Node& node);
+  static std::optional<Gemm> of(const Call* call);
 
   // The same work. With one row or one column, it is a plain sum.
   [[nodiscard]] Loop as_loop(const std::vector<Buffer>& buffers) const;
@@ -18,6 +18,7 @@ struct MatmulCall {
   std::optional<View> addend = {};
   double alpha = 1;
   double beta = 1;
+  bool allows_tf32 = false;
 };
 
 }  // namespace fw

@@ -1,0 +1,20 @@
+// What a library takes for a matmul, a convolution or attention.
+#pragma once
+
+#include "ir/gemm.h"
+#include "tiling/target.h"
+
+namespace fw {
+
+// Counts them in the call's largest contraction. Gives 0 for any other call.
+Expr multiply_adds(const Call& call);
+
+// `bytes` is the size of the call's tensors. The time includes the launch.
+double library_ns(const Call& call, double bytes, const std::vector<Buffer>& buffers,
+                  const Target& target);
+
+// Says why no kernel can be generated for it. The text is empty if one can.
+std::string_view obstacle_to(const Gemm& gemm, const std::vector<Buffer>& buffers,
+                             const Target& gpu);
+
+}  // namespace fw
