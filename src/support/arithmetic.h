@@ -14,7 +14,7 @@ constexpr int64_t floor_quotient(int64_t a, int64_t b) {
   return a / b - static_cast<int64_t>(a % b != 0 && (a < 0) != (b < 0));
 }
 
-// Takes the divisor's sign.
+// The result takes the divisor's sign.
 constexpr int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
   const int64_t rest = a % b;

@@ -24,23 +24,23 @@ Cancellation::Cancellation(std::function<void()> check)
 Cancellation::~Cancellation() { current() = outer_; }
 
 Cancellation*& Cancellation::current() {
-  thread_local Cancellation* watch = nullptr;
-  return watch;
+  thread_local Cancellation* cancellation = nullptr;
+  return cancellation;
 }
 
 void Cancellation::poll() {
-  Cancellation* watch = current();
-  if (watch == nullptr) return;
-  if (watch->is_stopped_) std::rethrow_exception(watch->reason_);
-  if (watch->owner_ != &current()) return;
+  Cancellation* cancellation = current();
+  if (cancellation == nullptr) return;
+  if (cancellation->is_stopped_) std::rethrow_exception(cancellation->reason_);
+  if (cancellation->owner_ != &current()) return;
   const auto now = std::chrono::steady_clock::now();
-  if (now < watch->next_check_) return;
-  watch->next_check_ = now + kInterval;
+  if (now < cancellation->next_check_) return;
+  cancellation->next_check_ = now + kInterval;
   try {
-    watch->check_();
+    cancellation->check_();
   } catch (...) {
-    watch->reason_ = std::current_exception();
-    watch->is_stopped_ = true;
+    cancellation->reason_ = std::current_exception();
+    cancellation->is_stopped_ = true;
     throw;
   }
 }

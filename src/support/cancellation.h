@@ -17,7 +17,7 @@ class Cancellation {
   Cancellation& operator=(const Cancellation&) = delete;
   ~Cancellation();
 
-  // Of this thread. It may be null.
+  // Gives this thread's innermost Cancellation, or null.
   static Cancellation*& current();
   // Throws what `check` has thrown. It is cheap enough for any loop of the compiler.
   static void poll();
@@ -33,7 +33,7 @@ class Cancellation {
   std::atomic<bool> is_stopped_ = false;
 };
 
-// What the compiler has last been busy with, for a display of progress. Any thread may call these.
+// These hold what the compiler is busy with, for a progress display. Any thread may call them.
 void set_activity(std::string words);
 std::string activity();
 

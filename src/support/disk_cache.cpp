@@ -30,7 +30,7 @@ struct State {
   std::mutex mutex;
   Settings settings;
   int64_t limit = kDefaultMiB << 20;
-  std::map<std::string, int64_t> unlisted_bytes;  // By folder.
+  std::map<std::string, int64_t> unlisted_bytes;  // The key is the cache's root folder.
   std::set<std::string> objections;
   Events events;
   std::atomic<bool> has_events = false;
@@ -46,7 +46,7 @@ std::string variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-// Empty if the user has no home.
+// Gives an empty path if the user has no home.
 std::string root_path() {
   for (const auto& [name, below] : {std::pair("FUSEWIRE_CACHE_DIR", ""),
                                     {"XDG_CACHE_HOME", "/fusewire"},
@@ -143,7 +143,7 @@ bool is_ours(const std::string& name) {
          name.find_first_not_of("0123456789abcdef") >= kDigestLength;
 }
 
-// Removes what has gone unused for longest.
+// Evicts the least recently used entries.
 void shrink_to(int64_t bytes) {
   std::vector<PrivateFolder> folders;
   std::vector<std::pair<size_t, PrivateFolder::File>> files;

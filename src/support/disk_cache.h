@@ -16,7 +16,7 @@ void store(Namespace space, const std::string& key, const std::string& value);
 
 struct Settings {
   bool is_on = true;
-  // Holds a folder for each Parcel that the host has been handed, by its name. It is only read.
+  // A read-only folder, with a subfolder for each Artifact that the host has imported.
   std::string imports;
 };
 // Throws Error if FUSEWIRE_CACHE_MIB is no size.
@@ -42,11 +42,11 @@ struct Artifact {
   std::string contents;
 };
 struct Events {
-  std::vector<Artifact> used;  // Loaded or stored.
+  std::vector<Artifact> used;  // These were loaded or stored.
   std::vector<std::string> warnings;
 };
 bool has_events();
-// What has happened since it was last called.
+// Gives the events since the last call.
 Events take_events();
 
 }  // namespace fw::disk_cache

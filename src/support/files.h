@@ -21,7 +21,7 @@ class TemporaryFolder {
 };
 
 void write_file(const std::string& path, const std::string& contents);
-// Empty if there is no such file.
+// Gives an empty string if there is no such file.
 std::string read_file(const std::string& path);
 
 }  // namespace fw

@@ -14,8 +14,8 @@ namespace fw {
 void run_in_parallel(int jobs, int max_threads, const std::function<void(int)>& job) {
   std::vector<std::exception_ptr> failures(jobs);
   std::atomic<int> next = 0;
-  const auto work = [&, watch = Cancellation::current()] {
-    Cancellation::current() = watch;
+  const auto work = [&, cancellation = Cancellation::current()] {
+    Cancellation::current() = cancellation;
     for (int i = next++; i < jobs; i = next++) {
       try {
         Cancellation::poll();
@@ -27,7 +27,7 @@ void run_in_parallel(int jobs, int max_threads, const std::function<void(int)>& 
     }
   };
   const int cores = static_cast<int>(std::thread::hardware_concurrency());
-  std::vector<std::future<void>> helpers;  // Each is waited for, whatever is thrown.
+  std::vector<std::future<void>> helpers;  // Their destructors wait, whatever is thrown.
   for (int i = 1; i < std::min({jobs, max_threads, cores}); ++i)
     helpers.push_back(std::async(std::launch::async, work));
   work();

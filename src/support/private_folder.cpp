@@ -17,7 +17,7 @@ namespace {
 constexpr int kAsFolder = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
 constexpr int64_t kBytesPerBlock = 512;
 
-// Empty if there is none. Root can write anything, so what it owns is no risk.
+// Says why a file is not private, if so. Root can write anything, so what it owns is no risk.
 std::string objection_to(const struct stat& facts, PrivateFolder::Access access) {
   if (facts.st_uid != geteuid() && facts.st_uid != 0) return "it belongs to another user";
   const mode_t others = access.trusts_group ? S_IWOTH : S_IWOTH | S_IWGRP;
@@ -85,13 +85,13 @@ std::optional<std::string> PrivateFolder::read(const std::string& name) const {
 
 void PrivateFolder::write(const std::string& name, const std::string& contents) const {
   // Process ids repeat among the machines and containers that share a folder.
-  const std::string draft = cat(name, ".", std::random_device()());
-  const Descriptor file(openat(folder_.get(), draft.c_str(),
+  const std::string temporary = cat(name, ".", std::random_device()());
+  const Descriptor file(openat(folder_.get(), temporary.c_str(),
                                O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR));
   if (file.get() < 0) return;
   if (!transfer(file.get(), contents.data(), contents.size(), ::write) ||
-      renameat(folder_.get(), draft.c_str(), folder_.get(), name.c_str()) != 0)
-    remove(draft);
+      renameat(folder_.get(), temporary.c_str(), folder_.get(), name.c_str()) != 0)
+    remove(temporary);
 }
 
 void PrivateFolder::remove(const std::string& name) const {

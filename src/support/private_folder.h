@@ -15,20 +15,20 @@ class PrivateFolder {
     bool creates = false;
     bool trusts_group = false;
   };
-  // If it is there but not private, `objection` says why.
+  // If the folder exists but is not private, `objection` says why.
   static std::optional<PrivateFolder> open(const std::string& path, Access access,
                                            std::string& objection);
   std::optional<PrivateFolder> enter(const std::string& name, std::string& objection) const;
 
-  // Nothing unless it is a plain file that is as private. It then counts as used now.
+  // Gives nothing unless the file is regular and as private. Reading marks it as just used.
   [[nodiscard]] std::optional<std::string> read(const std::string& name) const;
-  // Readers see all of it or none. Until then it has another name, which begins with `name`.
+  // Writes atomically, by renaming a temporary file whose name begins with `name`.
   void write(const std::string& name, const std::string& contents) const;
   void remove(const std::string& name) const;
 
   struct File {
     std::string name;
-    int64_t bytes;  // On the disk.
+    int64_t bytes;  // The space that it takes on the disk.
     double used_at;
   };
   [[nodiscard]] std::vector<File> files() const;

@@ -6,7 +6,7 @@
 
 namespace fw {
 
-// Numbers that start at 0. Adding to a range and finding its largest take logarithmic time.
+// A segment tree of numbers that start at 0, for adding to a range and finding its maximum.
 class RangeMax {
  public:
   explicit RangeMax(int size) : size_(std::max(size, 1)), cells_(size_t{4} * size_) {}
@@ -22,7 +22,7 @@ class RangeMax {
   static constexpr int64_t kOfNothing = INT64_MIN / 2;
 
   struct Cell {
-    int64_t added = 0;  // To all that it covers.
+    int64_t added = 0;  // This was added to the cell's whole span.
     int64_t largest = 0;
   };
   struct Span {

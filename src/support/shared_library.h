@@ -13,9 +13,9 @@ class SharedLibrary {
   // On failure, `reason` gets the loader's message.
   static std::optional<SharedLibrary> open(const std::string& file, std::string& reason);
   static std::optional<SharedLibrary> if_loaded(const std::string& file);
-  // The program, and what is preloaded or loaded globally.
+  // Gives the scope of the program, and of what is preloaded or loaded globally.
   static std::optional<SharedLibrary> global_scope();
-  // Of the file that holds this code.
+  // Gives the folder of the shared object that holds this code.
   static std::string own_folder();
 
   template <class Function>

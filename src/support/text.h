@@ -41,10 +41,10 @@ std::string join(const Items& items, std::string_view separator) {
 
 void replace_all(std::string& text, std::string_view old, std::string_view with);
 
-// A double-quoted literal that is valid in C++ and in the text IR, whatever bytes `text` holds.
+// Makes a double-quoted literal that is valid in C++ and in the text IR, whatever `text` holds.
 std::string quote(std::string_view text);
 
-// The shortest decimal form that reads back as the same double.
+// Gives the shortest decimal form that reads back as the same double.
 std::string shortest_decimal(double value);
 
 }  // namespace fw

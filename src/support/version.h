@@ -4,7 +4,7 @@
 
 namespace fw {
 
-// Differs between any two versions of the sources. cmake/digest.cmake generates the definition.
+// Gives a digest that differs between any two source trees. cmake/digest.cmake defines it.
 std::string_view source_digest();
 
 }  // namespace fw

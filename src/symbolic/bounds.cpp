@@ -48,7 +48,7 @@ std::optional<Expr> variable_bound(Expr variable, End end) {
   return numeric_bound(variable, end);
 }
 
-// A size that bounds `e` over all iterations.
+// Finds a size that bounds `e` over all iterations.
 std::optional<Expr> size_bound(Expr e, End end) {
   Expr total = 0;
   for (const auto& [scale, variable] : by_variable(e)) {

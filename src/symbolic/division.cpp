@@ -85,7 +85,7 @@ Expr simplest_quotient(Expr a, Expr b) {
   return result->range.low == result->range.high ? Expr(result->range.low) : result;
 }
 
-// `scale * e`, with its coefficients reduced by a modulus that fits in 32 bits.
+// Gives `scale * e`, with its coefficients reduced by a modulus that fits in 32 bits.
 Expr scaled_modulo(Expr e, int64_t scale, int64_t modulus) {
   const auto scaled = [&](int64_t number) {
     return floor_remainder(number, modulus) * floor_remainder(scale, modulus) % modulus;

@@ -57,12 +57,12 @@ class Expr {
 
   [[nodiscard]] bool is(Kind kind) const;
   [[nodiscard]] std::optional<int64_t> constant() const;
-  // True if it is the same in every iteration of a loop.
+  // Tells whether it is the same in every iteration of a loop.
   [[nodiscard]] bool is_size() const;
-  // The expression read as a sum: the terms that vary, and the constant rest.
+  // These read the expression as a sum: the terms that vary, and the constant rest.
   [[nodiscard]] std::vector<Term> terms() const;
   [[nodiscard]] int64_t constant_term() const;
-  // The expression read as a product of atoms. Not for sums.
+  // Reads the expression as a product of atoms. It must not be a sum.
   [[nodiscard]] std::span<const Expr> factors() const;
 
  private:
@@ -82,12 +82,12 @@ struct ExprNode {
   std::vector<Term> terms;
   Range range;
   int64_t hint = 0;
-  int64_t divisor = 1;  // Divides every value. 0 for the constant 0.
+  int64_t divisor = 1;  // It divides every value, and is 0 for the constant 0.
   uint64_t hash = 0;
   AxisSet axes = 0;
   bool has_indirect = false;
   bool has_within = false;
-  bool has_symbol = false;  // Also in the extent of an atom.
+  bool has_symbol = false;  // One in the extent of an atom counts too.
   bool has_division = false;
 };
 
@@ -106,25 +106,25 @@ Expr operator*(Expr a, Expr b);
 inline Expr& operator+=(Expr& a, Expr b) { return a = a + b; }
 inline Expr& operator*=(Expr& a, Expr b) { return a = a * b; }
 Expr floor_div(Expr a, Expr b);
-Expr ceil_div(Expr a, Expr b);  // For b > 0.
+Expr ceil_div(Expr a, Expr b);  // It needs b > 0.
 Expr mod(Expr a, Expr b);
 Expr min(Expr a, Expr b);
 Expr max(Expr a, Expr b);
-// Two expressions of which `e` is the lesser, if it adds a minimum of indices or subtracts
-// a maximum.
+// Gives two expressions of which `e` is the lesser, if it adds a minimum of indices or subtracts a
+// maximum.
 std::optional<std::pair<Expr, Expr>> as_minimum(Expr e);
 Expr product(std::span<const Expr> factors);
 
-// a / b, if it is a polynomial.
+// Gives a / b, if it is a polynomial.
 std::optional<Expr> exact_div(Expr a, Expr b);
 
-// Proofs. False means "not proved".
+// These are proofs, so false means "not proved".
 bool is_nonnegative(Expr e);
 inline bool is_less(Expr a, Expr b) { return is_nonnegative(b - a - 1); }
 inline bool is_in_range(Expr e, Expr extent) { return is_nonnegative(e) && is_less(e, extent); }
 inline bool is_multiple(Expr e, int64_t of) { return e->divisor % of == 0; }
 
-// A total order that depends on structure alone.
+// Compares by a total order that depends on structure alone.
 bool precedes(Expr a, Expr b);
 
 // Replaces variables, all at once. `replace` sees each Symbol, Axis, Indirect and Within, and
@@ -138,10 +138,10 @@ Expr without_assumptions(Expr e);
 // Calls `visit` on `e` and each part of it, but not on the extents of variables.
 void for_each_part(Expr e, const std::function<void(Expr)>& visit);
 
-// The size that `axis` is multiplied by, if it appears in no other way.
+// Gives the size that `axis` is multiplied by, if it appears in no other way.
 std::optional<Expr> stride_along(Expr e, int axis);
 
-// Values of the variables, by id.
+// The values of the variables, indexed by id.
 struct Bindings {
   std::span<const int64_t> symbols;
   std::span<const int64_t> axes = {};
@@ -149,7 +149,7 @@ struct Bindings {
 };
 int64_t evaluate(Expr e, const Bindings& bindings);
 
-// The form that the text IR uses.
+// Prints the form that the text IR uses.
 std::string to_text(Expr e);
 inline void append(std::string& out, Expr e) { out += to_text(e); }
 

@@ -10,7 +10,7 @@ namespace {
 
 using Kind = Expr::Kind;
 
-// Without recombine(), which itself needs this.
+// Adds without calling recombine(), which itself needs this.
 Expr plain_sum(Expr a, Expr b) {
   std::vector<Term> terms = a.terms();
   extend(terms, b.terms());
@@ -23,7 +23,7 @@ Expr times_monomial(Expr a, Expr b) {
   return interned::monomial(std::move(factors));
 }
 
-// Graded lexicographic order, which multiplication preserves, so long division ends.
+// Uses graded lexicographic order, which multiplication preserves, so long division ends.
 Term leading_term(Expr e) {
   const auto terms = e.terms();
   return *std::max_element(terms.begin(), terms.end(), [](const Term& a, const Term& b) {

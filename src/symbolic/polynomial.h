@@ -12,7 +12,7 @@ struct Strided {
 };
 std::vector<Strided> by_variable(Expr e);
 
-// The monomial that `b` times gives `a`: 1 if they are equal.
+// Gives the monomial a / b, if there is one. It is 1 if they are equal.
 std::optional<Expr> divide_monomials(Expr a, Expr b);
 
 // Undoes splits of an index into quotient and remainder: (x / d) * d + x % d is x.
