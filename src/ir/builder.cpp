@@ -14,14 +14,14 @@ uint64_t hash_of(const Op& op) {
   return mix(hash, op.args[0] + 4099LL * op.args[1] + 16777259LL * op.args[2]);
 }
 
-// True if every value of `from` survives the trip to `to`.
+// Tells whether every value of `from` survives the trip to `to`.
 bool widens(DType from, DType to) {
   if (from == DType::Bool) return true;
   if (is_float(from) != is_float(to) || size_of(from) >= size_of(to)) return false;
   return is_float(to) || is_unsigned(from) || !is_unsigned(to);
 }
 
-// Ops whose result is the same on every target, so that folding them changes nothing.
+// Tells whether an op gives the same bits on every target, so that folding it changes nothing.
 bool is_exact(OpKind kind) {
   return kind >= OpKind::Cast && kind <= OpKind::Sqrt && kind != OpKind::Pow &&
          kind != OpKind::Atan2;

@@ -4,14 +4,14 @@
 
 namespace fw {
 
-// Appends ops to a loop. Equal ops are shared, and only folds that cannot change a bit are made.
+// Appends ops to a loop, with CSE. It folds only where that cannot change a bit.
 class LoopBuilder {
  public:
   LoopBuilder(DeviceId device, std::vector<Expr> extents);
 
   [[nodiscard]] const Loop& loop() const { return loop_; }
   [[nodiscard]] const Op& op(ValueId value) const { return loop_.ops[value]; }
-  // A new axis, as a one-element set. Its variable is loop().axis(loop().rank() - 1).
+  // Adds an axis, and gives it as a set. Its variable is loop().axis(loop().rank() - 1).
   AxisSet add_axis(Expr extent);
 
   // Returns kNone for an effect that can never happen.
@@ -19,12 +19,12 @@ class LoopBuilder {
   ValueId apply(OpKind kind, ValueId a, ValueId b = kNone, ValueId c = kNone);
   ValueId constant(Scalar value, DType type);
   ValueId cast(ValueId value, DType type);
-  // The conjunction of two masks, either of which may be kNone.
+  // Gives the conjunction of two masks, either of which may be kNone.
   ValueId both(ValueId a, ValueId b);
 
   // Makes a CheckIndex run even if nothing uses its value.
   void keep_check(ValueId check);
-  // Does so for each check in `index` that `value` is not computed from.
+  // Keeps each check in `index` that `value` is not computed from.
   void keep_checks_of(Expr index, ValueId value);
 
   // Drops what no store or assert needs.
@@ -41,9 +41,9 @@ class LoopBuilder {
   std::vector<ValueId> table_;  // Open addressing over loop_.ops.
 };
 
-// The support that `op` has as a member of `loop`.
+// Computes the support that `op` has as a member of `loop`.
 AxisSet support_of(const Op& op, const Loop& loop);
-// `op` with each value that it uses replaced by values[that value].
+// Gives `op` with each value that it uses replaced by values[that value].
 Op with_inputs(Op op, const std::vector<ValueId>& values);
 
 }  // namespace fw

@@ -9,7 +9,7 @@
 
 namespace fw {
 
-// It is left to a tuned library on purpose, and keeps none of its tensors.
+// A call that is left to a tuned library on purpose. It holds on to none of its tensors.
 struct LibraryCall {
   bool operator==(const LibraryCall&) const = default;
 };
@@ -61,7 +61,7 @@ enum class Builtin : uint8_t {
   Scan,          // ([carried], [sliced], [constant]): runs the body on each slice.
 };
 
-// Bookkeeping, such as drawing seeds or scalar arithmetic.
+// A call for bookkeeping on the host, such as drawing seeds or scalar arithmetic.
 struct HostCall {
   Builtin builtin = Builtin::None;
 
@@ -69,7 +69,7 @@ struct HostCall {
 };
 
 struct ControlFlow : HostCall {
-  std::vector<int> bodies = {};  // These are places among the programs compiled with this one.
+  std::vector<int> bodies = {};  // Indices among the programs compiled with this one.
 
   bool operator==(const ControlFlow&) const = default;
 };
@@ -79,8 +79,7 @@ struct TritonCall {
   bool operator==(const TritonCall&) const = default;
 };
 
-// ([inputs], ...): starts what the ranks of a group do together. Only its Wait may read the
-// results.
+// ([inputs], ...): starts an operation of a process group. Only its Wait may read the results.
 struct Collective {
   enum class Kind : uint8_t { AllReduce, AllGather, ReduceScatter, AllToAll, Broadcast };
 
@@ -109,7 +108,7 @@ struct Hazards {
   bool operator==(const Hazards&) const = default;
 };
 
-// The text IR's words for these.
+// These convert to and from the text IR's words.
 std::string_view name_of(Builtin builtin);
 std::optional<Builtin> builtin_named(std::string_view name);
 std::string_view name_of(Collective::Kind kind);

@@ -24,7 +24,7 @@ AxisSet axes_of_extent(const Loop& loop, Expr extent) {
   return axes;
 }
 
-// What a reduction or scan over a single element gives.
+// Gives what a reduction or scan over a single element gives.
 ValueId fold_of_one(LoopBuilder& builder, const Op& op) {
   ValueId x = op.args[0];
   if (op.is(OpKind::Dot))
@@ -53,7 +53,7 @@ Loop without_trivial_spans(const Loop& loop, AxisSet empty, AxisSet single) {
   return std::move(builder).finish();
 }
 
-// A split of one axis that removes a division from `index`.
+// Finds a split of one axis that removes a division from `index`.
 std::optional<AxisSplit> split_for(const Loop& loop, Expr index, AxisSet fixed) {
   std::optional<AxisSplit> split;
   for_each_part(index, [&](Expr part) {
@@ -82,7 +82,7 @@ Loop without_divisions(Loop loop) {
   return loop;
 }
 
-// For each axis, its stride in the largest access that walks it.
+// Gives each axis's stride in the largest access that walks it.
 std::vector<int64_t> leading_strides(const Loop& loop) {
   std::vector<int64_t> strides(loop.extents.size(), INT64_MAX);
   std::vector<double> weights(loop.extents.size(), 0);

@@ -93,11 +93,11 @@ std::vector<Cut> find_cuts(const Program& program, Capture capture) {
 
 std::vector<CaptureRange> ranges_between(const Program& program, const std::vector<Cut>& cuts) {
   std::vector<CaptureRange> ranges;
-  for (int place = 0; place < count(cuts); ++place) {
-    if (cuts[place] != Cut::None) continue;
-    const DeviceId device = program.device_of(program.nodes[place]);
-    if (ranges.empty() || ranges.back().end != place || ranges.back().device != device)
-      ranges.push_back({place, place, device});
+  for (int position = 0; position < count(cuts); ++position) {
+    if (cuts[position] != Cut::None) continue;
+    const DeviceId device = program.device_of(program.nodes[position]);
+    if (ranges.empty() || ranges.back().end != position || ranges.back().device != device)
+      ranges.push_back({position, position, device});
     ++ranges.back().end;
   }
   return ranges;

@@ -7,7 +7,7 @@ namespace fw {
 
 enum class Capture : uint8_t { Never, IfLaunchBound, Always };
 
-// Why a node has to run outside a CUDA graph.
+// A cut is a CUDA graph break. This says why a node has to run outside the graph.
 enum class Cut : uint8_t {
   None,
   Cpu,
@@ -24,7 +24,7 @@ enum class Cut : uint8_t {
 std::string_view name_of(Cut cut);
 std::string_view describe(Cut cut);
 
-// By node. The members of a pack have the same.
+// Gives each node's cut. The members of a pack share theirs.
 std::vector<Cut> find_cuts(const Program& program, Capture capture);
 
 // Attention takes and gives a seed that is unused without dropout. It may be anywhere, or absent.
@@ -38,14 +38,14 @@ struct CaptureRange {
 };
 std::vector<CaptureRange> ranges_between(const Program& program, const std::vector<Cut>& cuts);
 
-// When its nodes are launched one by one.
+// The time that a capture range takes when its nodes are launched one by one.
 struct LaunchTimes {
   double host_ns = 0;
   double gpu_ns = 0;
 
   [[nodiscard]] bool is_launch_bound() const { return gpu_ns < host_ns; }
 };
-// The estimates of a program's GPU nodes, in a form that a run can take to other sizes.
+// The estimates of a program's GPU nodes, in a form that the runtime can scale to other sizes.
 struct LaunchCosts {
   struct Entry {
     double host_ns = 0;

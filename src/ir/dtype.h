@@ -17,7 +17,7 @@ enum class DType : uint8_t {
   U16,
   U32,
   U64,
-  E4M3,  // Has no infinity: a cast to it saturates.
+  E4M3,  // It has no infinity, so a cast to it saturates.
   E5M2,
   F16,
   BF16,
@@ -29,20 +29,20 @@ enum class DType : uint8_t {
 
 constexpr bool is_float(DType type) { return type >= DType::E4M3 && type <= DType::F64; }
 constexpr bool is_half(DType type) { return type == DType::F16 || type == DType::BF16; }
-// Floats that are only stored: arithmetic on them is done in f32.
+// Tells whether a float is only stored, so that arithmetic on it is done in f32.
 constexpr bool is_narrow_float(DType type) { return type >= DType::E4M3 && type <= DType::BF16; }
 constexpr bool is_integer(DType type) { return type >= DType::U8 && type <= DType::U64; }
 constexpr bool is_unsigned(DType type) {
   return type <= DType::U8 || (type >= DType::U16 && type <= DType::U64);
 }
 constexpr bool is_native(DType type) { return type <= DType::F64; }
-// The type that arithmetic on `type` is done in.
+// Gives the type that arithmetic on `type` is done in.
 constexpr DType math_type(DType type) { return is_narrow_float(type) ? DType::F32 : type; }
 
 int size_of(DType type);
 std::string_view name_of(DType type);
 std::optional<DType> dtype_named(std::string_view name);
-// The smallest type that holds both, by PyTorch's rules.
+// Gives the smallest type that holds both, by PyTorch's rules.
 DType promote(DType a, DType b);
 
 // One value of a native type. Floats of every width are held as the double they widen to.
@@ -65,7 +65,7 @@ Scalar convert(Scalar value, DType from, DType to);
 Scalar read_scalar(const void* address, DType type);
 void write_scalar(void* address, DType type, Scalar value);
 double largest_finite(DType type);
-// Infinities for floats.
+// For floats, these give the infinities.
 Scalar lowest_of(DType type);
 Scalar highest_of(DType type);
 

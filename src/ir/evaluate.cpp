@@ -229,8 +229,8 @@ int64_t random_bits(int64_t seed, int64_t element, int bits) {
              low(first)};
     key = {key[0] + 0x9E3779B9, key[1] + 0xBB67AE85};
   }
-  const auto place = static_cast<unsigned>(element % per_block);
-  return bits == 16 ? (state[place / 2] >> (16 * (place % 2))) & 0xffffU : state[place] >> 8U;
+  const auto slot = static_cast<unsigned>(element % per_block);
+  return bits == 16 ? (state[slot / 2] >> (16 * (slot % 2))) & 0xffffU : state[slot] >> 8U;
 }
 
 }  // namespace fw

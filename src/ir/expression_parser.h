@@ -34,7 +34,7 @@ class ExpressionParser {
 
   Lexer in_;
   std::map<int, Expr> symbols_;
-  Loop loop_;  // The one being read.
+  Loop loop_;  // The loop being read.
   std::map<int, ValueId> values_;
 
  private:

@@ -6,10 +6,10 @@ namespace fw {
 
 // A matmul call that has a form as a loop: result = alpha * left @ right + beta * addend.
 struct Gemm {
-  // Nothing for another call, or if a scale is not known now.
+  // Gives nothing for any other call, or if alpha or beta is not known at compile time.
   static std::optional<Gemm> of(const Call* call);
 
-  // The same work. With one row or one column, it is a plain sum.
+  // Gives the same work as a loop. With M or N of 1, it has a Reduce in place of a Dot.
   [[nodiscard]] Loop as_loop(const std::vector<Buffer>& buffers) const;
 
   View left;

@@ -65,7 +65,7 @@ class Interpreter {
     return static_cast<char*>(memory_[op.buffer]) + index_of(op) * size_of(op.dtype);
   }
 
-  // The byte that holds an element in bits, and its bit there.
+  // Gives the byte that holds an element in bits, and its bit there.
   std::pair<uint8_t*, unsigned> bit_of(const Op& op) {
     const int64_t index = index_of(op);
     return {static_cast<uint8_t*>(memory_[op.buffer]) + index / 8, 1U << index % 8};

@@ -37,12 +37,12 @@ std::string short_name(std::string_view op) {
 }
 
 template <class Item>
-int place_of(std::vector<Item>& items, const Item& item) {
+int index_in(std::vector<Item>& items, const Item& item) {
   push_unique(items, item);
   return static_cast<int>(std::ranges::find(items, item) - items.begin());
 }
 
-// True if the index moves forward by a fixed step along each axis.
+// Tells whether the index moves forward by a fixed step along each axis.
 bool is_regular(const Op& op) {
   return op.mask == kNone && !op.in_bits && !op.index->has_indirect && !op.index->has_within &&
          std::ranges::all_of(axes_in(op.index->axes), [&](int axis) {
@@ -54,11 +54,11 @@ bool is_regular(const Op& op) {
 // The part of a buffer that a loop touches, in elements.
 struct Window {
   Expr start;
-  Expr reach;  // From the start on.
+  Expr reach;  // It counts from `start`.
 };
 
-// For the accesses to a buffer and to whichever shares its memory: their window, if it is thin and
-// one of them is known to start first.
+// Gives the window of the accesses to a buffer and to any that shares its memory, if that window is
+// thin and one access is known to start first.
 std::optional<Window> thin_window(const Program& program, const Loop& loop, BufferId id) {
   const Buffer& buffer = program.buffers[id];
   const std::vector<Expr> origin(loop.extents.size());
@@ -85,14 +85,14 @@ std::optional<Window> thin_window(const Program& program, const Loop& loop, Buff
   return Window{aligned, end - aligned};
 }
 
-// `invocation` with only the symbols that its kernel still mentions, and `last` as the last one.
+// Drops the symbols that the kernel no longer mentions, and makes `last` the last one.
 Invocation with_symbols_renumbered(Invocation invocation, Expr last) {
   std::vector<Expr> used;
   collect_symbols(invocation.kernel.loop, used);
   std::erase(used, last);
   used.push_back(last);
   const Replace renumber = [&](Expr symbol) -> std::optional<Expr> {
-    return Expr::symbol(place_of(used, symbol), symbol->range, symbol->hint);
+    return Expr::symbol(index_in(used, symbol), symbol->range, symbol->hint);
   };
   Kernel& kernel = invocation.kernel;
   kernel.loop = with_sizes(kernel.loop, renumber);
@@ -124,7 +124,7 @@ Invocation extract_kernel(const Program& program, const Node& node) {
   const Loop& loop = *node.loop();
   const Replace renumber = [&](Expr variable) -> std::optional<Expr> {
     if (!variable.is(Expr::Kind::Symbol)) return std::nullopt;
-    return Expr::symbol(place_of(call.symbols, variable), variable->range, variable->hint);
+    return Expr::symbol(index_in(call.symbols, variable), variable->range, variable->hint);
   };
   // Each step of an unrolled loop takes another slice. Given their starts, they share one kernel.
   std::map<BufferId, std::optional<Window>> windows;
@@ -136,7 +136,7 @@ Invocation extract_kernel(const Program& program, const Node& node) {
     std::optional<Window>& window = entry->second;
     if (is_new && !by_value && !is_matmul) window = thin_window(program, loop, op.buffer);
     const Expr start = by_value ? op.index : window.value_or(Window()).start;
-    op.buffer = place_of(call.buffers, {op.buffer, start});
+    op.buffer = index_in(call.buffers, {op.buffer, start});
     op.index = op.index - start;
     return std::nullopt;
   });
@@ -210,7 +210,7 @@ std::string kernel_name(const Program& program, std::span<const Node> nodes) {
         push_unique(names, short_name(program.origins[origin].op));
     }
   }
-  // After matrix products, compound operators say most about a kernel. They have the longer names.
+  // After matmuls, compound operators say most about a kernel. They have the longer names.
   const auto weight = [](const std::string& name) {
     if (name.ends_with("mm")) return SIZE_MAX;
     return name == "to_copy" || name == "clone" ? 0 : name.size();

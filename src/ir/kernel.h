@@ -4,7 +4,7 @@
 
 namespace fw {
 
-// A loop cut loose from its program, so that equal layers of a model share one kernel. Its buffers
+// A loop detached from its program, so that equal layers of a model share one kernel. Its buffers
 // and symbols are its parameters, numbered from 0.
 struct Kernel {
   std::string name;
@@ -15,27 +15,27 @@ struct Kernel {
   bool has_any_length = false;
 
   [[nodiscard]] bool writes(BufferId id) const;
-  // How many elements of the buffer may be touched.
+  // Counts the elements of the buffer that may be touched.
   [[nodiscard]] Expr reach(BufferId id) const { return buffers[id].layout.sizes[0]; }
   // A CPU scalar beside GPU tensors is passed by value.
   [[nodiscard]] bool is_by_value(BufferId id) const { return buffers[id].device != loop.device; }
-  // Equal for kernels that differ only in name.
+  // Gives a text that is equal for kernels that differ only in name.
   [[nodiscard]] std::string structure() const;
 };
 
 // A kernel, and what one node of a program passes to it.
 struct Invocation {
   Kernel kernel;
-  std::vector<std::pair<BufferId, Expr>> buffers;  // With an offset in elements.
+  std::vector<std::pair<BufferId, Expr>> buffers;  // Each has an offset in elements.
   std::vector<Expr> symbols;
 };
 Invocation extract_kernel(const Program& program, const Node& node);
 
-// The same work by a kernel that knows neither the length of its first axis nor where in their
-// buffers its accesses start, so that the tensors of a list share it. Nothing if it must know.
+// Generalises a kernel over the length of its first axis and over where its accesses start, so that
+// the tensors of a list share it. Gives nothing if the kernel depends on those.
 std::optional<Invocation> for_any_length(const Invocation& exact);
 
-// A name for the work of these nodes, which starts with "fw_".
+// Names the kernel for these nodes. The name starts with "fw_".
 std::string kernel_name(const Program& program, std::span<const Node> nodes);
 
 }  // namespace fw

@@ -5,13 +5,13 @@
 
 namespace fw {
 
-// Any part of any GPU with clusters can hold one of so many blocks.
+// Every GPC of a GPU with clusters can hold a cluster of this many blocks.
 inline constexpr int kPortableCluster = 8;
 
 // One entry point of a kernel.
 struct Launch {
   std::string entry;
-  Expr blocks;  // A CPU has work items in their place.
+  Expr blocks;  // On a CPU, this counts work items.
   int threads = 1;
   int cluster = 1;
   bool waits_by_pdl = false;  // It may be launched before the previous launch has ended.

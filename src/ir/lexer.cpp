@@ -41,7 +41,7 @@ Lexer::Lexer(std::string_view text) : text_(text) {
 std::string Lexer::position(size_t offset) const {
   const std::string_view before = text_.substr(0, offset);
   const std::string_view line = before.substr(before.find_last_of("\r\n") + 1);
-  // Editors count characters, of which only the first byte is no continuation.
+  // Editors count characters, so UTF-8 continuation bytes do not count.
   const auto column = std::ranges::count_if(
       line, [](char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80U; });
   return cat("line ", 1 + count_line_ends(before), ", column ", column + 1);

@@ -8,7 +8,7 @@
 
 namespace fw {
 
-// Its message starts with a line and a column.
+// A syntax error, whose message starts with a line and a column.
 class TextError : public Error {
  public:
   using Error::Error;
@@ -19,7 +19,7 @@ class Lexer {
  public:
   explicit Lexer(std::string_view text);
 
-  // Skips blank lines. False at the end of the text.
+  // Skips blank lines, and returns false at the end of the text.
   bool start_statement();
   void end_statement();
 

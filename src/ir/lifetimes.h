@@ -11,10 +11,10 @@ class Storages {
   explicit Storages(const Program& program);
 
   [[nodiscard]] BufferId of(BufferId id) const { return roots_[id]; }
-  // Those that a node uses, each once.
+  // Lists the storages that a node uses, each once.
   [[nodiscard]] std::vector<BufferId> of(std::vector<BufferId> reads,
                                          const std::vector<BufferId>& writes) const;
-  // At the traced sizes. It is 0 for an input that the caller keeps.
+  // Counts bytes at the traced sizes. An input that the caller keeps counts as 0.
   [[nodiscard]] int64_t bytes(BufferId id) const { return bytes_[roots_[id]]; }
   [[nodiscard]] bool is_input(BufferId id) const { return is_input_[roots_[id]]; }
   [[nodiscard]] bool escapes(BufferId id) const { return escapes_[roots_[id]]; }
@@ -26,7 +26,7 @@ class Storages {
   std::vector<bool> escapes_;
 };
 
-// The places of the first and the last node during which a storage exists.
+// The positions of the first and the last node during which a storage is live.
 struct Lifetime {
   int first = kNone;
   int last = kNone;
@@ -34,15 +34,15 @@ struct Lifetime {
 
 struct MemoryPlan {
   Storages storages;
-  std::vector<Lifetime> lifetimes;  // By storage.
-  std::vector<int64_t> bytes;       // In use during each node.
+  std::vector<Lifetime> lifetimes;  // Indexed by storage.
+  std::vector<int64_t> bytes;       // The memory in use during each node.
 
   [[nodiscard]] int64_t peak() const;
 };
-// The members of a pack all begin with its first and end with its last.
+// Computes liveness. All members of a pack count as running at the same time.
 MemoryPlan plan_memory(const Program& program);
 
-// For each node, the buffers that nothing needs after it. Inputs are among them, outputs are not.
+// Lists for each node the buffers that die with it. Inputs are among them, outputs are not.
 std::vector<std::vector<BufferId>> last_uses(const Program& program);
 
 }  // namespace fw

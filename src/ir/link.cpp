@@ -17,7 +17,7 @@ double steps_of(const Collective& collective) {
   return rounds_of(collective) * std::max(1.0, std::ceil(std::log2(collective.ranks)));
 }
 
-// How many bytes pass through a rank's link for each that it puts in.
+// Counts the bytes that pass through a rank's link for each byte that it puts in.
 double traffic_per_byte(const Collective& collective) {
   const double others = collective.ranks - 1;
   if (collective.kind == Collective::Kind::AllGather) return others;

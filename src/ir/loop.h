@@ -26,12 +26,12 @@ struct Loop {
   [[nodiscard]] AxisSet all_axes() const { return first_axes(rank()); }
   [[nodiscard]] Expr axis(int id) const { return Expr::axis(id, extents[id]); }
   [[nodiscard]] std::vector<Expr> axes() const;
-  // The number of points that `set` spans.
+  // Counts the points that `set` spans.
   [[nodiscard]] Expr points(AxisSet set) const;
 
-  // Those that its dots sum over. It is a matrix product unless there are none.
+  // Gives the axes that its dots sum over. A loop that has any is a matmul.
   [[nodiscard]] AxisSet dot_axes() const;
-  // Sorted and without repeats.
+  // Lists the buffers that it loads or stores, sorted and without repeats.
   [[nodiscard]] std::vector<BufferId> buffers_of(OpKind access) const;
   [[nodiscard]] std::vector<ValueId> effects() const;
   // Marks the values that `roots` need, the roots among them. It does not look behind `last`.

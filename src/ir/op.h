@@ -27,7 +27,7 @@ enum class OpKind : uint8_t {
   Random,      // `literal` (16 or 24) random bits: element `index` of the stream seeded by args[0].
   Reduce,      // Combines args[0] over `axes`. For ArgMax and ArgMin, args[1] is the position.
   Scan,        // Inclusive prefix of args[0] along the one axis in `axes`.
-  Dot,         // The sum of args[0] * args[1] over `axes`, in f32. f32 factors may be cut to TF32.
+  Dot,         // The sum of args[0] * args[1] over `axes`, in f32. f32 operands may become TF32.
   Cast,
   Bitcast,
   Select,  // args[0] ? args[1] : args[2].
@@ -93,10 +93,10 @@ enum class Combine : uint8_t {
   Min,
   ArgMax,  // NaN wins, then the lowest position among equals.
   ArgMin,
-  Mean,       // Mean and Deviations of one value share a Welford accumulator.
+  Mean,       // Mean and M2 of one value share a Welford accumulator.
   M2,         // The sum of squared deviations from the mean.
-  OnlineMax,  // Peak and SumExp of one value share an online softmax accumulator.
-  SumExp,     // The sum of exp(x - peak).
+  OnlineMax,  // OnlineMax and SumExp of one value share an online softmax accumulator.
+  SumExp,     // The sum of exp(x - max).
   LogAddExp,
 };
 
@@ -113,10 +113,10 @@ const OpInfo& info(OpKind kind);
 std::optional<OpKind> op_named(std::string_view name);
 std::string_view name_of(Combine combine);
 std::optional<Combine> combine_named(std::string_view name);
-// The result of combining no values.
+// Gives the result of combining no values.
 Scalar identity_of(Combine combine, DType type);
 
-// Text that ops can hold and compare as a pointer.
+// Interns a text, so that ops can hold and compare it as a pointer.
 const std::string* intern_message(std::string_view text);
 
 struct Op {
@@ -141,13 +141,13 @@ struct Op {
   [[nodiscard]] bool may_raise() const { return message != nullptr && !message->empty(); }
   [[nodiscard]] bool removes_axes() const { return is(OpKind::Reduce) || is(OpKind::Dot); }
   [[nodiscard]] bool combines_axes() const { return removes_axes() || is(OpKind::Scan); }
-  // A store that may hit one element more than once.
+  // Tells whether it is a store that may hit one element more than once.
   [[nodiscard]] bool is_scatter() const {
     return is(OpKind::Store) && (index->has_indirect || combine != Combine::Assign || ordered);
   }
 };
 
-// The indirect values that `index` uses.
+// Lists the indirect values that `index` uses.
 std::vector<ValueId> indirects_in(Expr index);
 
 // Calls `visit` with each value that `op` uses.

@@ -136,7 +136,7 @@ class Parser : ExpressionParser {
     return parsed;
   }
 
-  // It may be declared further down.
+  // Reads the name of a buffer that may be declared further down.
   BufferId other_buffer() { return mentioned_.emplace_back(in_.name("b"), statement_start_).first; }
 
   void buffer() {
@@ -266,7 +266,7 @@ class Parser : ExpressionParser {
   }
 
   Program program_;
-  Node next_;  // What has been said of the next node.
+  Node next_;  // It collects the statements that precede the next node.
   std::set<BufferId> declared_;
   std::vector<std::pair<BufferId, size_t>> mentioned_;
   std::vector<size_t> node_starts_;  // Offsets in the text.

@@ -9,7 +9,7 @@ namespace fw {
 // Reads what printer.h writes. Throws Error with the line and column of the first fault in the
 // syntax; verifier.h checks the meaning.
 Program parse_program(std::string_view text);
-// For a user's text: it also verifies, and a fault in the meaning is an Error too.
+// Parses and verifies a user's text. A fault in the meaning is an Error too.
 Program read_program(std::string_view text);
 
 }  // namespace fw

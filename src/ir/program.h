@@ -20,22 +20,22 @@ struct Layout {
   std::vector<Expr> strides;
 
   static Layout contiguous(std::vector<Expr> sizes);
-  // Dense, with `order` listing the dimensions from outermost to innermost, but for `padding`
-  // unused elements after each innermost row.
+  // Makes a dense layout, but for `padding` unused elements after each innermost row. `order` lists
+  // the dimensions from outermost to innermost.
   static Layout dense(std::vector<Expr> sizes, const std::vector<int>& order, int padding = 0);
 
   [[nodiscard]] int rank() const { return static_cast<int>(sizes.size()); }
   [[nodiscard]] Expr numel() const { return product(sizes); }
   [[nodiscard]] Expr offset_of(const std::vector<Expr>& position) const;
-  // One more than the offset of the last element, if there are any.
+  // Gives one more than the offset of the last element, if there are any.
   [[nodiscard]] Expr reach() const;
-  // True if it is proved that no two positions share an element.
+  // Tells whether it is proved that no two positions share an element.
   [[nodiscard]] bool is_injective() const;
-  // Dimensions from the largest stride to the smallest.
+  // Lists the dimensions from the largest stride to the smallest.
   [[nodiscard]] std::vector<int> order() const;
-  // With order(), what dense() was given to make it.
+  // Recovers the padding that dense() was given to make this layout.
   [[nodiscard]] int padding() const;
-  // Equal but for the strides of dimensions that hold one element.
+  // Tells whether they are equal but for the strides of dimensions that hold one element.
   [[nodiscard]] bool addresses_like(const Layout& other) const;
   [[nodiscard]] bool is_dense() const { return addresses_like(dense(sizes, order())); }
   [[nodiscard]] bool is_dense_or_padded() const {
@@ -60,14 +60,14 @@ struct Buffer {
   BufferId reuses = kNone;
   // It is a window on that buffer's memory, which a Join gives once every part is written.
   BufferId part_of = kNone;
-  // Whether its first element is on a 16-byte boundary. Kernels check at launch.
+  // Its first element is on a 16-byte boundary. Kernels check this at launch.
   bool aligned = true;
   // An input that, as a rule, nothing else holds: its memory is free after its last use.
   bool is_donated = false;
   // An input that is never copied for a CUDA graph: a parameter, or one read beyond its elements.
   bool keeps_address = false;
 
-  // From its first element to its last, with `value_of` giving the sizes.
+  // Counts the bytes from its first element to its last. `value_of` gives the sizes.
   template <class ValueOf>
   [[nodiscard]] int64_t bytes(const ValueOf& value_of) const {
     if (!is_native(dtype) || value_of(layout.numel()) <= 0) return 0;
@@ -84,7 +84,7 @@ struct View : Layout {
   [[nodiscard]] Expr address(const std::vector<Expr>& position) const {
     return offset + offset_of(position);
   }
-  // The address at the axes 0, 1, ...
+  // Gives the address as an expression in the axes 0, 1, ...
   [[nodiscard]] Expr index() const { return address(Loop{kCpu, sizes, {}}.axes()); }
   bool operator==(const View&) const = default;
 };
@@ -94,7 +94,7 @@ struct Argument {
   enum class Kind : uint8_t { None, Bool, Size, Real, Text, HostObject, Tensor, List };
 
   Kind kind = Kind::None;
-  Expr number = {};  // The Bool, the Size, or the HostObject's place in the host's table.
+  Expr number = {};  // The Bool, the Size, or the HostObject's index in the host's table.
   double real = 0;
   std::string text = {};  // The Text, or how the HostObject prints.
   View view = {};
@@ -107,7 +107,7 @@ struct Argument {
     return {.kind = Kind::List, .items = std::move(items)};
   }
   [[nodiscard]] bool is(Kind other) const { return kind == other; }
-  // Its value, if it is a number that is known when compiling.
+  // Gives its value, if it is a number that is known at compile time.
   [[nodiscard]] std::optional<double> known_number() const {
     if (is(Kind::Real)) return real;
     const auto whole = is(Kind::Size) || is(Kind::Bool) ? number.constant() : std::nullopt;
@@ -137,13 +137,13 @@ struct Call {
   };
 
   std::string name;  // People read it. Passes go by `kind`.
-  int callee = 0;    // This is a place in the host's table.
+  int callee = 0;    // An index into the host's table.
   CallKind kind = LibraryCall();
   Effect effect = Effect::None;
   std::string reason = {};  // It says why this is no loop.
   std::vector<Argument> arguments = {};
   std::vector<std::string> keywords = {};  // These name the last arguments.
-  // Each leaf of what it returns has one. A symbol that first appears here is defined here.
+  // One for each leaf of the return value. A symbol that first appears here is defined here.
   std::vector<Argument> results = {};
   // These are new versions of buffers, which it finds among its arguments and changes in place. For
   // a user's kernel they may also be fresh ones.
@@ -175,15 +175,15 @@ struct Origin {
   bool operator==(const Origin&) const = default;
 };
 
-// Order that no data carries: a node that waits for a token runs after all that signal it.
+// A token is a dependency without data: a node that waits for it runs after all that signal it.
 using Token = int;
 
 struct Node {
   std::variant<Loop, Call> work;
-  std::vector<int> origins = {};  // Sorted places in Program::origins.
+  std::vector<int> origins = {};  // Sorted indices into Program::origins.
   std::vector<Token> waits = {};
   std::vector<Token> signals = {};
-  // A loop that shares the launch of the one before it. The members of a pack are independent.
+  // Horizontal fusion: this loop joins the launch before it, in a pack of independent loops.
   bool is_packed = false;
 
   [[nodiscard]] const Loop* loop() const { return std::get_if<Loop>(&work); }
@@ -212,37 +212,37 @@ struct Commit {
 struct Program {
   std::vector<Buffer> buffers;
   std::vector<Argument> inputs;  // A symbol that first appears here is defined here.
-  std::vector<Node> nodes;       // In an order that they can run in.
+  std::vector<Node> nodes;       // They are in topological order.
   std::vector<Commit> commits;
   std::vector<Argument> outputs;
   std::vector<Origin> origins;
-  // The last inputs are not the caller's, but these places in the host's table.
+  // The last inputs are not the caller's, but come from these indices of the host's table.
   std::vector<int> constants;
 
   BufferId add(Buffer buffer);
   [[nodiscard]] View whole(BufferId id) const { return {buffers[id].layout, id, 0}; }
-  // The buffers whose values `node` needs, old versions of what it updates among them.
+  // Lists the buffers that `node` needs, including the old versions of what it updates.
   [[nodiscard]] std::vector<BufferId> reads(const Node& node) const;
-  // Those of them that it loads from or passes on.
+  // Lists only the buffers that `node` loads from or passes to a callee.
   [[nodiscard]] static std::vector<BufferId> operands(const Node& node);
-  // The symbols that `node` mentions, those in the layouts of its results among them.
+  // Lists the symbols that `node` mentions, including those in the layouts of its results.
   [[nodiscard]] std::vector<Expr> symbols(const Node& node) const;
-  // A GPU, if it touches one.
+  // Gives the GPU that `node` touches, or else kCpu.
   [[nodiscard]] DeviceId device_of(const Node& node) const;
-  // A buffer of the Collective that `node` waits for, or kNone.
+  // Gives a buffer of the Collective that `node` waits for, or kNone.
   [[nodiscard]] BufferId awaited_by(const Node& node) const;
   [[nodiscard]] bool communicates() const;
-  // Buffers that are used but have no writer, because they have no elements.
+  // Lists the buffers that are used but have no writer, because they have no elements.
   [[nodiscard]] std::vector<BufferId> unwritten_empties() const;
-  // Sorted: inputs, what nodes write, and those empty ones. The rest are left over from rewrites.
+  // Lists inputs, written buffers and unwritten_empties(), sorted. Rewrites leave the rest behind.
   [[nodiscard]] std::vector<BufferId> buffers_in_use() const;
-  // The nodes that share a launch with the one at `first`, which starts a pack or stands alone.
+  // Gives the pack that starts at `first`, which may be that node alone.
   [[nodiscard]] std::span<const Node> pack_at(int first) const;
-  // Which buffers the caller sees: outputs and committed values.
+  // Marks the buffers that the caller sees: outputs and committed values.
   [[nodiscard]] std::vector<bool> escaping() const;
-  // By buffer: how many nodes read it, and one more if it escapes.
+  // Counts each buffer's readers, plus one if it escapes.
   [[nodiscard]] std::vector<int> use_counts() const;
-  // Which buffers share memory with another: as its version, view or part, or by a commit.
+  // Marks the buffers that share memory with another: as its version, view or part, or by a commit.
   [[nodiscard]] std::vector<bool> tied_buffers() const;
 };
 
@@ -250,7 +250,7 @@ std::vector<BufferId> buffers_in(const std::vector<Argument>& arguments);
 void collect_symbols(Expr e, std::vector<Expr>& symbols);
 void collect_symbols(const Loop& loop, std::vector<Expr>& symbols);
 void collect_symbols(const std::vector<Argument>& arguments, std::vector<Expr>& symbols);
-// The symbols that inputs or results give a value: those that stand alone as a size or a stride.
+// Lists the symbols that inputs or results define: those that stand alone as a size or a stride.
 std::vector<Expr> symbols_bound_by(const std::vector<Argument>& arguments);
 
 }  // namespace fw

@@ -26,25 +26,25 @@ using Intercept = std::function<std::optional<ValueId>(ValueId source, Op& op)>;
 std::vector<ValueId> copy_ops(LoopBuilder& builder, const Loop& source, const AxisMap& map,
                               const Intercept& intercept = {});
 
-// `loop` over new axes.
+// Rewrites `loop` over new axes.
 Loop reindexed(const Loop& loop, std::vector<Expr> extents, const AxisMap& map);
-// `loop` with each op edited by `intercept`.
+// Gives `loop` with each op edited by `intercept`.
 Loop rewritten(const Loop& loop, const Intercept& intercept);
-// `loop` with its symbols replaced.
+// Gives `loop` with its symbols replaced.
 Loop with_sizes(const Loop& loop, const Replace& replace);
 
-// The point of `axes` at which `access` is `element`, if it counts through [0, numel) densely.
+// Finds the point of `axes` at which `access` is `element`, if it covers [0, numel) densely.
 std::optional<AxisMap> point_accessing(const Loop& loop, Expr access, AxisSet axes, Expr element,
                                        Expr numel);
 
-// Has them use stand_ins[buffer] for each buffer that they read.
+// These replace each buffer that is read by stand_ins[buffer].
 void redirect(std::vector<Argument>& arguments, const std::vector<BufferId>& stand_ins);
 void redirect(Node& node, const std::vector<BufferId>& stand_ins);
 
-// Fills `to`, a view of `target`.
+// Makes a loop that copies `from` into `to`, a view of `target`.
 Loop copy_loop(const View& from, const View& to, const Buffer& target);
 
-// The view that has this index(), if there is one.
+// Finds the view that has this index(), if there is one.
 std::optional<View> view_at(BufferId buffer, const std::vector<Expr>& sizes, Expr index);
 
 // Axis `axis` becomes (extent / inner) by `inner`. The inner part is a new last axis.

@@ -99,9 +99,9 @@ class Verifier {
   explicit Verifier(const Program& program) : program_(program), defined_(program.buffers.size()) {}
 
   void run() {
-    for (int place = 0; place < count(program_.origins); ++place) {
-      for (const int earlier : program_.origins[place].needs)
-        ensure(earlier < place, "origin ", place, " needs a later one");
+    for (int origin_id = 0; origin_id < count(program_.origins); ++origin_id) {
+      for (const int earlier : program_.origins[origin_id].needs)
+        ensure(earlier < origin_id, "origin ", origin_id, " needs a later one");
     }
     define(buffers_in(program_.inputs));
     for (const BufferId id : buffers_in(program_.inputs)) is_input_[id] = true;

@@ -15,7 +15,7 @@ class UnsoundNode : public InternalError {
 // Throws InternalError naming the node, its operators and their source lines.
 void verify(const Program& program);
 
-// "aten.exp (model.py:12: y = x.exp()), ..." for use in messages.
+// Gives "aten.exp (model.py:12: y = x.exp()), ..." for use in messages.
 std::string describe_origins(const Program& program, const Node& node);
 
 }  // namespace fw
