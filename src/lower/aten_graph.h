@@ -38,7 +38,7 @@ struct AtenNode {
   int callee = 0;
   Call::Effect effect = Call::Effect::None;
   bool is_service = false;
-  std::vector<AtenArgument> arguments;  // All of the schema's, defaults filled in.
+  std::vector<AtenArgument> arguments;  // All that the schema has, with defaults filled in.
   std::vector<std::string> keywords;    // Names of the last arguments.
   std::vector<int> results;             // A value for each leaf, or kNone.
   // Values that it changes in place, before and after. Its arguments are views of the latter.
@@ -53,9 +53,8 @@ struct AtenNode {
   bool is_replayed = false;  // The backward draws its random numbers again, from the same state.
   bool needs_contiguous = false;
   Hazards hazards = {};
-  // Set for a user's kernel. For each result: the place of the argument that it is the new value
-  // of, and which of them share memory in eager. Those that only share it come last, with no
-  // result.
+  // This is set for a user's kernel. Each result has the index of the argument that it updates, and
+  // its storage in eager. Arguments that only share such a storage come last, with no result.
   std::optional<std::vector<std::pair<int, int>>> written;
 
   // The first argument of a collective or a wait is a list, with a tensor for each result.
@@ -74,7 +73,7 @@ struct Arrangement {
 struct AtenInput {
   int value = kNone;
   Arrangement arrangement;
-  bool is_donated = false;  // As in a Buffer.
+  bool is_donated = false;  // It means the same as in a Buffer.
   bool is_static = false;   // As a rule it has the same address in every call.
   bool is_mutated = false;  // The user's code changes it: in this graph, or right after it has run.
 };
@@ -90,10 +89,10 @@ struct AtenGraph {
   bool fills_empty = false;           // Eager then puts NaN or the largest integer in `empty`.
   DType default_float = DType::F32;   // torch.get_default_dtype.
   bool saturates_e4m3 = false;        // What eager's cast does with a number that is too large.
-  bool keeps_output_offsets = false;  // Whether AOTAutograd needs them to be eager's.
-  std::vector<int64_t>
-      unguarded_symbols;       // They depend on data, so tracing checked nothing of them.
-  std::vector<int> constants;  // As in a Program.
+  bool keeps_output_offsets = false;  // AOTAutograd needs the outputs to have eager's offsets.
+  // These depend on data, so tracing checked nothing of them.
+  std::vector<int64_t> unguarded_symbols;
+  std::vector<int> constants;  // They mean the same as in a Program.
   std::vector<AtenGraph> bodies;
 
   [[nodiscard]] bool depends_on_data(Expr size) const {
@@ -104,7 +103,7 @@ struct AtenGraph {
   }
 };
 
-// The first places of the host's table hold these.
+// The host's table starts with these.
 enum class HostFunction : uint8_t {
   DrawSeeds,       // (count, device)
   ScalarToTensor,  // (number)

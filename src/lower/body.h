@@ -10,19 +10,19 @@ namespace fw {
 
 using Position = std::vector<Expr>;
 
-// The position of element number `flat`, counting in row-major order.
+// Gives the position of element number `flat`, counting in row-major order.
 Position unflattened(Expr flat, const std::vector<Expr>& sizes);
-// `at` with one coordinate replaced.
+// Gives `at` with one coordinate replaced.
 Position with(Position at, int dim, Expr coordinate);
 
 struct Tensor : View {
   DType dtype = DType::F32;
   DeviceId device = kCpu;
 
-  // Views, which cost nothing.
+  // These make views, which cost nothing.
   [[nodiscard]] Tensor narrowed(int dim, Expr start, Expr length, Expr step = 1) const;
   [[nodiscard]] Tensor unsqueezed(int dim) const;
-  // A rank-0 tensor as one of rank 1, for operators that treat it so.
+  // Views a rank-0 tensor as one of rank 1, for operators that treat it so.
   [[nodiscard]] Tensor with_a_dimension() const { return rank() == 0 ? unsqueezed(0) : *this; }
 };
 
@@ -104,31 +104,30 @@ class Body {
   Value constant(double number, DType type);
   Value constant(Scalar value, DType type) { return wrap(builder_.constant(value, type)); }
   Value index(Expr e, DType type = DType::I64);
-  // As i32 if it fits, which is cheaper to compare and to reduce.
+  // Gives an i32 if the extent fits, which is cheaper to compare and to reduce.
   Value narrow_index(Expr e, Expr extent);
   Value is_nonnegative(Expr e);
   Value is_in_range(Expr e, Expr extent);
 
   // `at` is aligned with the tensor's last dimensions, and broadcasts.
   Value load(const Tensor& tensor, const Position& at, Value mask = {});
-  // The same, widened to the type that arithmetic is done in.
+  // Loads, and widens to the type that arithmetic is done in.
   Value read(const Tensor& tensor, const Position& at, Value mask = {}) {
     return load(tensor, at, mask).to(math_type(tensor.dtype));
   }
   void store(const Tensor& tensor, const Position& at, Value value);
-  // A store at a position that data chooses, for each point of the body. Returns false if its
-  // mask never holds.
+  // Stores at a position that data chooses. Returns false if the mask never holds.
   bool scatter(const Tensor& tensor, const Position& at, Value value, Combine combine, bool ordered,
                Value mask = {});
 
   // Raises at run time, naming `what`, unless `position` lies in [0, size).
   Expr checked(Value position, Expr size, Negatives negatives, std::string_view what,
                Value mask = {});
-  // A position that the body has computed. Outside [0, size) it is 0.
+  // Turns a position that the body has computed into an index. Outside [0, size) it is 0.
   Expr computed(Value position, Expr size);
   // Raises `message` at run time if `condition` is false at any point of the body.
   void require(Value condition, std::string_view message);
-  // Uniform in [0, 2^bits).
+  // Gives a uniform integer in [0, 2^bits).
   Value random(const Tensor& seed, Expr element, int bits);
   Value scan(Combine combine, Value value, int axis);
 
@@ -149,10 +148,10 @@ class Window {
   Window(Body& body, const std::vector<Expr>& sizes, int64_t most_unrolled = 8);
 
   [[nodiscard]] bool is_unrolled() const { return axes_ == 0; }
-  // In row-major order, if it is unrolled.
+  // An unrolled window lists its points in row-major order.
   [[nodiscard]] const std::vector<Position>& points() const { return points_; }
   [[nodiscard]] Value fold(Combine combine, const Element& element) const;
-  // The `position` of the best element. It must grow in row-major order.
+  // Gives the `position` of the best element. Positions must grow in row-major order.
   [[nodiscard]] Value find(Combine combine, const Element& element, const Element& position) const;
 
  private:

@@ -11,9 +11,9 @@ namespace {
 
 constexpr int kMostMembers = 32;
 
-using Bucket = std::vector<int>;  // Places of nodes.
+using Bucket = std::vector<int>;  // It holds positions of nodes.
 
-// The largest of what `by_value` has for the node's arguments.
+// Gives the largest of what `by_value` has for the node's arguments.
 int latest_among(const AtenNode& node, const std::vector<int>& by_value) {
   int latest = kNone;
   for_each_value(node.arguments, [&](int value) { latest = std::max(latest, by_value[value]); });
@@ -26,7 +26,7 @@ void set_results(const AtenNode& node, std::vector<int>& by_value, int number) {
   }
 }
 
-// No collective moves past it.
+// No collective moves past a fence.
 bool is_fence(const AtenNode& node) {
   const bool is_harmless = node.collective || node.is_wait || node.is_service ||
                            node.hazards.is_random || is_library_operator(node.origin.op);
@@ -47,7 +47,7 @@ class Grouper {
   }
 
   std::vector<Bucket> run() && {
-    for (int place = 0; place < count(graph_.nodes); ++place) visit(place);
+    for (int position = 0; position < count(graph_.nodes); ++position) visit(position);
     close_all();
     return std::move(closed_);
   }
@@ -57,9 +57,9 @@ class Grouper {
     return graph_.values[collective.arguments[0].items[0].value];
   }
 
-  [[nodiscard]] bool is_small(int place) const {
-    const AtenNode& node = graph_.nodes[place];
-    if (!node.collective || !node.may_share_call || awaited_.contains(place) || is_fence(node))
+  [[nodiscard]] bool is_small(int position) const {
+    const AtenNode& node = graph_.nodes[position];
+    if (!node.collective || !node.may_share_call || awaited_.contains(position) || is_fence(node))
       return false;
     const AtenValue& input = input_of(node);
     const Link link = communication_.link_for(*node.collective, input.device);
@@ -74,7 +74,7 @@ class Grouper {
            std::ranges::equal(std::span(a.arguments).subspan(1), std::span(b.arguments).subspan(1));
   }
 
-  // All that it means to other nodes lies in its results.
+  // A node can move if it affects others only through its results.
   [[nodiscard]] bool can_run_later(const AtenNode& node) const {
     const auto has_new_sizes = [&](int value) {
       return value != kNone && graph_.depends_on_data(graph_.values[value].layout.numel());
@@ -84,8 +84,8 @@ class Grouper {
            std::ranges::none_of(node.results, has_new_sizes);
   }
 
-  void visit(int place) {
-    const AtenNode& node = graph_.nodes[place];
+  void visit(int position) {
+    const AtenNode& node = graph_.nodes[position];
     int member = latest_among(node, latest_member_);
     int other = latest_among(node, latest_other_);
     const bool needs_open = member >= first_open_;
@@ -96,23 +96,23 @@ class Grouper {
       // Ranks of another group may see other sizes, and so must keep their place in the order.
       if (!open_.empty() && graph_.nodes[open_[0][0]].collective->group != node.collective->group)
         close_all();
-      const bool joins = is_small(place);
+      const bool joins = is_small(position);
       // Large gathers would else all have to run before the first work that needs a small one.
       if (!joins && is_in_demand_) close_all();
-      if (joins) join(place);
-      (joins ? member : other) = place;
+      if (joins) join(position);
+      (joins ? member : other) = position;
     }
     set_results(node, latest_member_, member);
     set_results(node, latest_other_, other);
   }
 
-  void join(int place) {
+  void join(int position) {
     const auto bucket = std::ranges::find_if(open_, [&](const Bucket& open) {
-      return are_alike(graph_.nodes[open[0]], graph_.nodes[place]);
+      return are_alike(graph_.nodes[open[0]], graph_.nodes[position]);
     });
-    first_open_ = std::min(first_open_, place);
-    if (bucket == open_.end()) return open_.push_back({place});
-    bucket->push_back(place);
+    first_open_ = std::min(first_open_, position);
+    if (bucket == open_.end()) return open_.push_back({position});
+    bucket->push_back(position);
     if (count(*bucket) == kMostMembers) close_all();
   }
 
@@ -128,7 +128,7 @@ class Grouper {
   const AtenGraph& graph_;
   const Communication& communication_;
   std::set<int> awaited_;
-  // By value: the last small collective that it depends on, and the last of the others.
+  // For each value: the last small collective that it depends on, and the last of the others.
   std::vector<int> latest_member_;
   std::vector<int> latest_other_;
   std::vector<Bucket> open_;  // None depends on another.
@@ -144,14 +144,14 @@ std::vector<int> order_with(const AtenGraph& graph, const std::vector<Bucket>& b
     for (const int member : bucket) keys[member] = {bucket.back(), false};
   }
   std::vector<int> available(graph.values.size(), kNone);
-  for (int place = 0; place < count(keys); ++place) {
-    int& at = keys[place].first;
-    at = std::max({at, place, latest_among(graph.nodes[place], available)});
-    set_results(graph.nodes[place], available, at);
+  for (int position = 0; position < count(keys); ++position) {
+    int& at = keys[position].first;
+    at = std::max({at, position, latest_among(graph.nodes[position], available)});
+    set_results(graph.nodes[position], available, at);
   }
   std::vector<int> order(keys.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](int place) { return keys[place]; });
+  std::ranges::stable_sort(order, {}, [&](int position) { return keys[position]; });
   return order;
 }
 
@@ -165,15 +165,15 @@ std::optional<AtenGraph> bucket_collectives(const AtenGraph& graph,
   if (buckets.empty()) return std::nullopt;
   const std::vector<int> order = order_with(graph, buckets);
   AtenGraph bucketed = graph;
-  std::vector<int> new_places(order.size());
-  for (int place = 0; place < count(order); ++place) {
-    new_places[order[place]] = place;
-    bucketed.nodes[place] = graph.nodes[order[place]];
-    for (int& earlier : bucketed.nodes[place].after_nodes) earlier = new_places[earlier];
+  std::vector<int> new_positions(order.size());
+  for (int position = 0; position < count(order); ++position) {
+    new_positions[order[position]] = position;
+    bucketed.nodes[position] = graph.nodes[order[position]];
+    for (int& earlier : bucketed.nodes[position].after_nodes) earlier = new_positions[earlier];
   }
   for (const Bucket& bucket : buckets) {
     for (const int member : bucket)
-      bucketed.nodes[new_places[member]].shares_next_call = member != bucket.back();
+      bucketed.nodes[new_positions[member]].shares_next_call = member != bucket.back();
   }
   return bucketed;
 }

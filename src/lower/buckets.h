@@ -9,7 +9,7 @@ namespace fw {
 //
 // All ranks must form the same buckets, though their shapes may differ. So this runs on the traced
 // graph, and knows only how its operators depend on each other and which collectives are small.
-// Nothing if there is no bucket to form.
+// Gives nothing if there is no bucket to form.
 std::optional<AtenGraph> bucket_collectives(const AtenGraph& graph,
                                             const Communication& communication);
 

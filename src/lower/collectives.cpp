@@ -99,8 +99,7 @@ void CollectiveLowering::start(const AtenNode& node) {
   lowering_.credit_last_operators(flight.operators);
 }
 
-// Our own collectives have been waited for by now, and nothing is ever in flight in a loop's
-// result.
+// Our own collectives have been waited for by now, and a loop's result is never in flight.
 void CollectiveLowering::wait(const AtenNode& node) {
   std::vector<Argument> awaited;
   for (const AtenArgument& given : node.arguments[0].items) {

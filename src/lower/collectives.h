@@ -21,7 +21,7 @@ class CollectiveLowering {
  private:
   struct Flight {
     Call start;
-    std::vector<int> results;  // Values.
+    std::vector<int> results;  // These are ids of values.
     int operators = 0;
   };
 
@@ -32,7 +32,7 @@ class CollectiveLowering {
   Lowering& lowering_;
   std::vector<Flight> flights_;
   bool is_last_open_ = false;     // Another operator is to join its bucket.
-  std::map<int, int> flight_of_;  // By value.
+  std::map<int, int> flight_of_;  // The key is a value.
 };
 
 }  // namespace fw

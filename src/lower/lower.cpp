@@ -35,7 +35,7 @@ void control_flow(Lowering& lowering, AtenNode node, const LoweringSettings& set
   lowering.add_call(node, ControlFlow{{node.builtin}, node.bodies});
 }
 
-void service(Lowering& lowering, AtenNode node) {
+void host_call(Lowering& lowering, AtenNode node) {
   // Asking a loop's result for its size would force it into memory.
   if (node.origin.op == "aten.sym_size.int") {
     const Site site(lowering, node);
@@ -53,8 +53,8 @@ bool has_hidden_state(const std::string& name) {
       {"linalg", "cholesky", "geqrf", "ormqr", "triangular_solve", "lu_", "svd", "fft", "ctc_loss",
        "rnn", "sparse", "record_stream"});
   return std::ranges::any_of(kMarks, [&](std::string_view mark) {
-    const size_t place = name.find(mark);
-    return place != std::string::npos && place > 0 && std::isalpha(name[place - 1]) == 0;
+    const size_t at = name.find(mark);
+    return at != std::string::npos && at > 0 && std::isalpha(name[at - 1]) == 0;
   });
 }
 
@@ -63,7 +63,7 @@ void lower_node(Lowering& lowering, const AtenNode& node, const LoweringSettings
   if (!node.bodies.empty()) return control_flow(lowering, node, settings);
   if (const Rule* own = rules_of<add_saving_rules>().find(node.origin.op))
     return (*own)(Site(lowering, node));
-  if (node.is_service) return service(lowering, node);
+  if (node.is_service) return host_call(lowering, node);
   const std::string& op = node.origin.op;
   const bool is_custom = !op.starts_with("aten.") && !op.starts_with("prims.");
   try {

@@ -24,7 +24,7 @@ class Lowering {
   [[nodiscard]] const AtenValue& traced(int value) const { return graph_.values[value]; }
   [[nodiscard]] const Buffer& buffer(BufferId id) const { return program_.buffers[id]; }
   [[nodiscard]] Tensor tensor(int value) const { return tensors_[value]; }
-  // True if it is known to hold nothing but +0.
+  // Tells whether it is known to hold nothing but +0.
   [[nodiscard]] bool is_zeros(const Tensor& tensor) const;
   [[nodiscard]] bool is_deterministic() const { return graph_.deterministic; }
   [[nodiscard]] bool fills_empty() const { return graph_.fills_empty; }
@@ -39,18 +39,18 @@ class Lowering {
   [[nodiscard]] bool depends_on_data(Expr size) const { return graph_.depends_on_data(size); }
   // Runs one of the host's checks, before any later node that has a symbol.
   void check_sizes(HostFunction check, Expr first, Expr second);
-  // Eager's. Tracing drops the offset that a result inherits with a copy of a whole storage.
+  // Gives eager's offset. Tracing drops the one that a result inherits with a whole storage.
   [[nodiscard]] Expr storage_offset(int value) const;
   void set_storage_offset(int value, Expr offset) { storage_offsets_[value] = offset; }
-  // True if an as_strided may read memory of this value's storage that is none of its elements.
+  // Tells whether an as_strided may read memory of this value's storage outside its elements.
   [[nodiscard]] bool is_read_beyond(int value) const;
-  // True if the caller of the compiled function gets a tensor on this storage.
+  // Tells whether the caller of the compiled function gets a tensor on this storage.
   [[nodiscard]] bool is_returned(int storage) const { return returned_.contains(storage); }
-  // True if this storage will be in memory, whatever fuses.
+  // Tells whether this storage will be in memory, whatever fuses.
   [[nodiscard]] bool is_materialized(int storage) const { return materialized_.contains(storage); }
   void set_bound(int value, Expr bound) { facts_.bounds[value] = bound->range.high; }
   Tensor as_traced(int value);
-  // With every tensor as traced.
+  // Resolves an argument, giving every tensor its traced strides.
   Argument resolve(const AtenArgument& argument);
   void define(int value, Tensor tensor) { tensors_[value] = std::move(tensor); }
 
@@ -60,30 +60,30 @@ class Lowering {
   // The last node does the work of so many operators, up to this one.
   void credit_last_operators(int how_many);
   Tensor allocate(DType dtype, DeviceId device, Layout layout);
-  // Numbered within its operator, so that a backward can be given what the forward computed.
+  // Numbers it within its operator, so that a backward can be given what the forward computed.
   Tensor allocate_temporary(DType dtype, DeviceId device, std::vector<Expr> sizes);
-  // That of the operator which made `value`.
+  // Gives a temporary of the operator which made `value`.
   [[nodiscard]] Tensor temporary_of(int value, int ordinal) const;
   void replace_temporary(int value, int ordinal, const Tensor& given);
-  // A buffer for some of the elements of `whole`, which join() then gives.
+  // Allocates a buffer for some of the elements of `whole`, which join() then gives.
   Tensor part_of(const Tensor& whole);
   void join(const std::vector<Tensor>& parts, const Tensor& whole);
   // Returns false if the loop stores nothing, as when it has no points.
   bool add_loop(DeviceId device, const std::vector<Expr>& sizes, const Fill& fill);
   Tensor copy(const Tensor& source, DType dtype, Layout layout);
-  // A new version of `base`. `write` adds one loop that stores to it, and says if it did.
+  // Makes a new version of `base`. `write` adds one loop that stores to it, and says if it did.
   Tensor update(const Tensor& base, const std::function<bool(const Tensor&)>& write);
-  // The same view of a new version of its buffer.
+  // Gives the same view of a new version of its buffer.
   Tensor next_version(Tensor tensor);
-  // False if a copy had better be changed in its place.
+  // Returns false if it is better to update a copy.
   [[nodiscard]] bool can_be_updated(const Tensor& tensor) const {
     return !is_cheap_to_copy(tensor) && spans_buffer(tensor);
   }
-  // Nothing may rely on its elements.
+  // Notes that nothing may rely on the tensor's elements.
   void set_uninitialized(const Tensor& tensor) { uninitialized_.insert(tensor.buffer); }
-  // A whole buffer that starts out as `old`, or as anything if that is uninitialized.
+  // Gives a whole buffer that starts out as `old`, or as anything if that is uninitialized.
   Tensor version_for_user_kernel(BufferId old);
-  // If `part` is what a user's kernel has made of this window on `base`: `base` after that kernel.
+  // Gives `base` after a user's kernel, if `part` is what that kernel has made of this window.
   [[nodiscard]] std::optional<Tensor> after_user_kernel(Tensor base, const View& window,
                                                         const Tensor& part) const;
   [[nodiscard]] bool is_from_call(const Tensor& tensor) const {
@@ -93,8 +93,8 @@ class Lowering {
     return writers_[tensor.buffer] == Writer::Caller;
   }
   [[nodiscard]] bool is_version_of_input(const Tensor& tensor) const;
-  // For what a slice_scatter or select_scatter gives: how many of those, each on the result of the
-  // last, it is among. They stand for writes to the views of one tensor.
+  // Counts the chain of slice_scatter and select_scatter, each on the result of the last, that
+  // `value` is in. They stand for writes to the views of one tensor.
   [[nodiscard]] int changes_in_chain(int value) const {
     return chain_lengths_[chain_starts_[traced(value).storage]];
   }
@@ -102,8 +102,8 @@ class Lowering {
   // Calls the traced operator as it is.
   void add_call(const AtenNode& node, CallKind kind, std::string reason = "");
 
-  // A rank-0 tensor with a seed that no other operator uses. Most are drawn together; one that is
-  // `drawn_here` comes from the generator's state at this very point.
+  // Gives a rank-0 tensor with a seed that no other operator uses. Most are drawn together; one
+  // that is `drawn_here` comes from the generator's state at this very point.
   Tensor fresh_seed(DeviceId device, bool drawn_here);
   Tensor scalar_as_tensor(const Tensor& object);
   // Returns false unless `target` is a whole input.
@@ -115,7 +115,7 @@ class Lowering {
   enum class Writer : uint8_t { Caller, Call, Loop };
 
   [[nodiscard]] bool is_whole(const Tensor& tensor) const;
-  // Whole but for its shape, and dense.
+  // Tells whether the tensor is dense and covers its buffer, in whatever shape.
   [[nodiscard]] bool spans_buffer(const Tensor& tensor) const;
   [[nodiscard]] bool is_cheap_to_copy(const Tensor& tensor) const;
   Argument receive(int value, Layout layout, Writer writer);
@@ -128,18 +128,18 @@ class Lowering {
   const AtenGraph& graph_;
   const LoweringSettings& settings_;
   Program program_;
-  Lowered facts_;            // All but the program.
-  std::vector<int> makers_;  // By value: the place of its operator.
+  Lowered facts_;            // It holds all but the program.
+  std::vector<int> makers_;  // The position of each value's operator.
   Ordering ordering_{program_};
-  BufferId first_new_buffer_ = 0;        // Of the current operator.
-  std::vector<Tensor> tensors_;          // By value.
-  std::map<int, Tensor> traced_copies_;  // By value.
-  std::vector<Writer> writers_;          // By buffer.
+  BufferId first_new_buffer_ = 0;        // The current operator's buffers start here.
+  std::vector<Tensor> tensors_;          // Indexed by value.
+  std::map<int, Tensor> traced_copies_;  // The key is a value.
+  std::vector<Writer> writers_;          // Indexed by buffer.
   std::vector<Expr> known_symbols_;
-  std::vector<int> chain_starts_;  // Both by storage.
+  std::vector<int> chain_starts_;  // These two are indexed by storage.
   std::vector<int> chain_lengths_;
 
-  std::map<int, Expr> storage_offsets_;  // By value.
+  std::map<int, Expr> storage_offsets_;  // The key is a value.
   std::map<DeviceId, int> seed_calls_;
   std::map<BufferId, BufferId> offset_copies_;
   std::set<BufferId> uninitialized_;

@@ -26,14 +26,14 @@ class Ordering {
   Token signalled_by(int node);
 
   Program& program_;
-  std::vector<int> first_nodes_;  // By operator.
+  std::vector<int> first_nodes_;  // Indexed by operator.
   std::map<BufferId, int> writers_;
-  std::map<int, std::vector<Token>> inherited_;  // By value.
-  std::vector<Token> waits_;                     // Of the current operator.
+  std::map<int, std::vector<Token>> inherited_;  // The key is a value.
+  std::vector<Token> waits_;                     // The current operator waits for these.
 
   bool shares_next_call_ = false;  // Then that call has to wait for these too.
   int last_size_check_ = kNone;
-  std::vector<int> asserts_;  // Since the last call with a visible effect.
+  std::vector<int> asserts_;  // The asserts since the last call with a visible effect.
 };
 
 }  // namespace fw

@@ -24,17 +24,17 @@ DeviceId Site::device() const {
   return tensor(0).device;
 }
 
-const AtenArgument& Site::argument(int place) const {
+const AtenArgument& Site::argument(int arg) const {
   static const AtenArgument none;
-  return place < count(node_.arguments) ? node_.arguments[place] : none;
+  return arg < count(node_.arguments) ? node_.arguments[arg] : none;
 }
 
-bool Site::has(int place) const {
-  return argument(place).value != kNone || !argument(place).literal.is(Kind::None);
+bool Site::has(int arg) const {
+  return argument(arg).value != kNone || !argument(arg).literal.is(Kind::None);
 }
 
-bool Site::is_tensor(int place) const {
-  const int value = argument(place).value;
+bool Site::is_tensor(int arg) const {
+  const int value = argument(arg).value;
   return value != kNone && lowering_.traced(value).dtype != DType::Object;
 }
 
@@ -49,9 +49,9 @@ Tensor Site::tensor_of(const AtenArgument& argument) const {
   return found;
 }
 
-std::vector<Tensor> Site::tensors(int place) const {
+std::vector<Tensor> Site::tensors(int arg) const {
   std::vector<Tensor> found;
-  for (const AtenArgument& item : argument(place).items) found.push_back(tensor_of(item));
+  for (const AtenArgument& item : argument(arg).items) found.push_back(tensor_of(item));
   return found;
 }
 
@@ -65,30 +65,28 @@ Expr Site::size_of(const AtenArgument& argument) const {
   return argument.literal.number;
 }
 
-std::vector<Expr> Site::sizes(int place) const {
-  if (has(place) && !argument(place).literal.is(Kind::List)) return {size(place)};
+std::vector<Expr> Site::sizes(int arg) const {
+  if (has(arg) && !argument(arg).literal.is(Kind::List)) return {size(arg)};
   std::vector<Expr> found;
-  for (const AtenArgument& item : argument(place).items) found.push_back(size_of(item));
+  for (const AtenArgument& item : argument(arg).items) found.push_back(size_of(item));
   return found;
 }
 
-int64_t Site::integer(int place) const { return integers(place).at(0); }
+int64_t Site::integer(int arg) const { return integers(arg).at(0); }
 
-std::vector<int64_t> Site::integers(int place) const {
+std::vector<int64_t> Site::integers(int arg) const {
   std::vector<int64_t> found;
-  for (const Expr size : sizes(place)) {
+  for (const Expr size : sizes(arg)) {
     decline_unless(size.is(Expr::Kind::Constant), "an argument is known only at run time");
     found.push_back(size->number);
   }
   return found;
 }
 
-std::optional<double> Site::literal(int place) const {
-  return argument(place).literal.known_number();
-}
+std::optional<double> Site::literal(int arg) const { return argument(arg).literal.known_number(); }
 
-double Site::real(int place) const {
-  if (const auto number = literal(place)) return *number;
+double Site::real(int arg) const {
+  if (const auto number = literal(arg)) return *number;
   throw Declined("an argument is known only at run time");
 }
 
@@ -96,18 +94,18 @@ int Site::wrap_dim(int64_t dim, int rank) {
   return static_cast<int>(dim < 0 ? dim + std::max(rank, 1) : dim);
 }
 
-Value Site::operand(Body& body, int place, const Position& at, DType type) const {
-  const AtenArgument& given = argument(place);
-  if (is_tensor(place)) return body.load(tensor(place), at).to(type);
+Value Site::operand(Body& body, int arg, const Position& at, DType type) const {
+  const AtenArgument& given = argument(arg);
+  if (is_tensor(arg)) return body.load(tensor(arg), at).to(type);
   if (given.literal.is(Kind::Real)) return body.constant(given.literal.real, type);
   if (given.value == kNone || lowering_.traced(given.value).size) {
-    return body.index(size(place)).to(type);
+    return body.index(size(arg)).to(type);
   }
   return body.load(lowering_.scalar_as_tensor(lowering_.tensor(given.value)), {}).to(type);
 }
 
-void Site::require_fitting(int place, DType type) const {
-  const auto number = literal(place);
+void Site::require_fitting(int arg, DType type) const {
+  const auto number = literal(arg);
   if (!number || type == DType::Bool) return;
   const auto limit = [&](Scalar end) { return convert(end, type, DType::F64).real(); };
   const bool fits = is_float(type)
@@ -119,8 +117,8 @@ void Site::require_fitting(int place, DType type) const {
 void Site::require_unpinned() const {
   const auto keyword = std::ranges::find(node_.keywords, "pin_memory");
   if (keyword == node_.keywords.end()) return;
-  const auto place = std::ssize(node_.arguments) - (node_.keywords.end() - keyword);
-  decline_unless(!flag(static_cast<int>(place)), "it pins memory");
+  const auto arg = std::ssize(node_.arguments) - (node_.keywords.end() - keyword);
+  decline_unless(!flag(static_cast<int>(arg)), "it pins memory");
 }
 
 void Site::inherit_storage() const {

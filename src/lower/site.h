@@ -17,7 +17,7 @@ inline void decline_unless(bool covered, const char* reason) {
   if (!covered) throw Declined(reason);
 }
 
-// One operator being lowered. Arguments go by their place in its schema.
+// One operator being lowered. `arg` is the index of an argument in its schema.
 class Site {
  public:
   using Element = std::function<Value(Body&, const Position&)>;
@@ -30,34 +30,34 @@ class Site {
   [[nodiscard]] DeviceId device() const;
   [[nodiscard]] bool on_cpu() const { return device() == kCpu; }
 
-  [[nodiscard]] const AtenArgument& argument(int place) const;
-  [[nodiscard]] bool has(int place) const;
-  [[nodiscard]] bool is_tensor(int place) const;
-  [[nodiscard]] Tensor tensor(int place) const { return tensor_of(argument(place)); }
+  [[nodiscard]] const AtenArgument& argument(int arg) const;
+  [[nodiscard]] bool has(int arg) const;
+  [[nodiscard]] bool is_tensor(int arg) const;
+  [[nodiscard]] Tensor tensor(int arg) const { return tensor_of(argument(arg)); }
   [[nodiscard]] Tensor tensor_of(const AtenArgument& argument) const;
-  [[nodiscard]] std::vector<Tensor> tensors(int place) const;
-  [[nodiscard]] Expr size(int place) const { return size_of(argument(place)); }
+  [[nodiscard]] std::vector<Tensor> tensors(int arg) const;
+  [[nodiscard]] Expr size(int arg) const { return size_of(argument(arg)); }
   // A single size counts as a list of one.
-  [[nodiscard]] std::vector<Expr> sizes(int place) const;
-  [[nodiscard]] int64_t integer(int place) const;
-  [[nodiscard]] std::vector<int64_t> integers(int place) const;
-  [[nodiscard]] bool flag(int place) const { return has(place) && integer(place) != 0; }
-  // Set if the argument is a number that is known now.
-  [[nodiscard]] std::optional<double> literal(int place) const;
-  [[nodiscard]] double real(int place) const;
-  [[nodiscard]] std::string text(int place) const { return argument(place).literal.text; }
-  [[nodiscard]] int dim(int place, int rank) const { return wrap_dim(integer(place), rank); }
+  [[nodiscard]] std::vector<Expr> sizes(int arg) const;
+  [[nodiscard]] int64_t integer(int arg) const;
+  [[nodiscard]] std::vector<int64_t> integers(int arg) const;
+  [[nodiscard]] bool flag(int arg) const { return has(arg) && integer(arg) != 0; }
+  // Gives the argument if it is a number that is known at compile time.
+  [[nodiscard]] std::optional<double> literal(int arg) const;
+  [[nodiscard]] double real(int arg) const;
+  [[nodiscard]] std::string text(int arg) const { return argument(arg).literal.text; }
+  [[nodiscard]] int dim(int arg, int rank) const { return wrap_dim(integer(arg), rank); }
   static int wrap_dim(int64_t dim, int rank);
 
-  // A number or an element of a tensor, converted to `type`.
-  Value operand(Body& body, int place, const Position& at, DType type) const;
+  // Gives a number or an element of a tensor, converted to `type`.
+  Value operand(Body& body, int arg, const Position& at, DType type) const;
 
   // Declines a known number beyond the range of `type`. Whether eager raises, wraps or overflows
   // then depends on the operator, the device and the release.
-  void require_fitting(int place, DType type) const;
+  void require_fitting(int arg, DType type) const;
   // Pinned memory is the allocator's business, and ours hands out none.
   void require_unpinned() const;
-  // For operators whose result has a copy of the whole storage of their first argument.
+  // An operator calls this if its result has a copy of its first argument's whole storage.
   void inherit_storage() const;
 
   [[nodiscard]] bool wants(int result) const;
@@ -67,7 +67,7 @@ class Site {
   [[nodiscard]] Tensor output(int result = 0) const;
   [[nodiscard]] Layout layout_for(int result) const;
   [[nodiscard]] Tensor temporary(DType type, std::vector<Expr> sizes) const;
-  // A temporary that holds element(position) at each position.
+  // Makes a temporary that holds element(position) at each position.
   [[nodiscard]] Tensor computed(DType type, std::vector<Expr> sizes, const Element& element) const;
   [[nodiscard]] Tensor filled(DType type, std::vector<Expr> sizes, double number) const;
 
@@ -102,7 +102,7 @@ class Rules {
 
 void lower_user_kernel(Lowering& lowering, const AtenNode& node);
 
-// One for each family, in the file of that name.
+// Each of these adds the rules in one file of ops/.
 void add_activation_rules(Rules& rules);
 void add_arithmetic_rules(Rules& rules);
 void add_assert_rules(Rules& rules);

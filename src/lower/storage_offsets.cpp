@@ -5,8 +5,8 @@
 namespace fw {
 namespace {
 
-// The place of an operator's absolute storage offset among its arguments, or kNone.
-int place_of_offset(const std::string& op) {
+// Gives the index of an operator's absolute storage offset among its arguments, or kNone.
+int offset_argument(const std::string& op) {
   if (op.starts_with("aten.as_strided_scatter.")) return 4;
   return op.starts_with("aten.as_strided") ? 3 : kNone;
 }
@@ -31,7 +31,7 @@ std::vector<bool> absolutely_addressed(const AtenGraph& graph) {
     if (storage == kNone) continue;
     if (inherits_storage(node.origin.op))
       originals[storage_of(node.results[0])] = originals[storage];
-    const int offset = place_of_offset(node.origin.op);
+    const int offset = offset_argument(node.origin.op);
     if (offset != kNone && node.arguments.at(offset) != AtenArgument())
       is_absolute[originals[storage]] = true;
   }

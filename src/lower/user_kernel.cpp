@@ -13,8 +13,8 @@ void lower_user_kernel(Lowering& lowering, const AtenNode& node) {
   std::map<std::pair<int, BufferId>, Tensor> versions;
   const auto& written = node.written.value();
   for (size_t i = 0; i < written.size(); ++i) {
-    const auto [place, storage] = written[i];
-    View& view = call.arguments[place].view;
+    const auto [arg, storage] = written[i];
+    View& view = call.arguments[arg].view;
     const auto [version, is_new] = versions.try_emplace({storage, view.buffer});
     if (is_new && node.results[i] == kNone) {
       versions.erase(version);

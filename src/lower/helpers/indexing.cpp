@@ -51,10 +51,10 @@ void AdvancedIndex::expand_mask(int dim, const Tensor& mask, const std::vector<E
   is_mask_ = true;
 }
 
-AdvancedIndex::AdvancedIndex(const Site& site, Tensor indexed, int place,
+AdvancedIndex::AdvancedIndex(const Site& site, Tensor indexed, int arg,
                              const std::vector<Expr>& selected)
     : site_(site), indexed_(std::move(indexed)), indices_(indexed_.rank()) {
-  const auto& given = site.argument(place).items;
+  const auto& given = site.argument(arg).items;
   const auto is_given = [](const AtenArgument& index) { return index.value != kNone; };
   for (int dim = 0; dim < count(given); ++dim) {
     if (!is_given(given[dim])) continue;

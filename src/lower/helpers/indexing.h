@@ -4,14 +4,14 @@
 
 namespace fw {
 
-// The position that `indices` holds at `at`, checked against `size`.
+// Gives the position that `indices` holds at `at`, checked against `size`.
 Expr indirect_position(const Site& site, Body& body, const Tensor& indices, const Position& at,
                        Expr size, Negatives negatives);
 
-// The positions at which `mask` is true: a row for each of its dimensions, `count` long.
+// Gives the positions at which `mask` is true: a row for each of its dimensions, `count` long.
 Tensor true_positions(const Site& site, const Tensor& mask, Expr count);
 
-// How many elements of a sorted sequence go before some value.
+// Counts the elements of a sorted sequence that go before some value.
 Value binary_search(Body& body, Expr length,
                     const std::function<Value(Expr position)>& goes_before);
 
@@ -19,17 +19,17 @@ Value binary_search(Body& body, Expr length,
 // may be a mask. Then `selected` is a shape whose last dimensions are those of tensor[indices].
 class AdvancedIndex {
  public:
-  AdvancedIndex(const Site& site, Tensor indexed, int place, const std::vector<Expr>& selected);
+  AdvancedIndex(const Site& site, Tensor indexed, int arg, const std::vector<Expr>& selected);
 
-  // The shape of tensor[indices].
+  // Gives the shape of tensor[indices].
   [[nodiscard]] const std::vector<Expr>& sizes() const { return sizes_; }
-  // How many elements the indices have, once broadcast.
+  // Counts the elements of the indices, once they are broadcast.
   [[nodiscard]] Expr positions() const {
     return product(std::span(sizes_).subspan(first_, width_));
   }
-  // True if no two positions are the same.
+  // With a mask, no two positions are the same.
   [[nodiscard]] bool is_mask() const { return is_mask_; }
-  // The element of the indexed tensor that a position in that shape stands for.
+  // Finds the element of the indexed tensor that a position in that shape stands for.
   Position locate(Body& body, const Position& at) const;
 
  private:
@@ -37,7 +37,7 @@ class AdvancedIndex {
 
   const Site& site_;
   Tensor indexed_;
-  std::vector<std::optional<Tensor>> indices_;  // By dimension.
+  std::vector<std::optional<Tensor>> indices_;  // Indexed by dimension.
   std::vector<Expr> sizes_;
   int first_ = 0;  // Where the broadcast shape of the indices starts in sizes_,
   int width_ = 0;  // and its rank.

@@ -69,8 +69,8 @@ GradientSums gradient_means(const Site& site, const Norm& norm, const Tensor& gr
 
 }  // namespace
 
-std::optional<Tensor> optional_tensor(const Site& site, int place, const Reshape& reshape) {
-  return site.has(place) ? std::optional(reshape(site.tensor(place))) : std::nullopt;
+std::optional<Tensor> optional_tensor(const Site& site, int arg, const Reshape& reshape) {
+  return site.has(arg) ? std::optional(reshape(site.tensor(arg))) : std::nullopt;
 }
 
 Value inverse_root(Value variance, Value epsilon) {

@@ -28,27 +28,27 @@ struct Norm {
 
 using Reshape = std::function<Tensor(const Tensor&)>;
 
-// Of the gradient, and of its product with the normalized input.
+// The sums of the gradient, and of its product with the normalized input.
 struct GradientSums {
   Tensor plain;
   Tensor projected;
 };
 
-std::optional<Tensor> optional_tensor(const Site& site, int place, const Reshape& reshape);
+std::optional<Tensor> optional_tensor(const Site& site, int arg, const Reshape& reshape);
 Value inverse_root(Value variance, Value epsilon);
 // Sets the norm's mean and inverse deviation, and returns the biased variance.
 Tensor measure(const Site& site, Norm& norm, int epsilon, bool is_row_contiguous);
 void normalize(const Site& site, const Norm& norm, const std::optional<Tensor>& bias,
                const Tensor& output);
-// Results 1 and 2: the statistics that the backward needs.
+// Gives results 1 and 2: the statistics that the backward needs.
 void give_statistics(const Site& site, const Norm& norm, const Reshape& reshape);
 Value weighted_for_sums(Body& body, const Norm& norm, const Tensor& tensor, const Position& at);
-// The gradient of the input, when the statistics came from it.
+// Computes the gradient of the input, when the statistics came from it.
 void input_gradient(const Site& site, const Norm& norm, const Tensor& gradient,
                     const GradientSums& means, const Tensor& result);
 void input_gradient(const Site& site, const Norm& norm, const Tensor& gradient,
                     const Tensor& result);
-// Results 1 and 2, where wanted: the gradients of the weight and the bias.
+// Gives results 1 and 2, where wanted: the gradients of the weight and the bias.
 void parameter_gradients(const Site& site, const Norm& norm, const Tensor& gradient,
                          const std::vector<int>& summed, const Reshape& reshape);
 

@@ -19,13 +19,13 @@ void compute_in(const Site& site, DType common, const Formula& formula) {
 // only if it is of a higher category.
 DType promoted_type(const Site& site, int operands) {
   std::array<std::optional<DType>, 3> groups;
-  for (int place = 0; place < operands; ++place) {
-    const AtenArgument& argument = site.argument(place);
+  for (int arg = 0; arg < operands; ++arg) {
+    const AtenArgument& argument = site.argument(arg);
     DType type = site.lowering().default_float();
     size_t group = 2;
-    if (site.is_tensor(place)) {
-      type = site.tensor(place).dtype;
-      group = site.tensor(place).rank() > 0 ? 0 : 1;
+    if (site.is_tensor(arg)) {
+      type = site.tensor(arg).dtype;
+      group = site.tensor(arg).rank() > 0 ? 0 : 1;
     } else if (argument.literal.is(Argument::Kind::Bool)) {
       type = DType::Bool;
     } else if (argument.literal.is(Argument::Kind::Size) ||
@@ -41,14 +41,14 @@ DType promoted_type(const Site& site, int operands) {
   return result.value_or(site.lowering().default_float());
 }
 
-bool Operands::is_scalar(int place) const {
-  if (!site.is_tensor(place)) return true;
-  const Tensor tensor = site.tensor(place);
+bool Operands::is_scalar(int arg) const {
+  if (!site.is_tensor(arg)) return true;
+  const Tensor tensor = site.tensor(arg);
   return tensor.device == kCpu && tensor.numel() == 1;
 }
 
-Value Operands::unrounded(int place) const {
-  return is_scalar(place) ? raw(place, math_type(common_)) : (*this)[place];
+Value Operands::unrounded(int arg) const {
+  return is_scalar(arg) ? raw(arg, math_type(common_)) : (*this)[arg];
 }
 
 Rule pointwise(const Formula& formula) {

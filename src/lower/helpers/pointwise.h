@@ -11,20 +11,18 @@ class Operands {
   Operands(const Site& site, Body& body, const Position& at, DType common)
       : site(site), body(body), at_(at), common_(common) {}
 
-  // Converted to the operator's common type first, as eager's tensor iterator does.
-  Value operator[](int place) const { return raw(place, common_).to(math_type(common_)); }
-  // For arguments that eager passes at full precision: Scalars, and some numbers beside tensors.
-  [[nodiscard]] Value unrounded(int place) const;
-  // For a Scalar that eager's kernel converts to the common type, and refuses if it does not fit.
-  [[nodiscard]] Value fitted(int place) const {
-    site.require_fitting(place, common_);
-    return (*this)[place];
+  // Converts to the operator's common type first, as eager's tensor iterator does.
+  Value operator[](int arg) const { return raw(arg, common_).to(math_type(common_)); }
+  // Reads what eager passes at full precision: Scalars, and some numbers beside tensors.
+  [[nodiscard]] Value unrounded(int arg) const;
+  // Reads a Scalar that eager converts to the common type, and refuses if it does not fit.
+  [[nodiscard]] Value fitted(int arg) const {
+    site.require_fitting(arg, common_);
+    return (*this)[arg];
   }
-  [[nodiscard]] Value raw(int place, DType type) const {
-    return site.operand(body, place, at_, type);
-  }
-  // True for a number, and for a CPU tensor of one element, which eager treats alike.
-  [[nodiscard]] bool is_scalar(int place) const;
+  [[nodiscard]] Value raw(int arg, DType type) const { return site.operand(body, arg, at_, type); }
+  // Tells whether it is a number or a CPU tensor of one element, which eager treats alike.
+  [[nodiscard]] bool is_scalar(int arg) const;
   [[nodiscard]] DType common() const { return common_; }
 
   const Site& site;
@@ -35,7 +33,7 @@ class Operands {
   DType common_;
 };
 
-// The type that eager converts the first `operands` arguments to.
+// Gives the type that eager converts the first `operands` arguments to.
 DType promoted_type(const Site& site, int operands);
 
 using Formula = std::function<Value(const Operands&)>;

@@ -16,11 +16,10 @@ ReducedShape::ReducedShape(std::vector<Expr> sizes, const std::vector<int>& redu
   }
 }
 
-ReducedShape ReducedShape::of_argument(const Site& site, const Tensor& input, int place) {
+ReducedShape ReducedShape::of_argument(const Site& site, const Tensor& input, int arg) {
   std::vector<int> dims;
-  if (place != kNone) {
-    for (const int64_t dim : site.integers(place))
-      dims.push_back(Site::wrap_dim(dim, input.rank()));
+  if (arg != kNone) {
+    for (const int64_t dim : site.integers(arg)) dims.push_back(Site::wrap_dim(dim, input.rank()));
   }
   return dims.empty() ? trailing(input.sizes, input.rank()) : ReducedShape(input.sizes, dims);
 }

@@ -10,14 +10,14 @@ class ReducedShape {
   // No dimensions at all is a reduction over nothing; see `of_argument` for PyTorch's reading.
   ReducedShape(std::vector<Expr> sizes, const std::vector<int>& reduced);
   // A missing or empty list of dimensions means all of them.
-  static ReducedShape of_argument(const Site& site, const Tensor& input, int place);
+  static ReducedShape of_argument(const Site& site, const Tensor& input, int arg);
   static ReducedShape trailing(const std::vector<Expr>& sizes, int reduced);
 
-  // The shape with 1 for each reduced dimension, which broadcasts against the whole.
+  // Gives the shape with 1 for each reduced dimension, which broadcasts against the whole.
   [[nodiscard]] const std::vector<Expr>& kept() const { return kept_; }
   [[nodiscard]] const std::vector<Expr>& removed() const { return removed_; }
   [[nodiscard]] Expr count() const { return product(removed_); }
-  // A result, with or without keepdim, seen in the kept() shape.
+  // Views a result, with or without keepdim, in the kept() shape.
   [[nodiscard]] Tensor spread(const Tensor& result) const;
   [[nodiscard]] Position merge(Position outer, const Position& inner) const;
 
@@ -37,7 +37,7 @@ class Row {
   [[nodiscard]] Value sum(const Window::Element& element) const {
     return fold(Combine::Sum, element);
   }
-  // The row-major position of the best element among the reduced dimensions.
+  // Gives the row-major position of the best element among the reduced dimensions.
   [[nodiscard]] Value find(Combine combine, const Window::Element& element) const;
   [[nodiscard]] bool is_unrolled() const { return window_.is_unrolled(); }
   [[nodiscard]] bool is_one_element() const { return shape_.count() == 1; }
@@ -60,7 +60,7 @@ class Row {
 
 void for_each_row(const Site& site, const ReducedShape& shape,
                   const std::function<void(const Row&)>& fill);
-// A temporary in the kept() shape.
+// Computes a temporary in the kept() shape.
 Tensor row_values(const Site& site, const ReducedShape& shape, DType type,
                   const std::function<Value(const Row&)>& value);
 

@@ -17,7 +17,7 @@ struct Scatter {
   bool ordered = false;
 };
 
-// `base` after a write for each point of `sizes`. If values are combined, it may come out wider.
+// Gives `base` after a write for each point of `sizes`. Combining values may widen its type.
 Tensor scattered(const Site& site, Tensor base, Scatter how, const std::vector<Expr>& sizes,
                  const std::function<Write(Body&, const Position&)>& write);
 

@@ -12,10 +12,10 @@ struct Strip {
   Expr length;
   Expr step;
 
-  // The arguments from `place` on are the dimension, start, end and step.
-  static Strip of_slice(const Site& site, int place, const std::vector<Expr>& sizes);
-  // They are the dimension and the position. One that may be out of range is checked at run time.
-  static Strip of_select(const Site& site, int place, const std::vector<Expr>& sizes);
+  // The arguments from `arg` on are the dimension, start, end and step.
+  static Strip of_slice(const Site& site, int arg, const std::vector<Expr>& sizes);
+  // The arguments are the dimension and the position, which is checked at run time if need be.
+  static Strip of_select(const Site& site, int arg, const std::vector<Expr>& sizes);
 };
 
 }  // namespace fw

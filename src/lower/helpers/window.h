@@ -19,7 +19,7 @@ struct Windows {
   [[nodiscard]] Expr start(Expr window) const {
     return adaptive ? floor_div(window * inputs, outputs) : window * stride - padding;
   }
-  // Before it is clipped to the input.
+  // Gives the end before it is clipped to the input.
   [[nodiscard]] Expr end(Expr window) const {
     return adaptive ? ceil_div((window + 1) * inputs, outputs) : start(window) + reach();
   }
@@ -32,7 +32,7 @@ struct Windows {
     if (with_padding) return min(end(window), inputs + padding) - start(window);
     return min(end(window), inputs) - max(start(window), 0);
   }
-  // The last window that starts at or before `input`, and how many may cover it.
+  // These give the last window that starts at or before `input`, and how many may cover it.
   [[nodiscard]] Expr last_covering(Expr input) const {
     return adaptive ? ceil_div((input + 1) * outputs, inputs) - 1
                     : floor_div(input + padding, stride);

@@ -9,7 +9,7 @@ using enum OpKind;
 using X = const Operands&;
 
 // Eager's CUDA kernels for + and - keep a number at full precision; its CPU kernels round it.
-Value addend(X x, int place) { return x.site.on_cpu() ? x[place] : x.unrounded(place); }
+Value addend(X x, int arg) { return x.site.on_cpu() ? x[arg] : x.unrounded(arg); }
 Value first_factor(X x) { return x.site.on_cpu() ? x[0] : x.unrounded(0); }
 
 Value add_scaled(X x, int first, int second, bool subtract) {
@@ -98,30 +98,30 @@ Value add_product(X x, OpKind inner) {
 
 // A number beyond an integer type must not wrap. It is no bound at all if every element satisfies
 // it, and an error if none can.
-Value integer_bound(X x, int place, bool is_lower) {
+Value integer_bound(X x, int arg, bool is_lower) {
   const DType type = x.common();
   const int64_t lowest = lowest_of(type).integer();
   const int64_t highest = highest_of(type).integer();
-  const Value bound = x.raw(place, DType::I64);
+  const Value bound = x.raw(arg, DType::I64);
   const Value low = x.body.index(lowest);
   const Value high = x.body.index(highest);
-  if (const auto number = x.site.literal(place)) {
+  if (const auto number = x.site.literal(arg)) {
     // Older releases wrap a negative bound of an unsigned type.
     const bool is_idle = is_lower ? !is_unsigned(type) && *number < static_cast<double>(lowest)
                                   : *number > static_cast<double>(highest);
     if (is_idle) return (is_lower ? low : high).to(type);
-    return x.fitted(place);
+    return x.fitted(arg);
   }
   x.body.require(is_lower ? bound <= high : bound >= low,
                  "clamp: a bound is outside the range of the data type");
   return (is_lower ? maximum(bound, low) : minimum(bound, high)).to(type);
 }
 
-Value bound(X x, int place, bool is_lower) {
+Value bound(X x, int arg, bool is_lower) {
   const DType type = x.common();
-  if (x.site.is_tensor(place) || type == DType::Bool) return x[place];
-  if (is_float(type)) return x.site.on_cpu() ? x.fitted(place) : x[place];
-  return size_of(type) < size_of(DType::I64) ? integer_bound(x, place, is_lower) : x[place];
+  if (x.site.is_tensor(arg) || type == DType::Bool) return x[arg];
+  if (is_float(type)) return x.site.on_cpu() ? x.fitted(arg) : x[arg];
+  return size_of(type) < size_of(DType::I64) ? integer_bound(x, arg, is_lower) : x[arg];
 }
 
 Value clamp(X x) {
@@ -134,12 +134,12 @@ Value clamp(X x) {
 void outer_product(const Site& site) {
   const DType type = site.result().dtype;
   site.compute([&](Body& body, const Position& at) {
-    const auto get = [&](int place, const Position& where) {
-      return Operands(site, body, where, type)[place];
+    const auto get = [&](int arg, const Position& where) {
+      return Operands(site, body, where, type)[arg];
     };
     const Value outer =
         ((get(4, {}) * get(1, {at[0]})).rounded_to(type) * get(2, {at[1]})).rounded_to(type);
-    // A factor of 0 ignores the addend, NaNs and all.
+    // A beta of 0 ignores the addend, NaNs and all.
     return site.real(3) == 0 ? outer : (get(3, {}) * get(0, at)).rounded_to(type) + outer;
   });
 }

@@ -20,14 +20,14 @@ Rule filled_with(double number) {
   });
 }
 
-Rule filled_with_argument(int place) {
-  return creation([place](const Site& site, Body& body, const Position&) {
-    site.require_fitting(place, site.result().dtype);
-    return site.operand(body, place, {}, site.result().dtype);
+Rule filled_with_argument(int arg) {
+  return creation([arg](const Site& site, Body& body, const Position&) {
+    site.require_fitting(arg, site.result().dtype);
+    return site.operand(body, arg, {}, site.result().dtype);
   });
 }
 
-// What deterministic mode puts in new memory, so that reading it shows.
+// Gives what deterministic mode puts in new memory, so that reading it shows.
 Value poison(const Site& site, Body& body, const Position& /*at*/) {
   const DType type = site.result().dtype;
   if (is_float(type)) return body.constant(std::nan(""), type);
@@ -41,7 +41,7 @@ void empty(const Site& site) {
   site.lowering().set_uninitialized(site.lowering().tensor(site.node().results[0]));
 }
 
-// start + step * i, in the wider type that eager uses.
+// Computes start + step * i, in the wider type that eager uses.
 Rule progression(int start, int step) {
   return creation([=](const Site& site, Body& body, const Position& at) {
     const DType result = site.result().dtype;
@@ -55,8 +55,7 @@ Rule progression(int start, int step) {
   });
 }
 
-// From the nearer end, which keeps both ends exact. Arguments: start, end, steps and perhaps a
-// base.
+// Counts from the nearer end, which keeps both exact. It takes start, end, steps and maybe a base.
 Rule spaced(bool is_logarithmic) {
   return creation([=](const Site& site, Body& body, const Position& at) {
     const DType result = site.result().dtype;

@@ -33,8 +33,8 @@ Value power(X x) {
 
 Value nan_to_num(X x) {
   if (!is_float(x.common())) return x[0];
-  const auto given = [&](int place, double otherwise) {
-    return x.site.has(place) ? x[place] : x[0].like(otherwise);
+  const auto given = [&](int arg, double otherwise) {
+    return x.site.has(arg) ? x[arg] : x[0].like(otherwise);
   };
   const double largest = largest_finite(x.common());
   const Value finite = select(equal(x[0], HUGE_VAL), given(2, largest),
@@ -52,7 +52,7 @@ Value log_add_exp2(X x) {
   return select(is_infinite(x[0]) & equal(x[0], x[1]), x[0], maximum(x[0], x[1]) + rest);
 }
 
-// Scaled by the longer side, so that no square overflows or vanishes.
+// Scales by the longer side, so that no square overflows or vanishes.
 Value hypotenuse(X x) {
   const Value longer = maximum(abs(x[0]), abs(x[1]));
   const Value ratio = minimum(abs(x[0]), abs(x[1])) / longer;
@@ -61,7 +61,7 @@ Value hypotenuse(X x) {
   return select(is_infinite(x[0]) | is_infinite(x[1]), HUGE_VAL, length);
 }
 
-bool is_clamped(X x, int place) { return x.site.has(place) && x.site.real(place) >= 0; }
+bool is_clamped(X x, int arg) { return x.site.has(arg) && x.site.real(arg) >= 0; }
 
 Value logit(X x) {
   Value p = x[0];

@@ -49,7 +49,7 @@ void take(const Site& site) {
   });
 }
 
-// `sequence` and `values` are places.
+// `sequence` and `values` are indices of arguments.
 Rule search_sorted(int sequence, int values) {
   return [=](const Site& site) {
     const Tensor sorted = site.tensor(sequence);

@@ -6,7 +6,7 @@
 namespace fw {
 namespace {
 
-bool is_set(const Site& site, int place) { return site.argument(place).literal.number != 0; }
+bool is_set(const Site& site, int arg) { return site.argument(arg).literal.number != 0; }
 
 Rule matmul(bool has_addend, bool is_gemm) {
   return [=](const Site& site) {
@@ -19,7 +19,7 @@ Rule matmul(bool has_addend, bool is_gemm) {
 
 struct AttentionOperator {
   std::string_view name;
-  int causal;  // The argument at this place is not 0 for a causal mask.
+  int causal;  // The argument at this index is not 0 for a causal mask.
   AttentionCall kind;
 };
 
@@ -63,7 +63,7 @@ Layout channels_last(const std::vector<Expr>& sizes) { return Layout::dense(size
 // A convolution or its backward, with some arguments and results replaced.
 class Convolution {
  public:
-  // `input` and `groups` are places; the weight follows the input.
+  // `input` and `groups` are indices of arguments. The weight follows the input.
   Convolution(const Site& site, int input, int groups) : site_(site) {
     const AtenNode& node = site.node();
     call_ = {.name = site.name(),
@@ -78,16 +78,16 @@ class Convolution {
     const Tensor image = site.tensor(input);
     relays_ = image.rank() == 4 && image.dtype != DType::F64 && is_float(image.dtype) &&
               (site.size(groups) == 1 || image.addresses_like(channels_last(image.sizes)));
-    for (int place = 0; relays_ && place <= input + 1; ++place) {
-      Tensor given = site.tensor(place);
+    for (int arg = 0; relays_ && arg <= input + 1; ++arg) {
+      Tensor given = site.tensor(arg);
       const Layout wanted = channels_last(given.sizes);
       if (!given.addresses_like(wanted)) given = site.lowering().copy(given, given.dtype, wanted);
       given.strides = wanted.strides;
-      call_.arguments[place] = Argument::of(given);
+      call_.arguments[arg] = Argument::of(given);
     }
   }
 
-  Argument& argument(int place) { return call_.arguments[place]; }
+  Argument& argument(int arg) { return call_.arguments[arg]; }
 
   Tensor receive(int result) {
     const AtenValue& traced = site_.result(result);
@@ -120,12 +120,12 @@ void convolution(const Site& site) {
   Convolution call(site, 0, 8);
   const bool adds_bias = site.has(2) && !site.on_cpu();
   if (adds_bias) call.argument(2) = {};
-  const Tensor product = call.receive(0);
+  const Tensor unbiased = call.receive(0);
   call.add();
   if (!adds_bias) return;
-  const Tensor biased = site.lowering().allocate(product.dtype, product.device, product);
+  const Tensor biased = site.lowering().allocate(unbiased.dtype, unbiased.device, unbiased);
   site.fill(biased, [&](Body& body, const Position& at) {
-    return body.read(product, at) + body.read(site.tensor(2), {at[1]});
+    return body.read(unbiased, at) + body.read(site.tensor(2), {at[1]});
   });
   site.give(0, biased);
 }

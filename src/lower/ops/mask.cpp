@@ -35,8 +35,7 @@ void masked_select(const Site& site) {
   });
 }
 
-// For each position, how many before it are true. Rows are counted apart, so that they can run side
-// by side.
+// Counts the true elements before each position. Rows are counted apart, to run in parallel.
 Tensor ranks_in(const Site& site, const Tensor& mask) {
   const ReducedShape rows = ReducedShape::trailing(mask.sizes, 1);
   const Tensor counts = row_values(site, rows, DType::I64, [&](const Row& row) {

@@ -9,7 +9,7 @@ namespace {
 
 // Each further part of a concatenation costs every element a test and a select.
 constexpr int kMostPartsInOneLoop = 8;
-// Stores of fewer neighbours than this waste much of each line of the cache.
+// Stores of fewer neighbours than this waste much of each cache line.
 constexpr int64_t kShortestRun = 32;
 
 Value concatenated(Body& body, std::span<const Tensor> parts, int dim, const Position& at,

@@ -39,7 +39,7 @@ class Stream {
   Value bits(Body& body, const Position& at, int width) const {
     return body.random(seed_, layout_.offset_of(at), width);
   }
-  // In [0, 1), with `digits` binary digits.
+  // Gives a number in [0, 1), with `digits` binary digits.
   Value uniform(Body& body, const Position& at, int digits = 24) const {
     const Value leading = apply(OpKind::ShiftRight, bits(body, at, 24), 24 - digits);
     return leading.to(DType::F32) * std::ldexp(1.0, -digits);
@@ -76,18 +76,18 @@ class Draw {
   [[nodiscard]] DType type() const {
     return site.result().dtype == DType::F64 ? DType::F64 : DType::F32;
   }
-  [[nodiscard]] Value operand(int place) const { return site.operand(body, place, at_, type()); }
+  [[nodiscard]] Value operand(int arg) const { return site.operand(body, arg, at_, type()); }
   [[nodiscard]] Value happens(double probability) const {
     return Stream(site, 0).happens(body, at_, probability);
   }
 
-  // In [0, 2^48).
+  // Gives an integer in [0, 2^48).
   [[nodiscard]] Value wide_bits() const {
     const Value high = Stream(site, 0).bits(body, at_, 24).to(DType::I64);
     return apply(OpKind::ShiftLeft, high, 24) | Stream(site, 0).bits(body, at_, 24).to(DType::I64);
   }
 
-  // In [0, 1).
+  // Gives a number in [0, 1).
   [[nodiscard]] Value uniform(int digits = 24) const {
     if (type() == DType::F64) return wide_bits().to(DType::F64) * 0x1p-48;
     return Stream(site, 0).uniform(body, at_, digits);
@@ -99,7 +99,7 @@ class Draw {
     return uniform(is_half(result) ? (result == DType::F16 ? 11 : 8) : 24);
   }
 
-  // Box and Muller's transform.
+  // Uses the Box-Muller transform.
   [[nodiscard]] Value normal() const {
     const Value radius = sqrt(-2 * log(1 - uniform()));
     return radius * apply(OpKind::Cos, uniform() * (2 * std::numbers::pi));
@@ -148,7 +148,7 @@ Rule normal_around(int mean) {
   });
 }
 
-// `low` is a place, or kNone for 0.
+// `low` is an argument's index, or kNone for 0.
 Rule integer_between(int low, int high) {
   return sampled([=](D draw) {
     const Expr start = low == kNone ? 0 : draw.site.size(low);
@@ -163,7 +163,7 @@ Rule integer_between(int low, int high) {
   });
 }
 
-// Never 0, so that dividing by it, as samplers do, is safe.
+// The result is never 0, so that dividing by it, as samplers do, is safe.
 Value exponential(D draw) {
   return maximum(-log1p(-draw.uniform()), draw.type() == DType::F64 ? 0x1p-49 : 0x1p-24) /
          draw.operand(1);

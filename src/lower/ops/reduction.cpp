@@ -14,7 +14,7 @@ DType working_type(DType type) {
 
 using Reducer = std::function<void(const Site&, const Row&, const std::vector<Tensor>& results)>;
 
-// `dims` is the place of the argument that lists the dimensions, or kNone.
+// `dims` is the index of the argument that lists the dimensions, or kNone.
 Rule reduction(int dims, const Reducer& reducer) {
   return [=](const Site& site) {
     std::vector<Tensor> results;
@@ -24,7 +24,7 @@ Rule reduction(int dims, const Reducer& reducer) {
   };
 }
 
-// The input, converted to `type` as by a `dtype=` argument.
+// Reads the input, converted to `type` as by a `dtype=` argument.
 Window::Element elements(const Site& site, const Row& row, DType type) {
   return [&row, input = site.tensor(0), type](const Position& at) {
     return row.body.load(input, at).to(type).to(working_type(type));

@@ -14,8 +14,7 @@ DType working_type(const Site& site, Combine combine) {
   const DType type = site.result().dtype;
   if (!is_float(type)) return size_of(type) < 4 ? DType::I32 : type;
   // Eager's CPU kernels accumulate float in double. A logarithm needs that anywhere: each step
-  // would
-  // lose the digits that its gradient is made of.
+  // would lose the digits that its gradient is made of.
   const bool rounds = combine != Combine::Max && combine != Combine::Min;
   const bool widens = combine == Combine::LogAddExp || (rounds && site.on_cpu());
   return widens && type == DType::F32 ? DType::F64 : math_type(type);

@@ -78,8 +78,8 @@ Value mish_backward(X x) {
 }
 
 // Eager's CPU kernel compares a half with the number as it is, and its CUDA kernel rounds it.
-Value threshold(X x, int place) {
-  return x.site.on_cpu() && is_half(x.common()) ? x.unrounded(place) : x.fitted(place);
+Value threshold(X x, int arg) {
+  return x.site.on_cpu() && is_half(x.common()) ? x.unrounded(arg) : x.fitted(arg);
 }
 
 Value relu6_of_shifted(Value x) { return minimum(maximum(x + 3, 0), 6); }

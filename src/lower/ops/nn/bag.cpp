@@ -13,7 +13,7 @@ enum class Mode : uint8_t { Sum, Mean, Max };
 
 class Bags {
  public:
-  // The indices and the offsets are arguments 1 and 2. `mode`, `weights` and `padding` are places.
+  // The indices and offsets are arguments 1 and 2. `mode`, `weights` and `padding` index others.
   Bags(const Site& site, Expr bags, Expr rows, int mode, int weights, int padding)
       : mode(static_cast<Mode>(site.integer(mode))),
         indices(site.tensor(1)),
@@ -77,7 +77,7 @@ class Bags {
   int padding_;
 };
 
-// For each element of each bag, the row that its maximum first came from, or -1.
+// Gives for each element of each bag the row that its maximum first came from, or -1.
 void give_winners(const Site& site, const Bags& bags, const Tensor& maxima) {
   const Expr length = bags.indices.sizes[0];
   const Tensor none = site.computed(

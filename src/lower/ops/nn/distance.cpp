@@ -7,7 +7,7 @@
 namespace fw {
 namespace {
 
-// The derivative of a norm of order `p` by one of its vector's elements.
+// Gives the derivative of a norm of order `p` by one of its vector's elements.
 Value slope(double p, Value difference, Value distance) {
   if (p == 0) return difference.like(0);
   if (p == 1) return sign(difference);

@@ -17,7 +17,7 @@ bool is_better_in_place(const Site& site, const Tensor& base, const Tensor& part
           base.numel()->hint * size_of(base.dtype) >= kFewestBytesInPlace);
 }
 
-// `part` on the strip, and `base` or zero elsewhere.
+// Gives `part` on the strip, and `base` or zero elsewhere.
 void embed(const Site& site, const Strip& strip, const Tensor& part, std::optional<Tensor> base) {
   const DType type = site.result().dtype;
   const Expr length = part.sizes[strip.dim];
@@ -47,12 +47,12 @@ void embed(const Site& site, const Strip& strip, const Tensor& part, std::option
   });
 }
 
-// The offset and the two dimensions are the arguments from `place` on.
-void embed_diagonal(const Site& site, int place, const Tensor& part, std::optional<Tensor> base) {
+// The offset and the two dimensions are the arguments from `arg` on.
+void embed_diagonal(const Site& site, int arg, const Tensor& part, std::optional<Tensor> base) {
   const int rank = site.result().layout.rank();
-  const Expr offset = site.integer(place);
-  const int rows = site.dim(place + 1, rank);
-  const int columns = site.dim(place + 2, rank);
+  const Expr offset = site.integer(arg);
+  const int rows = site.dim(arg + 1, rank);
+  const int columns = site.dim(arg + 2, rank);
   if (base) site.inherit_storage();
   site.compute([&](Body& body, const Position& at) {
     const Value other = base ? body.load(*base, at) : body.constant(0, site.result().dtype);

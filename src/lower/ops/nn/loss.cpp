@@ -10,13 +10,13 @@ using X = const Operands&;
 
 enum class Reduction : uint8_t { None, Mean, Sum };
 
-Reduction reduction_at(const Site& site, int place) {
-  return static_cast<Reduction>(site.integer(place));
+Reduction reduction_at(const Site& site, int arg) {
+  return static_cast<Reduction>(site.integer(arg));
 }
 
-Rule elementwise_loss(int reduction_place, const Formula& formula) {
+Rule elementwise_loss(int reduction_arg, const Formula& formula) {
   return [=](const Site& site) {
-    const Reduction reduction = reduction_at(site, reduction_place);
+    const Reduction reduction = reduction_at(site, reduction_arg);
     if (reduction == Reduction::None) return pointwise(formula)(site);
     const Tensor input = site.tensor(0);
     decline_unless(input.sizes == site.tensor(1).sizes, "its input and target differ in shape");
@@ -68,10 +68,10 @@ Value cross_entropy_of_probability(X x) {
         .rounded_to(x.common());
   };
   const Value loss = term(x[1] - 1, log1p(-x[0])) - term(x[1], log(x[0]));
-  for (const int place : {0, 1}) {
+  for (const int arg : {0, 1}) {
     x.body.require(
-        (x[place] >= 0) & (x[place] <= 1),
-        cat("all elements of ", place == 0 ? "input" : "target", " should be between 0 and 1"));
+        (x[arg] >= 0) & (x[arg] <= 1),
+        cat("all elements of ", arg == 0 ? "input" : "target", " should be between 0 and 1"));
   }
   return x.site.has(2) ? loss.rounded_to(x.common()) * x[2] : loss;
 }
@@ -83,7 +83,7 @@ struct Label {
   Value weight;
 };
 
-// Arguments from `first` on: input, target, weight, reduction, ignored class.
+// The arguments from `first` on are input, target, weight, reduction and ignored class.
 Label label_at(const Site& site, Body& body, int first, const Position& sample) {
   const Tensor input = site.tensor(first);
   const Expr classes = input.sizes[input.rank() > 1 ? 1 : 0];

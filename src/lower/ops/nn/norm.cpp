@@ -93,12 +93,12 @@ std::vector<int> batch_and_dimensions_from(int first, int rank) {
   return dims;
 }
 
-// The points of one channel of one sample.
+// A plane holds the points of one channel of one sample.
 ReducedShape planes_of(const Norm& norm) {
   return ReducedShape::trailing(norm.input.sizes, norm.input.rank() - 3);
 }
 
-// With channels last, a group lies in short pieces, so each channel is measured by itself first.
+// With channels last, a group lies in short runs, so each channel is measured by itself first.
 void measure_by_channel(const Site& site, Norm& norm, int epsilon) {
   const ReducedShape planes = planes_of(norm);
   const Tensor means = site.temporary(norm.type(), planes.kept());
@@ -201,24 +201,24 @@ void use_running_statistics(const Site& site, Norm& norm, int running_mean, int 
   });
 }
 
-// Results 3 and 4. `variance` is missing outside training, where they keep their values.
+// Gives results 3 and 4. `variance` is missing outside training, where they keep their values.
 void advance_running_statistics(const Site& site, const Norm& norm,
                                 const std::optional<Tensor>& variance, int momentum) {
   const Reshape channels = per_channel(norm.input);
-  for (const int place : {3, 4}) {
-    site.fill(channels(site.output(place)), [&](Body& body, const Position& at) {
-      const Value old = norm.get(body, channels(site.tensor(place)), at);
+  for (const int arg : {3, 4}) {
+    site.fill(channels(site.output(arg)), [&](Body& body, const Position& at) {
+      const Value old = norm.get(body, channels(site.tensor(arg)), at);
       if (!variance || !norm.mean) return old;
       const Value count = body.index(norm.shape.count(), norm.type());
       const Value current =
-          place == 3 ? body.load(*norm.mean, at) : body.load(*variance, at) * (count / (count - 1));
+          arg == 3 ? body.load(*norm.mean, at) : body.load(*variance, at) * (count / (count - 1));
       const Value rate = site.operand(body, momentum, {}, norm.type());
       return (1 - rate) * old + rate * current;
     });
   }
 }
 
-// Momentum and epsilon follow each other. `training` is a place, or kNone for evaluation.
+// Epsilon follows momentum. `training` is an argument's index, or kNone for evaluation.
 Rule batch_norm(int training, int momentum) {
   return [=](const Site& site) {
     Norm norm = over_channels(site, 0, 1);

@@ -7,8 +7,8 @@ namespace fw {
 namespace {
 
 // Gives each padded dimension, and how much is added before it.
-std::vector<std::pair<int, Expr>> padding_before(const Site& site, int place, int rank) {
-  const auto amounts = site.sizes(place);
+std::vector<std::pair<int, Expr>> padding_before(const Site& site, int arg, int rank) {
+  const auto amounts = site.sizes(arg);
   std::vector<std::pair<int, Expr>> padded;
   for (int i = 0; i < count(amounts); i += 2) padded.emplace_back(rank - 1 - i / 2, amounts[i]);
   return padded;
@@ -69,7 +69,7 @@ Value from_replicas(Body& body, const Read& gradient, Expr position, Expr size, 
   });
 }
 
-// One dimension after the other, which fusion then joins.
+// Folds back one dimension after the other, and fusion then joins those loops.
 Rule edge_pad_backward(FoldBack fold_back) {
   return [fold_back](const Site& site) {
     Tensor gradient = site.tensor(0);

@@ -22,12 +22,12 @@ class Pool {
       along_.push_back({inputs[dim], outputs[dim]});
   }
 
-  // Reads kernel size, stride and padding, and perhaps dilation, from `place` on.
-  void read_arguments(const Site& site, int place, bool dilated) {
+  // Reads kernel size, stride and padding, and perhaps dilation, from `arg` on.
+  void read_arguments(const Site& site, int arg, bool dilated) {
     for (int i = 0; i < count(along_); ++i) {
       const auto given = [&](int offset) {
-        auto values = site.sizes(place + offset);
-        if (values.empty()) values = site.sizes(place);
+        auto values = site.sizes(arg + offset);
+        if (values.empty()) values = site.sizes(arg);
         return values[values.size() == 1 ? 0 : i];
       };
       along_[i].kernel = given(0);
@@ -78,7 +78,7 @@ class Pool {
     return tap;
   }
 
-  // The position within one image, which is how PyTorch records where a maximum was.
+  // Gives the position within one image, which is how PyTorch records where a maximum was.
   Value flat_position(Body& body, const Position& input) const {
     std::vector<Expr> sizes;
     sizes.reserve(along_.size());
@@ -161,22 +161,22 @@ void max_pool_backward(const Site& site, int dims, bool is_adaptive) {
   });
 }
 
-// `place` is where the kernel size is, or kNone for adaptive pooling.
-void average_pool(const Site& site, int dims, int place, bool backward) {
+// `arg` is the index of the kernel size, or kNone for adaptive pooling.
+void average_pool(const Site& site, int dims, int arg, bool backward) {
   const Tensor source = site.tensor(0);
 
   const auto& result = site.result().layout.sizes;
   Pool pool(dims, backward ? result : source.sizes, backward ? source.sizes : result);
-  if (place == kNone) {
+  if (arg == kNone) {
     pool.make_adaptive();
   } else {
-    pool.read_arguments(site, place, false);
+    pool.read_arguments(site, arg, false);
   }
   site.compute([&](Body& body, const Position& at) {
     const auto divisor = [&](const Position& output) {
-      const bool overridden = place != kNone && site.has(place + 5);
-      return body.index(overridden ? site.size(place + 5)
-                                   : pool.elements(output, place != kNone && site.flag(place + 4)),
+      const bool overridden = arg != kNone && site.has(arg + 5);
+      return body.index(overridden ? site.size(arg + 5)
+                                   : pool.elements(output, arg != kNone && site.flag(arg + 4)),
                         math_type(source.dtype));
     };
     const Window window =

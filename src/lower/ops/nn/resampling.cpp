@@ -22,7 +22,7 @@ struct Coordinate {
 struct Tap {
   Value position;
   Value weight;
-  Value slope;  // Of the weight, by the grid's value.
+  Value slope;  // The weight's derivative by the grid's value.
 };
 
 // Keys' cubic convolution kernel with A = -0.75, at a distance in [0, 1] or in [1, 2].
@@ -45,7 +45,7 @@ class Sampler {
 
   [[nodiscard]] int dims() const { return image.rank() - 2; }
   [[nodiscard]] bool is_stepwise() const { return interpolation_ == Interpolation::Nearest; }
-  // The taps along each dimension.
+  // Counts the taps along each dimension.
   [[nodiscard]] std::vector<Expr> window() const {
     const int taps = interpolation_ == Interpolation::Nearest  ? 1
                      : interpolation_ == Interpolation::Linear ? 2
@@ -53,8 +53,8 @@ class Sampler {
     return std::vector<Expr>(dims(), taps);
   }
 
-  // A pixel, whether it exists, and its weight or that weight's slope along the dimension `moved`.
-  // `at` is a position of the output, and `step` one of window().
+  // Gives a pixel, whether it exists, and its weight or that weight's slope along the dimension
+  // `moved`. `at` is a position of the output, and `step` one of window().
   Write pixel(Body& body, const Position& at, const Position& step, int moved = kNone) const {
     Position in_grid = at;
     in_grid.erase(in_grid.begin() + 1);
@@ -164,9 +164,9 @@ void grid_sample_backward(const Site& site) {
       Position at(in_grid.begin(), in_grid.end() - 1);
       at.insert(at.begin() + 1, channel[0]);
       Value slope = sampler.sample(body, at, dims - 1);
-      for (int place = 1; place < dims; ++place) {
-        slope = select(body.is_nonnegative(in_grid.back() - place),
-                       sampler.sample(body, at, dims - 1 - place), slope);
+      for (int coordinate = 1; coordinate < dims; ++coordinate) {
+        slope = select(body.is_nonnegative(in_grid.back() - coordinate),
+                       sampler.sample(body, at, dims - 1 - coordinate), slope);
       }
       return slope * body.read(gradient, at);
     });

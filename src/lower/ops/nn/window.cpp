@@ -6,10 +6,10 @@
 namespace fw {
 namespace {
 
-// The arguments from `place` on are the kernel size, dilation, padding and stride.
-Windows image_windows(const Site& site, int place, int which, Expr size) {
+// The arguments from `arg` on are the kernel size, dilation, padding and stride.
+Windows image_windows(const Site& site, int arg, int which, Expr size) {
   const auto given = [&](int offset) {
-    const auto values = site.sizes(place + offset);
+    const auto values = site.sizes(arg + offset);
     return values[values.size() == 1 ? 0 : which];
   };
   Windows windows{.inputs = size,
@@ -22,7 +22,7 @@ Windows image_windows(const Site& site, int place, int which, Expr size) {
   return windows;
 }
 
-// One of the windows that may cover an input element, and the element's place in it.
+// One of the windows that may cover an input element, and the element's position in it.
 struct Cover {
   Expr window;
   Expr tap;
