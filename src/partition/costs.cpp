@@ -15,7 +15,7 @@ namespace {
 using Phase = JointGraph::Phase;
 using Recompute = NodeCost::Recompute;
 
-// For allocating a tensor and handing it through autograd.
+// Allocating a tensor and handing it through autograd take this long.
 constexpr double kNsForEachSavedTensor = 300;
 
 constexpr int64_t kFewestElementsToCompress = 1024;
@@ -31,14 +31,14 @@ struct Uses {
   bool by_backward_call = false;
   bool is_returned = false;
   bool must_be_saved = false;
-  // Calls cut the forward into stretches, and loops in different ones do not fuse.
+  // Calls divide the forward into sections, and loops in different ones do not fuse.
   int first_section = kNone;
   int last_section = kNone;
 
   [[nodiscard]] bool is_spread() const { return first_section != last_section; }
 };
 
-// By buffer: whether only pointwise operators lie between it and a user's kernel.
+// Marks the buffers that only pointwise operators separate from a user's kernel.
 std::vector<bool> following_user_kernels(const Program& program,
                                          const std::vector<std::vector<const Node*>>& by_operator) {
   std::vector<bool> follows(program.buffers.size());
@@ -135,7 +135,7 @@ class CostFinder {
     return values;
   }
 
-  // The argument that all its results are views of, or kNone.
+  // Gives the argument that all its results are views of, or kNone.
   [[nodiscard]] int viewed_by(int node) const {
     const AtenNode& traced = graph_.nodes[node];
     if (traced.effect != Call::Effect::None || traced.arguments.empty() || has_call(node))
@@ -227,7 +227,7 @@ class CostFinder {
     }
   }
 
-  // Those whose contents can reach the backward's work.
+  // Marks the buffers whose contents can reach the backward's work.
   void find_relevant_buffers() {
     const Program& program = lowered_.program;
     for (auto node = program.nodes.rbegin(); node != program.nodes.rend(); ++node) {
@@ -244,7 +244,7 @@ class CostFinder {
                                [&](BufferId id) -> bool { return is_relevant_[id]; });
   }
 
-  // Returns the share of its bytes that it then takes.
+  // Picks a smaller form to save the value in, and returns the share of its bytes that this takes.
   double compress(int value, Partition::Saved& form) const {
     const AtenValue& traced = graph_.values[value];
     const View& view = lowered_.views[value];
@@ -285,7 +285,7 @@ class CostFinder {
     cost.held_bytes = is_held_anyway ? 0 : bytes;
   }
 
-  // A small result of a reduction, whose sizes the forward's graph can name.
+  // Accepts a small result of a reduction, whose sizes the forward's graph can name.
   [[nodiscard]] std::optional<Partition::Temporary> as_temporary(int node, const Loop& loop,
                                                                  BufferId id) const {
     const auto& temporaries = lowered_.temporaries[node];
@@ -384,12 +384,12 @@ class CostFinder {
   const AtenGraph& graph_;
   const Targets& targets_;
   Lowered lowered_;
-  std::vector<std::vector<const Node*>> work_;  // By node of the graph, and for its outputs.
-  std::vector<Uses> uses_;                      // By value.
-  std::vector<bool> follows_user_kernel_;       // By buffer.
-  // By value: a checkpoint computes it again from a collective that it also repeats.
+  std::vector<std::vector<const Node*>> work_;  // Indexed by node; the last is for outputs.
+  std::vector<Uses> uses_;                      // Indexed by value.
+  std::vector<bool> follows_user_kernel_;       // Indexed by buffer.
+  // It marks the values that a checkpoint recomputes from a collective that it also repeats.
   std::vector<bool> follows_repeated_collective_;
-  std::vector<bool> is_relevant_;  // By buffer.
+  std::vector<bool> is_relevant_;  // Indexed by buffer.
   PartitionCosts costs_;
 };
 

@@ -28,7 +28,7 @@ struct NodeCost {
   };
   struct Need {
     int value;
-    bool is_loaded;  // By a loop, whose time so depends on where the value comes from.
+    bool is_loaded;  // A loop loads it, so that loop's time depends on where it comes from.
   };
 
   Recompute recompute = Recompute::View;
@@ -39,11 +39,11 @@ struct NodeCost {
 };
 
 struct PartitionCosts {
-  std::vector<int> bases;  // By value: the one that it is a view of, or itself.
+  std::vector<int> bases;  // For each value, the one that it is a view of, or itself.
   std::vector<ValueCost> values;
   std::vector<NodeCost> nodes;
-  double call_ns = 0;       // Of all calls, forward and backward.
-  double bytes_per_ns = 1;  // Of the device that holds most.
+  double call_ns = 0;       // The time of all calls, forward and backward.
+  double bytes_per_ns = 1;  // The bandwidth of the device that holds most.
 };
 
 PartitionCosts find_costs(const JointGraph& joint, const Targets& targets,

@@ -24,7 +24,7 @@ class Network {
     int64_t room;
   };
 
-  // Steps to the sink along edges that have room, or -1.
+  // Counts each vertex's steps to the sink in the residual graph, or gives -1.
   [[nodiscard]] std::vector<int> distances_to_sink() const;
   void saturate_shortest_paths(const std::vector<int>& distances);
 

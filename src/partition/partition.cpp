@@ -12,16 +12,16 @@ namespace {
 
 using Recompute = NodeCost::Recompute;
 
-// Holding a byte until the backward is priced as moving this many.
+// Holding a byte until the backward costs as much as moving this many.
 constexpr double kUsualMemoryWeight = 0.25;
 constexpr double kHighestMemoryWeight = 1e5;
 constexpr int kBisections = 14;
-// With no budget, this share of the libraries' time may go to holding less, up to this rent.
+// With no budget, this share of the libraries' time may buy memory, up to this memory weight.
 constexpr double kTimeForMemory = 0.018;
 constexpr double kHighestUsualMemoryWeight = 2;
 // Equal layers would all tip at one weight. Early ones go first, as they hold memory longest.
 constexpr double kPreferenceForEarly = 0.2;
-// Capacities. Each of these outweighs any sum of those before it.
+// Each of these capacities outweighs any sum of those before it.
 constexpr double kUnitsPerNs = 16;
 constexpr int64_t kForUnwanted = int64_t{1} << 46;
 constexpr int64_t kForOverwritten = int64_t{1} << 56;
@@ -70,7 +70,7 @@ class FlowModel {
     return found;
   }
 
-  // Moves the rent from `good` towards `bad` as far as the cut stays acceptable.
+  // Moves the memory weight from `good` towards `bad` as far as the min-cut stays acceptable.
   template <class Accepts>
   [[nodiscard]] Solution last_accepted(double good, double bad, Accepts accepts) const {
     Solution best = cut(good);
@@ -141,7 +141,7 @@ Partition partition(const JointGraph& joint, const Targets& targets,
   }
   const double most_bytes = joint.budget * best.held_bytes;
   if (best.held_bytes <= most_bytes) return best.partition;
-  // A higher rent keeps less, so the lowest that meets the budget costs the least time.
+  // A higher memory weight keeps less, so the lowest that meets the budget costs the least time.
   return FlowModel(joint, costs, true)
       .last_accepted(kHighestMemoryWeight, kUsualMemoryWeight,
                      [&](const Solution& cut) { return cut.held_bytes <= most_bytes; })

@@ -11,14 +11,14 @@ namespace fw {
 struct JointGraph {
   enum class Phase : uint8_t {
     Forward,
-    Checkpointed,  // Of the forward, and the user wants it computed again.
+    Checkpointed,  // It is in the forward, and the user wants it recomputed.
     Either,        // Only the backward needs it, but the forward could compute it.
     Backward,
   };
 
   AtenGraph graph;
-  std::vector<Phase> phases;  // By node.
-  // The rest are values.
+  std::vector<Phase> phases;  // Indexed by node.
+  // These three hold ids of values.
   std::vector<int> tangents;
   std::vector<int> gradients;
   std::vector<int> must_save;

@@ -87,7 +87,7 @@ class Walker {
     return found;
   }
 
-  // Gives the operands of its last operation.
+  // Walks a block, and gives the operands of its last operation.
   Facts walk(const Block& block, const Facts& given) {
     require(given.size() == block.arguments.size(), block.operations.back());
     for (size_t i = 0; i < given.size(); ++i) values_[block.arguments[i]] = given[i];
@@ -116,13 +116,13 @@ class Walker {
   Facts walk(const Region& region, const Facts& given) {
     if (region.size() == 1) return walk(region[0], given);
     std::vector<int> waiting(region.size());
-    const auto place_of = [&](std::string_view label) {
+    const auto block_index = [&](std::string_view label) {
       const auto found = std::ranges::find(region, label, &Block::label);
       if (found == region.end()) throw NotUnderstood("it branches to nowhere");
       return static_cast<int>(found - region.begin());
     };
     for (const Block& block : region) {
-      for (const auto label : block.operations.back().successors) ++waiting[place_of(label)];
+      for (const auto label : block.operations.back().successors) ++waiting[block_index(label)];
     }
     const std::vector<int> ways_in = waiting;
     std::vector<Condition> paths(region.size());
@@ -138,7 +138,7 @@ class Walker {
       add_bases(passed, Fact::made_from(out));
       if (end.successors.empty()) results = out.size();
       for (int way = 0; way < count(end.successors); ++way) {
-        const int to = place_of(end.successors[way]);
+        const int to = block_index(end.successors[way]);
         const bool is_choice = end.name == "cf.cond_br" && !out.empty();
         Condition taken = end.name == "cf.br" ? Condition() : Condition::unknown();
         if (is_choice) taken = way == 0 ? out[0].truth : out[0].truth.negated();
@@ -291,14 +291,14 @@ class Walker {
     return results;
   }
 
-  // A bound on a loop's length. Programs that take equal shares cut only the last one short.
+  // Bounds a loop's length. Of programs that take equal shares, only the last one stops short.
   static Expr share(Expr length) {
     const auto both = as_minimum(length);
     if (both && both->first.is_size()) return both->first;
     return both && both->second.is_size() ? both->second : length;
   }
 
-  // Its operands are the start, the end, the step and what it carries.
+  // An scf.for's operands are the start, the end, the step and the carried values.
   Facts loop(const Operation& op, const Facts& in) {
     require(in.size() >= 3 && op.regions.size() == 1 && op.regions[0].size() == 1, op);
     const auto bound = [&](int i) { return unwrapped(in[i], op.operand_types[i], assumptions_); };

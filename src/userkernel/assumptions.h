@@ -19,13 +19,13 @@ class Assumptions {
   // Only `checkable` symbols may be assumed about.
   explicit Assumptions(std::vector<Expr> checkable) : checkable_(std::move(checkable)) {}
 
-  // Sizes that must not be negative.
+  // Lists the sizes that were assumed not to be negative.
   [[nodiscard]] const std::vector<Expr>& made() const { return made_; }
 
   // As in expr.h, false means "not proved".
   bool is_nonnegative(Expr e);
   bool is_equal(Expr a, Expr b);
-  // Whether a signed integer of so many bits holds it.
+  // Tells whether a signed integer of so many bits holds it.
   bool fits(Expr e, int bits);
   // Divisors must be positive wherever `e` matters.
   std::optional<Interval> interval_of(Expr e);

@@ -15,7 +15,7 @@ namespace {
 using Kind = Expr::Kind;
 
 constexpr int kMostRewrites = 64;
-constexpr int kMostNewAxes = 4;  // In one rewrite.
+constexpr int kMostNewAxes = 4;  // One rewrite adds at most so many.
 
 // The elements start + sum(stride * i), for each i below its extent.
 struct Box {
@@ -84,7 +84,7 @@ class Points {
     }
     return live;
   }
-  // The axis that adopt() will add after `skipped` others.
+  // Gives the axis that adopt() will add after `skipped` others.
   [[nodiscard]] Expr future_axis(Expr extent, int skipped = 0) const {
     return Expr::axis(count(extents_) + skipped, extent);
   }
@@ -121,7 +121,7 @@ class Points {
     return true;
   }
   bool drop_true_mask() { return drop_mask_if(is_nonnegative); }
-  // Last, because it ties the proof to sizes like the traced ones.
+  // This is tried last, because it ties the proof to sizes like the traced ones.
   bool assume_mask() {
     return drop_mask_if([&](Expr term) { return assumptions_.is_nonnegative(term); });
   }
@@ -299,7 +299,7 @@ void simplify(Box& box, Assumptions& assumptions) {
   box.sides = std::move(joined);
 }
 
-// Both as one box, if `b` carries on where `a` ends along one side.
+// Joins both into one box, if `b` carries on where `a` ends along one side.
 std::optional<Box> united(Box a, Box b, Assumptions& assumptions) {
   // A side of one element has no stride of its own.
   for (Box* box : {&a, &b}) {

@@ -10,7 +10,7 @@ struct PlacedStore {
   Expr index;
 };
 
-// True if it is proved that the stores together write each of the elements [0, numel) once.
+// Tells whether it is proved that the stores together write each of the elements [0, numel) once.
 bool write_each_element_once(const std::vector<PlacedStore>& stores, Expr numel,
                              Assumptions& assumptions);
 

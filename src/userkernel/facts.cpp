@@ -12,7 +12,7 @@ namespace {
 constexpr int kMostParts = 200;
 constexpr int64_t kLargestNumber = int64_t{1} << 40;
 
-// In the order of arith.cmpi's predicate.
+// These are in the order of arith.cmpi's predicate.
 enum class Comparison : uint8_t { Eq, Ne, Lt, Le, Gt, Ge, Ult, Ule, Ugt, Uge };
 
 std::optional<Expr> if_manageable(Expr e) {
@@ -37,7 +37,7 @@ bool can_multiply(Expr a, Expr b) {
   return largest(a) * largest(b) <= static_cast<double>(kLargestNumber);
 }
 
-// `fact` as a tile whose dimension `dim` is at position[dim].
+// Rewrites `fact` as a tile whose dimension `dim` is at position[dim].
 Fact moved(Fact fact, const Shape& shape, const std::vector<Expr>& position) {
   const Replace replace = [&](Expr variable) -> std::optional<Expr> {
     const int dim = lane_axis(shape, 0) - static_cast<int>(variable->number);
@@ -107,7 +107,7 @@ class Evaluator {
     if (is("tt.splat") || is("tt.broadcast")) return in_[0];
     if (is("tt.bitcast") && from.is_pointer() && to.is_pointer() && from.bytes() == to.bytes())
       return in_[0];
-    // A reshape that may reorder leaves open which lane gets which element.
+    // A reshape that may reorder leaves open which position gets which element.
     if (is("tt.expand_dims") || (is("tt.reshape") && op_.attribute("allow_reorder").empty()))
       return reshaped(in_[0], from.shape, shape_);
     if (is("tt.trans")) return transposed();

@@ -3,8 +3,8 @@
 #include "userkernel/assumptions.h"
 #include "userkernel/triton_ir.h"
 
-// What is known of the values of a Triton kernel, as expressions over these axes: the three
-// program ids, a counter for each depth of loops, and the dimensions of the value's own tile.
+// What is known of the values of a Triton kernel, as expressions over these axes: the three program
+// ids, a counter for each level of loops, and the dimensions of the value's own tile.
 namespace fw::triton {
 
 inline constexpr int kFirstLoopAxis = 3;
@@ -12,7 +12,7 @@ inline constexpr int kFirstLaneAxis = 9;
 inline constexpr int kMostDimensions = 12;
 inline constexpr int kAxes = kFirstLaneAxis + kMostDimensions;
 
-// Counted from the last dimension, whose axis is the first.
+// A tile's axes count from its last dimension, whose axis is kFirstLaneAxis.
 inline int lane_axis(const Shape& shape, int dim) {
   return kFirstLaneAxis + static_cast<int>(shape.size()) - 1 - dim;
 }
@@ -29,37 +29,37 @@ struct Condition {
   static Condition that_is_nonnegative(Expr term);
   [[nodiscard]] bool is_never() const;
   [[nodiscard]] Condition negated() const;
-  // 1 where it holds, and else 0.
+  // Gives 1 where it holds, and else 0.
   [[nodiscard]] std::optional<Expr> as_number() const;
   friend Condition operator&(Condition a, const Condition& b);
 };
 
 struct Fact {
-  // The places of the arguments whose addresses went into it.
+  // The indices of the arguments whose addresses went into it.
   std::vector<int> bases;
-  // An integer, but for multiples of its type's range. Or a pointer's offset in elements.
+  // An integer, modulo its type's range, or a pointer's offset in elements.
   std::optional<Expr> value;
   Condition truth = Condition::unknown();
-  // Of a tensor descriptor.
+  // These two are set for a tensor descriptor.
   std::vector<Expr> sizes;
   std::vector<Expr> strides;
 
   static Fact of(std::optional<Expr> number) { return {{}, number, Condition::unknown(), {}, {}}; }
   static Fact of(Condition truth) { return {{}, {}, std::move(truth), {}, {}}; }
-  // Nothing is known of it but that it comes from these.
+  // Makes a fact that knows only which addresses went into `sources`.
   static Fact made_from(const std::vector<Fact>& sources);
 };
 
-// `yes` where the condition holds, and `no` elsewhere.
+// Gives `yes` where the condition holds, and `no` elsewhere.
 Fact selected(const Condition& condition, const Fact& yes, const Fact& no);
 
 // Notes in `index` what the mask says of its parts, which lets quotients of it simplify.
 Expr with_bounds(Expr index, const Condition& mask, Assumptions& assumptions);
 
-// The number that the kernel sees, if it is proved not to have wrapped around.
+// Gives the number that the kernel sees, if it is proved not to have wrapped around.
 std::optional<Expr> unwrapped(const Fact& fact, const Type& type, Assumptions& assumptions);
 
-// The result of an operation that touches no memory and has no region. Nothing if it is not one.
+// Evaluates an operation that touches no memory and has no region. Gives nothing for any other.
 std::optional<Fact> computed(const Operation& op, const std::vector<Fact>& operands,
                              Assumptions& assumptions);
 

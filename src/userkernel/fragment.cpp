@@ -195,7 +195,7 @@ Tile Fragment::number(Expr e, const std::string& element) {
     }
     terms.push_back(term.value());
   }
-  // Scalars first, so that fewer sums are taken for each lane.
+  // Scalars go first, so that fewer sums are taken for each element.
   std::ranges::stable_sort(terms, {}, &Tile::shape);
   for (size_t i = 1; i < terms.size(); ++i)
     terms[0] = elementwise("arith.addi", {terms[0], terms[i]}, element);
@@ -212,7 +212,7 @@ Tile Fragment::index(Expr e) {
   return number(e, is_narrow ? "i32" : "i64");
 }
 
-// As `falling < rest`, which is the form in which Triton sees that neighbouring lanes agree.
+// Writes `falling < rest`, the form in which Triton sees that neighbouring elements agree.
 Tile Fragment::test(Expr nonnegative) {
   Expr falling = 0;
   for (const auto& [scale, variable] : by_variable(nonnegative)) {
@@ -300,7 +300,7 @@ void Fragment::store(const View& whole, DType type, Expr at, Tile value,
 void Fragment::stand_in_for_load(Tile stored) {
   const std::string element(access_.type().element);
   if (const auto live = mask()) {
-    // Without `other`, Triton's masked lanes come out as 0, and kernels rely on it.
+    // Without `other`, Triton's masked elements come out as 0, and kernels rely on it.
     const auto other = operand(access_, 2);
     const Tile otherwise = other.value_or(integer(0, cat("i", 8 * access_.type().bytes())));
     stored = elementwise("arith.select",

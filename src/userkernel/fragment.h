@@ -34,12 +34,12 @@ class Fragment {
 
   [[nodiscard]] const std::string& text() const { return text_; }
 
-  // Of the user's operation, if it has so many.
+  // Gives an operand of the user's operation, if it has so many.
   static std::optional<Tile> operand(const Access& access, int place);
-  // Where the user's operation takes effect. Nothing if that is everywhere.
+  // Gives the mask under which the user's operation takes effect, or nothing if that is everywhere.
   std::optional<Tile> mask();
 
-  // In 32 bits if those are proved to be enough.
+  // Computes an index, in 32 bits if those are proved to be enough.
   Tile index(Expr e);
   Tile test(Expr nonnegative);
   std::optional<Tile> both(std::optional<Tile> a, std::optional<Tile> b);
@@ -48,18 +48,18 @@ class Fragment {
   Tile compute(const Op& op, const std::vector<Tile>& operands, DType operand_type);
   Tile load(const View& whole, DType type, Expr at, const std::optional<Tile>& mask);
   void store(const View& whole, DType type, Expr at, Tile value, const std::optional<Tile>& mask);
-  // From and to the form that `type` has in memory.
+  // These convert from and to the form that `type` has in memory.
   Tile unpacked(Tile stored, DType type);
   Tile packed(Tile value, DType type);
-  // Gives the user's load `stored` as its result, and in masked lanes what it asked for.
+  // Gives the user's load `stored` as its result, and its `other` where it is masked off.
   void stand_in_for_load(Tile stored);
-  // The same value, hidden from the compiler.
+  // Gives the same value, hidden from Triton's constant folding.
   Tile opaque(const Tile& value, DType type);
 
  private:
   Tile emit(std::string_view op, const std::vector<Tile>& operands, std::string_view properties,
             Shape shape, std::string element);
-  // With its operands broadcast to one shape.
+  // Emits an operation with its operands broadcast to one shape.
   Tile elementwise(std::string_view op, std::vector<Tile> operands, std::string element,
                    std::string_view properties = "");
   Tile converted(std::string_view op, const Tile& value, std::string element);
@@ -79,7 +79,7 @@ class Fragment {
   Additions& additions_;
   Assumptions& assumptions_;
   std::string text_;
-  std::map<std::string, std::string> names_;  // By the text of the operation.
+  std::map<std::string, std::string> names_;  // It does CSE, keyed by an operation's text.
 };
 
 }  // namespace fw::triton

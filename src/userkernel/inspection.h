@@ -19,7 +19,7 @@ class Inspection {
   Inspection(const Inspection&) = delete;
   Inspection& operator=(const Inspection&) = delete;
 
-  // Why nothing is known, or empty. The questions below need it to be empty.
+  // Says why nothing is known, or is empty. The queries below need it to be empty.
   [[nodiscard]] const std::string& fault() const { return fault_; }
   [[nodiscard]] int configs() const { return static_cast<int>(analyses_.size()); }
   [[nodiscard]] const triton::Module& module(int config) const { return modules_[config]; }
@@ -29,11 +29,11 @@ class Inspection {
                                         triton::Access::Kind kind) const;
   [[nodiscard]] bool has(BufferId buffer, triton::Access::Kind kind) const;
   [[nodiscard]] bool may_change(BufferId buffer) const;
-  // Whether code of ours can stand in for every access of that kind.
+  // Tells whether code of ours can stand in for every access of that kind.
   [[nodiscard]] bool can_replace(BufferId buffer, triton::Access::Kind kind) const;
-  // Whether plain stores write each element exactly once.
+  // Tells whether plain stores write each element exactly once.
   [[nodiscard]] bool covers(BufferId buffer);
-  // For a buffer that it covers: whether each load comes before the store of its elements.
+  // Tells whether each load of a covered buffer comes before the store of its elements.
   [[nodiscard]] bool reads_only_old_values(BufferId buffer) const;
 
   const UserKernel& kernel;
@@ -57,7 +57,7 @@ struct AccessSummary {
   std::vector<Expr> axes;
   bool covers;
 };
-// Under the first config.
+// Summarises the accesses under the first config.
 std::vector<AccessSummary> summarise(Inspection& inspection);
 
 }  // namespace fw

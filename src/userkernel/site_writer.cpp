@@ -10,12 +10,12 @@ using triton::Access;
 using triton::kFirstLaneAxis;
 
 constexpr double kSectorBytes = 32;
-// Each lane runs a whole block of Philox, where our own kernels share one.
+// Each element runs a whole block of Philox, where our own kernels share one.
 constexpr double kOpsForRandomBits = 70;
-// A computed operand of a product goes through registers, and is no longer fetched ahead.
+// A computed operand of a matmul goes through registers, and its load is no longer pipelined.
 constexpr double kOpsForLostPipeline = 24;
 
-// The least distance between the elements of two neighbouring lanes.
+// Gives the least distance in memory between two neighbouring elements of a tile.
 double lane_distance(Expr index) {
   std::vector<Expr> origin(triton::kAxes);
   const Expr plain = without_assumptions(index);

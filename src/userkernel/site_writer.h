@@ -36,7 +36,7 @@ class SiteWriter {
   Expr index_;
   triton::Fragment out_;
   AddedWork& work_;
-  std::optional<Tile> live_;  // The lanes that stand for an element.
+  std::optional<Tile> live_;  // The mask of the tile's positions that stand for an element.
 };
 
 }  // namespace fw

@@ -21,7 +21,7 @@ struct SplicePlan {
 
   std::vector<Prologue> prologues;
   std::vector<Epilogue> epilogues;
-  std::vector<BufferId> dropped;  // The user's stores to these go.
+  std::vector<BufferId> dropped;  // The user's stores to these are removed.
   // Whatever has the first buffer gets the second in its place.
   std::map<BufferId, BufferId> homes;
 
@@ -39,20 +39,20 @@ struct AddedWork {
 struct Spliced {
   UserKernel kernel;
   std::vector<Argument> arguments;
-  std::vector<AddedWork> work;  // By config.
+  std::vector<AddedWork> work;  // Indexed by config.
   bool has_prologue;
 };
 
-// True if Triton IR can say all that `roots` need: nothing is folded, checked or gathered.
+// Tells whether Triton IR can say all that `roots` need: nothing is reduced, checked or gathered.
 bool is_pointwise(const Loop& loop, const std::vector<ValueId>& roots,
                   const std::vector<Buffer>& buffers);
 
-// The loops must be pointwise, and the accesses replaceable. Nothing if a loop needs elements that
-// the kernel does not have at hand.
+// The loops must be pointwise, and the accesses replaceable. Gives nothing if a loop needs elements
+// that the kernel does not have at hand.
 std::optional<Spliced> splice(Inspection& inspection, const SplicePlan& plan,
                               const std::string& name);
 
-// A config's IR, promising which parameters are multiples of 16. `values` has an address or a
+// Gives a config's IR, promising which parameters are multiples of 16. `values` has an address or a
 // number for each argument.
 std::string with_multiples(const KernelConfig& config, const std::vector<int64_t>& values);
 

@@ -45,7 +45,7 @@ class SumLayouts {
     }
   }
 
-  // A thread that holds more than one word of a product's operand takes its terms out of turn.
+  // A thread that holds more than one word of a matmul's operand takes its terms out of order.
   static bool is_permuted(const triton::Type& type) {
     constexpr std::string_view kWidth = "kWidth = ";
     const size_t at = type.element.find(kWidth);

@@ -4,8 +4,8 @@
 
 namespace fw {
 
-// Whether Triton gives the terms of the user's sums and products to the same threads in both, so
-// that the results keep their bits.
+// Tells whether Triton gives the terms of the user's sums and matmuls to the same threads in both
+// kernels, so that the results keep their bits.
 bool keeps_order_of_sums(const Inspection& original, const Spliced& spliced);
 
 }  // namespace fw

@@ -111,7 +111,7 @@ class Parser {
     return inside;
   }
 
-  // Up to one of `ends`, or to a bracket that it did not open.
+  // Reads up to one of `ends`, or to a bracket that it did not open.
   std::string_view opaque(std::string_view ends) {
     next();
     const size_t start = at_;

@@ -8,7 +8,7 @@
 #include <vector>
 
 // Triton's IR in MLIR's generic form, in which every operation has the same syntax. All text here
-// is a view of what was parsed, so a splice is a list of places to replace.
+// is a view of what was parsed, so a splice is a list of spans to replace.
 namespace fw::triton {
 
 // The IR is not in a form that we know. The kernel then runs as it is.
@@ -25,9 +25,9 @@ struct Type {
 
   [[nodiscard]] bool is_pointer() const { return element.starts_with("!tt.ptr<"); }
   [[nodiscard]] bool is_descriptor() const { return element.starts_with("!tt.tensordesc<"); }
-  // 0 unless it is an integer.
+  // Gives 0 unless it is an integer.
   [[nodiscard]] int integer_bits() const;
-  // Of an element, or of what it points to. 0 if that is not known.
+  // Gives the size of an element, or of what it points to, or 0 if that is not known.
   [[nodiscard]] int bytes() const;
 };
 
@@ -42,7 +42,7 @@ struct Block {
   std::string_view label;
   std::vector<std::string_view> arguments;
   std::vector<Type> argument_types;
-  std::string_view header;  // From its label to its colon.
+  std::string_view header;  // The text from its label to its colon.
   std::vector<Operation> operations;
 };
 using Region = std::vector<Block>;
@@ -50,19 +50,19 @@ using Region = std::vector<Block>;
 struct Operation {
   std::string_view text;
   std::string_view name;
-  std::vector<std::string> results;  // As their users spell them.
+  std::vector<std::string> results;  // They are spelled as their users spell them.
   std::vector<std::string_view> operands;
   std::vector<std::string_view> successors;
-  std::vector<Attribute> attributes;  // Its properties too.
+  std::vector<Attribute> attributes;  // Its properties are among these.
   std::vector<Region> regions;
   std::vector<Type> operand_types;
   std::vector<Type> result_types;
 
-  // Empty if it has none of that name.
+  // Gives an empty text if there is no attribute of that name.
   [[nodiscard]] std::string_view attribute(std::string_view wanted) const;
-  // Of an attribute such as "2 : i64".
+  // Reads an attribute such as "2 : i64".
   [[nodiscard]] int64_t number(std::string_view wanted) const;
-  // Of an attribute such as "array<i32: 1, 0>".
+  // Reads an attribute such as "array<i32: 1, 0>".
   [[nodiscard]] std::vector<int64_t> numbers(std::string_view wanted) const;
 };
 
@@ -76,9 +76,9 @@ struct Module {
 // `text` must outlive the result. Throws NotUnderstood, and nothing else, whatever it holds.
 Module parse(std::string_view text);
 
-// The items of a list such as "[{a = 1}, {}]".
+// Splits a list such as "[{a = 1}, {}]".
 std::vector<std::string_view> items_of(std::string_view list);
-// The integer that `text` starts with.
+// Reads the integer that `text` starts with.
 std::optional<int64_t> leading_integer(std::string_view text);
 
 }  // namespace fw::triton

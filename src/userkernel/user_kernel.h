@@ -8,7 +8,7 @@
 #include "ir/program.h"
 #include "support/error.h"
 
-// A user's Triton kernel at one place in a graph. All "places" are among its call's arguments.
+// A user's Triton kernel at one call site. A `place` is an index among that call's arguments.
 namespace fw {
 
 // Triton compiles a kernel anew for addresses and integers that are multiples of this.
@@ -20,8 +20,8 @@ struct Parameter {
 
   Kind kind = Kind::Pointer;
   int place = 0;
-  DType dtype = DType::I32;  // Of a Number.
-  // Whether the code may rely on it being a special multiple, where it is one.
+  DType dtype = DType::I32;  // Only a Number uses it.
+  // The code may rely on it being a multiple of kSpecialMultiple, where it is one.
   bool is_specialized = true;
 };
 
@@ -32,9 +32,9 @@ struct UserBinary {
   int threads = 0;
   int cluster = 1;
   int shared_bytes = 0;
-  int64_t scratch_bytes = 0;  // Of global memory, for each block.
+  int64_t scratch_bytes = 0;  // Each block needs so much global memory.
   bool is_cooperative = false;
-  std::vector<Parameter> parameters;  // Of one that was compiled from its source.
+  std::vector<Parameter> parameters;  // They are set if it was compiled from its source.
   std::vector<TensorMapFormat> tensor_maps;
 };
 
@@ -48,11 +48,11 @@ class BuildFailed : public Error {
 class TritonCompiler {
  public:
   virtual ~TritonCompiler() = default;
-  // As eager would. `values` has an address or an integer for each argument.
+  // Compiles as eager would. `values` has an address or an integer for each argument.
   virtual UserBinary from_source(int config, const std::vector<int64_t>& values) = 0;
   // `library` defines the functions that the IR calls.
   virtual UserBinary from_ir(int config, const std::string& ir, const std::string& library) = 0;
-  // The IR after Triton has given its tiles to threads, in the generic form. Empty if it cannot.
+  // Gives the generic IR after Triton has assigned layouts to its tiles, or an empty text.
   virtual std::string with_layouts(int config, const std::string& ir) = 0;
 };
 
@@ -89,10 +89,10 @@ struct UserKernel {
   std::vector<ScalarFunction> functions = {};
 };
 
-// By the callee of their calls.
+// The key is the callee of a kernel's call.
 using UserKernels = std::map<int, UserKernel>;
 
-// Each size as it was traced, and each tensor's address if its buffer started at 0.
+// Gives each size as it was traced, and each tensor's address if its buffer started at 0.
 std::vector<int64_t> traced_values(const std::vector<Argument>& arguments,
                                    const std::vector<Buffer>& buffers);
 
