@@ -30,17 +30,17 @@ class Dependencies {
   [[nodiscard]] const std::vector<BufferId>& reads(NodeId id) const { return entries_[id].reads; }
   [[nodiscard]] const std::vector<BufferId>& writes(NodeId id) const { return entries_[id].writes; }
   [[nodiscard]] const Buffer& buffer(BufferId id) const { return program_.buffers[id]; }
-  // kNone for an input.
+  // Gives kNone for an input.
   [[nodiscard]] NodeId writer(BufferId id) const { return writers_[id]; }
   [[nodiscard]] const std::set<NodeId>& readers(BufferId id) const { return readers_[id]; }
-  // The collective that this node waits for, or kNone.
+  // Gives the collective that this node waits for, or kNone.
   [[nodiscard]] NodeId awaited_by(NodeId id) const;
-  // A topological position.
+  // Gives the node's position in a topological order.
   [[nodiscard]] int rank(NodeId id) const { return entries_[id].rank; }
-  // Calls that mutate cut the program into epochs, and no work may move between those.
+  // Calls that mutate divide the program into epochs, and no work may move between those.
   [[nodiscard]] int epoch(NodeId id) const { return entries_[id].epoch; }
 
-  // They may repeat.
+  // These lists may repeat a node.
   [[nodiscard]] std::vector<NodeId> predecessors(NodeId id) const {
     return neighbours(id, Direction::Backward);
   }
@@ -48,7 +48,7 @@ class Dependencies {
     return neighbours(id, Direction::Forward);
   }
 
-  // True if a path from `earlier` to `later` goes through a third node.
+  // Tells whether a path from `earlier` to `later` goes through a third node.
   [[nodiscard]] bool has_detour(NodeId earlier, NodeId later) const;
   [[nodiscard]] bool allows(OrderEdge edge) const;
 
@@ -56,11 +56,11 @@ class Dependencies {
   // The new node may read only what runs before the old one.
   void replace(NodeId id, Node node);
   void remove(NodeId id);
-  // `earlier` stands for both, and will run as near to the place of `like` as it can. There must be
-  // no detour.
+  // Makes `earlier` stand for both, to run as near to the position of `like` as it can. There must
+  // be no detour.
   void merge(NodeId earlier, NodeId later, Node node, NodeId like);
 
-  // The nodes in an order that keeps as close to the original as the edges allow.
+  // Gives the nodes in an order that keeps as close to the original as the edges allow.
   std::vector<Node> into_order() &&;
   std::vector<Node> into_order(const std::vector<NodeId>& order) &&;
 
@@ -80,13 +80,13 @@ class Dependencies {
   };
   enum class Direction : uint8_t { Forward, Backward };
 
-  // By node: the position of the first call that needs it. What a call waits for is brought
+  // Gives each node the position of the first call that needs it. What a call waits for is brought
   // forward, or else all later work that does not need the call would pile up results before it.
   [[nodiscard]] std::vector<int> deadlines() const;
   void link(NodeId id);
   void unlink(NodeId id);
   [[nodiscard]] std::vector<NodeId> neighbours(NodeId id, Direction direction) const;
-  // The nodes reachable from `start` that rank strictly between it and `end`.
+  // Lists the nodes reachable from `start` that rank strictly between it and `end`.
   [[nodiscard]] std::vector<NodeId> between(NodeId start, NodeId end) const;
   // Gives the nodes the same ranks among them, in this order.
   void rerank(std::vector<NodeId> front, const std::vector<NodeId>& middle,

@@ -10,10 +10,10 @@ namespace fw {
 
 struct FusionSettings {
   Targets targets;
-  // Whether reductions along rows and along columns may share a kernel.
+  // Row and column reductions may share a persistent kernel.
   bool mixes_reductions = true;
   Communication communication = {};
-  // How much of the overlap that a fusion forgoes counts against it. Other work may step in.
+  // This share of the overlap that a fusion forgoes counts against it. Other work may step in.
   double weight_of_overlap = 0.5;
   // If set, it decides the close calls. It gives a loop's time on its device, if it can.
   std::function<std::optional<double>(const Loop&, const Program&)> measure = {};

@@ -64,7 +64,7 @@ class Overlapper {
   [[nodiscard]] Ranked ranked(NodeId id) const { return {windows_.window(id).end, id}; }
   bool fits(NodeId id) { return id == memory_.next() || memory_.peak_if_run(id) <= most_bytes_; }
 
-  // Whether other work had better run first.
+  // Tells whether `id` is a wait that other work had better precede.
   [[nodiscard]] bool is_too_early(NodeId id) const {
     if (!is_wait(id)) return false;
     const Period on_link = on_link_[transfer_of_[id]];
@@ -72,7 +72,7 @@ class Overlapper {
     return clock_.now < on_link.end + (holds_up_the_link ? 0 : kMargin - 1) * on_link.length();
   }
 
-  // Among the nodes that the collective `needed_by` or an earlier one needs, and that one itself.
+  // Picks a ready node: the collective `needed_by`, or one that it or an earlier collective needs.
   NodeId ready_work(int needed_by) {
     for (const auto& [transfer, id] : ready_waits_) {
       if (on_link_[transfer].end > clock_.now) break;
@@ -86,7 +86,7 @@ class Overlapper {
     return kNone;
   }
 
-  // What would run if the link had no wishes.
+  // Picks the node that would run next if no collective were urgent.
   NodeId usual_choice() {
     if (!is_too_early(memory_.next())) return memory_.next();
     const NodeId filler = ready_work(windows_.collectives());
@@ -141,12 +141,12 @@ class Overlapper {
   Hoisting memory_;
   int64_t most_bytes_;
   std::vector<int> waiting_;
-  std::vector<int> transfer_of_;  // By node, for starts and waits.
+  std::vector<int> transfer_of_;  // Indexed by node, and set for starts and waits.
   std::vector<Period> on_link_;
-  // By transfer: after how much work it has to start, so that the old order never waits.
+  // For each transfer: the work done by when it must start, so that the old order never waits.
   std::vector<double> latest_start_;
   std::set<Ranked> ready_;
-  std::set<Ranked> ready_waits_;  // By transfer.
+  std::set<Ranked> ready_waits_;  // They are ranked by transfer.
   std::vector<NodeId> order_;
   Clock clock_;
   double work_done_ = 0;

@@ -6,7 +6,7 @@
 namespace fw {
 
 // Starts collectives early, waits late, and runs independent work between. The collectives keep
-// their order, and the peak of memory rises by no more than `communication` allows.
+// their order, and peak memory rises by no more than `communication` allows.
 Program order_for_overlap(Program program, const Targets& targets,
                           const Communication& communication);
 

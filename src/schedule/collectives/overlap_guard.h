@@ -6,10 +6,10 @@
 namespace fw {
 
 // Knows which collectives each node could run beside: those after the last that it needs, and
-// before the first that needs it. Fusion narrows that window, and so has a price.
+// before the first that needs it. Fusion narrows that window, and so has a cost.
 class OverlapGuard {
  public:
-  // Collectives by their order, as a half-open range.
+  // A half-open range of collectives, numbered in program order.
   struct Window {
     int begin;
     int end;
@@ -24,7 +24,7 @@ class OverlapGuard {
 
   [[nodiscard]] Window window(NodeId id) const { return windows_[id]; }
   [[nodiscard]] int collectives() const { return static_cast<int>(link_ns_before_.size()) - 1; }
-  // How much communication may come to light if `ns` of the node's work has to run with `other`.
+  // Estimates the communication that is exposed if `ns` of the node's work must run with `other`.
   [[nodiscard]] double loss(NodeId id, double ns, NodeId other) const;
   // `id` now stands for `other` too.
   void merge(NodeId id, NodeId other) { windows_[id] = windows_[id].shared_with(windows_[other]); }

@@ -13,20 +13,20 @@ Timeline estimate_timeline(const Program& program, const Targets& targets,
   Timeline timeline;
   Clock clock;
   std::map<BufferId, int> transfer_of;
-  for (int place = 0; place < count(program.nodes); ++place) {
-    const Node& node = program.nodes[place];
+  for (int position = 0; position < count(program.nodes); ++position) {
+    const Node& node = program.nodes[position];
     timeline.nodes.push_back(clock.work(estimate(program, node, targets).ns));
     if (node.is<Collective>()) {
       for (const BufferId id : node.writes()) transfer_of[id] = count(timeline.transfers);
       timeline.transfers.push_back(
-          {place, place, clock.send(communication.ns(*node.call(), program.buffers))});
+          {position, position, clock.send(communication.ns(*node.call(), program.buffers))});
     }
     const auto awaited = transfer_of.find(program.awaited_by(node));
     if (awaited == transfer_of.end()) continue;
-    timeline.transfers[awaited->second].wait = place;
+    timeline.transfers[awaited->second].wait = position;
     const Period idle = timeline.nodes.back() =
         clock.wait_until(timeline.transfers[awaited->second].on_link.end);
-    // It may be those ahead of it on the link that hold it up.
+    // The transfers ahead of it on the link may be what holds it up.
     for (int i = awaited->second; i >= 0 && timeline.transfers[i].on_link.end > idle.begin; --i) {
       Timeline::Transfer& transfer = timeline.transfers[i];
       transfer.exposed_ns += transfer.on_link.end - std::max(idle.begin, transfer.on_link.begin);

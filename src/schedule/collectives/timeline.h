@@ -28,13 +28,13 @@ struct Clock {
 // When each node of a program runs, by estimate.
 struct Timeline {
   struct Transfer {
-    int start;  // Places of nodes.
+    int start;  // These two are positions of nodes.
     int wait;
     Period on_link;
-    double exposed_ns = 0;  // For so long the device is idle while this is on the link.
+    double exposed_ns = 0;  // The device idles this long while the transfer is on the link.
   };
 
-  std::vector<Period> nodes;  // That of a wait is how long the device is idle.
+  std::vector<Period> nodes;  // A wait's period is the time that the device idles.
   std::vector<Transfer> transfers;
   double ns = 0;
 };

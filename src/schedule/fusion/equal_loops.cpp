@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kPartsOfPeak = 6;
 constexpr int kMostCompared = 8;
 
-// By buffer: whether it matters which memory it has. Anything but a library may keep or change it.
+// Marks the buffers whose address matters. Any call but a library's may keep or change a tensor.
 std::vector<bool> having_identity(const Program& program) {
   std::vector<bool> has_identity = program.tied_buffers();
   for (const BufferId id : buffers_in(program.outputs)) has_identity[id] = true;
@@ -44,16 +44,17 @@ Program share_equal_loops(Program program) {
   std::vector<BufferId> stand_ins(program.buffers.size());
   std::iota(stand_ins.begin(), stand_ins.end(), 0);
   std::vector<bool> is_shared(program.buffers.size());
-  std::map<std::pair<std::vector<BufferId>, int>, std::vector<int>> places;  // By reads and length.
+  // The positions of earlier loops, keyed by their reads and their length.
+  std::map<std::pair<std::vector<BufferId>, int>, std::vector<int>> similar_loops;
   for (Node& node : std::exchange(program.nodes, {})) {
     redirect(node, stand_ins);
-    if (node.mutates()) places.clear();
+    if (node.mutates()) similar_loops.clear();
     const auto writes = node.writes();
     if (node.loop() != nullptr && writes.size() == 1 && !has_identity[writes[0]] &&
         node.waits.empty() && node.signals.empty()) {
-      std::vector<int>& similar = places[{Program::operands(node), node.loop()->size()}];
-      const auto equal = std::ranges::find_if(similar, [&](int place) {
-        return computes_the_same(program, program.nodes[place], *node.loop());
+      std::vector<int>& similar = similar_loops[{Program::operands(node), node.loop()->size()}];
+      const auto equal = std::ranges::find_if(similar, [&](int position) {
+        return computes_the_same(program, program.nodes[position], *node.loop());
       });
       const BufferId earlier = equal == similar.end() ? kNone : program.nodes[*equal].writes()[0];
       const int64_t bytes = program.buffers[writes[0]].bytes(traced_size);

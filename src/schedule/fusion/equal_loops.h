@@ -4,8 +4,8 @@
 
 namespace fw {
 
-// Where a loop computes again what an earlier one did, as each layer of a model may its mask, its
-// readers get the earlier result. That has to be small beside the peak of memory.
+// CSE of whole loops: where one repeats an earlier one, as each layer of a model may for its mask,
+// its readers get the earlier result. That has to be small beside peak memory.
 Program share_equal_loops(Program program);
 
 }  // namespace fw

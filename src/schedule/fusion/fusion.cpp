@@ -16,8 +16,8 @@ namespace {
 
 // A buffer with many readers would otherwise make quadratically many pairs.
 constexpr int kNearestSiblings = 6;
-// A number that a whole list is scaled by is no reason to merge its tensors' loops: a pack saves
-// the same launches with less code.
+// A scalar that a whole list is scaled by is no reason to merge its tensors' loops: a pack
+// (horizontal fusion) saves the same launches with less code.
 constexpr double kLeastBytesForManyToShare = 256;
 constexpr int kFewestSlicesToPack = 32;
 // Inlining is judged for all readers at once, so with more it is not judged anew for each.
@@ -139,7 +139,7 @@ class Fuser {
            program_.buffers[buffer].layout.numel()->hint / kFewestSlicesToPack;
   }
 
-  // The loops that share a buffer with this one, and the traffic that a merge might save.
+  // Finds the loops that share a buffer with this one, and the traffic that a merge might save.
   [[nodiscard]] std::map<NodeId, double> partners(NodeId id) const {
     std::map<NodeId, double> shared;
     if (!is_loop(id)) return shared;
@@ -153,7 +153,7 @@ class Fuser {
     const double read = bytes_of(graph_.reads(id));
     for (const BufferId buffer : graph_.reads(id)) {
       if (is_loop(graph_.writer(buffer))) shared[graph_.writer(buffer)] += handed_over(buffer, id);
-      // Sharing a trifle is no reason to compute a large result long before it is needed.
+      // Sharing a small input is no reason to compute a large result long before it is needed.
       if (bytes_of(buffer) < kLeastShareOfReads * read) continue;
       if (bytes_of(buffer) < kLeastBytesForManyToShare &&
           count(graph_.readers(buffer)) > kNearestSiblings)
@@ -168,7 +168,7 @@ class Fuser {
     return is_loop(id) ? graph_.node(id).loop()->size() : 0;
   }
 
-  // The operations of the loops that a move concerns, which is about what judging it costs.
+  // Counts the ops of the loops that a move concerns, which is about what judging it costs.
   [[nodiscard]] int64_t effort_of(Move move) const {
     if (move.second != kNone) return ops_of(move.first) + ops_of(move.second);
     int64_t ops = ops_of(graph_.writer(move.first));
@@ -183,7 +183,7 @@ class Fuser {
       last_savings_[lasting_name(move)] = saved_ns;
   }
 
-  // It stays the same while the move's loops grow.
+  // Gives a key for the move that stays the same while its loops grow.
   [[nodiscard]] Move lasting_name(Move move) const {
     if (move.second == kNone) return move;
     return std::minmax(lineages_[move.first], lineages_[move.second]);
@@ -217,7 +217,7 @@ class Fuser {
             kPreferenceForInlining * ((1 + readers) * bytes - (readers - 1) * inputs));
   }
 
-  // At the start each loop speaks for the later ones alone, so that nothing is proposed twice.
+  // At the start a loop proposes merges only with later ones, so that nothing is proposed twice.
   void propose_around(NodeId id, bool is_start = false) {
     if (!is_loop(id)) return;
     Cancellation::poll();
@@ -269,7 +269,7 @@ class Fuser {
     }
   }
 
-  // `loop`, standing for the work of both nodes.
+  // Makes a node of `loop`, with the origins and tokens of both `a` and `b`.
   [[nodiscard]] Node joint(Loop loop, NodeId a, NodeId b) const {
     Node node{std::move(loop)};
     for (const auto list : {&Node::origins, &Node::waits, &Node::signals}) {
@@ -339,23 +339,23 @@ class Fuser {
   PeakGuard guard_;
   OverlapGuard overlap_;
   std::vector<double> times_;
-  std::vector<double> bytes_;  // By buffer.
+  std::vector<double> bytes_;  // Indexed by buffer.
   Judge judge_;
   MoveQueue queue_{[this](const Candidate& candidate) { return is_current(candidate); }};
-  std::vector<bool> is_open_ = std::vector<bool>(graph_.size(), true);  // A move needs one that is.
-  std::vector<uint64_t> changed_at_ = std::vector<uint64_t>(graph_.size());  // Tickets, by node.
+  std::vector<bool> is_open_ = std::vector<bool>(graph_.size(), true);  // Moves need an open node.
+  std::vector<uint64_t> changed_at_ = std::vector<uint64_t>(graph_.size());  // A ticket per node.
   std::vector<uint64_t> last_inlining_ = std::vector<uint64_t>(program_.buffers.size());
   uint64_t tickets_ = 0;
-  // By node: the first node of the loop that it has grown from, by way of the larger of each two.
+  // For each node: the first node that its loop has grown from, following the larger at each merge.
   std::vector<NodeId> lineages_ = std::vector<NodeId>(graph_.size());
   int64_t effort_left_ = kEffortForAnyGraph + kEffortForEachNode * graph_.size();
-  std::map<Move, double> last_savings_;  // By lasting name.
+  std::map<Move, double> last_savings_;  // The key is lasting_name().
 };
 
 }  // namespace
 
 Program fuse(Program program, const FusionSettings& settings) {
-  // A long chain would else slip past a wait piece by piece, as each piece costs little.
+  // A long chain would else slip past a wait one loop at a time, as each step costs little.
   if (settings.communication.overlaps && program.communicates()) {
     FusionSettings strict = settings;
     strict.weight_of_overlap = HUGE_VAL;

@@ -16,13 +16,13 @@ struct RefusedNeighbour {
   Refusal refusal;
 };
 
-// Does the same, but only where it involves a matmul. `library_ns` names each by its result, with
-// the time that it would take as a call. `refusals` gets those that stay alone, by their results.
+// Does the same, but only for moves that involve a matmul. `library_ns` maps each one's result to
+// its time as a library call. `refusals` says, by result, why a matmul stayed unfused.
 Program fuse_matmuls(Program program, const FusionSettings& settings,
                      const std::map<BufferId, double>& library_ns,
                      std::map<BufferId, RefusedNeighbour>& refusals);
 
-// Two loops that share a buffer, by their places in the program, and why they are not one.
+// Two loops that share a buffer, by their positions in the program, and why they are not fused.
 struct RefusedPair {
   int first;
   int second;

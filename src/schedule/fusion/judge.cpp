@@ -55,7 +55,7 @@ double saving_of(const Verdict& verdict) {
   return std::holds_alternative<Accept>(verdict) ? std::get<Accept>(verdict).saved_ns : 0;
 }
 
-bool is_mixed(const Loop& loop) {
+bool reduces_rows_and_columns(const Loop& loop) {
   const auto sets = reduced_axis_sets(loop);
   return std::ranges::any_of(sets, [&](AxisSet set) {
     return (set & sets[0]) == 0 || (set == loop.all_axes() && sets.size() > 1);
@@ -108,7 +108,8 @@ std::variant<Estimate, Refusal> Judge::cost_of_fused(const Loop& loop) const {
   if (is_too_large(loop)) return Refusal{Reason::TooLarge};
   const auto cost = cost_of(loop);
   if (!cost) return Refusal{Reason::NoTiling};
-  if (!settings_.mixes_reductions && is_mixed(loop)) return Refusal{Reason::Disabled};
+  if (!settings_.mixes_reductions && reduces_rows_and_columns(loop))
+    return Refusal{Reason::Disabled};
   if (cost->spills) return Refusal{Reason::Registers};
   return *cost;
 }
@@ -189,7 +190,7 @@ Verdict Judge::merging_into(Loop loop, NodeId earlier, NodeId later) const {
   const int64_t rise_if_late =
       first == last ? 0 : guard_.peak_after(late) - guard_.peak_after(accept.edits);
   accept.runs_late = first < last && rise_if_late < 0;
-  // Where other work has to move, the place is not ours to choose, so the worse one counts.
+  // Where other work has to move, the section is not ours to choose, so the worse one counts.
   if (accept.runs_late || (first > last && rise_if_late > 0)) accept.edits = std::move(late);
   return within_memory(std::move(accept), device);
 }
@@ -204,7 +205,7 @@ Verdict Judge::inlining(BufferId buffer) const try {
     if (other != buffer && is_needed_only_by(other, graph_.readers(buffer)))
       together.push_back(other);
   }
-  // Of many results with the same readers, the first speaks for the group.
+  // Of many results with the same readers, only the first is tried together with the others.
   const auto speaks_for_it = [&](BufferId other) {
     return other < buffer && graph_.readers(other) == graph_.readers(buffer);
   };
@@ -264,7 +265,7 @@ Verdict Judge::inlining_all(const std::vector<BufferId>& inlined) const {
     if (all.saved_ns > 0) return guarded(std::move(all));
     all.changes.pop_back();
   }
-  // The buffer stays, so each reader decides for itself. A trifle is not worth the longer lives
+  // The buffer stays, so each reader decides for itself. A small gain is not worth the longer lives
   // that this gives the producer's inputs.
   Accept some;
   for (Change& change : all.changes) {

@@ -20,8 +20,8 @@ struct Change {
 struct Accept {
   double saved_ns = 0;
   std::vector<Change> changes;
-  std::vector<PeakGuard::Edit> edits = {};  // Empty if no lifetime changes much.
-  bool runs_late = false;                   // For a merge: nearer to the second loop's place.
+  std::vector<PeakGuard::Edit> edits = {};  // It is empty if no lifetime changes much.
+  bool runs_late = false;                   // A merge runs nearer to the second loop's position.
 };
 
 using Verdict = std::variant<Accept, Refusal>;
@@ -34,22 +34,22 @@ class Judge {
         const OverlapGuard& overlap, const FusionSettings& settings,
         const std::vector<double>& times);
 
-  // The change is for `earlier`; `later` goes away.
+  // Judges a merge, in which `earlier` takes the fused loop and `later` goes away.
   [[nodiscard]] Verdict merging(NodeId earlier, NodeId later) const;
-  // Recomputing the buffer in the loops that read it.
+  // Judges recomputing the buffer in the loops that read it.
   [[nodiscard]] Verdict inlining(BufferId buffer) const;
-  // Nothing if no tiling covers it.
+  // Gives nothing if no tiling covers the loop.
   [[nodiscard]] std::optional<Estimate> cost_of(const Loop& loop) const;
-  // This much of that cost is a surcharge on arithmetic.
+  // Gives the part of that cost that is a surcharge on arithmetic.
   [[nodiscard]] double surcharge_on(const Loop& loop) const;
-  // True if nothing but `readers`, which are sorted, needs the buffer.
+  // Tells whether nothing but `readers`, which are sorted, needs the buffer.
   template <class Nodes = std::initializer_list<NodeId>>
   [[nodiscard]] bool is_needed_only_by(BufferId buffer, const Nodes& readers) const {
     return !escaping_[buffer] && std::ranges::includes(readers, graph_.readers(buffer));
   }
 
  private:
-  // `a` is the earlier one.
+  // `a` is the earlier node.
   [[nodiscard]] std::optional<Refusal> check_placement(NodeId a, NodeId b) const;
   [[nodiscard]] Verdict merging_into(Loop loop, NodeId earlier, NodeId later) const;
   [[nodiscard]] Verdict inlining_all(const std::vector<BufferId>& inlined) const;
@@ -70,7 +70,7 @@ class Judge {
   const FusionSettings& settings_;
   const std::vector<double>& times_;
   std::vector<bool> escaping_;
-  std::vector<BufferId> committed_to_;  // By buffer.
+  std::vector<BufferId> committed_to_;  // Indexed by buffer.
 };
 
 }  // namespace fw

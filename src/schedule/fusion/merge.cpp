@@ -11,12 +11,12 @@ namespace {
 class AxisMatcher {
  public:
   AxisMatcher(const Loop& first, const Loop& second) : sides_{Side(first), Side(second)} {
-    // What a product sums over can be paired only with what another sums over.
+    // A matmul's K axes can be paired only with another matmul's.
     if (second.dot_axes() == 0) sides_[0].apart = first.dot_axes();
     if (first.dot_axes() == 0) sides_[1].apart = second.dot_axes();
   }
 
-  // False if each loop has an axis that the other lacks.
+  // Returns false if each loop has an axis that the other lacks.
   bool match() {
     match_by_shared_buffers();
     while (match_by_extent()) {
@@ -98,7 +98,7 @@ class AxisMatcher {
     AxisSet apart = 0;
   };
 
-  // The first loop's accesses: stores first, since dependencies have to match, then by size.
+  // Lists the first loop's accesses: stores first, since dependencies have to match, then by size.
   [[nodiscard]] std::vector<ValueId> leading_accesses() const {
     const Loop& first = sides_[0].loop;
     std::vector<ValueId> found;

@@ -7,8 +7,8 @@
 
 namespace fw {
 
-// Loops that do the work of both. `second` may read what `first` stores, and then takes it from
-// registers. Stores to the buffers that `is_dead` picks are left out.
+// Gives loops that do the work of both. `second` may read what `first` stores, and then takes it
+// from registers. Stores to the buffers that `is_dead` picks are left out.
 //
 // The first result pairs the axes so that shared buffers are walked in step. If that moves any and
 // the loops have one shape, a second result keeps the axes as they are.

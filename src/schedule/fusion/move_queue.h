@@ -18,7 +18,7 @@ struct Candidate {
   bool is_guess;
 };
 
-// The largest saving first, and among equal ones the oldest. Models repeat their shapes, so there
+// Pops the largest saving first, and among equals the oldest. Models repeat their shapes, so there
 // are few distinct savings, and a step costs no more in a large graph than in a small one.
 class MoveQueue {
  public:
@@ -27,13 +27,13 @@ class MoveQueue {
 
   void push(double saved_ns, Candidate candidate) { by_saving_[saved_ns].push_back(candidate); }
 
-  // Nothing if no candidate is current.
+  // Gives nothing if no candidate is current.
   std::optional<double> best_saving() {
     while (!by_saving_.empty() && !is_current_(by_saving_.begin()->second.front())) pop();
     return by_saving_.empty() ? std::nullopt : std::optional(by_saving_.begin()->first);
   }
 
-  // The one that best_saving() has just found.
+  // Takes the candidate that best_saving() has just found.
   Candidate pop() {
     std::deque<Candidate>& equals = by_saving_.begin()->second;
     const Candidate oldest = equals.front();

@@ -40,10 +40,10 @@ Program OriginPruner::prune(Program fused) const {
                                                                     : node.origins);
     for (const int origin : run.back()) is_run[origin] = true;
   }
-  // A check, or a loop that an equal one stands in for, is behind no result. It stays where it is.
-  for (size_t place = 0; place < run.size(); ++place) {
-    std::erase_if(fused.nodes[place].origins, [&](int origin) {
-      return is_run[origin] && !std::ranges::binary_search(run[place], origin);
+  // No result leads back to a check, or to a loop that CSE removed, so their origins stay put.
+  for (size_t position = 0; position < run.size(); ++position) {
+    std::erase_if(fused.nodes[position].origins, [&](int origin) {
+      return is_run[origin] && !std::ranges::binary_search(run[position], origin);
     });
   }
   return fused;

@@ -21,8 +21,8 @@ class OriginPruner {
 
   [[nodiscard]] std::vector<int> origins_run_by(const Node& node) const;
 
-  std::vector<Source> sources_;  // By unfused node.
-  std::vector<int> writers_;     // By buffer.
+  std::vector<Source> sources_;  // Indexed by unfused node.
+  std::vector<int> writers_;     // Indexed by buffer.
 };
 
 }  // namespace fw

@@ -12,7 +12,7 @@ namespace {
 constexpr int kMostIndexNodes = 400;
 constexpr double kMostIndexMagnitude = 0x1p48;
 
-// What `root` needs, not looking behind reductions, scans and values that have copies.
+// Marks what `root` needs, not looking behind reductions, scans and values that have copies.
 std::vector<bool> pointwise_cone(const Loop& loop, ValueId root,
                                  const std::vector<ValueId>& copies) {
   std::vector<bool> needed(loop.ops.size());

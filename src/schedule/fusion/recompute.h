@@ -11,7 +11,7 @@ struct Placed {
   const std::vector<ValueId>& values;
 };
 
-// The only store to `buffer`, if it is a plain one.
+// Finds the only store to `buffer`, if it is neither masked nor a scatter.
 const Op* plain_store(const Loop& loop, BufferId buffer);
 
 // Computes in one loop what another has stored.
@@ -41,12 +41,12 @@ class Recomputer {
   std::vector<Copies> copies_;
 };
 
-// `consumer`, computing the elements of the `inlined` buffers where it loaded them.
+// Rewrites `consumer` to compute the elements of the `inlined` buffers where it loaded them.
 std::optional<Loop> inline_buffers(const Loop& producer, const Loop& consumer,
                                    const std::vector<BufferId>& inlined,
                                    const std::vector<Buffer>& buffers);
 
-// True if an index has outgrown what is worth computing, so that an intermediate is better stored.
+// Tells whether an index has grown so large that an intermediate is better stored.
 bool has_oversized_index(const Loop& loop);
 
 }  // namespace fw

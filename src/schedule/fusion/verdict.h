@@ -35,7 +35,7 @@ struct Refusal {
   double loss = 0;  // For Slower in nanoseconds, and for Memory in bytes.
 };
 
-// A short stable name, and a sentence.
+// These give a short stable name, and a sentence.
 std::string_view name_of(Refusal::Reason reason);
 std::string describe(const Refusal& refusal);
 

@@ -11,7 +11,7 @@
 namespace fw {
 namespace {
 
-// What the peak of memory may rise by: a share of it, and some bytes.
+// Peak memory may rise by a share of itself, plus some bytes.
 constexpr int64_t kSharesOfPeak = 32;
 constexpr int64_t kNegligibleBytes = 4 << 20;
 

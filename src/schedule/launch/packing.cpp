@@ -21,13 +21,13 @@ constexpr int64_t kNegligibleBytes = 1 << 20;
 
 struct Family {
   int ops = 0;
-  int parameter_bytes = 0;  // Of each member.
-  bool is_small = true;     // All its members are.
+  int parameter_bytes = 0;  // Each member takes so many.
+  bool is_small = true;     // All its members are small.
 };
 
 struct Pack {
-  int place;
-  int first_successor;  // The place before which it has to run.
+  int position;
+  int first_successor;  // The pack has to run before this position.
   std::vector<NodeId> members = {};
   std::vector<int> families = {};
   int ops = 0;
@@ -50,7 +50,7 @@ class Packer {
 
   std::vector<Node> run() && {
     for (NodeId id = 0; id < graph_.size(); ++id) add(id);
-    std::ranges::stable_sort(packs_, {}, &Pack::place);
+    std::ranges::stable_sort(packs_, {}, &Pack::position);
     std::vector<NodeId> order;
     for (const Pack& pack : packs_) extend(order, pack.members);
     std::vector<Node> nodes = std::move(graph_).into_order(order);
@@ -71,7 +71,7 @@ class Packer {
       const Invocation exact = extract_kernel(program, node);
       const Kernel kernel = for_any_length(exact).value_or(exact).kernel;
       const auto [entry, is_new] = by_structure.emplace(kernel.structure(), count(families_));
-      // A word for each buffer and symbol, the workspace, and where its blocks start.
+      // A member takes a word for each buffer and symbol, its workspace, and its first block.
       if (is_new)
         families_.push_back({kernel.loop.size(), 8 * (count(kernel.buffers) + kernel.symbols + 2)});
       family_of.back() = entry->second;
@@ -112,14 +112,14 @@ class Packer {
            (count(pack.families) < kMostFamilies && pack.ops + joining.ops <= kMostOpsInAPack);
   }
 
-  // Adds `during` to the memory in use at `place`, and `between` strictly between the two places.
-  bool change_memory(int place, int64_t during, int other, int64_t between) {
-    const int begin = std::min(place, other) + 1;
-    const int end = std::max(place, other);
-    if (in_use_.largest(place, place + 1) + during > most_bytes_ ||
+  // Adds `during` to the memory in use at `position`, and `between` strictly between the two.
+  bool change_memory(int position, int64_t during, int other, int64_t between) {
+    const int begin = std::min(position, other) + 1;
+    const int end = std::max(position, other);
+    if (in_use_.largest(position, position + 1) + during > most_bytes_ ||
         in_use_.largest(begin, end) + between > most_bytes_)
       return false;
-    in_use_.add(place, place + 1, during);
+    in_use_.add(position, position + 1, during);
     in_use_.add(begin, end, between);
     return true;
   }
@@ -127,14 +127,14 @@ class Packer {
   // The loop moves up to the pack, or else the pack down to the loop.
   bool try_joining(Pack& pack, const Pack& joining, int earliest) {
     if (!has_room(pack, joining)) return false;
-    const bool moves_up =
-        earliest <= pack.place && change_memory(pack.place, joining.allocated, joining.place,
-                                                joining.allocated - joining.freed);
+    const bool moves_up = earliest <= pack.position &&
+                          change_memory(pack.position, joining.allocated, joining.position,
+                                        joining.allocated - joining.freed);
     const bool moves_down =
-        !moves_up && pack.first_successor > joining.place &&
-        change_memory(joining.place, pack.freed, pack.place, pack.freed - pack.allocated);
+        !moves_up && pack.first_successor > joining.position &&
+        change_memory(joining.position, pack.freed, pack.position, pack.freed - pack.allocated);
     if (!moves_up && !moves_down) return false;
-    if (moves_down) pack.place = joining.place;
+    if (moves_down) pack.position = joining.position;
     pack.first_successor = std::min(pack.first_successor, joining.first_successor);
     pack.members.push_back(joining.members[0]);
     if (!contains(pack.families, joining.families[0])) pack.ops += joining.ops;
@@ -149,7 +149,7 @@ class Packer {
     const Pack joining = alone(id);
     int earliest = 0;
     for (const NodeId before : graph_.predecessors(id))
-      earliest = std::max(earliest, packs_[pack_of_[before]].place + 1);
+      earliest = std::max(earliest, packs_[pack_of_[before]].position + 1);
     pack_of_.push_back(count(packs_));
     // Large loops have been placed to hide communication.
     if (graph_.node(id).is<Collective>() || graph_.node(id).is<Wait>())
@@ -174,13 +174,13 @@ class Packer {
 
   const Targets& targets_;
   std::vector<Family> families_;
-  std::vector<int> family_of_;  // By node; kNone for a call or a product.
+  std::vector<int> family_of_;  // Indexed by node; kNone for a call or a matmul.
   MemoryPlan plan_;
   Dependencies graph_;
   RangeMax in_use_;
   int64_t most_bytes_;
   std::vector<Pack> packs_;
-  std::vector<int> pack_of_;                        // By node.
+  std::vector<int> pack_of_;                        // Indexed by node.
   std::unordered_map<int, std::vector<int>> open_;  // Recent packs by family; kNone for small ones.
 };
 

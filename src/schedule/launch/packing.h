@@ -5,9 +5,9 @@
 
 namespace fw {
 
-// Brings together independent loops that can share a launch: those that differ only in their
-// buffers and lengths, as the tensors of a list do, and small ones of any kind. It leaves the peak
-// of memory as it is.
+// Horizontal fusion: packs independent loops into one launch. They are either a family, whose loops
+// differ only in their buffers and lengths, as for the tensors of a list, or small ones of any
+// kind. Peak memory stays as it is.
 Program pack_launches(Program program, const Targets& targets);
 
 }  // namespace fw

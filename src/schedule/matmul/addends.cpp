@@ -50,17 +50,17 @@ class Folder {
   }
 
  private:
-  // Whether nothing but `sum` needs this result of a library, and reads it as it stores its own.
+  // Tells whether only `sum` needs this result of a library, and reads it as it stores its own.
   [[nodiscard]] bool dies_in(const Loop& sum, const Op& load) const {
-    const int place = writers_[load.buffer];
-    const Call* call = place == kNone ? nullptr : program_.nodes[place].call();
+    const int position = writers_[load.buffer];
+    const Call* call = position == kNone ? nullptr : program_.nodes[position].call();
     const Layout& layout = program_.buffers[load.buffer].layout;
     return call != nullptr && call->is<LibraryCall>() && uses_[load.buffer] == 1 &&
            !is_tied_[load.buffer] && load.index == sum.ops.back().index && layout.is_dense() &&
            layout.numel() == sum.points(sum.all_axes());
   }
 
-  // The addend as one number for each column of the product.
+  // Views the addend as one number for each column of the matmul, if it is that.
   [[nodiscard]] static std::optional<View> as_bias(const Loop& sum, const Op& addend,
                                                    const View& result) {
     const Op& store = sum.ops.back();
@@ -78,14 +78,14 @@ class Folder {
     const Op& load = sum.ops[matmul_operand];
     const Op& addend = sum.ops[1 - matmul_operand];
     const BufferId total = sum.ops.back().buffer;
-    const int place = writers_[load.buffer];
+    const int position = writers_[load.buffer];
 
     if (!is_float(load.dtype) || is_tied_[total] || !dies_in(sum, load) ||
-        place <= std::max(last_mutation_, writers_[addend.buffer]))
+        position <= std::max(last_mutation_, writers_[addend.buffer]))
       return false;
-    // The product could no longer run during that collective.
+    // The matmul could no longer run during that collective.
     if (last_waits_[addend.buffer] > last_waits_[load.buffer]) return false;
-    Node& earlier = program_.nodes[place];
+    Node& earlier = program_.nodes[position];
     const auto matmul = Gemm::of(earlier.call());
     if (!matmul || matmul->addend || matmul->alpha != 1) return false;
     // A generated matmul takes the sum as its epilogue.
@@ -98,7 +98,7 @@ class Folder {
                   {}, /*has_addend=*/true, /*has_loop_form=*/!is_in_place, matmul->allows_tf32}};
     View first = matmul->result;
     if (is_in_place) {
-      // The product's own buffer becomes the addend's next version.
+      // The matmul's own buffer becomes the addend's next version.
       program_.buffers[first.buffer].updates = addend.buffer;
 
       call.callee = static_cast<int>(HostFunction::AddmmInPlace);
@@ -111,7 +111,7 @@ class Folder {
       return false;
     }
     call.arguments = {Argument::of(first), Argument::of(matmul->left), Argument::of(matmul->right)};
-    // Their beta and alpha.
+    // The last two are beta and alpha.
     call.arguments.resize(5, Argument::of(Expr(1)));
     call.reason = "it also adds what would else take a kernel";
     earlier.work = std::move(call);
@@ -124,12 +124,12 @@ class Folder {
 
   Program& program_;
 
-  // These five by buffer.
+  // These five are indexed by buffer.
   std::vector<int> uses_;
   std::vector<bool> is_tied_;
-  std::vector<int> writers_;  // A place among the nodes.
+  std::vector<int> writers_;  // It holds positions of nodes.
   std::vector<BufferId> stand_ins_;
-  // The place of the last wait that it needs.
+  // This holds the position of the last wait that the buffer depends on.
   std::vector<int> last_waits_ = std::vector(program_.buffers.size(), kNone);
   int last_mutation_ = kNone;
 };

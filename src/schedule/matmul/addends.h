@@ -4,8 +4,8 @@
 
 namespace fw {
 
-// Has the library add a bias, or another call's result, to a product of floats or doubles as it
-// sums that. Halves keep their sum, because eager rounds them before it.
+// Has the library add a bias, or another call's result, to an f32 or f64 matmul, as addmm does.
+// Halves keep their separate add, because eager rounds them before it.
 Program fold_addends(Program program);
 
 }  // namespace fw

@@ -16,7 +16,7 @@ bool can_share_heads(const Node& node) {
   return node.is<AttentionCall>() && as<AttentionCall>(node.call()->kind)->can_group_heads;
 }
 
-// What `repeated` holds with each head once, if `copy` does no more than repeat them.
+// Views what `repeated` holds with each head once, if `copy` does no more than repeat them.
 std::optional<View> before_repeating(const View& repeated, const Loop& copy, const Buffer& buffer) {
   const Op* store = plain_store(copy, repeated.buffer);
   if (copy.size() != 2 || store == nullptr || repeated.rank() != 4) return std::nullopt;
@@ -88,8 +88,8 @@ class Sharer {
   }
 
   Program& program_;
-  std::vector<int> writers_;  // By buffer: a place among the nodes.
-  std::vector<int> uses_;     // By buffer.
+  std::vector<int> writers_;  // For each buffer, the position of a node.
+  std::vector<int> uses_;     // Indexed by buffer.
 };
 
 }  // namespace

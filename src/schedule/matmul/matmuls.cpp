@@ -17,14 +17,14 @@
 namespace fw {
 namespace {
 
-// A copy also takes memory.
+// A copy also takes memory, so it must bring the time down to this share.
 constexpr double kGainWorthACopy = 0.85;
 
 constexpr int64_t kMostGrowth = 8;
-// A product of so many terms takes about as long as its launch.
+// A matmul with this M * N * K takes about as long as its launch.
 constexpr int64_t kFewTerms = int64_t{1} << 27;
 
-// Says why it stays a call in any case. The text is empty if it may be generated.
+// Says why a matmul stays a call in any case. The text is empty if it may be generated.
 std::string_view obstacle_to(const Gemm& matmul, const Program& program, const Targets& targets,
                              const MatmulSettings& settings) {
   if (settings.generates == false && program.buffers[matmul.result.buffer].device != kCpu)
@@ -54,16 +54,16 @@ class Scheduler {
       : program_(std::move(program)), fusion_(fusion), settings_(settings) {}
 
   Program run() && {
-    std::vector<int> places;
-    for (int place = 0; place < count(program_.nodes); ++place) {
-      const auto matmul = Gemm::of(program_.nodes[place].call());
+    std::vector<int> positions;
+    for (int position = 0; position < count(program_.nodes); ++position) {
+      const auto matmul = Gemm::of(program_.nodes[position].call());
       if (!matmul) continue;
-      std::string& reason = std::get<Call>(program_.nodes[place].work).reason;
+      std::string& reason = std::get<Call>(program_.nodes[position].work).reason;
       reason = obstacle_to(*matmul, program_, fusion_.targets, settings_);
-      if (reason.empty()) places.push_back(place);
+      if (reason.empty()) positions.push_back(position);
     }
-    if (places.empty()) return std::move(program_);
-    pad_rows(program_, places, settings_.visible_outputs);
+    if (positions.empty()) return std::move(program_);
+    pad_rows(program_, positions, settings_.visible_outputs);
     for (Node& node : std::exchange(program_.nodes, {})) {
       const auto matmul = Gemm::of(node.call());
       if (matmul && node.call()->reason.empty()) turn_into_loop(node, *matmul);
@@ -84,7 +84,7 @@ class Scheduler {
     return estimate->ns;
   }
 
-  // Gives the product aligned copies of its factors, if they make it faster than `to_beat`.
+  // Gives the matmul aligned copies of its operands, if they make it faster than `to_beat`.
   bool align_operands(Gemm& matmul, const Node& node, double to_beat) {
     Gemm aligned = matmul;
     std::vector<Node> copies;
@@ -150,11 +150,11 @@ class Scheduler {
   Program program_;
   const FusionSettings& fusion_;
   const MatmulSettings& settings_;
-  // Both by result. The second has those that the library runs best, and their plain loops.
+  // Both are keyed by result. `calls_` has the matmuls that the library runs best, and their loops.
   std::map<BufferId, double> library_ns_;
   std::map<BufferId, std::pair<Call, Loop>> calls_;
-  std::map<BufferId, RefusedNeighbour> refusals_;   // By result.
-  std::vector<std::pair<View, View>> last_copies_;  // The next product may share a factor.
+  std::map<BufferId, RefusedNeighbour> refusals_;   // The key is the result.
+  std::vector<std::pair<View, View>> last_copies_;  // The next matmul may share an operand.
 };
 
 }  // namespace

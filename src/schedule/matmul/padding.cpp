@@ -11,10 +11,10 @@
 namespace fw {
 namespace {
 
-// Below this the gaps would take much room, or the product little time.
+// Below this the gaps would take much room, or the matmul little time.
 constexpr int64_t kShortestRow = 32;
 constexpr int64_t kFewestElements = 1 << 16;
-// Long rows start on a line of the cache, and others on a sector.
+// Long rows start on a cache line, and others on a sector.
 constexpr int64_t kLongRow = 256;
 
 struct Padding {
@@ -65,9 +65,9 @@ std::optional<Padding> padding_for(const View& matrix, const Buffer& buffer) {
 
 class Padder {
  public:
-  Padder(Program& program, const std::vector<int>& places, int visible_outputs)
+  Padder(Program& program, const std::vector<int>& positions, int visible_outputs)
       : program_(program),
-        places_(places),
+        positions_(positions),
         visible_outputs_(visible_outputs),
         is_fixed_(program.tied_buffers()),
         users_(program.buffers.size()) {
@@ -75,9 +75,10 @@ class Padder {
     for (const auto* arguments : {&program.inputs, &visible}) {
       for (const BufferId id : buffers_in(*arguments)) is_fixed_[id] = true;
     }
-    for (int place = 0; place < count(program.nodes); ++place) {
-      for (const BufferId id : program.reads(program.nodes[place])) users_[id].push_back(place);
-      for (const BufferId id : program.nodes[place].writes()) users_[id].push_back(place);
+    for (int position = 0; position < count(program.nodes); ++position) {
+      for (const BufferId id : program.reads(program.nodes[position]))
+        users_[id].push_back(position);
+      for (const BufferId id : program.nodes[position].writes()) users_[id].push_back(position);
     }
   }
 
@@ -87,8 +88,9 @@ class Padder {
     if (!padding || is_fixed_[matrix.buffer]) return;
     std::vector<Argument> outputs = program_.outputs;
     std::vector<Node> users;
-    for (const int place : users_[matrix.buffer]) {
-      if (!move_in(users.emplace_back(program_.nodes[place]), contains(places_, place), *padding))
+    for (const int position : users_[matrix.buffer]) {
+      if (!move_in(users.emplace_back(program_.nodes[position]), contains(positions_, position),
+                   *padding))
         return;
     }
     if (!move_in(std::span(outputs).subspan(visible_outputs_), *padding, true)) return;
@@ -122,10 +124,10 @@ class Padder {
   }
 
   Program& program_;
-  const std::vector<int>& places_;
+  const std::vector<int>& positions_;
   int visible_outputs_;
-  std::vector<bool> is_fixed_;           // By buffer.
-  std::vector<std::vector<int>> users_;  // By buffer: the places of its writer and its readers.
+  std::vector<bool> is_fixed_;           // Indexed by buffer.
+  std::vector<std::vector<int>> users_;  // The positions of each buffer's writer and readers.
 };
 
 }  // namespace
@@ -158,10 +160,10 @@ std::optional<std::pair<Loop, View>> aligned_copy(const View& matrix,
   return std::pair(std::move(loop), std::move(copy));
 }
 
-void pad_rows(Program& program, const std::vector<int>& places, int visible_outputs) {
-  Padder padder(program, places, visible_outputs);
-  for (const int place : places) {
-    const auto matmul = Gemm::of(program.nodes[place].call());
+void pad_rows(Program& program, const std::vector<int>& positions, int visible_outputs) {
+  Padder padder(program, positions, visible_outputs);
+  for (const int position : positions) {
+    const auto matmul = Gemm::of(program.nodes[position].call());
     if (!matmul) continue;
     for (const View& matrix : {matmul->left, matmul->right, matmul->result})
       padder.try_padding(matrix);

@@ -154,12 +154,12 @@ class Placer {
     const Token all_done = token++;
     const Storages storages(program_);
     std::vector<Token> checks;
-    for (int place = 0; place < count(program_.nodes); ++place) {
-      Node& node = program_.nodes[place];
+    for (int position = 0; position < count(program_.nodes); ++position) {
+      Node& node = program_.nodes[position];
       const auto is_callers = [&](BufferId id) { return storages.is_input(id); };
       if (std::ranges::any_of(node.writes(), is_callers)) extend(node.waits, checks);
       if (before_copies < count(program_.nodes))
-        (place < before_copies ? node.signals : node.waits).push_back(all_done);
+        (position < before_copies ? node.signals : node.waits).push_back(all_done);
       if (program_.commits.empty() || node.loop() == nullptr || !may_throw(*node.loop())) continue;
       checks.push_back(token);
       node.signals.push_back(token++);
@@ -169,7 +169,7 @@ class Placer {
   Program& program_;
   Dependencies graph_;
   std::vector<bool> pinned_;
-  std::vector<bool> may_be_kept_;  // By buffer: a custom operator has taken it or given it.
+  std::vector<bool> may_be_kept_;  // It marks the buffers that a custom operator takes or gives.
   std::vector<BufferId> heir_;
   std::vector<NodeId> throwing_;
   std::map<BufferId, BufferId> successor_;
@@ -185,8 +185,8 @@ Program place_updates(Program program) {
 
 bool can_overwrite(const Loop& loop, BufferId old, BufferId next) {
   if (may_throw(loop)) return false;
-  // Effects may then run in different launches.
-  const bool may_be_mixed = reduced_axis_sets(loop).size() > 1;
+  // With several sets of reduction axes, effects may run in different launches.
+  const bool may_take_two_launches = reduced_axis_sets(loop).size() > 1;
   const AxisSet summed = loop.dot_axes();
   std::vector<bool> uses_old(loop.ops.size());
   const Op* store = plain_store(loop, next);
@@ -202,7 +202,7 @@ bool can_overwrite(const Loop& loop, BufferId old, BufferId next) {
                    [&](ValueId input) { uses_old[value] = uses_old[value] || uses_old[input]; });
     if (!uses_old[value] || (store->axes | summed) == loop.all_axes()) continue;
     // Many threads load this element and one stores it, so only that one may use what it loaded.
-    const bool is_beside_store = &op == store || (op.axes == store->axes && !may_be_mixed);
+    const bool is_beside_store = &op == store || (op.axes == store->axes && !may_take_two_launches);
     if (op.combines_axes() || op.may_raise() || (op.is_effect() && !is_beside_store)) return false;
   }
   return true;

@@ -9,8 +9,8 @@ namespace fw {
 // what it updates, and every committed value lies in its input's memory.
 Program place_updates(Program program);
 
-// True if no thread of `loop` can read an element of `old` after its successor in `next` is stored,
-// and no exception can leave `old` half overwritten.
+// Tells whether no thread of `loop` can read an element of `old` after its successor in `next` is
+// stored, and no exception can leave `old` half overwritten.
 bool can_overwrite(const Loop& loop, BufferId old, BufferId next);
 
 }  // namespace fw

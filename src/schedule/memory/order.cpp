@@ -24,13 +24,13 @@ struct Needs {
   const Storages& storages;
   std::vector<std::vector<NodeId>> predecessors;
   std::vector<std::vector<NodeId>> successors;
-  std::vector<std::vector<BufferId>> storages_of;  // By node.
-  std::vector<std::vector<NodeId>> users;          // By storage.
+  std::vector<std::vector<BufferId>> storages_of;  // Indexed by node.
+  std::vector<std::vector<NodeId>> users;          // Indexed by storage.
 };
 
 struct Strategy {
   bool frees_early;  // A node that lowers the memory in use runs as soon as it can.
-  bool works_late;   // A node runs only when something that the program is for needs it.
+  bool works_late;   // A node runs only when an output or an effect needs it.
 };
 
 class Run {
@@ -129,7 +129,7 @@ class Run {
   std::vector<int> next_predecessor_;
   std::vector<bool> exists_;
   std::vector<int> users_left_;
-  std::vector<NodeId> hopeful_;  // They may have come to free memory.
+  std::vector<NodeId> hopeful_;  // Running one of these nodes may now free memory.
   int64_t in_use_ = 0;
   int epoch_ = 0;
 };

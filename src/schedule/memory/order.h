@@ -4,8 +4,8 @@
 
 namespace fw {
 
-// Of a few orders that the dependencies allow, the one with the lowest peak of memory. The given
-// one stays unless another is clearly better, since it finds most in the caches.
+// Picks the order with the lowest peak memory from a few that the dependencies allow. The given one
+// stays unless another is clearly better, since it finds most in the caches.
 Program order_for_memory(Program program);
 
 }  // namespace fw

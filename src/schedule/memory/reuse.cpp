@@ -8,8 +8,8 @@
 namespace fw {
 namespace {
 
-// By storage. Whatever is no library, kernel or collective may keep what it is given, or give what
-// it keeps.
+// Marks the storages that others may hold. A call that is no library, kernel or collective may keep
+// what it is given, or give what it keeps.
 std::vector<bool> held_elsewhere(const Program& program, const Storages& storages) {
   std::vector<bool> is_held(program.buffers.size());
   for (const BufferId id : buffers_in(program.inputs))
@@ -39,19 +39,19 @@ Program reuse_dying_buffers(Program program) {
   const MemoryPlan plan = plan_memory(program);
   const Storages& storages = plan.storages;
   const std::vector<bool> is_held = held_elsewhere(program, storages);
-  for (int place = 0; place < count(program.nodes); ++place) {
-    const Loop* loop = program.nodes[place].loop();
+  for (int position = 0; position < count(program.nodes); ++position) {
+    const Loop* loop = program.nodes[position].loop();
     if (loop == nullptr) continue;
-    const auto reads = program.reads(program.nodes[place]);
-    const auto writes = program.nodes[place].writes();
+    const auto reads = program.reads(program.nodes[position]);
+    const auto writes = program.nodes[position].writes();
     std::vector<BufferId> dying = reads;
     std::erase_if(dying, [&](BufferId id) {
       const auto shares = [&](BufferId other) {
         return other != id && storages.of(other) == storages.of(id);
       };
       return is_held[storages.of(id)] || storages.escapes(id) ||
-             plan.lifetimes[storages.of(id)].last != place || std::ranges::any_of(reads, shares) ||
-             std::ranges::any_of(writes, shares);
+             plan.lifetimes[storages.of(id)].last != position ||
+             std::ranges::any_of(reads, shares) || std::ranges::any_of(writes, shares);
     });
     for (const BufferId next : writes) {
       const Op* store = plain_store(*loop, next);

@@ -26,9 +26,9 @@ struct UserKernelNotes {
 struct UserFusion {
   Program program;
   UserKernels kernels;
-  // Sizes of the inputs. The program is right only while none of them is negative.
+  // Expressions in the inputs' sizes. The program is right only while none of them is negative.
   std::vector<Expr> assumptions;
-  std::map<int, UserKernelNotes> notes;  // By callee.
+  std::map<int, UserKernelNotes> notes;  // The key is the callee.
   double analysis_seconds = 0;
 };
 

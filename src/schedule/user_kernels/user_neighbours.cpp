@@ -79,7 +79,7 @@ class Absorber {
     }
   }
 
-  // The call under the current plan, which also stands for the work of `other`.
+  // Builds the call under the current plan, which also stands for the work of `other`.
   [[nodiscard]] Node node_for(const Spliced& result, NodeId other) const {
     Node node = graph_.node(id_);
     Call& call = std::get<Call>(node.work);
@@ -187,7 +187,7 @@ class Absorber {
       if (!is_needed_beyond(output, reader) && !is_reread) plan.dropped.push_back(output);
     }
     plan.epilogues.push_back({kNone, loop});
-    // It goes with whichever of them is stored last.
+    // The epilogue attaches to whichever of those outputs is stored last.
     for (const BufferId output : taken) {
       plan.epilogues.back().buffer = output;
       const auto verdict = judge(plan, time_of_loop(loop));
@@ -204,7 +204,7 @@ class Absorber {
     return false;
   }
 
-  // The plan in which `loop` computes `operand`, unless an epilogue or a store needs it too.
+  // Gives the plan in which `loop` computes `operand`, unless an epilogue or a store needs it too.
   [[nodiscard]] std::variant<SplicePlan, Refusal> with_prologue(BufferId operand,
                                                                 const Loop& loop) const {
     const Op* store = plain_store(loop, operand);
@@ -258,7 +258,7 @@ class Absorber {
     return id;
   }
 
-  // The input whose memory is to end up with `id`, or with a later version of it.
+  // Finds the input whose memory is to end up with `id`, or with a later version of it.
   [[nodiscard]] BufferId destined_for(BufferId id) const {
     for (const Commit& commit : program_.commits) {
       if (first_version_of(commit.value) == id) return commit.input;
@@ -266,7 +266,7 @@ class Absorber {
     return kNone;
   }
 
-  // The result that is stored just where the user's kernel stored `output`.
+  // Finds the result that is stored just where the user's kernel stored `output`.
   [[nodiscard]] BufferId heir_of(BufferId output) const {
     if (!contains(plan_.dropped, output)) return output;
     for (const auto& [anchor, loop] : plan_.epilogues) {
@@ -330,7 +330,7 @@ class Absorber {
     }
   }
 
-  // Whether anything loads `input` but the lanes that go on to store that element of `result`.
+  // Tells whether anything loads `input` but the threads that store that element of `result`.
   [[nodiscard]] bool is_loaded_elsewhere(BufferId input, BufferId result) const {
     const auto loads_it = [&](const Loop& loop) {
       return contains(loop.buffers_of(OpKind::Load), input);
@@ -369,9 +369,9 @@ class Absorber {
   const Target& target_;
   std::optional<Refusal> veto_;
   std::vector<bool> escaping_;
-  std::vector<BufferId> outputs_;  // The user's own.
+  std::vector<BufferId> outputs_;  // These are the user's own outputs.
   SplicePlan plan_;
-  std::map<BufferId, BufferId> detached_;  // With the versions that they updated.
+  std::map<BufferId, BufferId> detached_;  // It maps each to the version that it updated.
   std::map<BufferId, Refusal> refusals_;
 };
 
