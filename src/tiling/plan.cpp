@@ -18,7 +18,7 @@ bool any_op(const Loop& loop, Predicate predicate) {
   return std::ranges::any_of(loop.ops, predicate);
 }
 
-// A loop in a form that can be emitted, and its tilings from the friendliest on.
+// A loop in a form that can be emitted, and its tilings in order of preference.
 struct Form {
   Loop loop;
   Passes passes;
@@ -59,8 +59,8 @@ class Search {
 
  private:
   void add_plain_forms(const Loop& loop) {
-    const auto pieces = unroll_concatenation(loop);
-    if (pieces) add(canonical(without_assumptions(*pieces)));
+    const auto sliced = unroll_concatenation(loop);
+    if (sliced) add(canonical(without_assumptions(*sliced)));
     if (!forms.empty()) return;
     if (!any_op(loop, [](const Op& op) { return op.index->has_within; })) {
       add(loop);
@@ -82,7 +82,7 @@ class Search {
     }
   }
 
-  // The lanes of a pair share much of their work, so this form is better than its estimate.
+  // The two elements of a pair share much of their work, so this form is better than its estimate.
   void prefer_pairs_in_vectors(const Loop& loop) {
     const auto is_indirect = [](const Op& op) { return op.index->has_indirect; };
     if (!contains(loop.extents, Expr(2)) || any_op(loop, is_indirect)) return;
@@ -97,8 +97,8 @@ class Search {
     forms.erase(forms.begin(), forms.end() - 1);
   }
 
-  // Lanes that lie along a short axis of odd length are narrow. As rows, though nothing folds
-  // them, they can pass through tiles. Such a form replaces the last one.
+  // Vectors along a short axis of odd length are narrow. Taken as rows, though nothing reduces
+  // them, they can be staged in shared memory. Such a form replaces the last one.
   bool add_as_short_rows(const Loop& loop) {
     const Tiling& tiling = forms.back().best().tiling;
     const Mapping& plain = *as<Mapping>(tiling);

@@ -12,7 +12,7 @@ AxisSet colliding_axes(const Loop& loop, const Op& store) {
   return (store.axes & ~store.index->axes) | indirect_axes(loop, store);
 }
 
-// Its length must not depend on the launch, because a longer one would have no tiling.
+// A sub-row's length must be a constant, because a longer one would have no tiling.
 bool can_be_subrow(const Loop& loop, const Op& reduction, AxisSet reduced) {
   if (!std::has_single_bit(reduction.axes) ||
       (reduction.support | reduction.axes | ~reduced) != ~AxisSet{0})
@@ -66,7 +66,7 @@ std::vector<AxisSet> reduced_axis_sets(const Loop& loop) {
 std::vector<AxisSet> reduction_choices(const Loop& loop) {
   std::vector<AxisSet> choices = reduced_axis_sets(loop);
   if (choices.empty()) return {0};
-  // Pieces and crosswise sums can meet with no reduction of whole rows.
+  // Sub-row and column reductions can meet in a loop that reduces no whole rows.
   for (int i = count(choices) - 1; i >= 0 && choices.size() > 1; --i) {
     if (choices[i] != loop.all_axes()) push_unique(choices, loop.all_axes() & ~choices[i]);
   }

@@ -5,14 +5,14 @@
 
 namespace fw {
 
-// A warp of 8-lane vectors covers a piece this long.
+// A warp of 8-element vectors covers a sub-row this long.
 inline constexpr int64_t kLongestSubrow = 256;
 
-// How often a kernel must walk its serial axes: those that it reduces, scans or scatters along.
+// How often a kernel must walk its reduction axes: those that it reduces, scans or scatters along.
 // Softmax takes three passes, because its sum needs the maximum and its store needs the sum.
 //
-// Two other kinds of reduction can ride along. A *piece* folds one short serial axis, within a
-// pass. A *crosswise* one folds all the kept axes, so its result waits for a second launch.
+// Two other kinds of reduction can ride along. A *sub-row* reduction folds one short reduction axis
+// within a pass. A *column* reduction folds all the parallel axes, and ends in a second launch.
 struct Passes {
   AxisSet reduced = 0;
   int subrow_axis = kNone;
@@ -20,9 +20,9 @@ struct Passes {
   bool has_scan = false;
   bool has_ordered_scatter = false;
   bool has_atomics = false;
-  // The reductions but for pieces, and the effects that span a serial axis, of each pass.
+  // For each pass: its reductions but for sub-row ones, and its effects that span a reduction axis.
   std::vector<std::vector<ValueId>> roots;
-  // The effects that follow the last pass, and those that need a crosswise result.
+  // The effects that follow the last pass, and those that need a column reduction's result.
   std::vector<ValueId> final_effects;
   std::vector<ValueId> column_effects;
 
@@ -34,7 +34,7 @@ struct Passes {
   [[nodiscard]] bool is_column_reduction(const Op& op) const {
     return op.is(OpKind::Reduce) && (op.axes & reduced) == 0;
   }
-  // A crosswise reduction of one value for each row.
+  // A full reduction is a column reduction of one value for each row.
   [[nodiscard]] bool is_full_reduction(const Op& op) const {
     return is_column_reduction(op) && !is_inner(op);
   }
@@ -44,24 +44,24 @@ struct Passes {
   }
 };
 
-// The different sets of axes that the loop reduces or scans.
+// Lists the distinct sets of axes that the loop reduces or scans.
 std::vector<AxisSet> reduced_axis_sets(const Loop& loop);
-// The sets that are worth trying as its serial axes. There is at least one.
+// Lists the sets that are worth trying as its reduction axes. There is at least one.
 std::vector<AxisSet> reduction_choices(const Loop& loop);
 
 // Lists the stores whose buffers take over the memory of others.
 std::vector<ValueId> overwriting_stores(const Loop& loop, const std::vector<Buffer>& buffers);
 
-// Nothing if no tiling covers the loop with those serial axes. `late` marks stores that overwrite
-// what the loop reads, so that they must wait for the last pass.
+// Gives nothing if no tiling covers the loop with those reduction axes. `late` lists stores that
+// overwrite what the loop reads, and so must wait for the last pass.
 std::optional<Passes> find_passes(const Loop& loop, AxisSet reduced,
                                   const std::vector<ValueId>& late = {});
 
-// The values that vary along a serial axis and that `pass` needs.
+// Marks the values that vary along a reduction axis and that `pass` needs.
 std::vector<bool> needed_in_pass(const Loop& loop, const Passes& passes, int pass,
                                  const std::vector<bool>& already_known = {});
 
-// The axes along which the index of `access` depends on data.
+// Gives the axes along which the index of `access` depends on data.
 AxisSet indirect_axes(const Loop& loop, const Op& access);
 
 }  // namespace fw

@@ -9,7 +9,7 @@
 namespace fw {
 namespace {
 
-constexpr double kFirstLevelCacheBytes = 32 << 10;
+constexpr double kL1Bytes = 32 << 10;
 constexpr double kBurstBytes = 64;
 constexpr double kOpsOfAtomic = 40;
 constexpr int64_t kShortestTiledExtent = 16;
@@ -30,7 +30,7 @@ bool needs_atomics(const Op& op, const Mapping& mapping, const Loop& loop) {
   return mapping.shift == 0 && !is_multiple(op.index - loop.axis(mapping.vector_axis), 8);
 }
 
-// Of joining the lanes and threads that share a piece or a row.
+// Counts the ops that merge the SIMD lanes or threads which share a sub-row or a row.
 double merging_cost(const Traversal& traversal, const Target& target, bool is_subrow_reduction) {
   const Mapping& mapping = traversal.mapping;
   if (!target.is_gpu) return 4.0 * mapping.vector_width * std::log2(mapping.vector_width);
@@ -161,8 +161,8 @@ std::optional<Transposition> Profile::transposed_loads(const Mapping& mapping,
   Transposition found;
   for (const Access& access : accesses) {
     const Op& op = loop.ops[access.value];
-    const bool crosses = stride(access, mapping.vector_axis) >= kShortestTiledExtent &&
-                         access.footprint > kFirstLevelCacheBytes;
+    const bool crosses =
+        stride(access, mapping.vector_axis) >= kShortestTiledExtent && access.footprint > kL1Bytes;
     if (access.is_store || !crosses || op.in_bits || op.mask != kNone || op.index->has_indirect)
       continue;
     for (const int axis : mapping.parallel_axes) {
@@ -239,14 +239,14 @@ Profile::Work Profile::count_ops(const Traversal& traversal, const Target& targe
                                  const std::vector<int>& repeats) const {
   const Mapping& mapping = traversal.mapping;
   const double whole = points(loop.all_axes());
-  const double kept = points(loop.all_axes() & ~passes.reduced);
+  const double rows = points(loop.all_axes() & ~passes.reduced);
   Work total;
   for (ValueId value = 0; value < loop.size(); ++value) {
     const Op& op = loop.ops[value];
     const AxisSet varies = op.support | op.axes;
     double runs = (varies & passes.reduced) != 0
                       ? whole * repeats[value]
-                      : kept * traversal.reduction_threads * traversal.cluster;
+                      : rows * traversal.reduction_threads * traversal.cluster;
     const bool per_element = mapping.vector_axis != kNone && has_axis(varies, mapping.vector_axis);
     if (!per_element && (!mapping.is_along_rows() || passes.is_inner(op))) {
       runs /= target.is_gpu ? mapping.vector_width
@@ -259,7 +259,7 @@ Profile::Work Profile::count_ops(const Traversal& traversal, const Target& targe
       total.ops += points(op.support) * merging_cost(traversal, target, true);
     if ((passes.has_column_reductions || (target.is_gpu && mapping.is_along_rows())) &&
         op.is(OpKind::Reduce) && op.axes == passes.reduced)
-      total.ops += kept * merging_cost(traversal, target, false);
+      total.ops += rows * merging_cost(traversal, target, false);
   }
   return total;
 }
@@ -282,7 +282,7 @@ double Profile::refetches(const Access& access, const Mapping& mapping) const {
   for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
     if (has_axis(loop.ops[access.value].support, *axis)) {
       between_uses *= points(axis_bit(*axis));
-    } else if (between_uses > kFirstLevelCacheBytes) {
+    } else if (between_uses > kL1Bytes) {
       times *= points(axis_bit(*axis));
     }
   }
@@ -301,8 +301,8 @@ Profile::Work Profile::work(const Traversal& traversal, const Target& target,
   }
   Work total = count_ops(traversal, target, repeats);
   if (passes.has_column_reductions) {
-    // Each part stores its states for the second launch. Unless they are in registers, every row
-    // does, and that is far slower than the cache could be.
+    // Each split stores its accumulators for the second launch. Unless they are in registers, every
+    // row does, and that is far slower than the cache could be.
     const double times = traversal.resident || !target.is_gpu
                              ? 2.0 * traversal.column_parts
                              : 4 * points(loop.all_axes() & ~passes.reduced);
@@ -321,7 +321,7 @@ Profile::Work Profile::work(const Traversal& traversal, const Target& target,
     entry->second += fresh;
     // A CPU reads a line before it writes to it.
     total.memory_bytes += fresh * (access.is_store && !target.is_gpu ? 2 : 1);
-    if (access.footprint <= kFirstLevelCacheBytes) continue;
+    if (access.footprint <= kL1Bytes) continue;
 
     const bool is_large = access.footprint > static_cast<double>(target.cache_bytes);
     const int64_t step = stride(access, mapping.vector_axis);
@@ -337,8 +337,9 @@ Profile::Work Profile::work(const Traversal& traversal, const Target& target,
     (walked > static_cast<double>(target.cache_bytes) ? total.memory_bytes : again) +=
         is_staged ? 0 : access.bytes * (repeats[access.value] - 1);
     if (step > 1 && !is_staged) {
-      const double pieces = std::min(static_cast<double>(step), line_bytes / access.element_size);
-      again += access.bytes * (pieces - 1) * (access.is_store ? 2 : 1);
+      const double overfetch =
+          std::min(static_cast<double>(step), line_bytes / access.element_size);
+      again += access.bytes * (overfetch - 1) * (access.is_store ? 2 : 1);
     }
     total.cache_bytes += again;
   }

@@ -7,7 +7,7 @@ namespace fw {
 
 struct Access {
   ValueId value;
-  double bytes;      // Of the points that it touches.
+  double bytes;      // This counts every point that it touches.
   double footprint;  // The same, but no more than its buffer holds.
   int element_size;
   bool is_store;
@@ -30,37 +30,37 @@ class Profile {
   Profile(const Loop& loop, const Passes& passes, const std::vector<Buffer>& buffers);
 
   [[nodiscard]] double points(AxisSet axes) const;
-  // The distance between neighbours along `axis`. Irregular accesses count as 1.
+  // Gives the distance between neighbours along `axis`. Irregular accesses count as 1.
   [[nodiscard]] int64_t stride(const Access& access, int axis) const;
-  // Of those that it may be, the axis that most bytes are contiguous along. kNone for rank 0.
+  // Picks the eligible axis that most bytes are contiguous along, or kNone for rank 0.
   [[nodiscard]] int best_vector_axis() const;
-  // The largest access that is contiguous along `axis`, if any.
+  // Finds the largest access that is contiguous along `axis`, if any.
   [[nodiscard]] const Access* leading(int axis, bool among_stores = false) const;
   // Sorts the axes into parallel and reduction ones, and leaves the widths at 1.
   [[nodiscard]] Mapping mapping_along(int vector_axis) const;
   // Finds the large loads that run across the vectors of a pointwise loop.
   [[nodiscard]] std::optional<Transposition> transposed_loads(const Mapping& mapping,
                                                               int most_staged) const;
-  // Registers for each element that outlive a pass, if every value is computed once.
+  // Counts the registers per element that are live between passes, if no value is recomputed.
   [[nodiscard]] int live_words(int vector_axis) const;
 
-  // Rough instructions for one point.
+  // Estimates the instructions for one point.
   [[nodiscard]] double cost_of(const Op& op, const Target& target) const;
-  // To and from main memory, if each element travels once.
+  // Counts the bytes to and from main memory, if each element travels once.
   [[nodiscard]] double least_traffic() const;
 
-  // How many large loads, and perhaps stores, a thread issues for one vector.
+  // Counts the large loads, and perhaps stores, that a thread issues for one vector.
   [[nodiscard]] int streams(bool with_stores = false) const;
-  // The state that a column carries from row to row.
+  // Counts the 32-bit accumulators that a column carries from row to row.
   [[nodiscard]] int column_words(bool with_full_reductions = false) const;
 
   struct Work {
     double memory_bytes = 0;
-    double cache_bytes = 0;  // Read again, or fetched in pieces.
+    double cache_bytes = 0;  // These are read again, or in partial cache lines.
     double ops = 0;
-    double scalar_ops = 0;  // Those of them that are the same at every point.
+    double scalar_ops = 0;  // These of the ops are the same at every point.
   };
-  // `rows_in_flight` is how many kept points are walked at one time.
+  // `rows_in_flight` counts the points of the parallel axes that are walked at one time.
   [[nodiscard]] Work work(const Traversal& traversal, const Target& target,
                           double rows_in_flight) const;
 
@@ -70,14 +70,14 @@ class Profile {
   std::vector<Access> accesses;
 
  private:
-  // How many elements memory delivers for each one that the access uses.
+  // Counts the elements that memory delivers for each one that the access uses.
   [[nodiscard]] double spacing(const Access& access) const;
-  // How often a broadcast load is fetched anew, because too much is read between two uses.
+  // Counts how often a broadcast load is fetched anew, because L1 loses it between two uses.
   [[nodiscard]] double refetches(const Access& access, const Mapping& mapping) const;
   [[nodiscard]] Work count_ops(const Traversal& traversal, const Target& target,
                                const std::vector<int>& repeats) const;
 
-  std::vector<int> passes_using_;  // By value.
+  std::vector<int> passes_using_;  // Indexed by value.
 };
 
 // An estimate is rough, so a later choice must cost less than this share of an earlier one.
@@ -87,19 +87,19 @@ struct Choice {
   Tiling tiling;
   Estimate estimate;
 };
-// `is_wide` adds those that only timing can tell apart.
+// Lists the GPU tilings to choose from. `is_wide` adds those that only timing can tell apart.
 std::vector<Choice> gpu_choices(const Profile& profile, const Target& target, bool is_wide);
 Choice cpu_choice(const Profile& profile, const Target& target);
 // Estimates a tiling of any kind, whose analysis is filled in.
 Estimate estimate_tiling(const Profile& profile, const Tiling& tiling, const Target& target);
 Estimate estimate_on_cpu(const Profile& profile, const Tiling& tiling, const Target& target);
 
-// The 32-bit words in the state of a reduction or scan.
+// Counts the 32-bit words in the state of a reduction or scan.
 int state_words(const Loop& loop, const Op& reduction);
 
-// Values that cost more to compute again than to keep in memory for a later pass.
+// Tells whether a value costs more to recompute than to keep in memory for a later pass.
 bool is_worth_keeping(const Op& op);
-// For each pass, those along the lane axis that it is the first to compute and a later one needs.
+// Lists such values along the vector axis that later passes need, by the pass that makes them.
 std::vector<std::vector<ValueId>> values_worth_keeping(const Loop& loop, const Passes& passes,
                                                        int vector_axis);
 

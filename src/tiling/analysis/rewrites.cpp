@@ -140,7 +140,7 @@ Loop with_full_reductions_by_row(const Loop& loop, AxisSet reduced) {
 }
 
 std::optional<Loop> with_online_softmax(const Loop& loop) {
-  std::vector<ValueId> max_of(loop.ops.size(), kNone);  // For each sum that qualifies.
+  std::vector<ValueId> max_of(loop.ops.size(), kNone);  // It is set for each sum that qualifies.
   std::vector<bool> is_max(loop.ops.size());
   for (ValueId value = 0; value < loop.size(); ++value) {
     const Op& sum = loop.ops[value];

@@ -8,16 +8,16 @@ namespace fw {
 // Drops `within` assumptions, which hide strides.
 Loop without_assumptions(const Loop& loop);
 
-// Where masks cut an axis into a few equal pieces, as a concatenation's do, has each point compute
-// its place in every piece. The masks vanish, and the pieces share their common values.
+// Where masks divide an axis into a few equal slices, as a concatenation's do, has each point
+// compute its element of every slice. The masks vanish, and CSE shares what the slices repeat.
 std::optional<Loop> unroll_concatenation(const Loop& loop);
 
 // Unrolls a short axis that a dot lacks, which would else be summed anew at each of its points.
-// Heads that are repeated become several stores, and a product twice as wide as another two dots.
+// Heads that are repeated become several stores, and a matmul twice as wide as another two dots.
 std::optional<Loop> without_repeated_dots(const Loop& loop);
 
 // Joins a last axis of two points, such as that of stacked pairs, with the one before it. A vector
-// then holds whole pairs, and each lane knows its place in them.
+// then holds whole pairs, and each element knows its position in its pair.
 std::optional<Loop> with_pairs_in_vectors(const Loop& loop);
 
 // Has each reduction of all axes fold `reduced` first and then the others, where the order is free.

@@ -13,16 +13,16 @@ constexpr int kMostTransposed = 8;
 constexpr int kTileSize = 64;
 
 constexpr int kVectorsPerItem = 512;
-constexpr int kVectorsPerStrip = 64;  // A column's accumulators stay in the first-level cache.
+constexpr int kVectorsPerStrip = 64;  // A strip's accumulators stay in L1.
 constexpr int64_t kScratchBytesPerRow = 2 << 20;
 constexpr int64_t kFewestPointsPerSplit = 1 << 15;
 constexpr int64_t kLineBytes = 64;
 constexpr int64_t kPageBytes = 4096;
 constexpr int64_t kBytesAhead = 2048;
-constexpr int64_t kFirstLevelBytes = 32 << 10;
+constexpr int64_t kL1Bytes = 32 << 10;
 constexpr int kNearSteps = 256;
-constexpr double kBytesFetchedInVain = 256;  // Past the end of each run.
-constexpr int kMostStreamedStores = 4;       // A core has few buffers to gather lines in.
+constexpr double kBytesFetchedInVain = 256;  // The hardware prefetches this far past a run.
+constexpr int kMostStreamedStores = 4;       // A core has few write-combining buffers.
 // A kernel that moves more would push its own results out of the last-level cache.
 constexpr double kFewestBytesToStream = 24 << 20;
 
@@ -66,7 +66,7 @@ bool is_wide_and_direct(const Op& op, const Profile& profile, int vector_axis) {
          !op.index->has_indirect && stride_along(op.index, vector_axis) == 1;
 }
 
-// Whether the elements of a store are free for other use until its pass writes them.
+// Tells whether the elements of a store are free for other use until its pass writes them.
 bool has_own_memory(ValueId id, const Profile& profile) {
   const Op& store = profile.loop.ops[id];
   const Buffer& buffer = profile.buffers[store.buffer];
@@ -76,7 +76,7 @@ bool has_own_memory(ValueId id, const Profile& profile) {
          std::ranges::count_if(profile.loop.ops, touches_it) == 1;
 }
 
-// The result's lines then arrive while the costly pass computes, and the scratch memory is spared.
+// Parks a costly value in the output, which saves scratch memory and fetches those lines early.
 void keep_in_output(const Profile& profile, CpuRowReduction& tiling) {
   const Loop& loop = profile.loop;
   for (const auto& kept : values_worth_keeping(loop, profile.passes, tiling.vector_axis)) {
@@ -96,7 +96,7 @@ void keep_in_output(const Profile& profile, CpuRowReduction& tiling) {
   }
 }
 
-// Such a store need not read its lines first, but must fill each of them at once.
+// A non-temporal store need not read its cache lines first, but must fill each of them at once.
 std::vector<ValueId> stores_to_stream(const Profile& profile, const Mapping& tiling,
                                       const Target& target) {
   double moved = 0;
@@ -150,7 +150,7 @@ void plan_prefetching(const Profile& profile, Tiling& any, const Target& target)
   } else if (profile.passes.count() > 1 && !tiling.parallel_axes.empty()) {
     const int64_t row_bytes = 4 * profile.loop.points(profile.passes.reduced)->hint;
     ahead_of(tiling.parallel_axes.back(), row_bytes);
-    if (row_bytes > kFirstLevelBytes) tiling.near_steps = kNearSteps;
+    if (row_bytes > kL1Bytes) tiling.near_steps = kNearSteps;
     tiling.ahead_pass = busiest_later_pass(profile);
   } else {
     ahead_of(tiling.vector_axis, 4);

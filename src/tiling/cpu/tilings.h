@@ -31,9 +31,9 @@ struct CpuReduction : CpuMapping {
 struct CpuColumnReduction : CpuReduction {};
 
 struct CpuRowReduction : CpuReduction {
-  int chains = 1;         // So many accumulators take turns, so that none waits for itself.
+  int chains = 1;         // Independent accumulators, which hide the latency of an add.
   bool resident = false;  // Costly values wait in scratch memory for a later pass.
-  // This one waits where `output_store` will put a result, unless that store is non-temporal.
+  // This value waits where `output_store` will put a result, unless that store is non-temporal.
   ValueId kept_in_output = kNone;
   ValueId output_store = kNone;
 };

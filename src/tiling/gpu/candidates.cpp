@@ -1,4 +1,4 @@
-// Tilings for a GPU. Those of rows have a file of their own.
+// Tilings for a GPU. Row reductions are in rows.cpp.
 
 #include "support/containers.h"
 #include "tiling/gpu/keyed_sum.h"
@@ -7,7 +7,7 @@
 namespace fw {
 namespace {
 
-// A kernel that takes less than so many launches gains from programmatic dependent launch.
+// A kernel that takes less time than this many launches gains from PDL.
 constexpr double kLongestWithPdl = 3;
 constexpr int kMostTransposed = 4;
 
@@ -74,7 +74,7 @@ class Planner : GpuPlanner {
     const int64_t length = vectors(tiling, {tiling.vector_axis});
     const auto fitting = static_cast<int64_t>(static_cast<double>(length) * cache / 8 / shared);
     if (fitting < kWarp) return 0;
-    // Equal strips, of whole lines of the cache.
+    // The strips are equal, and made of whole cache lines.
     return static_cast<int>(ceil_quotient(length, ceil_quotient(length, fitting) * 8) * 8);
   }
 
@@ -135,7 +135,7 @@ class Planner : GpuPlanner {
     return found;
   }
 
-  // A thread has a state for each of its columns, so narrower vectors leave room for more sums.
+  // A thread has an accumulator for each of its columns, so narrower vectors leave room for more.
   [[nodiscard]] std::vector<ColumnReduction> roomy_columns(ColumnReduction basic) const {
     std::vector<ColumnReduction> found = columns(basic);
     const auto is_crowded = [&](const ColumnReduction& tiling) { return spills(profile, tiling); };
@@ -157,8 +157,8 @@ class Planner : GpuPlanner {
   }
 
   [[nodiscard]] OrderedScatter scatter() const {
-    const auto kept = axes_in(loop.all_axes() & ~passes.reduced);
-    OrderedScatter tiling{{profile.mapping_along(kept.empty() ? kNone : kept.back())}};
+    const auto parallel = axes_in(loop.all_axes() & ~passes.reduced);
+    OrderedScatter tiling{{profile.mapping_along(parallel.empty() ? kNone : parallel.back())}};
     tiling.parallel_threads = kWarp;
     tiling.reduction_threads = 4;
     const int64_t width = vectors(tiling, tiling.parallel_axes);

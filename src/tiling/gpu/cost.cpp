@@ -13,7 +13,7 @@ constexpr double kSpillSlowdown = 3;
 // A GPC has at most 18 SMs, and a cluster can count on 16 of them.
 constexpr int kSmsPerGpc = 18;
 constexpr int kUsableSmsPerGpc = 16;
-constexpr int kMostRegisters = 200;  // Of 255: the estimate is rough.
+constexpr int kMostRegisters = 200;  // The limit is 255, but the estimate is rough.
 constexpr int kForAddressesAndArithmetic = 22;
 constexpr int kForWalkingRows = 8;
 
@@ -42,7 +42,7 @@ double slowdown_of_thin_shares(const Profile& profile, const Mapping& tiling) {
   return std::max(1.0, std::sqrt(kFullShareBytes / bytes));
 }
 
-// While a block works on its tile it loads nothing, unless it fetches ahead.
+// Gives the slowdown of a block that loads nothing while it works on its tile.
 double idling(const Profile& profile, const GpuTraversal& walk, const Target& target) {
   if (walk.looks_back) return target.look_back_slowdown;
   if (!walk.has_row_tiles()) return 1;
@@ -103,7 +103,7 @@ int estimate_registers(const Profile& profile, const GpuTraversal& walk) {
     const bool per_element =
         tiling.vector_axis != kNone && has_axis(op.support, tiling.vector_axis);
     if (op.is(OpKind::Load)) {
-      // What a column's loop does not change is held widened.
+      // A load that is hoisted out of a column's loop is held widened.
       const bool is_hoisted = is_column && !profile.passes.is_inner(op);
       const int size = size_of(is_hoisted ? math_type(op.dtype) : op.dtype);
       const bool is_early = !is_hoisted && op.support != 0 && !is_staged;
@@ -117,19 +117,19 @@ int estimate_registers(const Profile& profile, const GpuTraversal& walk) {
                    (is_column || has_whole_row ? tiling.vector_width : 1) *
                    (has_whole_row ? tiling.unroll : 1);
   }
-  // A chained scan holds its operands until it knows what comes before them.
+  // Decoupled look-back holds a tile's operands until their prefix is known.
   if (walk.looks_back)
     accumulated +=
         tiling.unroll * tiling.vector_width * accumulated / (is_column ? tiling.vector_width : 1);
   // Where each pass reads its tiles anew, the compiler works on about four elements at a time.
   const int elements =
       walk.reloads ? std::max(4, tiling.vector_width) : tiling.vector_width * tiling.unroll;
-  const int kept = walk.resident ? profile.live_words(tiling.vector_axis) * elements : 0;
+  const int live = walk.resident ? profile.live_words(tiling.vector_axis) * elements : 0;
   const int fixed = kForAddressesAndArithmetic + accumulated;
-  // From row to row it also keeps an address for each access.
+  // A persistent block also keeps an address for each access from row to row.
   if (walk.is_persistent())
-    return fixed + kForWalkingRows + kept + loaded_bytes / 4 + 3 * count(profile.accesses) / 2;
-  return fixed + std::max(loaded_bytes / 4, kept + loaded_bytes / 16);
+    return fixed + kForWalkingRows + live + loaded_bytes / 4 + 3 * count(profile.accesses) / 2;
+  return fixed + std::max(loaded_bytes / 4, live + loaded_bytes / 16);
 }
 
 int64_t declared_bytes(const Profile& profile, const RowReduction& tiling) {
@@ -156,7 +156,7 @@ bool spills(const Profile& profile, const GpuTraversal& walk) {
 
 int occupancy(const Profile& profile, const RowReduction& tiling, const Target& target) {
   const int64_t registers = ceil_quotient(estimate_registers(profile, tiling), 8) * 8;
-  // Each quarter of a multiprocessor has registers of its own.
+  // Each quarter of an SM has its own register file.
   const int64_t threads = kRegistersPerSm / 4 / (registers * kWarp) * kWarp * 4;
   const int64_t shared = lay_out_tiles(profile.loop, profile.passes, tiling).bytes +
                          kDeclaredBesideTiles + Target::kReservedSharedBytes;
@@ -172,8 +172,8 @@ int64_t room_for_tiles(const Target& target, int blocks_per_sm) {
 
 int sms_for_clusters(const Target& target, int cluster) {
   if (cluster <= 2) return target.sms;
-  const int groups = std::max(1, target.sms / kSmsPerGpc);
-  return groups * (kUsableSmsPerGpc / cluster * cluster);
+  const int gpcs = std::max(1, target.sms / kSmsPerGpc);
+  return gpcs * (kUsableSmsPerGpc / cluster * cluster);
 }
 
 Estimate estimate_on_gpu(const Profile& profile, const GpuTraversal& walk, const Target& target) {

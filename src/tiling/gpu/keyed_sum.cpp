@@ -19,15 +19,14 @@ constexpr double kLeastBytesPerTerm = 80;
 constexpr double kLaunchesPerStep = 3;
 constexpr int kMostHistogramColumns = 8;
 constexpr int64_t kCellsForCopies = 4096;
-// For a warp's 32 terms: its turn at the table, and a multiprocessor's time for their keys and
-// data.
+// The times for a warp's 32 terms: its turn at the histogram, and the SM's work on keys and data.
 constexpr double kNsForTurn = 66;
 constexpr double kNsToMatchKeys = 27;
 constexpr double kNsForColumn = 3;
 constexpr double kNsForLine = 1.5;
-constexpr double kNsForCell = 0.2;  // To clear and to store it.
+constexpr double kNsForCell = 0.2;  // This clears and stores one cell.
 
-// The axes that `index` counts through in row-major order, from 0.
+// Gives the axes that `index` counts through in row-major order, from 0.
 std::optional<std::vector<int>> counted_axes(const Loop& loop, Expr index) {
   std::vector<int> axes = axes_in(index->axes);
   std::ranges::stable_sort(axes, std::greater<>(),
@@ -147,7 +146,7 @@ class KeyedPlanner : GpuPlanner {
     return Choice{tiling, estimate(tiling)};
   }
 
-  // What the terms and the rows cost, apart from bringing them together.
+  // Estimates what the terms and the rows cost, apart from bringing them together.
   [[nodiscard]] Estimate streaming() const {
     double bytes = 0;
     for (const Access& access : profile.accesses) bytes += access.bytes;

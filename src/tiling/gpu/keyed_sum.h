@@ -6,7 +6,7 @@ namespace fw {
 
 std::optional<KeyedSum> find_keyed_sum(const Loop& loop, const Passes& passes);
 
-// None if it is no keyed sum, or has too many terms or rows for 32 bits.
+// Gives none if the loop is no keyed sum, or has too many terms or rows for 32 bits.
 std::vector<Choice> keyed_choices(const Profile& profile, const Target& target);
 
 Estimate estimate_keyed(const Profile& profile, const SortedSum& tiling, const Target& target);

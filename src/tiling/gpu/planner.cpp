@@ -5,7 +5,7 @@ namespace {
 
 constexpr int kSpareRegisters = 4;
 
-// The access that vectors are aligned to. Loads can be wide wherever they start, and stores cannot.
+// Picks the access to align vectors to. Loads can be wide wherever they start, and stores cannot.
 const Access* anchor_of(const Profile& profile, int axis) {
   const Access* leading = profile.leading(axis);
   const Access* store = profile.leading(axis, true);
@@ -71,7 +71,7 @@ void GpuPlanner::choose_vector_width(Mapping& tiling, bool is_keyed) const {
       loop.extents[tiling.vector_axis]->hint < (is_keyed ? 4 * widest : kShortestShiftedRow))
     return;
   const Op& op = loop.ops[anchor->value];
-  // A thread with states for its columns must meet the same ones in every row.
+  // A thread with column accumulators must meet the same columns in every row.
   const bool keeps_columns =
       is_keyed ? !anchor->is_store
                : (passes.reduced != 0 && !tiling.is_along_rows()) || profile.column_words() > 0;
@@ -80,7 +80,7 @@ void GpuPlanner::choose_vector_width(Mapping& tiling, bool is_keyed) const {
     const Expr row_start = op.index - loop.axis(tiling.vector_axis);
     tiling.peels = tiling.is_along_rows() &&
                    loop.extents[tiling.vector_axis]->range.low >= kShortestShiftedRow / 2;
-    // Long rows may be cut into strips, which must not share a line of the cache.
+    // Long rows may be divided into strips, which must not share a cache line.
     const int unit =
         loop.extents[tiling.vector_axis]->hint > 128 * widest && !tiling.is_along_rows() ? 8 : 1;
     tiling.shift = tiling.peels ? mod(row_start + widest - 1, widest) - (widest - 1)

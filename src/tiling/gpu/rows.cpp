@@ -1,4 +1,4 @@
-// GPU tilings whose lanes lie along a row: in registers, staged in shared memory, or walked.
+// GPU tilings whose vectors lie along a row: in registers, staged in shared memory, or walked.
 
 #include "support/containers.h"
 #include "tiling/gpu/planner.h"
@@ -14,10 +14,10 @@ constexpr int kMostOpsInLargestBlock = 60;
 // Below this, a kernel's time is its latency, which a tile only adds to.
 constexpr double kFewestStagedPoints = 1 << 16;
 constexpr int64_t kUsualTile = 32 << 10;
-constexpr int64_t kLargestMixedTile = 128 << 10;
+constexpr int64_t kLargestPersistentTile = 128 << 10;
 constexpr int kMostStagedStreams = 4;
 constexpr int64_t kSmallestSlice = 8 << 10;
-// Of a thread's registers, for the states of its columns.
+// A thread may spend so many registers on its column accumulators.
 constexpr int kUsualStateWords = 48;
 constexpr int kMostStateWords = 64;
 
@@ -63,7 +63,7 @@ class RowPlanner : GpuPlanner {
   [[nodiscard]] int largest_cluster() const {
     return passes.has_scan || passes.subrow_axis != kNone ? 1 : target.largest_cluster;
   }
-  // The passes that do more than add the row to totals.
+  // Counts the passes that do more than add the row to full reductions.
   [[nodiscard]] int64_t walks() const {
     return std::ranges::count_if(passes.roots, [&](const std::vector<ValueId>& roots) {
       return !std::ranges::all_of(
@@ -180,7 +180,7 @@ class RowPlanner : GpuPlanner {
     return bytes_staged(tiling) <= room_for_tiles(target, 1);
   }
 
-  // For each row, of one multiprocessor.
+  // Estimates the cycles that an SM spends on each row.
   [[nodiscard]] double cycles_per_row(const RowReduction& tiling) const {
     constexpr double kOpsForEachRound = 24;
     const double slots = tiling.reduction_threads * tiling.unroll;
@@ -191,7 +191,7 @@ class RowPlanner : GpuPlanner {
            0.5 * access_cycles(loop, passes, tiling) * slots / kWarp;
   }
 
-  // More threads for a row repeat what is done once for it, but may meet fewer conflicts of banks.
+  // More threads for a row repeat what is done once for it, but may meet fewer bank conflicts.
   [[nodiscard]] std::optional<RowReduction> short_tiled_rows(const RowReduction& fewest) const {
     std::optional<RowReduction> best;
     double least = 0;
@@ -210,8 +210,7 @@ class RowPlanner : GpuPlanner {
     return best ? std::optional(with_more_rows(*best)) : best;
   }
 
-  // A block that has its multiprocessor to itself needs many threads, and every block a tile that
-  // is worth its barriers.
+  // A block that has its SM to itself needs many threads, and any tile must be worth its barriers.
   [[nodiscard]] RowReduction with_more_rows(RowReduction tiling) const {
     for (const int block : {kLargestRoomyBlock, 384}) {
       RowReduction larger = tiling;
@@ -226,10 +225,10 @@ class RowPlanner : GpuPlanner {
     const int64_t spread =
         vectors(tiling, tiling.parallel_axes) / tiling.parallel_threads / target.sms / 4;
     const int blocks = occupancy(profile, tiling, target);
-    // Tiles take their room from the cache that direct loads go through.
+    // Tiles take their room from L1, which direct loads go through.
     const int64_t wanted_bytes =
         tiling.is_persistent()
-            ? std::min<int64_t>(room_for_tiles(target, std::min(blocks, 4)), kLargestMixedTile)
+            ? std::min<int64_t>(room_for_tiles(target, std::min(blocks, 4)), kLargestPersistentTile)
             : kUsualTile / (loads_directly(tiling) ? 2 : 1);
     if (tiling.reduction_threads <= kWarp || tiling.is_persistent())
       tiling.rounds = static_cast<int>(
@@ -242,7 +241,7 @@ class RowPlanner : GpuPlanner {
     return tiling;
   }
 
-  // Each thread has some elements of a row at fixed places, and takes them from a tile.
+  // Each thread takes the same positions of every row from a tile in shared memory.
   [[nodiscard]] std::optional<RowReduction> tiled_rows(const RowReduction& basic) const {
     if (!may_stage()) return std::nullopt;
     RowReduction tiling = with_aligned_vectors(basic);
@@ -262,14 +261,14 @@ class RowPlanner : GpuPlanner {
     return std::nullopt;
   }
 
-  // Each block of a cluster has the states of some columns.
+  // Each block of a cluster has the accumulators of some columns.
   [[nodiscard]] std::optional<RowReduction> shared_by_cluster(RowReduction tiling) const {
     for (tiling.cluster = 1; tiling.cluster <= largest_cluster(); tiling.cluster *= 2) {
       const int64_t share = ceil_quotient(vectors(tiling, tiling.reduction_axes), tiling.cluster);
       const int64_t unroll = ceil_quotient(share, kLargestRoomyBlock);
       RowReduction shared =
           with_row_threads(tiling, std::max<int64_t>(2 * kWarp, ceil_quotient(share, unroll)));
-      // Pairs of blocks cost nothing, while larger clusters leave multiprocessors unused.
+      // Pairs of blocks cost nothing, while larger clusters leave SMs unused.
       const int most =
           tiling.cluster == 1 && largest_cluster() > 1 ? kUsualStateWords : kMostStateWords;
       if (unroll * tiling.vector_width * profile.column_words() <= most && fit_tiles(shared) &&
@@ -279,12 +278,12 @@ class RowPlanner : GpuPlanner {
     return std::nullopt;
   }
 
-  // Too long for registers: each pass walks a tile, which the blocks of a cluster may share out.
+  // For rows too long for registers, each pass walks a tile, which a cluster's blocks may share.
   [[nodiscard]] std::optional<RowReduction> long_rows(RowReduction tiling) const {
     if (!may_stage() || walks() < 2) return std::nullopt;
     const int64_t rows = vectors(tiling, tiling.parallel_axes);
     tiling.unroll = std::min(2, preferred_unroll(tiling));
-    // Some blocks of a multiprocessor should load while others compute.
+    // Some blocks of an SM should load while others compute.
     for (int blocks_per_sm = 4; blocks_per_sm > 0; --blocks_per_sm) {
       tiling = with_row_threads(tiling, blocks_per_sm > 3 ? kBlock : kLargestRoomyBlock);
       tiling.cluster = 1;
@@ -295,7 +294,7 @@ class RowPlanner : GpuPlanner {
           std::min({2 * target.sms / rows, whole / kSmallestSlice, int64_t{largest_cluster()}});
       for (int64_t cluster = std::max({int64_t{1}, ceil_quotient(whole, room), to_fill});
            cluster <= largest_cluster(); ++cluster) {
-        // So few blocks fill a group of multiprocessors only if their number divides its size.
+        // At such low occupancy, clusters fill a GPC only if their size divides its size.
         tiling.cluster =
             static_cast<int>(blocks_per_sm > 2 ? cluster : power_of_two_above(cluster));
         stage(tiling, false);
@@ -319,7 +318,7 @@ class RowPlanner : GpuPlanner {
     if (passes.has_scan && rows * kWarp >= busy_threads() && walks() == 1) return {looped(kWarp)};
     const bool prefers_loop = walks() == 1 && length > kBlock;
     const auto resident = prefers_loop ? std::nullopt : resident_rows(basic);
-    // A block that is alone on its multiprocessor cannot load while it computes.
+    // A block that is alone on its SM cannot load while it computes.
     const bool is_alone = resident && occupancy(profile, *resident, target) < 2;
     if (resident && !(is_alone && rows > target.sms)) return {*resident};
     std::vector<RowReduction> found;
@@ -374,7 +373,7 @@ class RowPlanner : GpuPlanner {
     return found;
   }
 
-  // A thread has a state for each of its columns, so narrower vectors leave room for more sums.
+  // A thread has an accumulator for each of its columns, so narrower vectors leave room for more.
   [[nodiscard]] std::vector<RowReduction> direct_rows_and_columns(const RowReduction& basic) const {
     std::vector<RowReduction> found;
     for (int vector_width = basic.vector_width;

@@ -11,7 +11,7 @@ constexpr int64_t kGranule = 16;
 constexpr int kBanks = 32;
 constexpr int64_t kMostElements = 1 << 24;
 
-// The distance from point to point, if `index` walks `axes` like one axis.
+// Gives the distance from point to point, if `index` walks `axes` like one axis.
 std::optional<Expr> flat_stride(const Loop& loop, Expr index, const std::vector<int>& axes) {
   const auto innermost = axes.empty() ? Expr(0) : stride_along(index, axes.back());
   if (!innermost || !is_nonnegative(*innermost)) return std::nullopt;
@@ -23,7 +23,7 @@ std::optional<Expr> flat_stride(const Loop& loop, Expr index, const std::vector<
   return innermost;
 }
 
-// The first index in a row and the last, if it rises along the row and with each indirect value.
+// Gives a row's first and last index, if the index rises along it and with each indirect value.
 std::optional<std::pair<Expr, Expr>> ends_of_row(const Loop& loop, AxisSet reduced, Expr index) {
   std::vector<Expr> extents = loop.extents;
   const Expr plain = substitute(index, [&](Expr variable) -> std::optional<Expr> {
@@ -47,8 +47,8 @@ std::optional<std::pair<Expr, Expr>> ends_of_row(const Loop& loop, AxisSet reduc
 std::optional<RowTile> tile_for(const Loop& loop, const Passes& passes, const RowReduction& tiling,
                                 ValueId value) {
   const Op& op = loop.ops[value];
-  const AxisSet kept = loop.all_axes() & ~passes.reduced;
-  if (!op.is_access() || op.in_bits || op.is_scatter() || (op.index->axes & kept) != kept ||
+  const AxisSet parallel = loop.all_axes() & ~passes.reduced;
+  if (!op.is_access() || op.in_bits || op.is_scatter() || (op.index->axes & parallel) != parallel ||
       op.index->axes == 0)
     return std::nullopt;
   const auto ends = ends_of_row(loop, passes.reduced, op.index);

@@ -40,7 +40,7 @@ struct RowTile {
   BufferId buffer;
   int element_size;
   bool is_store;
-  bool is_sliced;  // Each block of a cluster holds only its own part of the row.
+  bool is_sliced;  // Each block of a cluster holds only its own slice of the row.
   Expr start;      // A row starts here, in terms of the parallel axes.
   Expr length;
   Expr pitch;
