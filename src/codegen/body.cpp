@@ -99,14 +99,15 @@ void BodyEmitter::hoist(Point& point, const std::vector<ValueId>& roots, AxisSet
 BodyEmitter::Instance BodyEmitter::instantiate(const Point& point, ValueId id) const {
   const Op& op = loop.ops[id];
   Expr index = substitute_axes(op.index, point.coordinates);
-  const auto has_lane = [](Expr e) { return has_axis(e->axes, 0); };
-  if (op.is(OpKind::Test) && has_lane(index) && !has_lane(floor_div(index, point.vector_width))) {
+  const auto has_element = [](Expr e) { return has_axis(e->axes, 0); };
+  if (op.is(OpKind::Test) && has_element(index) &&
+      !has_element(floor_div(index, point.vector_width))) {
     index = floor_div(index, point.vector_width);  // The boundary falls between vectors.
   }
   bool is_irregular = op.mask != kNone && point.values[op.mask].per_element;
   for (const ValueId value : indirects_in(op.index))
     is_irregular |= point.values[value].per_element;
-  Spread spread = has_lane(index) || is_irregular ? Spread::Scattered : Spread::Uniform;
+  Spread spread = has_element(index) || is_irregular ? Spread::Scattered : Spread::Uniform;
   if (!is_irregular && stride_along(index, 0) == 1) spread = Spread::Contiguous;
 
   bool per_element =

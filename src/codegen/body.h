@@ -3,10 +3,10 @@
 #include "codegen/generated.h"
 #include "codegen/writer.h"
 
-// Emission of a loop's body, which all tilings of both targets share.
+// Emits a loop's body. All tilings of both targets share this.
 namespace fw {
 
-// The preludes' name for a type, and for an operation on values of the type `operand`.
+// These give the preludes' spelling of a type, and of an operation on values of type `operand`.
 std::string tag_of(DType dtype);
 std::string spell(OpKind kind, DType result, DType operand,
                   const std::vector<std::string>& operands);
@@ -16,7 +16,7 @@ struct Named {
   std::string text;
   bool per_element = false;
   bool is_array = false;  // CUDA: `text` is the element e of an array of registers.
-  bool is_words = false;  // CUDA: or of a vector as it lay in memory.
+  bool is_words = false;  // CUDA: `text` is the element e of a vector, packed as in memory.
 };
 
 // One vector of a loop's points in generated code, and the values that are known there. A copy
@@ -25,21 +25,21 @@ struct Point {
   Point(const Loop& loop, std::string suffix);
   [[nodiscard]] Point nested(std::string_view more_suffix) const;
 
-  // An index expression for a variable of the generated code that lies in [0, extent).
+  // Gives an index expression for a variable of the generated code that lies in [0, extent).
   Expr variable(std::string name, Expr extent);
   [[nodiscard]] Expr element() const { return Expr::axis(0, vector_width); }
   [[nodiscard]] static Expr at_first_element(Expr index);
   [[nodiscard]] bool knows(ValueId value) const { return !values[value].text.empty(); }
 
-  std::string suffix;                  // Makes names unique.
-  std::vector<std::string> variables;  // The first is the lane, e.
-  std::vector<Expr> coordinates;       // By axis.
-  std::vector<std::string> is_first;   // By axis: a condition that holds for just one vector.
+  std::string suffix;                  // This makes names unique.
+  std::vector<std::string> variables;  // The first is e, the index within the vector.
+  std::vector<Expr> coordinates;       // Indexed by axis.
+  std::vector<std::string> is_first;   // Each axis has a condition that holds for just one vector.
   int vector_axis = kNone;
   int vector_width = 1;
   std::string valid;         // If not empty, the point exists only where this holds.
-  std::string live;          // If not empty, which lanes exist: bits on a GPU, a count on a CPU.
-  bool skips_tiles = false;  // GPU: its accesses go to memory, even if they are staged.
+  std::string live;          // If set, the elements that exist: a mask (GPU) or a count (CPU).
+  bool skips_tiles = false;  // GPU: the point's accesses go to global memory, even staged ones.
   std::vector<Named> values;
 };
 
@@ -62,35 +62,34 @@ class BodyEmitter {
   void emit(Point& point, const std::vector<ValueId>& roots);
   // Emits once what `roots` need and does not vary along `axes`.
   void hoist(Point& point, const std::vector<ValueId>& roots, AxisSet axes);
-  // What `roots` would have to emit, in order.
+  // Lists what emit() would emit for `roots`, in order.
   [[nodiscard]] std::vector<ValueId> missing(const Point& point,
                                              const std::vector<ValueId>& roots) const;
-  // The effects of a pass, and the operands of its reductions.
+  // Gives the effects of a pass, and the operands of its reductions.
   [[nodiscard]] std::vector<ValueId> work_of(int pass) const;
-  // Those along the serial axes.
+  // Gives the accumulators of a pass's reductions along the reduction axes.
   [[nodiscard]] std::vector<Accumulator> accumulators_of(int pass) const;
-  // The crosswise ones of a pass or, for kNone, of all.
+  // Gives the accumulators of the column reductions of a pass or, for kNone, of all passes.
   [[nodiscard]] std::vector<Accumulator> column_accumulators(int pass = kNone) const;
-  // The scans that the work of a pass includes.
+  // Gives the scans that the work of a pass includes.
   [[nodiscard]] std::vector<ValueId> scans_of(const Point& point, int pass) const;
 
   [[nodiscard]] std::string text_of(Expr e, const Point& point) const;
-  // The largest magnitude among the indices that text_of() has written.
+  // Gives the largest magnitude among the indices that text_of() has written.
   [[nodiscard]] double largest_index() const { return largest_index_; }
   // Gives each of `axes` its coordinate within the row-major position `flat` of their vectors.
   void locate(Point& point, Expr flat, const std::vector<int>& axes);
-  // Puts the vector number `vector` of the point's lane axis under its lanes.
+  // Puts the point on the vector number `vector` of its vector axis.
   void locate_vector(Point& point, Expr vector, Expr shift = 0) const;
-  // The row-major position of the point among `axes`.
+  // Gives the row-major position of the point among `axes`.
   [[nodiscard]] Expr position_among(const Point& point, const std::vector<int>& axes) const;
   Expr declare(Point& point, std::string_view name, const std::string& value, Expr extent);
 
-  // The type of a value in registers, for `vector_width` lanes at once where the target has
-  // vectors.
+  // Gives a value's type in registers. On a CPU that is a vector of `vector_width` lanes.
   [[nodiscard]] virtual std::string type_of(DType dtype, int vector_width) const = 0;
   [[nodiscard]] std::string accumulator_type(const Op& reduction, int vector_width) const;
   [[nodiscard]] int bytes_per_element(const Accumulator& accumulator) const;
-  // How the result of `reduction` is read from the accumulator `state`.
+  // Gives the expression that reads the result of `reduction` from the accumulator `state`.
   [[nodiscard]] static std::string result_of(const Op& reduction, const std::string& state);
   [[nodiscard]] std::string pointer_to(BufferId id, bool may_restrict = true) const;
 
@@ -103,25 +102,25 @@ class BodyEmitter {
  protected:
   enum class Spread : uint8_t { Uniform, Contiguous, Scattered };
 
-  // An op at a point: its index in terms of the point's variables, and how its lanes lie.
+  // An op at a point: its index in the point's variables, and how the vector's elements lie.
   struct Instance {
     ValueId id;
     const Op& op;
     std::string name;
     Expr index;
-    Expr first;  // The index of lane 0.
+    Expr first;  // The index of element 0.
     Spread spread;
     bool per_element;
   };
 
   virtual Named emit_op(Point& point, const Instance& it) = 0;
-  // How an index reads an indirect value, in a loop over e if it has lanes.
+  // Gives the text by which an index reads an indirect value. For a vector, it uses e.
   [[nodiscard]] virtual std::string scalar_of(const Named& value) const = 0;
 
-  // For Cast and later kinds.
+  // Spells an op of kind Cast or later.
   [[nodiscard]] std::string spell(const Op& op, const std::vector<std::string>& operands) const;
   [[nodiscard]] static std::string literal_of(const Op& constant);
-  // Where a store or an assert runs: on valid points, and once along the axes that it lacks.
+  // Gives the guards of a store or an assert: it runs on valid points, once along axes it lacks.
   [[nodiscard]] std::vector<std::string> conditions_of(const Point& point, const Op& effect) const;
 
  private:

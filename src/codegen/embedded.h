@@ -4,7 +4,7 @@
 
 namespace fw {
 
-// The text of a prelude, by its path under src/codegen. cmake/embed.cmake generates the definition.
+// Gives a prelude's text, by its path under src/codegen. cmake/embed.cmake writes the definition.
 std::string_view embedded_file(std::string_view name);
 
 }  // namespace fw

@@ -14,7 +14,7 @@ struct PlannedKernel {
   std::vector<int64_t> symbol_units = {};  // It takes each symbol divided by its unit.
 };
 
-// One launch: a kernel, or a pack of them in which equal ones form a family.
+// One launch: a kernel, or a pack of them (horizontal fusion) in which equal ones form a family.
 struct PlannedLaunch {
   std::string name;
   std::vector<PlannedKernel> families;
@@ -24,7 +24,7 @@ struct PlannedLaunch {
   }
 };
 
-// The name of a kernel's launch number `stage`.
+// Gives the name of a kernel's launch number `stage`.
 inline std::string entry_name(const std::string& kernel, int stage) {
   return stage == 0 ? kernel : kernel + "_step" + std::to_string(stage + 1);
 }

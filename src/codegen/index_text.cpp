@@ -10,7 +10,7 @@ namespace {
 
 using Kind = Expr::Kind;
 
-// A longer part gets a name. Spelled out at each use, nested divisions grow exponentially.
+// A longer subexpression gets a name. Spelled out at each use, nested divisions grow exponentially.
 constexpr size_t kLongestUnnamed = 200;
 
 struct Speller {
@@ -53,7 +53,7 @@ struct Speller {
 
   const std::vector<std::string>& variables;
   const std::function<std::string(ValueId)>& indirect;
-  bool is_wide;  // Lanes and counters are ints, and C++ would multiply and add them as such.
+  bool is_wide;  // Element indices and counters are ints, so C++ would compute in 32 bits.
   std::vector<Expr> named = {};
   std::string definitions = {};
 };

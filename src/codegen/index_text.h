@@ -7,7 +7,7 @@
 
 namespace fw {
 
-// An index as an expression of the generated code, with `variables` for its axes.
+// Spells an index as an expression of the generated code, with `variables` for its axes.
 std::string index_text(Expr index, const std::vector<std::string>& variables,
                        const std::function<std::string(ValueId)>& indirect);
 

@@ -153,7 +153,7 @@ void CpuBody::store(const Point& point, const Instance& it) {
   const Named& value = point.values[op.args[0]];
   auto conditions = conditions_of(point, op);
   if (op.mask != kNone) conditions.push_back(scalar_of(point.values[op.mask]));
-  // A bad index has become 0, and that element must not suffer for it.
+  // A bad index has become 0, so the store must not overwrite element 0.
   if (op.index->has_indirect) conditions.emplace_back("*failure == nullptr");
   std::string function = op.in_bits ? "fw::store_bits" : "fw::store";
   if (op.combine != Combine::Assign) function = cat("fw::update<", accumulator_type(op, 1), ">");

@@ -4,24 +4,24 @@
 
 namespace fw {
 
-// Every value is a vector: of the point's lanes, or of one lane if they would all be equal.
+// Every value is a SIMD vector: of the point's width, or of one lane if all lanes would be equal.
 class CpuBody final : public BodyEmitter {
  public:
   using BodyEmitter::BodyEmitter;
 
   [[nodiscard]] std::string type_of(DType dtype, int vector_width) const override;
-  // The value with all of the point's lanes.
+  // Gives the value broadcast to the point's vector width.
   [[nodiscard]] static std::string widened(const Point& point, const Named& value);
   void accumulate(const Point& point, const Accumulator& accumulator, const std::string& state);
   void fetch_ahead(const Point& point, bool staged_ones = false);
-  // For a value that outlives its pass. `in_scratch` is its place, unless it is parked.
+  // These save and reload a value that outlives its pass: in `in_scratch`, or in the output.
   void keep(const Point& point, ValueId id, const std::string& in_scratch);
   void fetch_kept(Point& point, ValueId id, const std::string& in_scratch);
 
-  // Follows the name of a scan's carry: the index of the vector within a column's strip.
+  // This indexes a scan's carry: it is the position of the vector within a column's strip.
   std::string carry_slot;
 
-  // It is empty unless the tiling is a transpose.
+  // This is empty unless the tiling is a transpose.
   const Transposition transposed =
       as<Transposition>(plan.tiling) != nullptr ? *as<Transposition>(plan.tiling) : Transposition();
 
@@ -35,7 +35,7 @@ class CpuBody final : public BodyEmitter {
     return value.text + (value.per_element ? "[e]" : "[0]");
   }
 
-  // A condition of the generated code.
+  // Gives the generated condition under which the store is non-temporal.
   [[nodiscard]] std::string is_streaming(ValueId store) const;
   [[nodiscard]] std::string output_address(const Point& point) const;
   [[nodiscard]] std::string value_of(const Point& point, const Instance& it) const;
@@ -44,7 +44,7 @@ class CpuBody final : public BodyEmitter {
                                        const std::string& value) const;
   [[nodiscard]] std::string index(const Point& point, const Instance& it) const;
   [[nodiscard]] std::string load(const Point& point, const Instance& it) const;
-  // The lanes that exist and are not masked off.
+  // Gives the mask of the lanes that exist and are not masked off.
   [[nodiscard]] std::string active(const Point& point, const Instance& it) const;
   void store(const Point& point, const Instance& it);
 };

@@ -6,7 +6,7 @@ namespace fw {
 
 Generated generate_cpu(const Kernel& kernel, const Plan& plan, const Target& target);
 
-// A whole translation unit.
+// Gives a whole translation unit, with the preludes.
 std::string cpu_source(const Generated& code);
 
 }  // namespace fw

@@ -4,10 +4,10 @@
 
 namespace fw {
 
-// What every CPU tiling needs to write its entry points. The lane axis is cut into pieces of
-// `unroll` vectors, and a piece is the innermost loop of them all.
+// What every CPU tiling needs to write its entry points. The vector axis is divided into strips of
+// `unroll` vectors, and a strip is the innermost loop.
 struct ItemWriter {
-  // Gets a point of a piece, and the vector's place within the piece.
+  // A visitor gets a point of a strip, and the vector's position within the strip.
   using Visit = std::function<void(Point&, Expr slot)>;
 
   ItemWriter(const Kernel& kernel, const Plan& plan, const Target& target)
@@ -23,9 +23,9 @@ struct ItemWriter {
   void end();
   Expr open_loop(Point& point, const std::string& name, const std::string& from,
                  const std::string& to, Expr extent);
-  // Locates step number `step` of `axes`, and returns its piece of the lane axis.
+  // Locates step number `step` of `axes`, and returns its strip of the vector axis.
   Expr locate_step(Point& point, Expr step, const std::vector<int>& axes);
-  // The whole vectors of a piece of `axis`, then the partial one at the end of the axis.
+  // Visits the whole vectors of a strip of `axis`, then the partial one at the end of the axis.
   void walk_strip(const Point& outer, int axis, Expr strip, const Visit& visit);
   void finish_strip(Point& outer, Expr strip, const Visit& prepare);
 
@@ -50,7 +50,6 @@ struct ItemWriter {
   Expr item;
 };
 
-// One for each kind of tiling.
 void write_kernel(ItemWriter& w, const CpuPointwise& tiling);
 void write_kernel(ItemWriter& w, const CpuTranspose& tiling);
 void write_kernel(ItemWriter& w, const CpuRowReduction& tiling);

@@ -24,7 +24,7 @@ class Reduction {
  private:
   [[nodiscard]] bool is_column() const { return rows_ == nullptr; }
 
-  // A column has a state for each vector of its strip, a row one for each chain.
+  // A column has a state for each vector of its strip, and a row has one for each chain.
   [[nodiscard]] bool is_in_chains(ValueId reduction) const {
     const Op& op = loop_.ops[reduction];
     return !is_column() && rows_->chains > 1 && op.is(OpKind::Reduce) && op.axes == passes_.reduced;
@@ -72,7 +72,7 @@ class Reduction {
     }
   }
 
-  // Walks the lane axis once for each piece reduction that `work` needs.
+  // Walks the vector axis once for each sub-row reduction that `work` needs.
   void reduce_subrows(Point& line, const std::vector<ValueId>& work) {
     for (const ValueId id : body_.missing(line, work)) {
       const Op& reduction = loop_.ops[id];
@@ -90,7 +90,7 @@ class Reduction {
     }
   }
 
-  // Values that this pass computes and a later one takes from memory.
+  // Declares scratch memory for the values that this pass computes and a later one reloads.
   std::vector<ValueId> declare_kept_values(int pass) {
     if (is_column() || !rows_->resident) return {};
     auto kept = values_worth_keeping(loop_, passes_, tiling_.vector_axis)[pass];
@@ -153,16 +153,16 @@ class Reduction {
     if (is_in_chains(accumulator.first)) out_.line("fw::rotate(", states, ");");
   }
 
-  void walk_pass(const Point& row, int pass, Expr strip, Expr part) {
+  void walk_pass(const Point& row, int pass, Expr strip, Expr split) {
     auto work = body_.work_of(pass);
     const auto accumulators = body_.accumulators_of(pass);
     const auto kept = declare_kept_values(pass);
-    extend(work, kept);  // One that only the fold of a piece reads is not among the work yet.
+    extend(work, kept);  // A value that only a sub-row reduction reads is not among the work yet.
     const Expr total = w_.steps(tiling_.reduction_axes);
     const int per_group = is_column() ? kRowsPerPartialSum : 1;
-    const int parts = passes_.has_column_reductions ? 1 : tiling_.splits;
-    const Expr from = floor_div(total * part, parts);
-    const Expr to = floor_div(total * (part + 1), parts);
+    const int splits = passes_.has_column_reductions ? 1 : tiling_.splits;
+    const Expr from = floor_div(total * split, splits);
+    const Expr to = floor_div(total * (split + 1), splits);
     const bool is_grouped = total->range.high > per_group;
     const std::string prefix = is_grouped ? "recent_" : "";
 
@@ -190,7 +190,7 @@ class Reduction {
     }
     w_.walk_strip(line, tiling_.vector_axis, is_column() ? strip : own_strip,
                   [&](Point& point, Expr slot) {
-                    const std::string place = w_.text(step * tiling_.unroll + slot, point);
+                    const std::string position = w_.text(step * tiling_.unroll + slot, point);
                     body_.carry_slot = is_column() ? w_.text(slot, point) : "0";
                     if (is_column()) bind_column_results(point, slot, pass);
                     for (const ValueId id : hoisted)
@@ -198,15 +198,15 @@ class Reduction {
                                           point.vector_width > 1};
                     for (ValueId id = 0; id < loop_.size(); ++id) {
                       if (is_kept_[id])
-                        body_.fetch_kept(point, id, cat("kept", id, "[", place, "]"));
+                        body_.fetch_kept(point, id, cat("kept", id, "[", position, "]"));
                     }
                     if (is_column() || pass == tiling_.ahead_pass) body_.fetch_ahead(point);
                     body_.emit(point, work);
                     for (const ValueId id : kept)
-                      body_.keep(point, id, cat("kept", id, "[", place, "]"));
+                      body_.keep(point, id, cat("kept", id, "[", position, "]"));
                     for (const Accumulator& a : accumulators) accumulate(point, a, prefix + a.name);
                     for (const Accumulator& a : body_.column_accumulators(pass))
-                      body_.accumulate(point, a, cat(a.name, "[", place, "]"));
+                      body_.accumulate(point, a, cat(a.name, "[", position, "]"));
                   });
     out_.close();
     for (const Accumulator& a : accumulators) {
@@ -231,19 +231,19 @@ class Reduction {
     w_.end();
   }
 
-  // What a second launch merges, and the steps that each part has states for.
-  [[nodiscard]] std::vector<Accumulator> parted() const {
+  // These give the accumulators that a second launch merges, and the axes that their states span.
+  [[nodiscard]] std::vector<Accumulator> split_accumulators() const {
     return passes_.has_column_reductions ? body_.column_accumulators() : body_.accumulators_of(0);
   }
-  [[nodiscard]] const std::vector<int>& parted_axes() const {
+  [[nodiscard]] const std::vector<int>& split_state_axes() const {
     return passes_.has_column_reductions ? tiling_.reduction_axes : tiling_.parallel_axes;
   }
 
-  // Where the states of one step of one part wait for it. `step` counts through all parts.
+  // Gives the workspace address of a split's states for one step. `step` counts through all splits.
   std::string partial(size_t which, Expr step, const Point& point) {
-    const auto accumulators = parted();
+    const auto accumulators = split_accumulators();
     const int per_step = slots(accumulators[which].first);
-    const Expr states = w_.steps(parted_axes()) * tiling_.splits * per_step;
+    const Expr states = w_.steps(split_state_axes()) * tiling_.splits * per_step;
     const auto bytes = [&](size_t i) {
       return ceil_div(states * (body_.bytes_per_element(accumulators[i]) * tiling_.vector_width),
                       64) *
@@ -258,12 +258,12 @@ class Reduction {
                w_.text(offset, point), ") + ", w_.text(step * per_step, point), ")");
   }
 
-  void walk_passes(Point& row, Expr strip, Expr part, bool is_whole) {
+  void walk_passes(Point& row, Expr strip, Expr split, bool is_whole) {
     is_kept_.assign(loop_.ops.size(), false);
     for (int pass = 0; pass < passes_.count(); ++pass) {
       if (!is_column()) body_.hoist(row, body_.work_of(pass), passes_.reduced);
       for (const Accumulator& a : body_.accumulators_of(pass)) start(a.name, a.first);
-      walk_pass(row, pass, strip, part);
+      walk_pass(row, pass, strip, split);
       if (!is_column() && is_whole) bind_row_results(row, body_.accumulators_of(pass));
     }
   }
@@ -276,21 +276,21 @@ class Reduction {
     walk_passes(row, strip, is_whole ? 0 : floor_div(w_.item, rows), is_whole);
     if (is_whole) return finish(row, strip);
 
-    const auto accumulators = parted();
+    const auto accumulators = split_accumulators();
     for (size_t i = 0; i < accumulators.size(); ++i) {
       out_.line(each_slot(accumulators[i].first), partial(i, w_.item, row),
                 "[slot] = ", accumulators[i].name, "[slot];");
     }
     w_.end();
     Point merged(loop_, "");
-    const Expr merged_strip = merge_parts(merged);
+    const Expr merged_strip = merge_splits(merged);
     if (!is_column()) bind_row_results(merged, accumulators);
     finish(merged, merged_strip);
   }
 
-  // An item is a part of the rows, with states of its own for all columns.
+  // An item is one split of the rows, with states of its own for all columns.
   void rows_and_columns() {
-    const auto accumulators = parted();
+    const auto accumulators = split_accumulators();
     const Expr rows = w_.steps(tiling_.parallel_axes);
     const Expr columns = w_.steps(tiling_.reduction_axes);
     Point row = w_.begin(w_.kernel.name, tiling_.splits);
@@ -310,7 +310,7 @@ class Reduction {
     w_.end();
 
     Point merged(loop_, "");
-    const Expr strip = merge_parts(merged);
+    const Expr strip = merge_splits(merged);
     w_.walk_strip(merged, tiling_.vector_axis, strip, [&](Point& point, Expr slot) {
       bind_slot(point, slot, accumulators);
       body_.emit(point, passes_.column_effects);
@@ -318,18 +318,18 @@ class Reduction {
     w_.end();
   }
 
-  // Opens the second launch, sets `point` to its item, and returns its piece of the lane axis.
-  Expr merge_parts(Point& point) {
-    const auto accumulators = parted();
-    const Expr total = w_.steps(parted_axes());
+  // Opens the second launch, sets `point` to its item, and returns its strip of the vector axis.
+  Expr merge_splits(Point& point) {
+    const auto accumulators = split_accumulators();
+    const Expr total = w_.steps(split_state_axes());
     point = w_.begin(entry_name(w_.kernel.name, 1), total);
-    const Expr strip = w_.locate_step(point, w_.item, parted_axes());
+    const Expr strip = w_.locate_step(point, w_.item, split_state_axes());
     for (const Accumulator& a : accumulators) start(a.name, a.first);
     Point inside = point;
-    const Expr part = w_.open_loop(inside, "part", "0", cat(tiling_.splits), tiling_.splits);
+    const Expr split = w_.open_loop(inside, "part", "0", cat(tiling_.splits), tiling_.splits);
     for (size_t i = 0; i < accumulators.size(); ++i) {
       out_.line(each_slot(accumulators[i].first), accumulators[i].name, "[slot].merge(",
-                partial(i, part * total + w_.item, inside), "[slot]);");
+                partial(i, split * total + w_.item, inside), "[slot]);");
     }
     out_.close();
     return strip;
@@ -342,7 +342,7 @@ class Reduction {
   const CpuRowReduction* rows_;
   Writer& out_;
   CpuBody& body_;
-  std::vector<bool> is_kept_;  // By value.
+  std::vector<bool> is_kept_;  // Indexed by value.
 };
 
 }  // namespace

@@ -63,7 +63,7 @@ std::string CudaBody::as_array(const Point& point, const std::string& name, DTyp
 }
 
 void CudaBody::emit_loads(std::vector<Point>& points, const std::vector<ValueId>& roots) {
-  // What waits in a tile or a cache would only hold registers, if it came early.
+  // A value that waits in a tile or a cache would only tie up registers if it were loaded early.
   const auto* rows = as<RowReduction>(plan.tiling);
   const bool is_tight =
       rows != nullptr && rows->resident && (!rows->staged.empty() || rows->shift != 0);
@@ -163,8 +163,8 @@ std::optional<Named> CudaBody::patterned_load(const Point& point, const Instance
   for (const ValueId value : indirects_in(op.index)) {
     if (point.values[value].per_element) return std::nullopt;
   }
-  // Starting at an aligned element, loads of the lanes between these come out equal, and the
-  // compiler keeps one.
+  // The load starts at an aligned element, so loads of the elements in between come out equal, and
+  // the compiler keeps one.
   const int64_t span = offset->range.high - offset->range.low + 1;
   const int64_t unit =
       std::clamp<int64_t>(power_of_two_above(span), 8 / size, kWidestAccess / size);
@@ -174,7 +174,7 @@ std::optional<Named> CudaBody::patterned_load(const Point& point, const Instance
   if (elements > kWidestInterleaving * point.vector_width || point.vector_width * size < 8)
     return std::nullopt;
   const Expr first = lowest - before;
-  // With this check, even lanes that are masked off can be read.
+  // With this check, even elements that are masked off can be read.
   const bool is_inside =
       is_nonnegative(first) && is_nonnegative(kernel.reach(op.buffer) - first - elements);
   out.line("const auto ", it.name, " = ",
@@ -227,7 +227,7 @@ ValueId CudaBody::before_rounding(const Point& point, ValueId value) const {
   return rounds ? op.args[0] : value;
 }
 
-std::string CudaBody::lanes_of(const Point& point, const std::string& name, ValueId value) {
+std::string CudaBody::elements_of(const Point& point, const std::string& name, ValueId value) {
   const Named& named = point.values[value];
   return named.is_array ? named.text.substr(0, named.text.find('['))
                         : as_array(point, name, loop.ops[value].dtype, named.text);
@@ -237,7 +237,7 @@ std::string CudaBody::words_of(const Point& point, const std::string& name, Valu
   const Named& named = point.values[value];
   if (named.is_words) return named.text.substr(0, named.text.find('['));
   return cat("fw::packed<", tag_of(loop.ops[value].dtype), ">(",
-             lanes_of(point, name, before_rounding(point, value)), ")");
+             elements_of(point, name, before_rounding(point, value)), ")");
 }
 
 Named CudaBody::store(const Point& point, const Instance& it) {
@@ -247,7 +247,7 @@ Named CudaBody::store(const Point& point, const Instance& it) {
   if (is_vector(point, it)) {
     if (op.mask != kNone) conditions.push_back(point.values[op.mask].text);
     const std::string array =
-        op.in_bits ? lanes_of(point, it.name, op.args[0]) : words_of(point, it.name, op.args[0]);
+        op.in_bits ? elements_of(point, it.name, op.args[0]) : words_of(point, it.name, op.args[0]);
     const std::string call =
         op.in_bits ? cat("fw::store_bits(b", op.buffer, ", ", text_of(it.first, point))
                    : cat("fw::store<", point.vector_width, ", ",

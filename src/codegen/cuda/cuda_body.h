@@ -4,8 +4,8 @@
 
 namespace fw {
 
-// A value with lanes is an array of registers. Consecutive operations on such values share one
-// unrolled loop over the lanes.
+// A value that varies along the vector is an array of registers. Consecutive operations on such
+// values share one unrolled loop over the elements.
 class CudaBody final : public BodyEmitter {
  public:
   CudaBody(const Kernel& kernel, const Plan& plan, Writer& out)
@@ -19,19 +19,19 @@ class CudaBody final : public BodyEmitter {
   // `state` is an expression that may use e.
   void accumulate(const Point& point, const Op& reduction, const std::string& state,
                   std::string_view method = "add");
-  // A statement for each lane that exists. It waits for flush().
+  // Queues a statement for each element that exists. flush() writes it.
   void for_live_elements(const Point& point, std::vector<std::string> conditions,
                          const std::string& statement);
   // Defines the value from an expression in e.
   Named define(const Point& point, const std::string& name, DType dtype, bool per_element,
                const std::string& value);
   void flush();
-  // Whatever rounds `value` anyway, two halves in one instruction, may take this one instead.
+  // Gives `value` before its rounding, for a user that rounds anyway, two halves at a time.
   [[nodiscard]] ValueId before_rounding(const Point& point, ValueId value) const;
-  // An expression for the value's lanes as they lie in memory, valid after flush().
+  // Gives an expression for the value's elements, packed as in memory. It is valid after flush().
   std::string words_of(const Point& point, const std::string& name, ValueId value);
 
-  std::vector<int> tile_of;  // By access: the tile of rows that serves it, if any.
+  std::vector<int> tile_of;  // For each access, the row tile that serves it, or kNone.
 
  private:
   Named emit_op(Point& point, const Instance& it) override;
@@ -42,25 +42,25 @@ class CudaBody final : public BodyEmitter {
   Named random(const Point& point, const Instance& it);
   Named scan(const Point& point, const Instance& it);
   Named subrow(const Point& point, const Instance& it);
-  // The name of an array that holds the value for each lane.
+  // Defines an array that holds `value` for each element, and gives its name.
   std::string as_array(const Point& point, const std::string& name, DType dtype,
                        const std::string& value);
-  // The same for a value of the loop, which may have one already.
-  std::string lanes_of(const Point& point, const std::string& name, ValueId value);
-  // Where the instance's lane exists and is not masked off.
+  // Does the same for a value of the loop, which may have such an array already.
+  std::string elements_of(const Point& point, const std::string& name, ValueId value);
+  // Gives the conditions under which the instance's element exists and is not masked off.
   [[nodiscard]] static std::vector<std::string> guards(const Point& point, const Instance& it);
-  // Whether one access serves all lanes.
+  // Tells whether one access serves the whole vector.
   [[nodiscard]] static bool is_vector(const Point& point, const Instance& it);
   [[nodiscard]] int tile_at(const Point& point, ValueId access) const {
     return point.skips_tiles ? kNone : tile_of[access];
   }
   [[nodiscard]] std::string address(const Point& point, const Instance& it, Expr index) const;
-  // How many of `elements` from `first` on are sure to share an aligned piece of memory.
+  // Counts how many of `elements` from `first` on are sure to share an aligned word.
   [[nodiscard]] int aligned_width(const Instance& it, Expr first, int elements) const;
-  // An expression for `elements` neighbours from `first` on, of which the `live` ones exist.
+  // Gives a load of `elements` neighbours from `first` on, of which the `live` ones exist.
   [[nodiscard]] std::string wide_load(const Point& point, const Instance& it, Expr first,
                                       int elements, const std::string& live) const;
-  // For lanes at fixed places in a short span, such as every other element: loads all of it.
+  // Loads a whole short span if the elements lie at fixed offsets in it, such as every other one.
   std::optional<Named> patterned_load(const Point& point, const Instance& it);
   // Opens the call of an access to one element, up to its address.
   [[nodiscard]] std::string scalar_access(const Point& point, const Instance& it) const;

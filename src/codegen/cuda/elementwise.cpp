@@ -6,7 +6,7 @@
 namespace fw {
 namespace {
 
-// The points of a tile, with `vector_width` lanes along `along`, and each one's place in the tile.
+// Where a point's vector lies in a tile: its position along the vector's axis, and across it.
 struct TilePoint {
   Expr along;
   Expr across;
@@ -16,9 +16,9 @@ std::vector<TilePoint> cover_tile(EntryWriter& w, const GpuTranspose& tiling, co
                                   std::array<int, 2> axes, std::array<Expr, 2> tiles,
                                   int vector_width) {
   const int size = tiling.tile_size;
-  std::vector<TilePoint> places;
+  std::vector<TilePoint> positions;
   for (int first = 0; first < size * size / vector_width; first += tiling.threads()) {
-    Point point = root.nested(cat(suffix, places.size()));
+    Point point = root.nested(cat(suffix, positions.size()));
     point.vector_axis = axes[0];
     point.vector_width = vector_width;
     const Expr vector = mod(w.thread + first, size / vector_width);
@@ -28,13 +28,13 @@ std::vector<TilePoint> cover_tile(EntryWriter& w, const GpuTranspose& tiling, co
     point.coordinates[axes[1]] =
         w.clamped(point, "y", tiles[1] * size + row, w.loop.extents[axes[1]]);
     point.is_first[axes[1]] = cat(w.text(point.coordinates[axes[1]], point), " == 0");
-    places.push_back({vector * vector_width + point.element(), row});
+    positions.push_back({vector * vector_width + point.element(), row});
     points.push_back(std::move(point));
   }
-  return places;
+  return positions;
 }
 
-// What many rows read stays in the cache, because they all finish one strip before the next.
+// What many rows read stays in L2, because they all finish one strip before the next.
 void write_strips(EntryWriter& w, const GpuPointwise& tiling) {
   const int width = tiling.strip_vectors;
   const int per_block = tiling.threads() * tiling.unroll;
@@ -85,10 +85,10 @@ void write_kernel(EntryWriter& w, const GpuTranspose& tiling) {
 
   std::vector<Point> readers;
   std::vector<Point> points;
-  const auto read_places =
+  const auto read_positions =
       cover_tile(w, tiling, root, readers, "_t", {tiling.tile_axis, tiling.vector_axis},
                  {row, column}, tiling.tile_vector_width);
-  const auto places =
+  const auto positions =
       cover_tile(w, tiling, root, points, "_", {tiling.vector_axis, tiling.tile_axis},
                  {column, row}, tiling.vector_width);
   w.body.emit_loads(readers, tiling.staged);
@@ -112,7 +112,7 @@ void write_kernel(EntryWriter& w, const GpuTranspose& tiling) {
     for (size_t i = 0; i < readers.size(); ++i) {
       w.body.for_live_elements(
           readers[i], {},
-          cat(cell(id, read_places[i].along, read_places[i].across, readers[i]), " = ",
+          cat(cell(id, read_positions[i].along, read_positions[i].across, readers[i]), " = ",
               readers[i].values[id].text, ";"));
     }
   }
@@ -120,7 +120,7 @@ void write_kernel(EntryWriter& w, const GpuTranspose& tiling) {
   w.out.line("fw::barrier();");
   for (size_t i = 0; i < points.size(); ++i) {
     for (const ValueId id : tiling.staged) {
-      points[i].values[id] = {cell(id, places[i].across, places[i].along, points[i]),
+      points[i].values[id] = {cell(id, positions[i].across, positions[i].along, points[i]),
                               points[i].vector_width > 1};
     }
   }

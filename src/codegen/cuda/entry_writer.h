@@ -15,35 +15,35 @@ struct EntryWriter {
         body(kernel, plan, out),
         linkage(linkage) {}
 
-  // Opens an entry point, and sets `block` and `thread` to its coordinates. The tiling's
-  // limit on registers holds for main ones.
+  // Opens an entry point, and sets `block` and `thread` to its coordinates. The tiling's occupancy
+  // bound applies only if `is_main`.
   Point begin(Expr blocks, int threads, bool is_last = true, bool is_main = true);
-  // A position past the end is moved onto the last one, so that loads need no branch.
+  // Clamps a position past the end to the last one, so that loads need no branch.
   Expr clamped(Point& point, std::string_view name, Expr position, Expr extent);
   // Puts the point on the vector number `position` of `axes`.
   void place(Point& point, std::string_view name, Expr position, const std::vector<int>& axes);
-  // The same for a point with one lane.
+  // Does the same for a point of one element.
   void place_element(Point& point, std::string_view name, Expr position,
                      const std::vector<int>& axes);
   // Puts the point on the element number `position` of those that the tiling peels off a row.
   void place_at_end(Point& point, Expr position);
-  // For a vector that starts at `first`, and may stick out of [0, extent).
+  // Declares the mask of a vector that starts at `first`, and may stick out of [0, extent).
   void declare_live_elements(Point& point, Expr first, Expr extent);
-  // `then` gets each point's place among `points`, once its work is emitted.
+  // `then` gets each point's index in `points`, once its work is emitted.
   void emit_all(std::vector<Point>& points, const std::vector<ValueId>& roots,
                 const std::function<void(int)>& then = {});
 
   // Declares the state of `reduction`, or an array of them unless `vector_width` is 0.
   void start(const std::string& name, ValueId reduction, int vector_width);
-  // Adds the operand at points[slot] to `state`, which may have one for each lane. Where it pays,
-  // that waits until a few slots can be added together.
+  // Adds the operand at points[slot] to `state`, which may be an array by element. Where it pays,
+  // this waits until a few slots can be added together.
   void accumulate(std::span<const Point> points, int slot, const Op& reduction,
                   const std::string& state, bool is_per_element);
-  // For merge_columns, over rows of `width` threads.
+  // Declares the shared memory that merge_columns needs for rows of `width` threads.
   void declare_scratch(const std::vector<Accumulator>& merged, int vector_width, int threads,
                        int width);
   void bind_results(Point& point, const Accumulator& accumulator, bool is_array);
-  // The first of the threads along the `folded` axes runs the effects.
+  // Has the first of the threads along the `folded` axes run the effects.
   void finish(Point& point, Expr reduction_thread, const std::vector<int>& folded,
               const std::vector<ValueId>& effects);
 
@@ -67,7 +67,6 @@ struct EntryWriter {
   Expr thread;
 };
 
-// One for each kind of tiling.
 void write_kernel(EntryWriter& w, const GpuPointwise& tiling);
 void write_kernel(EntryWriter& w, const GpuTranspose& tiling);
 void write_kernel(EntryWriter& w, const RowReduction& tiling);

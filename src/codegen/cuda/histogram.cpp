@@ -1,5 +1,5 @@
-// The GPU tiling of a keyed sum with few rows. Each block adds its share of the terms into a table
-// of its own for some columns, and a second launch merges the tables.
+// The GPU tiling of a keyed sum with few rows. Each block adds its share of the terms into a
+// private histogram of some columns, and a second launch merges the histograms.
 
 #include "codegen/cuda/partials.h"
 #include "support/arithmetic.h"
@@ -36,13 +36,13 @@ class HistogramWriter {
   }
 
  private:
-  [[nodiscard]] Expr part() const { return floor_div(w_.block, strips_); }
+  [[nodiscard]] Expr split() const { return floor_div(w_.block, strips_); }
 
   // A thread has all the strip's columns of its terms.
   void add_terms(Point inside) {
     const Expr terms = w_.vectors(tiling_.reduction_axes);
     const int per_trip = tiling_.threads() * tiling_.unroll;
-    out_.open("FW_ROLLED for (idx first = ", w_.text(part() * per_trip, inside), "; first < ",
+    out_.open("FW_ROLLED for (idx first = ", w_.text(split() * per_trip, inside), "; first < ",
               w_.text(terms, inside), "; first += ", tiling_.splits * per_trip, ")");
     const Expr first = inside.variable("first", terms + 1);
     std::vector<Point> keys;
@@ -104,7 +104,7 @@ class HistogramWriter {
     w_.body.locate(point, floor_div(at, columns_), sum_.row_axes);
     w_.place_element(point, "column", mod(w_.block, strips_) * columns_ + mod(at, columns_),
                      sum_.column_axes);
-    partials_.store(partials_.spread[0], part(), point, 0,
+    partials_.store(partials_.spread[0], split(), point, 0,
                     cat("{histogram.total(", w_.text(floor_div(at, columns_), point), ", ",
                         w_.text(mod(at, columns_), point), ")}"));
     out_.close();

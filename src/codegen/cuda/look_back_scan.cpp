@@ -1,4 +1,4 @@
-// The GPU tiling of scans that are too few to fill it: each block scans one tile, in registers.
+// Decoupled look-back, for scans too few to fill the GPU: each block scans one tile, in registers.
 
 #include "codegen/cuda/entry_writer.h"
 #include "support/arithmetic.h"
@@ -97,7 +97,7 @@ class LookBackWriter {
   Writer& out_;
   const GpuMapping& tiling_;
   bool is_column_;
-  int columns_;  // Of a thread.
+  int columns_;  // A thread has so many columns.
   Expr strips_;
   Expr tiles_;
   std::vector<Accumulator> scans_;

@@ -39,7 +39,7 @@ void write_entry(Writer& out, const Launch& entry, int stage, const std::string&
     members += count(planned->members);
     words += count(planned->members) * words_for_arguments(planned->kernel);
   }
-  // What one family asks of the assembler could starve another of registers.
+  // One family's occupancy bound could starve another of registers.
   const int wanted = as<GpuMapping>(families[0].planned->plan.tiling)->blocks_per_sm;
   const bool asks = wanted == 1 || (wanted > 1 && families.size() == 1 && stage == 0);
   out.open("FW_KERNEL(", entry.threads, asks ? cat(", ", wanted) : "", ") ", entry.entry,
@@ -96,8 +96,7 @@ Generated join_families(const std::string& name, std::span<const PackedFamily> f
   return pack;
 }
 
-// Tiles take the room of other blocks, so only families that need the same resources share a
-// launch.
+// Shared memory for tiles lowers occupancy, so only families with equal resources share a launch.
 void add_to_a_group(GeneratedLaunch& pack, int id) {
   const auto resources_of = [&](int family) {
     const Launch& first = pack.families[family].launches[0];

@@ -2,7 +2,7 @@
 
 #include "codegen/generated.h"
 
-// Many kernels in one launch. Each block finds its member in a table, which is the only parameter.
+// A pack is horizontal fusion: each block finds its member kernel in a table, the only parameter.
 namespace fw {
 
 GeneratedLaunch generate_pack(const PlannedLaunch& pack);

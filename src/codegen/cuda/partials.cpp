@@ -11,12 +11,12 @@ constexpr int64_t kMostUnrolledTrips = 256;
 
 }  // namespace
 
-Partials::Partials(EntryWriter& writer, Expr parts)
+Partials::Partials(EntryWriter& writer, Expr splits)
     : w_(writer),
       effects_(w_.passes.has_column_reductions ? w_.passes.column_effects
                                                : w_.passes.final_effects),
       axes_(w_.passes.has_column_reductions ? w_.tiling.reduction_axes : w_.tiling.parallel_axes),
-      partials_(parts) {
+      partials_(splits) {
   for (Accumulator& a :
        w_.passes.has_column_reductions ? w_.body.column_accumulators() : w_.body.accumulators_of(0))
     (is_full_reduction(a) ? full_reductions : spread).push_back(std::move(a));
@@ -35,7 +35,7 @@ std::vector<Accumulator> Partials::all() const {
   return both;
 }
 
-std::string Partials::state(const Accumulator& accumulator, Expr part, const Point& point) {
+std::string Partials::state(const Accumulator& accumulator, Expr split, const Point& point) {
   Expr offset = 0;
   Expr end = 0;
   for (const Accumulator& a : all()) {
@@ -44,30 +44,31 @@ std::string Partials::state(const Accumulator& accumulator, Expr part, const Poi
     end += ceil_div(states * w_.body.bytes_per_element(a), 8) * 8;
   }
   w_.code.workspace_bytes = end;
-  const Expr position =
-      is_full_reduction(accumulator) ? part : part * points_ + w_.body.position_among(point, axes_);
+  const Expr position = is_full_reduction(accumulator)
+                            ? split
+                            : split * points_ + w_.body.position_among(point, axes_);
   return cat("(*fw::global(reinterpret_cast<",
              w_.body.accumulator_type(w_.loop.ops[accumulator.first], 1), "*>(workspace + ",
              w_.text(offset, point), ") + ", w_.text(position, point), "))");
 }
 
-void Partials::store(const Accumulator& accumulator, Expr part, const Point& point,
+void Partials::store(const Accumulator& accumulator, Expr split, const Point& point,
                      Expr reduction_thread, const std::string& value) {
   std::vector<std::string> conditions = {cat(w_.text(reduction_thread, point), " == 0")};
   if (!point.valid.empty()) conditions.push_back(point.valid);
   w_.body.for_live_elements(point, conditions,
-                            cat(state(accumulator, part, point), " = ", value, ";"));
+                            cat(state(accumulator, split, point), " = ", value, ";"));
   w_.body.flush();
 }
 
-// A thread for each point of the result and every few parts.
+// The second launch has a thread for each point of the result and every few splits.
 void Partials::write_second_launch() {
-  const int64_t parts = partials_->hint;
+  const int64_t splits = partials_->hint;
   const int64_t least_width =
       std::min(power_of_two_above(points_->hint),
                std::clamp<int64_t>(power_of_two_below(points_->hint / 128), 4, 32));
   const int depth =
-      static_cast<int>(std::min(power_of_two_above(parts / 4), kFinishingThreads / least_width));
+      static_cast<int>(std::min(power_of_two_above(splits / 4), kFinishingThreads / least_width));
   const int width = kFinishingThreads / depth;
   Point row = w_.begin(ceil_div(points_, width), kFinishingThreads, true, false);
   w_.place_element(row, "row", w_.block * width + mod(w_.thread, width), axes_);
@@ -76,13 +77,13 @@ void Partials::write_second_launch() {
   w_.declare_scratch(all(), 1, kFinishingThreads, width);
   for (const Accumulator& a : all()) w_.start(a.name, a.first, 1);
   Point inside = row;
-  const bool is_short = partials_.constant() && parts <= kMostUnrolledTrips * depth;
+  const bool is_short = partials_.constant() && splits <= kMostUnrolledTrips * depth;
   w_.out.open(is_short ? "FW_UNROLL " : "", "for (idx first = 0; first < ", w_.text(partials_, row),
               "; first += ", depth, ")");
-  const Expr part = w_.clamped(
+  const Expr split = w_.clamped(
       inside, "part", inside.variable("first", partials_ + 1) + reduction_thread, partials_);
   for (const Accumulator& a : all()) {
-    w_.out.line("const auto part_of_", a.name, " = ", state(a, part, inside), ";");
+    w_.out.line("const auto part_of_", a.name, " = ", state(a, split, inside), ";");
     w_.out.line("if (", inside.valid, ") ", a.name, "[0].merge(part_of_", a.name, ");");
   }
   w_.out.close();

@@ -4,20 +4,20 @@
 
 namespace fw {
 
-// The states that each part of a reduction leaves in the workspace, and the second launch that
+// The states that each split of a reduction leaves in the workspace, and the second launch that
 // merges them.
 class Partials {
  public:
-  Partials(EntryWriter& writer, Expr parts);
+  Partials(EntryWriter& writer, Expr splits);
 
-  // Where the state of one part waits.
-  std::string state(const Accumulator& accumulator, Expr part, const Point& point);
+  // Gives the lvalue of one split's state in the workspace.
+  std::string state(const Accumulator& accumulator, Expr split, const Point& point);
   // Has the first thread along the folded axes store `value` there.
-  void store(const Accumulator& accumulator, Expr part, const Point& point, Expr reduction_thread,
+  void store(const Accumulator& accumulator, Expr split, const Point& point, Expr reduction_thread,
              const std::string& value);
   void write_second_launch();
 
-  // Those with a state for each point of the result, and those with one in all.
+  // `spread` accumulators have a state for each point of the result, and full reductions have one.
   std::vector<Accumulator> spread;
   std::vector<Accumulator> full_reductions;
 
@@ -27,7 +27,7 @@ class Partials {
 
   EntryWriter& w_;
   const std::vector<ValueId>& effects_;
-  std::vector<int> axes_;  // Of the result.
+  std::vector<int> axes_;  // The axes of the result.
   Expr partials_;
   Expr points_ = 1;
 };

@@ -19,9 +19,9 @@ void learn_from(const Point& row, std::vector<Point>& points, bool forget_the_re
 }  // namespace
 
 PassWalker::PassWalker(EntryWriter& writer, const GpuReduction& tiling, bool reloads,
-                       Partials& parts)
+                       Partials& partials)
     : w_(writer),
-      partials_(parts),
+      partials_(partials),
       loop_(writer.loop),
       passes_(writer.passes),
       tiling_(tiling),
@@ -155,7 +155,7 @@ void PassWalker::merge_threads(const Point& row, int pass, const Role& role) {
     }
     return;
   }
-  // A table for each reduction and for alternate turns spares a second barrier.
+  // A table for each reduction, double-buffered over iterations, spares a second barrier.
   const Expr table = mod(role.iteration, 2) * across + floor_div(w_.thread, down());
   const auto table_of = [&](const Accumulator& a) {
     return cat(a.name, ", of_warp", a.first, "[", w_.text(table, row), "]");

@@ -7,21 +7,21 @@ namespace fw {
 // Writes the passes over one row or column, and the merges across threads that end them.
 class PassWalker {
  public:
-  // Which of the threads that share a row this one is, and the part of the work that its block has.
+  // A thread's position among those that share a row, and its block's share of the work.
   struct Role {
     Expr thread;
-    Expr rank = 0;  // Within the cluster.
+    Expr rank = 0;  // The block's rank in its cluster.
     Expr part = 0;
-    Expr iteration = 0;  // How many rows it has had before.
+    Expr iteration = 0;  // Counts the thread's earlier rows.
   };
 
-  PassWalker(EntryWriter& writer, const GpuReduction& tiling, bool reloads, Partials& parts);
+  PassWalker(EntryWriter& writer, const GpuReduction& tiling, bool reloads, Partials& partials);
 
-  // Once, at the start of an entry point. They must be awaited before the first walk.
+  // Call this once, at the start of an entry point, and await the cluster before the first walk.
   void open_mailboxes();
   void walk(Point& row, const Role& role);
 
-  // The points of the block's part of a row that fits in registers.
+  // Gives the points of the block's slice of a row that fits in registers.
   std::vector<Point> resident_points(const Point& row, const Role& role);
   // Opens a loop over a longer row, and returns the points of one trip.
   std::vector<Point> open_trips(Point row, const Role& role);
@@ -36,9 +36,9 @@ class PassWalker {
   [[nodiscard]] Expr peeled_of_row() const;
 
   std::vector<Point> points_from(const Point& row, Expr first);
-  // Loads what varies only from row to row, so that its latency passes with that of the row.
+  // Loads what varies only from row to row, so that its latency overlaps that of the row's loads.
   void load_early(Point& row, bool indirect_too);
-  // The peeled elements that this thread has, if they are few enough to stay in registers.
+  // Gives this thread's peeled elements, if they are few enough to stay in registers.
   std::vector<Point> end_points(const Point& row, const Role& role);
   void walk_ends(const Point& row, int pass, const Role& role, std::vector<Point>& ends);
   void walk_pass(const Point& row, int pass, const Role& role, std::vector<Point>& resident);

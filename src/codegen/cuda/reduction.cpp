@@ -45,7 +45,7 @@ class Reduction {
     if (tiling_.splits > 1) partials_.write_second_launch();
   }
 
-  // A block takes its share of the rows in turns, and each thread keeps the states of its columns.
+  // A persistent block loops over its rows, and each thread keeps the states of its columns.
   void rows_and_columns() {
     Point root = begin(rows_->persistent_teams);
     const Role role{mod(w_.thread, down()), rank(), team()};
@@ -113,7 +113,7 @@ class Reduction {
       out_.open("FW_ROLLED for (int round = 0; round < ", tiling_.rounds, "; ++round)");
       const Expr round = row.variable("round", tiling_.rounds);
       first += round * across();
-      role.iteration = round;  // A barrier ends the turn.
+      role.iteration = round;  // A barrier ends the iteration.
     }
     w_.place(row, "row", first + parallel_thread(), tiling_.parallel_axes);
     walker_.walk(row, role);
@@ -127,7 +127,7 @@ class Reduction {
     if (tiling_.rounds > 1) out_.close();
   }
 
-  // Where nothing is folded, the loads of several rounds are in flight together.
+  // Where nothing is reduced, the loads of several rounds are in flight together.
   void copy_rows(Point root, Expr first, const Role& role) {
     const int together = rows_->rounds_in_flight;
     out_.open("FW_ROLLED for (int trip = 0; trip < ", tiling_.rounds / together, "; ++trip)");
@@ -166,7 +166,7 @@ class Reduction {
 
   void store_columns(const Point& root, const Role& role) {
     if (across() > 1) {
-      if (!tiles_.empty()) out_.line("fw::barrier();");  // The scratch takes the tiles' place.
+      if (!tiles_.empty()) out_.line("fw::barrier();");  // The scratch reuses the tiles' memory.
       w_.declare_scratch(w_.body.column_accumulators(), tiling_.vector_width, tiling_.threads(),
                          down());
     }
@@ -186,7 +186,7 @@ class Reduction {
     }
   }
 
-  // Brings a later row into the cache, which takes no registers.
+  // Prefetches a later row into L2, which takes no registers.
   void prefetch(const Point& row, Expr position, const Role& role) {
     Point ahead = row.nested("_ahead");
     w_.place(ahead, "row", position, tiling_.parallel_axes);

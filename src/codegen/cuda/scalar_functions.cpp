@@ -10,7 +10,7 @@ namespace {
 
 bool is_fp8(DType type) { return is_narrow_float(type) && !is_half(type); }
 
-// How LLVM and its inline PTX speak of a register.
+// How LLVM and its inline PTX spell a register.
 struct Spelling {
   std::string_view type;
   char constraint;
@@ -52,7 +52,7 @@ std::string definition(const ScalarFunction& function) {
              join(parameters, ", "), ") { ", kept, "return ", value, "; }\n");
 }
 
-// Without comments and the head, and with names that neither LLVM nor Triton's own library has.
+// Strips the PTX of comments and header, and gives it names that neither LLVM nor Triton uses.
 std::string renamed(const std::string& ptx) {
   std::string text;
   std::istringstream lines(ptx);

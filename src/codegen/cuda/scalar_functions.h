@@ -5,12 +5,12 @@
 
 namespace fw {
 
-// A translation unit that defines the functions, from the same preludes as our kernels.
+// Gives a translation unit that defines the functions, from the same preludes as our kernels.
 std::string scalar_source(const std::vector<ScalarFunction>& functions,
                           const CudaPreludes& preludes);
 
-// The PTX that NVRTC has made of it, as a module of LLVM that Triton can link. Triton's own math
-// library is another release than eager's, and flushes subnormal numbers.
+// Wraps NVRTC's PTX of that unit as an LLVM module that Triton can link. Triton's own math library
+// is another release than eager's, and flushes subnormal numbers.
 std::string as_llvm_module(const std::vector<ScalarFunction>& functions, const std::string& ptx);
 
 }  // namespace fw

@@ -9,7 +9,7 @@ namespace fw {
 namespace {
 
 constexpr int kCountingThreads = 1024;
-constexpr int kKeysAtOnce = 4;  // As in SortPass::count.
+constexpr int kKeysAtOnce = 4;  // This must match SortPass::count.
 constexpr int kThreads = SortedSum::kPlacingWarps * kWarp;
 
 class SortedSumWriter {
@@ -167,7 +167,7 @@ class SortedSumWriter {
     std::vector<ValueId> operands;
     for (const Accumulator& a : accumulators_) operands.push_back(w_.loop.ops[a.first].args[0]);
     w_.emit_all(points, operands, [&](int slot) {
-      points[slot].live.clear();  // The sums of lanes past the end are never stored.
+      points[slot].live.clear();  // The accumulators of elements past the end are never stored.
       for (const Accumulator& a : accumulators_)
         w_.body.accumulate(points[slot], w_.loop.ops[a.first], a.name + "[e]");
     });
@@ -181,7 +181,7 @@ class SortedSumWriter {
     }
   }
 
-  // Its lanes lie a row of columns apart, so that neighbouring threads share lines of the cache.
+  // A vector's elements lie a row of columns apart, so that neighbouring threads share cache lines.
   [[nodiscard]] std::string run_sum(int which, Expr run, Expr column, const Point& point) const {
     const std::string type = w_.body.accumulator_type(w_.loop.ops[accumulators_[which].first], 1);
     return cat("(*fw::global(reinterpret_cast<", type, "*>(workspace + ",
@@ -190,8 +190,8 @@ class SortedSumWriter {
                "))");
   }
 
-  // A row's runs follow each other from its first term on. No two start in the same stretch of
-  // run_length places, so each has that stretch's number, and holds the stretch's last term.
+  // A row's runs follow each other from its first term on. No two start in the same interval of
+  // run_length positions, so each has that interval's number, and holds the interval's last term.
   void add_runs() {
     const int length = tiling_.run_length;
     Point point = w_.begin(ceil_div(runs_ * columns_, across()), tiling_.threads(), false);
@@ -254,10 +254,10 @@ class SortedSumWriter {
   const KeyedSum& sum_;
   Expr terms_;
   Expr rows_;
-  Expr columns_;  // In vectors.
+  Expr columns_;  // Counted in vectors.
   Expr runs_;
   std::vector<Accumulator> accumulators_;
-  // Places in the workspace.
+  // These are byte offsets in the workspace.
   Expr counts_;
   Expr starts_;
   std::vector<Expr> keys_;

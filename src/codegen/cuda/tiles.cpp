@@ -28,7 +28,7 @@ void Tiles::for_each_span(const Point& root, const Place& place, std::string_vie
   const Expr first = w_.body.declare(row, "first", w_.text(place.first, row), all_rows);
   w_.body.locate(row, first, tiling.parallel_axes);
   const Expr further_rows = min(all_rows - first, tiling.rows_per_block()) - 1;
-  // A block with no part of the row still reads the last vector, onto which its threads are moved.
+  // A block with no slice of the row still reads the last vector, to which its threads are clamped.
   const Expr share = trips_per_block(w_.loop, tiling) * (tiling.reduction_threads * tiling.unroll);
   const Expr skipped =
       min(place.rank * share, w_.vectors(tiling.reduction_axes) - 1) * tiling.vector_width -

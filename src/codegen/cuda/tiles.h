@@ -9,14 +9,14 @@ namespace fw {
 class Tiles {
  public:
   // Where a block works: from the row `first` on, as member `rank` of its cluster. `copy` chooses
-  // between the two copies of a tile that is fetched ahead.
+  // between the two copies of a double-buffered tile.
   struct Place {
     Expr first;
     Expr rank;
     Expr copy = 0;
   };
 
-  // Without `tiling` there are none.
+  // If `tiling` is null, there are no tiles.
   Tiles(EntryWriter& writer, const RowReduction* tiling);
 
   [[nodiscard]] bool empty() const { return tiles_.empty(); }
@@ -30,7 +30,7 @@ class Tiles {
   void leave(const Point& root, const Place& place, bool is_repeated);
 
  private:
-  // Declares where each tile starts in its buffer and how long it is, for `visit`.
+  // A visitor gets each tile's start in its buffer, and its length.
   using Visit = std::function<void(int tile, const std::string& start, const std::string& length)>;
   void for_each_span(const Point& root, const Place& place, std::string_view suffix,
                      const Visit& visit);

@@ -1,7 +1,7 @@
 // The state of a reduction. T is a scalar on a GPU and a vector on a CPU.
 //
-// Each has start(), add(element), merge(later state), zip(other, f), which applies f to each pair
-// of fields.
+// Each has start(), add(element), merge(later state) and zip(other, f), which applies f to each
+// pair of fields.
 namespace fw {
 
 template <class T, class Rule>
@@ -99,7 +99,7 @@ struct Welford {
   }
 };
 
-// The largest element, and the sum of exp(element - largest).
+// The state of an online softmax: the maximum, and the sum of exp(element - maximum).
 template <class T>
 struct Softmax {
   T peak, total;
@@ -116,7 +116,7 @@ struct Softmax {
   FW_INLINE Softmax zip(const Softmax& other, F f) const {
     return {f(peak, other.peak), f(total, other.total)};
   }
-  // An infinite peak makes the two-pass form NaN, and so it does this one.
+  // An infinite maximum makes the two-pass form NaN, so this form must be NaN too.
   FW_INLINE T sum() const { return total + (peak - peak); }
 };
 

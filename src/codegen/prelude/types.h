@@ -59,7 +59,7 @@ struct Either<false, A, B> {
 template <bool First, class A, class B>
 using either = typename Either<First, A, B>::type;
 
-// For operands that are known not to be negative, which saves the correction for the sign.
+// These need operands that are not negative, which saves the correction for the sign.
 FW_INLINE idx quot(idx a, idx b) {
   using Unsigned = either<sizeof(idx) == 4, u32, u64>;
   return idx(Unsigned(a) / Unsigned(b));

@@ -30,7 +30,7 @@ FW_INLINE auto from_f16_by_arithmetic(Bits bits) {
   return bitcast<f32>((size < 0x400u ? subnormal : normal) | (bits & 0x8000u) << 16);
 }
 
-// What a register operand of N halves is passed as: not all compilers take an 8-byte vector.
+// The type in which N halves are passed to asm: not all compilers take an 8-byte vector.
 template <int N>
 using Halves = either<N == 4, f64, vec<u16, N>>;
 

@@ -84,7 +84,7 @@ FW_INLINE V rsqrt(V x) {
   return 1 / sqrt(x);
 }
 
-// Coefficients from the constant term up.
+// Takes the coefficients from the constant term up.
 template <class V, class... Higher>
 FW_INLINE V polynomial(V x, Element<V> lowest_term, Higher... higher) {
   if constexpr (sizeof...(higher) == 0) {
@@ -97,13 +97,13 @@ FW_INLINE V polynomial(V x, Element<V> lowest_term, Higher... higher) {
 constexpr f32 kLog2OfE = 0x1.715476p+0f;
 constexpr f32 kLn2 = 0x1.62e43p-1f;
 constexpr f32 kLn2Rest = -0x1.05c61p-29f;
-constexpr f32 kRounder = 0x1.8p23f;  // A sum with it has no fraction, sooner than round() gives.
+constexpr f32 kRounder = 0x1.8p23f;  // Adding it rounds to an integer, faster than round() does.
 
 template <class I>
 FW_INLINE auto two_to(I exponent) {
   return bitcast<f32>((exponent + 127) << 23);
 }
-// For |r| <= ln(2) / 2. Pairs of terms are computed side by side, which shortens the wait.
+// Needs |r| <= ln(2) / 2. Pairs of terms are computed side by side, which shortens the latency.
 template <class V>
 FW_INLINE V expm1_near_zero(V r) {
   const V square = r * r;
@@ -115,7 +115,7 @@ template <class V>
 FW_INLINE V minus_multiple_of_ln2(V x, V n) {
   return fma(n, fill<V>(-kLn2Rest), fma(n, fill<V>(-kLn2), x));
 }
-// exp(r) * 2^n, in two steps so that it overflows and underflows gradually.
+// Gives exp(r) * 2^n, in two steps so that it overflows and underflows gradually.
 template <class V>
 FW_INLINE V scaled_exp(V r, V n) {
 #ifdef __AVX512F__
@@ -163,7 +163,7 @@ FW_INLINE V exp_f32(V x) {
   const V n = nearest_power(inside);
   return V(bitcast<i32>(scaled_exp(minus_multiple_of_ln2(inside, n), n)) & counts);
 }
-// Taylor's series, whose 14 terms suffice for |r| <= ln(2) / 2.
+// Uses Taylor's series, whose 14 terms suffice for |r| <= ln(2) / 2.
 template <class V>
 FW_INLINE V exp_f64(V x) {
   const V inside = x < -746.0 ? V{} : x > 710.0 ? fill<V>(710) : x;
@@ -253,7 +253,7 @@ FW_INLINE V erf_f32(V x) {
   return copysign(size < 1.0f ? near : 1.0f - erfc, x);
 }
 
-// sin(x + turns * pi / 2). Three pieces of pi / 2 reduce x accurately up to kLargestReduced.
+// sin(x + turns * pi / 2). With pi / 2 in three terms, x reduces accurately up to kLargestReduced.
 constexpr f32 kLargestReduced = 1e5f;
 template <class V>
 FW_INLINE V shifted_sine(V x, int turns) {

@@ -19,7 +19,7 @@ FW_INLINE vec<Register<S>, lanes_of<Raw>> decode(Raw raw) {
   }
 }
 
-// Unrolled, the lanes go straight into a register. Through memory, its load would stall.
+// Unrolled, this puts the lanes straight into a register. Going through memory would stall.
 template <int N, class S>
 FW_INLINE auto gather_raw(const S* address, idx step, idx count, vec<i32, N> mask) {
   vec<Stored<S>, N> raw = {};
@@ -88,7 +88,7 @@ FW_INLINE void store(S* address, V x, idx count = lanes_of<V>) {
   }
 }
 
-// Stores past the cache. Other threads see such stores only after end_streams().
+// Stores non-temporally. Other threads see such stores only after end_streams().
 template <class S, class V>
 FW_INLINE void stream(S* address, V x, bool is_wanted) {
 #ifdef __AVX__
@@ -119,7 +119,7 @@ FW_INLINE u32 sign_bits(V x) {
   return bits;
 }
 
-// Bools that are stored as bits, N of them from bit `first` on.
+// Loads N bools that are stored as bits, from bit `first` on.
 template <int N>
 FW_INLINE vec<i32, N> load_bits(const i32* words, idx first, idx count = N) {
   const u8* bytes = (const u8*)words + (first >> 3);
@@ -161,7 +161,7 @@ FW_INLINE void add_first(idx count, Accumulator& state, V x, More... more) {
   });
 }
 
-// For states that all have had the same number of elements. settle() then gives them that count.
+// Adds to states that all have had the same number of elements. settle() then sets that count.
 template <class V>
 FW_INLINE void add_nth(Welford<V>& state, V x, Element<V> reciprocal_of_n) {
   const V step = x - state.mean;
@@ -173,7 +173,7 @@ FW_INLINE void settle(Welford<V>& state, idx count) {
   state.count = fill<V>(count);
 }
 
-// Gives the next of several chains its turn. In registers this costs nothing.
+// Rotates the chains, so that the next one takes the next value. In registers this costs nothing.
 template <int N, class Accumulator>
 FW_INLINE void rotate(Accumulator (&chains)[N]) {
   const Accumulator first = chains[0];
@@ -222,7 +222,7 @@ struct Interleave {
   static constexpr int at(int lane) { return Half * N / 2 + lane / 2 + lane % 2 * N; }
 };
 
-// A square tile, block by block in registers.
+// Transposes a square tile, block by block in registers.
 template <class V, int Size, int Vectors>
 FW_INLINE void transpose(const V (&from)[Size][Vectors], V (&to)[Size][Vectors]) {
   constexpr int kLanes = lanes_of<V>;

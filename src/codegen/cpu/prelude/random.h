@@ -53,7 +53,7 @@ struct RandomStream {
     }
   }
 
-  // Elements `element` to `element + N - 1`.
+  // Gives the elements `element` to `element + N - 1`.
   template <int N>
   FW_INLINE vec<i32, N> at(i64 seed, i64 element) {
     if (element < first || element + N > first + kElements) refill(seed, element);

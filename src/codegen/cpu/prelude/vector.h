@@ -50,7 +50,7 @@ template <class V>
 FW_INLINE V ramp(idx first, idx step) {
   return fill<V>(first) + iota<V>(CountTo<lanes_of<V>>()) * Element<V>(step);
 }
-// The first `count` lanes from `f`, and zeros after them.
+// Fills the first `count` lanes from `f`, and the rest with zeros.
 template <class V, class F>
 FW_INLINE V by_element(idx count, F f) {
   V result = {};

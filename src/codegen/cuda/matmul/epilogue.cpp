@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kBurstBytes = 64;
 constexpr int kMergingWarps = 4;
-// With fewer tiles in a row, code for those that need no masks is not worth its compile time.
+// With fewer tiles in a row, a second version without masks is not worth its compile time.
 constexpr int kFewestTilesForTwoVersions = 4;
 
 std::string name_of(const Accumulator& accumulator, int state) {
@@ -180,8 +180,8 @@ void MatmulEpilogue::walk_rows(const Role& role) {
   }
 }
 
-// The first must not let it start early: its blocks would all crowd onto the few idle
-// multiprocessors.
+// The first launch must not trigger this one by programmatic dependent launch (PDL): its blocks
+// would all crowd onto the few idle SMs.
 void MatmulEpilogue::write_second_launch() {
   if (w_.passes.reduced != 0) partials_.write_second_launch();
   if (!mm_.is_split()) return;

@@ -5,12 +5,12 @@
 
 namespace fw {
 
-// What follows a product's dots. Some warps walk the rows of a tile, with vectors along them.
+// Writes a matmul's epilogue. Some warps walk the rows of a tile, with vectors along N.
 class MatmulEpilogue {
  public:
   explicit MatmulEpilogue(MatmulWriter& writer);
 
-  // `thread` counts among those of these warps.
+  // `thread` counts from the first thread of the epilogue warps.
   void prefetch(const MatmulTile& tile, Expr thread);
   void finish(const MatmulTile& tile, Expr thread) { finish(tile, thread, warps_); }
   void write_second_launch();
@@ -27,11 +27,11 @@ class MatmulEpilogue {
 
   [[nodiscard]] bool reduces_m() const { return matmul_.reduces(matmul_.m_axes); }
   [[nodiscard]] bool reduces_n() const { return matmul_.reduces(matmul_.n_axes); }
-  // The vectors that a thread has in each row.
+  // Counts the vectors that a thread has in each row.
   [[nodiscard]] int vectors() const;
-  // Numbers the states that reductions leave in the workspace: the seat's, and how many there are.
+  // Numbers the partial states in the workspace. Gives this warp's number, and how many there are.
   [[nodiscard]] std::pair<Expr, Expr> part_of(Expr batch, Expr row, Expr warp, Expr column) const;
-  // The number of the state that a thread adds its vector of one of its rows to.
+  // Gives the number of the state to which a thread adds this vector of this row.
   [[nodiscard]] int state_of(int row, int vector) const;
 
   void finish(const MatmulTile& tile, Expr thread, int warps);

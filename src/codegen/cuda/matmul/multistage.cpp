@@ -1,5 +1,5 @@
-// A matrix product on mma.sync. A block sums one tile, and all its threads fetch, multiply and
-// finish in turn. Factors that have to be computed pass through registers.
+// A multistage matmul on mma.sync. A block computes one tile, and all its threads fetch, multiply
+// and run the epilogue. Operands that have to be computed pass through registers.
 
 #include "codegen/cuda/matmul/epilogue.h"
 #include "support/arithmetic.h"
@@ -13,8 +13,8 @@ struct Slot {
   Point point;
   const Operand& operand;
   bool is_k_major;
-  Expr in_step;   // Along the depth, in vectors if they lie along it.
-  Expr in_stage;  // In elements.
+  Expr in_step;   // Position along K, in vectors if the operand is K-major.
+  Expr in_stage;  // Offset in the stage, in elements.
 };
 
 class Multistage {
@@ -56,7 +56,7 @@ class Multistage {
                elements(mm_.memory.stage_bytes()));
   }
 
-  // What is the same in all steps is emitted here.
+  // Adds an operand's slots, and emits what is the same in all K steps.
   void add_slots(const MatmulTile& tile, int side, int stacked, std::vector<Slot>& slots) {
     const Operand& operand = mm_.sides[side].operands[stacked];
     const bool is_k_major = mm_.sides[side].is_k_major;
@@ -96,7 +96,7 @@ class Multistage {
               point.valid.empty() ? bytes : cat(point.valid, " ? ", bytes, " : 0"), ");");
   }
 
-  // Past the end of the depth both factors must be zero, since anything else might be infinite.
+  // Past the end of K both operands must be zero, since anything else might be infinite.
   void store(Slot& slot) {
     Point& point = slot.point;
     w_.body.emit(point, {slot.operand.value});
@@ -122,7 +122,7 @@ class Multistage {
               ", ", reader(1), ");");
   }
 
-  // Each trip fetches one step, and multiplies the oldest that is there.
+  // Writes the main loop. Each trip fetches one K step, and multiplies the oldest one fetched.
   void sum(const MatmulTile& tile) {
     std::vector<Slot> slots;
     for (const int side : {0, 1}) {

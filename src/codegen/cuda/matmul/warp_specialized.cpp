@@ -1,5 +1,5 @@
-// A matrix product on Hopper's wgmma and copy engine. A block stays for many tiles, and its warps
-// have three jobs: one fetches, one or two groups multiply, and the others run the epilogue.
+// A persistent, warp-specialised matmul on Hopper's wgmma and TMA. A block's warps have three
+// roles: one fetches, one or two warpgroups multiply, and the others run the epilogue.
 
 #include <cuda.h>
 
@@ -10,7 +10,7 @@
 namespace fw {
 namespace {
 
-// Each thread starts with 128 registers. These two add up to the same.
+// Each thread starts with 128 registers, and setmaxnreg keeps that average.
 constexpr int kRegistersOfMmaWarps = 160;
 constexpr int kRegistersOfOthers = 96;
 constexpr int kMostAccumulatorsInOwnRegisters = 64;
@@ -37,7 +37,7 @@ class WarpSpecialized {
               shape_.warps(), ", ", epilogue_warps(shape_), ");");
     if (!mm_.is_split())
       out_.line("auto* result = pipeline.result<", tag_of(mm_.memory.result_type), ">();");
-    // This way the compiler knows that a warp takes one branch.
+    // The shuffle tells the compiler that a whole warp takes one branch.
     out_.line("const fw::u32 warp = fw::shuffle_word(thread / 32, 0);");
     const bool moves_registers = mm_.accumulators_per_thread() > kMostAccumulatorsInOwnRegisters;
 
@@ -60,14 +60,14 @@ class WarpSpecialized {
   [[nodiscard]] Expr blocks() const { return min(mm_.work_tiles(), shape_.most_blocks); }
   [[nodiscard]] int lines_of(int side) const { return side == 0 ? shape_.tile_m : shape_.tile_n; }
 
-  // The copy engine is slow to make zeros. What stays in the lines past a box reaches no result.
+  // TMA is slow to fill in zeros. Stale data in the lines past a box reaches no result.
   [[nodiscard]] int lines_in_box(int side) const {
     if (!mm_.sides[side].is_k_major) return shape_.tile_k;
     return static_cast<int>(
         std::min<int64_t>(lines_of(side), w_.elements(mm_.sides[side].axes)->range.high));
   }
 
-  // Planes lie one vector apart, so any aligned start is a plane.
+  // The map's planes lie one vector apart, so any aligned start is a plane.
   [[nodiscard]] MappedTensor map_of(int side, const Operand& operand) const {
     const auto [start, pitch] = operand.matrix.value_or(Operand::Matrix());
     const BufferId buffer = w_.loop.ops[operand.value].buffer;

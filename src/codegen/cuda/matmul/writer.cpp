@@ -84,8 +84,8 @@ std::string MatmulWriter::address_of(Point& point, const Op& load) {
   return cat("b", load.buffer, " + ", w.text(index, point));
 }
 
-// As the matrix instructions have it: four threads share a row of eight columns, and a warp's
-// next 16 rows follow those of all other warps.
+// Follows the accumulator layout of mma.sync and wgmma: four threads share a row of eight columns,
+// and a warp's next 16 rows follow those of all other warps.
 std::pair<Expr, Expr> MatmulWriter::open_pairs(Point& point) {
   const int pairs = accumulators_per_thread() / 2;
   out.open("FW_UNROLL for (int pair = 0; pair < ", pairs, "; ++pair)");

@@ -5,18 +5,18 @@
 
 namespace fw {
 
-// The tile, or the part of one, that a block works on.
+// A work tile: an output tile or, with split-K, one split of it.
 struct MatmulTile {
-  Point point;  // It knows its place in the batch.
+  Point point;  // Its batch coordinates are set.
   Expr number;
   Expr batch = {};
-  Expr row = {};  // Among the tiles.
+  Expr row = {};  // `row` and `column` are tile indices.
   Expr column = {};
   Expr part = {};
 };
 
-// What both tilings of a matrix product need. In their code, a thread's `acc` pass through
-// `result` to the epilogue.
+// What both matmul tilings need. In their code, a thread's accumulators `acc` pass through `result`
+// to the epilogue.
 struct MatmulWriter {
   MatmulWriter(EntryWriter& writer, const MatmulTiling& tiling)
       : w(writer),
@@ -40,19 +40,19 @@ struct MatmulWriter {
   [[nodiscard]] Expr steps(const MatmulTile& tile) const;
   [[nodiscard]] int accumulators_per_thread() const;
   [[nodiscard]] DType operand_type() const { return w.loop.ops[matmul.left[0]].dtype; }
-  // Where an element of a dot's tile lies in `result`.
+  // Gives the offset in `result` of an element of a dot's tile.
   [[nodiscard]] Expr place_in_result(int dot, Expr row, Expr column) const;
-  // Where the workspace holds a part's sums.
+  // Gives the workspace address of a split's accumulators.
   [[nodiscard]] std::string split_in_workspace(const MatmulTile& tile);
 
   [[nodiscard]] MatmulTile locate(const Point& root, Expr work_tile);
   // Puts the point on the vector number `vector` of `axes`, which `is_inside` them or is clamped.
   void place(Point& point, std::string_view name, Expr vector, const std::vector<int>& axes,
              int vector_width = 1, bool is_inside = false);
-  // The address of lane 0 of a load, once what its index needs is emitted.
+  // Emits what a load's index needs, and gives the address of its element 0.
   [[nodiscard]] std::string address_of(Point& point, const Op& load);
 
-  // Takes the sums up to their rounding, if the tile is one of halves.
+  // Applies the ops up to the rounding to the accumulators, if the result tile is 16-bit.
   void round_accumulators(const MatmulTile& tile);
   void store_accumulators(const MatmulTile& tile);
 
@@ -67,7 +67,7 @@ struct MatmulWriter {
   [[nodiscard]] int result_pitch() const {
     return is_split() ? memory.lines[1] : memory.result_pitch;
   }
-  // Opens a loop over a thread's pairs of sums, and gives the row and the column of each.
+  // Opens a loop over a thread's pairs of accumulators, and gives the row and the column of each.
   std::pair<Expr, Expr> open_pairs(Point& point);
 };
 

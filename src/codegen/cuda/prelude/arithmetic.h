@@ -86,7 +86,7 @@ FW_INLINE f64 rough_reciprocal(f64 x) { return 1 / x; }
 template <class To, class From>
 FW_INLINE Register<To> cast(Register<From> x) {
   if constexpr (is_half<To> && (is<From, i8> || is<From, u8>)) {
-    // It is exact, and a sum has several times the throughput of a conversion.
+    // This is exact, and an addition has several times the throughput of a conversion.
     return f32_from_bits(0x4b400000u + u32(i32(x))) - 0x1.8p23f;
   } else if constexpr (is<To, bf16>) {
     return f32_from_bits(pack_bf16(0, f32(x)));  // One instruction: the low half comes out zero.

@@ -6,7 +6,7 @@ namespace fw {
 FW_INLINE f32 exp_of_term(f32 x) { return rough_exp2(x * 0x1.715476p+0f); }
 FW_INLINE f64 exp_of_term(f64 x) { return exp(x); }
 
-// What is subtracted from a softmax's elements: its peak, unless all are negative infinity.
+// Gives what is subtracted from a softmax's elements: their maximum, unless that is -infinity.
 template <class T>
 FW_INLINE T base_for(T peak) {
   return peak == lowest<T>() ? T(0) : peak;

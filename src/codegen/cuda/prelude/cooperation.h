@@ -30,7 +30,7 @@ FW_INLINE void merge_lanes(Accumulator& mine) {
   }
 }
 
-// The peak first, so that each total is scaled once.
+// Merges the maximum first, so that each total is rescaled once.
 template <int First, int End, class T>
 FW_INLINE void merge_lanes(Softmax<T>& mine) {
   if constexpr (First < End) {
@@ -66,7 +66,7 @@ FW_INLINE void merge_warps(Accumulator& mine, const Accumulator (&of_warp)[Warps
   merge_listed<Warps>(mine, [&](u32 warp) { return of_warp[warp]; });
 }
 
-// Across the blocks of a cluster, whose threads already agree within each block.
+// Merges across the blocks of a cluster, whose threads already agree within each block.
 template <int Blocks, int Words, class... Accumulator>
 FW_INLINE void merge_cluster(Mailbox<Blocks, Words>& mailbox, u32 turn, Accumulator&... states) {
   u32 message[Words] = {};
@@ -92,7 +92,7 @@ FW_INLINE void merge_cluster(Mailbox<Blocks, Words>& mailbox, u32 turn, Accumula
   (merge(states), ...);
 }
 
-// Down the columns of a block of Down rows of Across threads.
+// Merges down the columns of a block that has Down rows of Across threads.
 template <int Across, int Down, int N, class Accumulator>
 FW_INLINE void merge_columns(Accumulator (&mine)[N], void* scratch) {
   FW_UNROLL for (int lane = 0; lane < N; ++lane) merge_lanes<Across, 32>(mine[lane]);
@@ -146,7 +146,7 @@ FW_INLINE void scan_row(T (&values)[N], Fold<T, Rule>& carry) {
   FW_UNROLL for (int i = 0; i < N; ++i) values[i] = Rule::combine(before, values[i]);
 }
 
-// The lanes whose `number`, which is below End, equals this one's.
+// Gives the mask of the lanes whose `number`, which is below End, equals this lane's.
 template <int End>
 FW_INLINE u32 lanes_alike(u32 number) {
   u32 lanes = ~0u;

@@ -1,5 +1,5 @@
-// A block's own table of sums by key, in shared memory. Its warps fetch terms side by side, and
-// take turns to add them, so the order is fixed.
+// A block's private histogram of sums by key, in shared memory. Its warps fetch terms side by side,
+// and add them one after another, so the order is fixed.
 namespace fw {
 
 // A key has Copies cells, so that neighbouring terms rarely meet in one.
@@ -30,7 +30,7 @@ struct Histogram {
     barrier();
   }
 
-  // Of the lanes with the same cell, the first gets the sum of their terms and that cell.
+  // Sums the terms of the lanes that share a cell. The first of them gets the sum and the cell.
   static FW_INLINE u32 gather(bool counts, u32 key, f32 (&term)[Columns]) {
     constexpr u32 kNoLane = 32;
     const u32 lane = thread_index() % 32;
@@ -49,8 +49,8 @@ struct Histogram {
     return counts && (peers & ((1u << lane) - 1)) == 0 ? cell : kNoCell;
   }
 
-  // Adds to the planes from column First on. Each is then read for the next step, so that its
-  // wait is hidden by the others.
+  // Adds to the planes from column First on. Each is then read for the next step, so that the
+  // others hide its latency.
   template <int First = 0>
   FW_INLINE void advance(f32* held, const u32* cell, const f32* term, const u32* next_cell) {
     if constexpr (First < Columns) {

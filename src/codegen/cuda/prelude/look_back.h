@@ -1,6 +1,6 @@
-// A scan over many blocks in one pass. Each tile publishes its own total, and then the total up to
-// its end. What comes before a tile is always made of the same entries: the own totals of the
-// Span - 1 tiles before it, and the running total of the one before those.
+// A single-pass scan by decoupled look-back. Each tile publishes its own total, and then the total
+// up to its end. A tile's prefix is always made of the same entries: the own totals of the Span - 1
+// tiles before it, and the running total of the one before those.
 namespace fw {
 
 // Tiles are handed out as blocks start, so a block only ever waits for one that runs.

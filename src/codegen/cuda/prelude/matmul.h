@@ -1,14 +1,13 @@
-// The inner loops of matrix products. A *line* is a row of the left factor, or a column of the
-// right.
+// The inner loops of matmuls. A *line* is a row of the left operand, or a column of the right.
 namespace fw {
 
-// A stage's factor, as a warp reads it.
+// One operand of a pipeline stage, as a warp reads it.
 template <class S, int Pitch, bool IsKMajor>
 struct Fragments {
   using Element = S;
   const S* start;
 
-  // 16 lines, 32 bytes deep.
+  // Loads 16 lines, with 32 bytes of K each.
   FW_INLINE void load(u32 (&into)[4], u32 line, u32 depth) const {
     const u32 lane = thread_index() % 32;
     if constexpr (IsKMajor) {
@@ -54,15 +53,15 @@ struct TensorMaps {
   TensorMap of[Count];
 };
 
-// A ring of stages between the warp that fetches and those that multiply, and one result between
-// these and the warps that finish. Each thread has its own copy, and follows its own job.
+// A ring of stages between the TMA warp and the MMA warps, and one result tile between these and
+// the epilogue warps. Each thread has its own copy of this struct, and follows its own role.
 template <int Stages, int StageBytes>
 struct Pipeline {
   struct MBarriers {
     MBarrier full[Stages], empty[Stages], summed, finished;
   };
   static constexpr int kStages = Stages;
-  static constexpr u32 kAlignment = 1024;  // After which the swizzle repeats.
+  static constexpr u32 kAlignment = 1024;  // The swizzle repeats after so many bytes.
   static constexpr int kMBarrierBytes = 256;
   static_assert(sizeof(MBarriers) <= kMBarrierBytes);
 
@@ -119,8 +118,7 @@ struct Pipeline {
   }
 };
 
-// Describes swizzled lines of 128 bytes to a group. Lines that run across the depth come in
-// squares of 64.
+// Describes swizzled lines of 128 bytes to wgmma. An MN-major operand comes in squares of 64.
 template <bool IsKMajor>
 FW_INLINE u64 wgmma_descriptor(u32 stage, u32 line, u32 slice) {
   constexpr u64 kSwizzled = u64(1) << 62;
@@ -186,7 +184,7 @@ FW_INLINE Pack<f32, N> sum_split_k(const f32* first) {
   return packed<f32>(total);
 }
 
-// With zeros in the lanes that are not `live`.
+// Zeroes the elements that are not `live`.
 template <class S, int N, class Words>
 FW_INLINE Pack<S, N> only_elements(const Words& words, u32 live) {
   Pack<S, N> pack;

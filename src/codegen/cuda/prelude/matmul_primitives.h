@@ -1,13 +1,13 @@
-// What matrix products need from the hardware, beside primitives.h. Tests swap this file too.
+// What matmuls need from the hardware, beside primitives.h. Hosted CUDA replaces this file too.
 namespace fw {
 
-// The same as cp_async, but after the first `bytes` it writes zeros.
+// Copies like cp_async, but writes zeros after the first `bytes`.
 FW_INLINE void cp_async_zfill(void* to, const void* from, u32 bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
                "r"(bytes));
 }
 
-// Four matrices of 8 x 16 bytes, of which each lane of the warp names one row.
+// Loads four matrices of 8 x 16 bytes, of which each lane of the warp names one row.
 template <bool Transposes>
 FW_INLINE void ldmatrix(u32 (&into)[4], const void* row) {
 #define FW_LDMATRIX(form)                                                                 \
@@ -27,7 +27,7 @@ FW_INLINE u32 round_to_tf32(u32 bits) {
   return bits;
 }
 
-// A warp adds the product of 16 and of 8 lines, each 32 bytes deep.
+// A warp accumulates a 16 x 8 matmul over 32 bytes of K.
 template <class S>
 FW_INLINE void mma_sync(f32* acc, const u32 (&left)[4], u32 near, u32 far) {
 #define FW_MMA_SYNC(form)                                                    \
@@ -46,7 +46,7 @@ FW_INLINE void mma_sync(f32* acc, const u32 (&left)[4], u32 near, u32 far) {
 
 // The rest needs sm_90a.
 
-// In shared memory. It opens for each phase once its members and the expected bytes have arrived.
+// This lives in shared memory. A phase ends once its members and the expected bytes have arrived.
 struct MBarrier {
   u64 state;
 
@@ -63,7 +63,7 @@ struct MBarrier {
         "r"(bytes)
         : "memory");
   }
-  // Phases alternate between 0 and 1. Before the first, that of 1 counts as over.
+  // Phases alternate between 0 and 1. At the start, phase 1 counts as complete.
   FW_INLINE void await(u32 phase) {
     asm volatile(
         "{.reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra "
@@ -91,7 +91,7 @@ FW_INLINE void tma_load(void* to, const TensorMap& map, int x, int y, int z, MBa
       : "memory");
 }
 
-// All four warps of a group call these.
+// All four warps of a warpgroup call these.
 template <int Registers>
 FW_INLINE void setmaxnreg_inc() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
@@ -130,7 +130,7 @@ FW_INLINE void wgmma_wait() {
   if constexpr (N == n && is<S, f16>) FW_WGMMA_FORM(n, "k16.f32.f16.f16", operands ", adds, 1, 1, " transposes); \
   if constexpr (N == n && is<S, f32>) FW_WGMMA_FORM(n, "k8.f32.tf32.tf32", operands ", adds, 1, 1");
 
-// A group starts to add the product of 64 and of `N` lines, each 32 bytes deep.
+// A warpgroup starts to accumulate a 64 x N matmul over 32 bytes of K.
 template <class S, int N, bool TransposesLeft, bool TransposesRight>
 FW_INLINE void wgmma(f32* acc, u64 left, u64 right) {
   FW_WGMMA_WIDTH(16, "%8, %9", "%10, %11")

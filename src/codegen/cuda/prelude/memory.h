@@ -1,4 +1,4 @@
-// Loads and stores of one element, and of N neighbours in pieces of Width elements.
+// Loads and stores of one element, and of N neighbours in aligned words of Width elements.
 namespace fw {
 
 template <class S>
@@ -80,7 +80,7 @@ struct Pack {
 
   FW_INLINE u32 word_at(int i) const { return word[i]; }
   FW_INLINE Register<S> operator[](int lane) const { return lane_of<S>(*this, lane); }
-  // The lane must be zero so far.
+  // The element must still be zero.
   FW_INLINE void set(int lane, Bits<S> bits) {
     if constexpr (sizeof(S) == 8) {
       word[2 * lane] = u32(bits);
@@ -91,14 +91,14 @@ struct Pack {
   }
 };
 
-// The lanes of a vector at `start` that lie in [0, extent), as bits.
+// Gives the mask of the elements of a vector at `start` that lie in [0, extent).
 template <int N>
 FW_INLINE u32 live_elements(idx start, idx extent) {
   const u32 below_end = (1u << most(least(extent - start, N), 0)) - 1;
   return below_end & ~0u << least(most(-start, 0), N);
 }
 
-// Reads each piece that has a live lane. What the other lanes hold means nothing.
+// Reads each aligned word that has a live element. The other elements are unspecified.
 template <int N, int Width, class S>
 FW_INLINE Pack<S, N> load(const S* address, u32 live = ~0u) {
   constexpr int kWords = Width * sizeof(S) / 4;
@@ -150,7 +150,7 @@ template <int N, int Width, class S, class Words>
 FW_INLINE void store(S* address, const Words& words, u32 live = ~0u) {
   Pack<S, N> pack;
   FW_UNROLL for (u32 i = 0; i < sizeof pack / 4; ++i) {
-    // Else the compiler would make each lane of a partial vector behind a branch of its own.
+    // Else the compiler would compute each element of a partial vector behind its own branch.
     pack.word[i] = is<Words, Pack<S, N>> ? words.word_at(i) : unknown(words.word_at(i));
   }
   constexpr int kWords = Width * sizeof(S) / 4;
@@ -172,7 +172,7 @@ FW_INLINE void store(S* address, const Words& words, u32 live = ~0u) {
   }
 }
 
-// Bools that are stored as bits. A vector is one access if it starts at a multiple of its lanes.
+// These access bools stored as bits. A vector that starts at a multiple of its width is one access.
 FW_INLINE bool read_bit(const i32* words, idx bit) {
   return fetch<u8>(reinterpret_cast<const u8*>(words) + (bit >> 3)) >> (bit & 7) & 1;
 }

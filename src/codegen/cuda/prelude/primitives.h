@@ -1,10 +1,10 @@
-// All that a kernel needs from the hardware. Tests swap in a host version of this one file.
+// All that a kernel needs from the hardware. Hosted CUDA, which tests use, replaces this file.
 namespace fw {
 
 FW_INLINE u32 thread_index() { return threadIdx.x; }
 FW_INLINE u32 block_index() { return blockIdx.x; }
 FW_INLINE void barrier() { __syncthreads(); }
-// One warp lets another go on, which then sees what the first wrote. For up to 15 warps.
+// One warp lets another go on, which then sees what the first wrote. This serves up to 15 warps.
 FW_INLINE void pass_turn_to(u32 warp) {
   asm volatile("bar.arrive %0, 64;" ::"r"(warp + 1) : "memory");
 }
@@ -20,7 +20,7 @@ FW_INLINE void warp_barrier() { __syncwarp(); }
 FW_INLINE u32 count_bits(u32 bits) { return __popc(bits); }
 FW_INLINE int lowest_bit(u32 bits) { return __ffs(bits) - 1; }
 
-// Each access to global memory passes through here, so that the host version can check it.
+// Each access to global memory passes through here, so that hosted CUDA can check it.
 template <class T>
 FW_INLINE T* global(T* address) {
   return address;
@@ -39,7 +39,7 @@ FW_INLINE int unknown(int x) {
   asm volatile("" : "+r"(x));
   return x;
 }
-// Nor may it compute this one later.
+// The compiler must have computed `x` by this point.
 FW_INLINE f32 computed_now(f32 x) {
   asm volatile("" : "+f"(x));
   return x;
@@ -47,7 +47,6 @@ FW_INLINE f32 computed_now(f32 x) {
 using Words4 = uint4;
 using Words2 = uint2;
 
-// The shared memory that the launch asks for.
 FW_INLINE char* dynamic_shared_memory() {
   extern __shared__ uint4 of_launch[];
   return reinterpret_cast<char*>(of_launch);
@@ -75,7 +74,7 @@ FW_INLINE void cp_async_wait() {
 #endif
 }
 
-// A launch may start before the one before it has ended, if that one allows it.
+// Programmatic dependent launch (PDL): a launch may start before the previous one has ended.
 FW_INLINE void pdl_launch_dependents() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
@@ -91,7 +90,7 @@ FW_INLINE void pdl_wait() {
 FW_INLINE void announce_to_cluster() { asm volatile("barrier.cluster.arrive.relaxed;"); }
 FW_INLINE void await_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-// In shared memory. Turns alternate between two halves, because a block can be one turn ahead.
+// This lives in shared memory. It is double-buffered, because a block can be one iteration ahead.
 template <int Blocks, int Words>
 struct Mailbox {
   using Message = u32[Words];
@@ -105,7 +104,7 @@ struct Mailbox {
             shared_address(arrivals + threadIdx.x))
         : "memory");
   }
-  // Sends the block's message to all blocks, and returns theirs. A barrier lies between two turns.
+  // Sends the block's message to all blocks, and returns theirs. A barrier must separate two calls.
   FW_INLINE const Message* exchange(const Message& mine, u32 turn) {
     const u32 arrival = shared_address(arrivals + turn % 2);
     if (threadIdx.x == 0) {
@@ -156,7 +155,7 @@ FW_INLINE Bits compare_and_swap(Bits* address, Bits expected, Bits value) {
 }
 
 FW_INLINE u32 take_ticket(u32* counter) { return atomicAdd(counter, 1u); }
-// For words that blocks of one launch pass to each other.
+// These access words that blocks of one launch pass to each other.
 FW_INLINE void write_for_others(u64* address, u64 word) {
   asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(address), "l"(word) : "memory");
 }
@@ -166,7 +165,7 @@ FW_INLINE u64 read_from_others(const u64* address) {
   return word;
 }
 
-// If it could return, every load before a check would have to end there.
+// If this could return, every load before a check would have to complete there.
 [[noreturn]] __device__ __noinline__ void raise(const char* message) {
   __assertfail(message, "fusewire kernel", 0, "", sizeof(char));
   __trap();
@@ -178,7 +177,7 @@ FW_INLINE u32 bits_of(f32 x) { return __float_as_uint(x); }
 FW_INLINE f64 f64_from_bits(u64 bits) { return __longlong_as_double(bits); }
 FW_INLINE u64 bits_of(f64 x) { return __double_as_longlong(x); }
 
-// Two values, rounded to nearest even, in the low and the high half of a word.
+// Rounds two values to nearest even, into the low and the high half of a word.
 FW_INLINE u32 pack_bf16(f32 low, f32 high) {
 #if __CUDA_ARCH__ >= 800
   u32 word;
@@ -219,12 +218,12 @@ FW_INLINE f32 min(f32 a, f32 b) {
 }
 #endif
 
-// Within one unit in the last place, for x >= 1.
+// The error is within one unit in the last place, for x >= 1.
 FW_INLINE f32 rough_reciprocal(f32 x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
-// Within two units in the last place. Subnormal results are zero.
+// The error is within two units in the last place. Subnormal results are zero.
 FW_INLINE f32 rough_exp2(f32 x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;

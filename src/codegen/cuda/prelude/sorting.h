@@ -4,7 +4,7 @@ namespace fw {
 
 template <int Bins, int Divisor, int Blocks, int Warps>
 struct SortPass {
-  u32* counts;  // By block and bin. The second launch turns them into offsets within the bin.
+  u32* counts;  // Indexed by block and bin. The second launch turns them into offsets in the bin.
   u32 items;
 
   static FW_INLINE u32 bin_of(u32 key) { return key / Divisor % Bins; }
@@ -56,8 +56,7 @@ struct SortPass {
     if (warp == Warps - 1 && bin < Bins) put(totals() + bin, running);
   }
 
-  // With no `positions`, the items are in their first order. `sorted_keys` and `starts` may be
-  // null.
+  // With no `positions`, the items are in input order. `sorted_keys` and `starts` may be null.
   FW_INLINE void place(u32 block, const u32* keys, const u32* positions, u32* sorted_keys,
                        u32* sorted_positions, u32* starts) const {
     constexpr int kAhead = 8;
@@ -95,7 +94,7 @@ struct SortPass {
     });
   }
 
-  // Turns each warp's count of a bin into the place of its first item there.
+  // Turns each warp's count of a bin into the output position of its first item there.
   FW_INLINE void counts_to_places(u32 block, u32 (*table)[Bins], u32* starts) const {
     constexpr int kEach = (Bins + 32 * Warps - 1) / (32 * Warps);
     const u32 first = thread_index() * kEach;
@@ -120,7 +119,7 @@ struct SortPass {
   }
 };
 
-// How many of the sorted keys are below `key`.
+// Counts the sorted keys that are below `key`.
 FW_INLINE u32 count_below(const u32* keys, u32 items, u32 key) {
   u32 low = 0;
   for (u32 span = items; span > 0; span /= 2) {

@@ -1,8 +1,8 @@
 // Copies between a span of a buffer and its tile in shared memory, by all threads of a block. An
-// element keeps its place within 16 bytes, so the copies are wide wherever the span starts.
+// element keeps its address modulo 16, so the copies are wide wherever the span starts.
 namespace fw {
 
-// The position in the buffer that a tile's first element stands for.
+// Gives the position in the buffer that a tile's first element stands for.
 template <bool IsAligned, class S>
 FW_INLINE idx origin_of(const S* buffer, idx start) {
   return start - ((start + skew_of<16, IsAligned>(buffer)) & (16 / sizeof(S) - 1));

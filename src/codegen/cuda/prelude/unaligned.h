@@ -2,7 +2,7 @@
 // granules that the vector touches, and never a byte outside the buffer.
 namespace fw {
 
-// How many elements `address` lies past the start of its granule.
+// Counts the elements by which `address` lies past the start of its granule.
 template <int Granule, bool IsAligned, class S>
 FW_INLINE idx skew_of(const S* address) {
   return IsAligned ? 0 : idx(reinterpret_cast<u64>(address) % Granule / sizeof(S));
@@ -12,7 +12,7 @@ FW_INLINE idx skew_of(const S* address) {
 // granule sticks out.
 enum class Bounds : u8 { Unaligned, Aligned, Whole, Inside };
 
-// Elements outside the buffer mean nothing.
+// Elements outside the buffer are unspecified.
 template <int Granule, Bounds Known, class S>
 FW_INLINE void load_granule(u32* into, const S* buffer, idx at, idx reach) {
   constexpr int kElements = Granule / sizeof(S);
@@ -31,7 +31,7 @@ FW_INLINE void load_granule(u32* into, const S* buffer, idx at, idx reach) {
   FW_UNROLL for (int i = 0; i < Granule / 4; ++i) into[i] = pack.word[i];
 }
 
-// A vector that starts `skip` bytes into its words. Like a Pack, it is sorted out at its use.
+// A vector that starts `skip` bytes into its words. Like a Pack, it is decoded at its use.
 template <class S, int Words, int Granule>
 struct Window {
   u32 word[Words + Granule / 4];
@@ -53,7 +53,7 @@ struct Window {
   FW_INLINE Register<S> operator[](int lane) const { return lane_of<S>(*this, lane); }
 };
 
-// The N elements from `first` on, which is the start of a granule.
+// Loads the N elements from `first` on, which is the start of a granule.
 template <int N, int Granule, Bounds Known, class S>
 FW_INLINE Pack<S, N> load_inside(const S* buffer, idx first, idx reach) {
   Pack<S, N> pack;
