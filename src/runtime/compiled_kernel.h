@@ -16,12 +16,12 @@ struct Binary {
   int spilled_bytes = 0;
 };
 
-// One variant of a kernel or of a pack.
+// One variant of a kernel, or of a pack of horizontally fused kernels.
 struct CompiledKernel {
   // The members of a family run the same code on different arguments.
   struct Family {
     Kernel kernel;
-    std::vector<int> members;           // These are places among the launch's arguments.
+    std::vector<int> members;           // These index the launch's arguments.
     std::vector<int64_t> symbol_units;  // It takes each symbol divided by its unit.
     EntryPoints entries = {};
     double work_ns = 0;  // One CPU thread would take so long at the traced sizes.

@@ -10,7 +10,7 @@ void Runnable::launch(std::span<const Arguments> given, DeviceId device, Host& h
   if (compiled.families.empty()) return;
   const auto for_each_member = [&](const auto& visit) {
     for (const CompiledKernel::Family& family : compiled.families) {
-      for (const int place : family.members) visit(family, given[place]);
+      for (const int index : family.members) visit(family, given[index]);
     }
   };
   const auto bytes_for = [&](const CompiledKernel::Family& family, const Arguments& member) {

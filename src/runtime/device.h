@@ -21,9 +21,9 @@ class Runnable {
   explicit Runnable(CompiledKernel compiled) : compiled(std::move(compiled)) {}
   virtual ~Runnable() = default;
 
-  // Allocates the workspace and runs. `given` has the arguments of every member, in their places.
+  // Allocates the workspace and runs. `given` has the arguments of every member, in member order.
   void launch(std::span<const Arguments> given, DeviceId device, Host& host) const;
-  // `members` has those with work, one family after another, with workspaces and divided symbols.
+  // `members` has those with work, family by family, with workspaces and with symbols in units.
   virtual void run(std::span<const Arguments> members, DeviceId device, Launcher& launcher) const;
   // Gives false if the launcher's stream has too few SMs for the kernel's clusters.
   [[nodiscard]] virtual bool fits(DeviceId /*device*/, Launcher& /*launcher*/) const {
@@ -78,8 +78,7 @@ template <class T>
 struct ByDevice {
   std::shared_ptr<T> cpu;
   std::shared_ptr<T> gpu;  // It may be null for a program that has no GPU loop.
-  // These are GPUs of another model. A program is scheduled for `gpu`, but tiled and built for
-  // each.
+  // GPUs of another model. A program is scheduled for `gpu`, but tiled and built for each.
   std::map<DeviceId, std::shared_ptr<T>> unlike = {};
 
   [[nodiscard]] T& of(DeviceId device) const {

@@ -15,7 +15,7 @@ inline Ref no_ref() {
   return {nullptr, [](void*) {}};
 }
 
-// Valid while the tensor lives and is not changed.
+// These stay valid while the tensor lives and is not changed.
 struct TensorFacts {
   void* data = nullptr;
   DType dtype = DType::Opaque;
@@ -54,14 +54,14 @@ class Host : public Launcher {
  public:
   using Numbers = std::span<const int64_t>;
 
-  // On the current device.
+  // Allocates on the current device.
   virtual Ref allocate(DType dtype, DeviceId device, Numbers sizes, Numbers strides) = 0;
   // `offset` counts from the first element of `base`.
   virtual Ref view(void* base, Numbers sizes, Numbers strides, int64_t offset) = 0;
 
   virtual Ref copy_as(void* tensor, DType dtype, Numbers strides) = 0;
   virtual Ref clone(void* value) = 0;
-  // Along the first dimension.
+  // These three work along the first dimension.
   virtual int64_t length(void* tensor) = 0;
   virtual Ref select(void* tensor, int64_t position) = 0;
   virtual Ref stack(std::span<Ref> tensors) = 0;
@@ -69,7 +69,7 @@ class Host : public Launcher {
   virtual TensorFacts describe(void* tensor) = 0;
 
   [[nodiscard]] virtual bool is_on(const TensorFacts& tensor, DeviceId device) const = 0;
-  // For a tensor that describe() cannot take.
+  // Describes a tensor that describe() cannot take.
   virtual OpaqueTensor describe_opaque(void* tensor) = 0;
   virtual int64_t storage_offset(void* tensor) = 0;
   // A lazy clone shares its memory until it is written. Unless an input is announced so,
@@ -96,22 +96,22 @@ class Host : public Launcher {
   virtual void restore_device(DeviceId device) = 0;
   // Throws if the user has pressed Ctrl-C.
   virtual void check_for_interrupt() = 0;
-  // True if nothing but this one reference can reach the tensor's memory.
+  // Tells whether nothing but this one reference can reach the tensor's memory.
   virtual bool is_sole_owner(void* tensor) = 0;
-  // The bytes that the tensor keeps alive.
+  // Counts the bytes that the tensor keeps alive.
   virtual int64_t storage_bytes(void* tensor) = 0;
 
   // Does now what would slow a first capture of library calls.
   virtual void expect_capture(DeviceId device) = 0;
-  // Memory that only CUDA graphs use, which are captured on `stream`.
+  // Makes a memory pool for the CUDA graphs that are captured on `stream`.
   virtual Ref new_pool(DeviceId device, void* stream) = 0;
   enum class Outcome : uint8_t { Done, Failed, NotNow };
   // Runs `work` on the pool's stream, with all allocations in the pool. Throws only what a signal's
   // handler raises, and for a fault of ours.
   virtual Outcome run_in_pool(void* pool, bool calls_libraries,
                               const std::function<void()>& work) = 0;
-  // Differs whenever library calls might launch something else. Negative if they must really be
-  // made.
+  // Gives a number that changes whenever library calls might launch something else. It is negative
+  // if the calls must not be replayed.
   virtual int64_t library_settings() = 0;
 
   // A profiler names the launches that it sees, and a stopwatch has to see them all.
@@ -126,7 +126,7 @@ class Host : public Launcher {
   virtual void run_watched(const Watched& launch, const std::function<void()>& work) = 0;
   // Waits for the current stream. Returns the device's error, if it has one.
   virtual std::string synchronize(DeviceId device) = 0;
-  // Empty if all its elements are finite.
+  // Gives an empty string if all elements are finite.
   virtual std::string describe_non_finite(void* tensor) = 0;
   virtual Ref copy_to_cpu(void* tensor) = 0;
   virtual void save(void* object, const std::string& path) = 0;

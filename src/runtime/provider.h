@@ -13,7 +13,7 @@ class KernelProvider {
   struct Request {
     LaunchVariants* launch;
     LaunchVariants::Key key;
-    int node;  // This one needs it first.
+    int node;  // This node needs the variant first.
   };
 
   virtual ~KernelProvider() = default;

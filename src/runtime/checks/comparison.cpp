@@ -9,12 +9,12 @@
 namespace fw {
 namespace {
 
-// Where an inexact number decides between two results, so few of the elements may differ freely.
+// Where an inexact number decides between two results, one element in so many may differ freely.
 constexpr int64_t kElementsForEachJump = 1000;
 
 // How far a value may be from the interpreter's.
 struct Slack {
-  double share = 0;  // Of its own size and the typical one.
+  double share = 0;  // A fraction of the value's own magnitude plus the typical one.
   bool may_jump = false;
   bool has_any_zero = false;  // The larger of two zeros may be either.
 };
@@ -58,16 +58,16 @@ Slack slack_of(const Loop& loop, ValueId store) {
     slack.may_jump |= op.is_scatter() && op.combine == Combine::Assign && !op.ordered;
     if (slack.share > 0 || is_inexact(op))
       slack.share = std::max(slack.share, slack_of_type(op.dtype));
-    // Its factors may be cut to TF32.
+    // A dot's operands may be rounded to TF32.
     if (op.is(OpKind::Dot) && loop.ops[op.args[0]].dtype == DType::F32)
       slack.share = std::max(slack.share, slack_of_type(DType::F16));
   }
   return slacks[store];
 }
 
-Scalar element_of(const char* memory, int64_t place, const Op& store) {
-  if (!store.in_bits) return read_scalar(memory + place * size_of(store.dtype), store.dtype);
-  return Scalar::of_integer((static_cast<unsigned char>(memory[place / 8]) >> (place % 8)) & 1U);
+Scalar element_of(const char* memory, int64_t offset, const Op& store) {
+  if (!store.in_bits) return read_scalar(memory + offset * size_of(store.dtype), store.dtype);
+  return Scalar::of_integer((static_cast<unsigned char>(memory[offset / 8]) >> (offset % 8)) & 1U);
 }
 
 bool is_near(double got, double wanted, Slack slack, double typical) {
@@ -126,9 +126,10 @@ std::optional<Difference> Comparison::compare(const Node& node, ValueId store,
   const bool is_stored = buffer.layout.is_dense() && buffer.part_of == kNone;
   double total = 0;
   double changed = 0;
-  for (int64_t place = 0; is_float(op.dtype) && place < elements; ++place) {
-    const Scalar wanted = element_of(expected, place, op);
-    if (!std::isfinite(wanted.real()) || (!is_stored && wanted == element_of(unchanged, place, op)))
+  for (int64_t offset = 0; is_float(op.dtype) && offset < elements; ++offset) {
+    const Scalar wanted = element_of(expected, offset, op);
+    if (!std::isfinite(wanted.real()) ||
+        (!is_stored && wanted == element_of(unchanged, offset, op)))
       continue;
     total += std::abs(wanted.real());
     ++changed;
@@ -137,13 +138,13 @@ std::optional<Difference> Comparison::compare(const Node& node, ValueId store,
 
   int64_t wrong = 0;
   std::string first;
-  for (int64_t place = 0; place < elements; ++place) {
-    const Scalar wanted = element_of(expected, place, op);
-    const Scalar got = element_of(static_cast<const char*>(facts.data), place, op);
+  for (int64_t offset = 0; offset < elements; ++offset) {
+    const Scalar wanted = element_of(expected, offset, op);
+    const Scalar got = element_of(static_cast<const char*>(facts.data), offset, op);
     if (got == wanted || (is_float(op.dtype) && is_near(got.real(), wanted.real(), slack, typical)))
       continue;
     if (wrong++ == 0) {
-      first = cat("at offset ", place, " it has ", text_of(got, op.dtype), " for ",
+      first = cat("at offset ", offset, " it has ", text_of(got, op.dtype), " for ",
                   text_of(wanted, op.dtype));
     }
   }

@@ -13,13 +13,13 @@ struct Difference {
   std::string text;
 };
 
-// Sets one launch beside the interpreter. It is made before the launch and asked after it.
+// Compares one launch with the interpreter. It is made before the launch and asked after it.
 class Comparison {
  public:
   Comparison(const Program& program, std::span<const Node> pack, Frame& frame, Host& host);
 
   [[nodiscard]] std::optional<Difference> first_difference() const;
-  // A new tensor with what the buffer held before the launch.
+  // Gives a new tensor with what the buffer held before the launch.
   [[nodiscard]] Ref earlier(BufferId id) const;
 
  private:
@@ -31,7 +31,7 @@ class Comparison {
   std::span<const Node> pack_;
   Frame& frame_;
   Host& host_;
-  std::map<BufferId, Ref> before_;  // Flat copies, on their devices.
+  std::map<BufferId, Ref> before_;  // These are flat copies, on the buffers' devices.
 };
 
 }  // namespace fw

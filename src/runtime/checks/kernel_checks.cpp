@@ -15,7 +15,7 @@ std::string label_of(const Program& program, const Node& node, const std::string
   return cat("fusewire::", node.call()->name, module.empty() ? "" : cat(" in ", module));
 }
 
-// The results that are complete, and whose every element means something.
+// Gives the results that are complete, and in which every element is defined.
 std::vector<BufferId> finished_results(const Program& program, const Node& node) {
   if (node.is<Collective>()) return {};
   std::vector<BufferId> results = node.writes();

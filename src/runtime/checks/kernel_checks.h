@@ -5,8 +5,8 @@
 
 namespace fw {
 
-// Runs `launch`, which starts at `node`, under the executable's checks and in view of whoever
-// watches the host. `kernel` is empty for a call. Throws Error if a check fails.
+// Runs `launch`, which starts at `node`, under the executable's checks and in view of the host's
+// profiler or stopwatch. `kernel` is empty for a call. Throws Error if a check fails.
 void run_observed(const Executable& executable, int node, const std::string& kernel, Frame& frame,
                   Host& host, const std::function<void()>& launch);
 

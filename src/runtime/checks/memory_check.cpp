@@ -40,7 +40,7 @@ void MemoryCheck::frees(BufferId id, void* tensor) {
   const BufferId storage = plan_.storages.of(id);
   if (--holders_[storage] > 0 || plan_.storages.is_input(id)) return;
   const int last = plan_.lifetimes[storage].last;
-  require(place_ == last, id, "is freed after node ", place_, ", not after node ", last);
+  require(last_run_ == last, id, "is freed after node ", last_run_, ", not after node ", last);
   require(!is_ours_[storage] || is_shown_[storage] || host_.is_sole_owner(tensor), id,
           "is let go, but something else keeps its memory");
 }
@@ -52,16 +52,16 @@ void MemoryCheck::runs(int first, int last) {
   }
   fresh_.clear();
   require_freed_before(first);
-  place_ = last;
+  last_run_ = last;
 }
 
-void MemoryCheck::ends() const { require_freed_before(place_ + 1); }
+void MemoryCheck::ends() const { require_freed_before(last_run_ + 1); }
 
-void MemoryCheck::require_freed_before(int place) const {
+void MemoryCheck::require_freed_before(int node_index) const {
   for (BufferId id = 0; id < count(holders_); ++id) {
     const int last = plan_.lifetimes[id].last;
-    require(holders_[id] == 0 || last == kNone || last >= place || plan_.storages.escapes(id), id,
-            "should have been freed after node ", last);
+    require(holders_[id] == 0 || last == kNone || last >= node_index || plan_.storages.escapes(id),
+            id, "should have been freed after node ", last);
   }
 }
 

@@ -81,7 +81,7 @@ class Reducer {
     return program;
   }
 
-  // The loop with only that store, or with one of that value.
+  // Gives the loop with only the store `wanted`, or with a new store of that value.
   [[nodiscard]] Program computing_only(ValueId wanted) const {
     const Loop& whole = *node_.loop();
     std::vector<Buffer> buffers = executable_.program.buffers;

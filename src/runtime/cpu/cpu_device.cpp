@@ -1,4 +1,4 @@
-// Loads CPU kernels, and cuts their work into chunks.
+// Loads CPU kernels, and divides their work into chunks.
 
 #include <chrono>
 #include <cmath>
@@ -18,8 +18,8 @@ constexpr double kIdealChunkNs = 50000;
 constexpr double kFewestChunksPerThread = 8;
 constexpr double kMostChunksPerThread = 32;
 
-// The system clears a page when it is first written, which leaves it in the cache. A store past the
-// cache would have to push it out first.
+// The system clears a page when it is first written, which leaves it in the cache. A non-temporal
+// store would have to evict it first.
 unsigned choose_streams(const std::vector<Streamed>& streamed, const Arguments& arguments,
                         std::vector<Bytes>& to_be_paged_in) {
   unsigned streams = 0;
@@ -62,7 +62,7 @@ class CpuRunnable final : public Runnable {
     const bool is_long = work_ns >= 2 * kLeastNsPerThread;
     const double available = is_long ? launcher.cpu_threads() : 1;
     for (int stage = 0; stage < compiled.launches; ++stage) {
-      // The second launch only merges the parts of a split reduction.
+      // The second launch only merges the splits of a reduction.
       const double useful = stage > 0 ? 1 : std::clamp(work_ns / kLeastNsPerThread, 1.0, available);
       const double chunk_ns = std::clamp(kIdealChunkNs, work_ns / useful / kMostChunksPerThread,
                                          work_ns / useful / kFewestChunksPerThread);
@@ -76,8 +76,8 @@ class CpuRunnable final : public Runnable {
 
  private:
   struct Member {
-    std::vector<std::pair<CpuEntry, Expr>> stages;  // With their numbers of items.
-    double item_ns;                                 // On one thread.
+    std::vector<std::pair<CpuEntry, Expr>> stages;  // Each entry point, and its number of items.
+    double item_ns;                                 // One item's time on one thread.
     std::vector<Streamed> streamed;
   };
 

@@ -30,7 +30,7 @@ const OpenMp& openmp() {
   return found;
 }
 
-// All kernels on a thread share it, so it stays in the cache. Null if memory has run out.
+// All kernels on a thread share this memory, so it stays in the cache. Gives null if out of memory.
 void* scratch_of_thread(int64_t bytes) noexcept {
   thread_local std::vector<Line> lines;
   try {
@@ -91,7 +91,7 @@ const char* run_on_threads(const CpuWork& work, size_t threads) {
   const bool is_shared = threads > 1 && openmp().in_parallel != nullptr;
   Job job(work, is_shared ? threads : 1);
   const auto join_in = [](void* data) { static_cast<Job*>(data)->run(openmp().thread_number()); };
-  // It asks for the whole team: libgomp ends the threads that a smaller one leaves out.
+  // This asks for the whole team: libgomp ends the threads that a smaller one leaves out.
   is_shared ? openmp().in_parallel(join_in, &job, 0, 0) : job.run(0);
   return job.failure();
 }

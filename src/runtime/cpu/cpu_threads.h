@@ -5,7 +5,7 @@
 
 namespace fw {
 
-// Of the cache.
+// A cache line.
 struct alignas(64) Line {
   std::array<uint8_t, 64> bytes;
 };
@@ -21,11 +21,11 @@ struct Chunk {
 
 struct CpuWork {
   std::vector<Chunk> chunks;
-  std::vector<Bytes> to_be_paged_in;  // First.
+  std::vector<Bytes> to_be_paged_in;  // These are faulted in before any chunk runs.
   int64_t scratch_bytes = 0;
 };
 
-// Runs it on up to `threads` of PyTorch's threads. Returns the message of a failure, or null.
+// Runs `work` on up to `threads` of PyTorch's threads. Returns the message of a failure, or null.
 const char* run_on_threads(const CpuWork& work, size_t threads);
 
 }  // namespace fw

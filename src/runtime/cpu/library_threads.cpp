@@ -5,10 +5,10 @@
 namespace fw {
 namespace {
 
-// Of all operands and results. Products break even near 100 kB.
+// This counts all operands and results. Matmuls break even near 100 kB.
 constexpr int64_t kMostBytesForOneThread = 80 << 10;
 
-// It returns the previous number. Null if PyTorch was built without MKL.
+// MKL's function returns the previous number. It is null if PyTorch was built without MKL.
 using SetThreads = int (*)(int);
 SetThreads set_threads() {
   static const SetThreads found = [] {

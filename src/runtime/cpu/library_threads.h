@@ -5,7 +5,7 @@
 
 namespace fw {
 
-// True for a library call on a CPU that takes less time than waking a thread for it would.
+// Tells whether this is a CPU library call that takes less time than waking a thread would.
 bool is_too_small_for_threads(const Call& call, const std::vector<Buffer>& buffers);
 
 // While it lives, MKL stays on the calling thread. Other threads and other libraries are unchanged.

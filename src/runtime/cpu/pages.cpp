@@ -10,7 +10,7 @@ namespace fw {
 namespace {
 
 constexpr size_t kHugePage = 2 << 20;
-constexpr int kPopulateForWriting = 23;  // Linux 5.14. Older headers have no name for it.
+constexpr int kPopulateForWriting = 23;  // MADV_POPULATE_WRITE, which headers before 5.14 lack.
 
 size_t small_page() {
   static const auto bytes = static_cast<size_t>(sysconf(_SC_PAGESIZE));

@@ -9,13 +9,13 @@ namespace fw {
 
 using Bytes = std::span<char>;
 
-// For the whole huge pages inside the range.
+// Covers the whole huge pages inside the range.
 void ask_for_huge_pages(Bytes range);
-// What lies before and after those.
+// Gives what lies before and after those huge pages.
 std::array<Bytes, 2> ends_in_small_pages(Bytes range);
 // Takes all the faults of the range at once.
 void ask_for_pages(Bytes range);
-// Whether the system has yet to supply the middle of the range.
+// Tells whether the system has yet to supply the page in the middle of the range.
 bool is_fresh(Bytes range);
 
 }  // namespace fw

@@ -51,7 +51,7 @@ class CudaModule final : public GpuModule {
   std::shared_ptr<const Binary> binary_;
   bool has_pdl_;
   std::mutex mutex_;
-  std::map<uint64_t, Loaded> loaded_;  // By context.
+  std::map<uint64_t, Loaded> loaded_;  // Keyed by context.
 };
 
 class CudaDevice final : public GpuDevice {

@@ -7,13 +7,13 @@ namespace fw {
 
 // What the driver says about a GPU.
 struct GpuProperties {
-  int sm;  // 90 for sm_90.
+  int sm;  // This is 90 for sm_90.
   int sms;
   double peak_bytes_per_ns;
   int l2_bytes;
   int shared_bytes_per_sm;
   int shared_bytes_per_block;
-  int driver_version;  // 12010 for CUDA 12.1.
+  int driver_version;  // This is 12010 for CUDA 12.1.
 };
 
 GpuProperties properties_of(DeviceId device);

@@ -8,7 +8,7 @@ constexpr int kFirstToCapturePdl = 12030;
 
 CUlaunchConfig configuration_of(const Launch& entry, std::array<int64_t, 3> blocks,
                                 CUstream stream) {
-  // The driver refuses the largest number, where one that had wrapped might pass.
+  // The driver refuses UINT32_MAX, whereas a number that had wrapped might pass.
   const auto narrowed = [](int64_t many) {
     return static_cast<unsigned>(std::min<int64_t>(many, UINT32_MAX));
   };

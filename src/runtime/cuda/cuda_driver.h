@@ -38,8 +38,8 @@ class CudaDriver {
   void check(CUresult status, const char* action) const;
   [[nodiscard]] int version() const { return version_; }
 
-  // A thread that has only allocated from PyTorch's cache may have no context yet. One of the
-  // user's own stays. It returns a number that no other context will have.
+  // Gives the thread a context on `device`, which it may lack if it has only allocated from
+  // PyTorch's cache. A user's own context stays. Returns the context's unique id.
   uint64_t make_current(DeviceId device) const;  // NOLINT(*-use-nodiscard)
   // Gives false if the stream or the thread is in a context of the user's, such as a green one.
   [[nodiscard]] bool is_primary(DeviceId device, CUstream stream) const;
@@ -57,7 +57,7 @@ class CudaDriver {
 
   int version_ = 0;
   mutable std::mutex mutex_;
-  mutable std::vector<CUcontext> contexts_;  // By device.
+  mutable std::vector<CUcontext> contexts_;  // Indexed by device.
 };
 
 }  // namespace fw

@@ -115,7 +115,7 @@ class GpuRunnable final : public Runnable {
     return table;
   }
 
-  // Writes each member's first block into the table, and returns how many there are in all.
+  // Writes each member's first block into the table, and returns the total number of blocks.
   int64_t deal_blocks(const Group& group, int stage, std::span<const Arguments> members,
                       std::vector<uint64_t>& table) const {
     std::vector<uint32_t> firsts = {0};
@@ -131,7 +131,7 @@ class GpuRunnable final : public Runnable {
 
   std::vector<std::shared_ptr<GpuModule>> modules_;
   GpuDevice& device_;
-  std::vector<int> first_members_ = {0};  // By family.
+  std::vector<int> first_members_ = {0};  // Indexed by family.
 };
 
 }  // namespace

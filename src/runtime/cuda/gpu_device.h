@@ -4,16 +4,16 @@
 
 #include "runtime/device.h"
 
-// What a GPU and its stand-in for tests share: all but the calls of the driver.
+// What a real GPU and hosted CUDA share: everything but the calls to the driver.
 namespace fw {
 
 struct GpuLaunch {
   const Launch& entry;
   int64_t blocks;
-  std::span<void*> parameters;  // The address of each, as cuLaunchKernel takes them.
+  std::span<void*> parameters;  // These point to the values, as for cuLaunchKernel.
   DeviceId device;
   Launcher& launcher;
-  bool uses_pdl;                                   // It overlaps the end of the launch before it.
+  bool uses_pdl;                                   // Programmatic dependent launch (PDL).
   std::array<int64_t, 2> further_blocks = {1, 1};  // These are the grid's y and z.
 };
 
@@ -26,7 +26,7 @@ class GpuModule {
  public:
   virtual ~GpuModule() = default;
   virtual void launch(const GpuLaunch& launch) = 0;
-  // False if the driver would refuse so many threads in a block, or blocks in a cluster.
+  // Gives false if the driver would refuse so many threads in a block, or blocks in a cluster.
   virtual bool fits(const Launch& /*entry*/, DeviceId /*device*/, Launcher& /*launcher*/) {
     return true;
   }
@@ -54,7 +54,7 @@ class GpuDevice : public Device {
   // `layout` has the sizes and then the strides.
   virtual TensorMap tensor_map(DeviceId device, const TensorMapFormat& format, int64_t address,
                                std::span<const int64_t> layout) = 0;
-  // Waits for the launcher's stream. False if that is being captured.
+  // Waits for the launcher's stream. Gives false if that is being captured.
   virtual bool finish_earlier_work(DeviceId device, Launcher& launcher) = 0;
   virtual std::unique_ptr<Bench> bench_for_user_kernels(DeviceId device) = 0;
 
@@ -65,9 +65,9 @@ class GpuDevice : public Device {
     std::weak_ptr<Ref> pool;
     std::atomic<bool> is_taken = false;
   };
-  // Taken for the caller. Null if it is taken already, or if other streams have all pools.
+  // Takes the stream's pool. Gives null if it is taken already, or if other streams have all pools.
   GraphPool* take_graph_pool(DeviceId device, void* stream);
-  // False if the launcher's stream is being captured, or is confined to a part of the device.
+  // Gives false if the launcher's stream is being captured, or is confined to some of the SMs.
   virtual bool can_replay(DeviceId device, Launcher& launcher) = 0;
   // What `work` launches on `stream` goes into the graph, and does not run.
   virtual std::unique_ptr<GpuGraph> capture(DeviceId device, void* stream,
@@ -86,7 +86,7 @@ class GpuDevice : public Device {
   std::once_flag has_copier_;
   std::shared_ptr<GpuCopier> copier_;
   std::mutex replaying_;  // It also guards the pools.
-  // Each has a pool and cuBLAS's workspaces of its own, so there are few.
+  // Each pool has its own memory and cuBLAS workspaces, so there are few.
   std::map<DeviceId, std::array<GraphPool, 4>> graph_pools_;
 };
 

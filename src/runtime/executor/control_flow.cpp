@@ -13,7 +13,7 @@ Refs with_shared(Host& host, Refs front, const Refs& more) {
   return front;
 }
 
-// Collects one value from each step, for each of several places.
+// Collects one value from each step, for each of several outputs.
 class Stacks {
  public:
   void add(std::span<Ref> values) {

@@ -110,13 +110,13 @@ class Assembler {
       Executable::Receive step{argument, {}, is_tensor && addressed_[argument.view.buffer]};
       std::vector<Expr> numbers = is_tensor ? argument.view.sizes : std::vector{argument.number};
       extend(numbers, argument.view.strides);
-      for (int place = 0; place < count(numbers); ++place) {
-        if (!numbers[place].is(Expr::Kind::Symbol)) continue;
-        if (std::erase(unbound_, numbers[place]) > 0) {
-          step.binds.push_back(place);
-          result_.bound_symbols.push_back(numbers[place]);
+      for (int index = 0; index < count(numbers); ++index) {
+        if (!numbers[index].is(Expr::Kind::Symbol)) continue;
+        if (std::erase(unbound_, numbers[index]) > 0) {
+          step.binds.push_back(index);
+          result_.bound_symbols.push_back(numbers[index]);
         }
-        result_.symbols = std::max(result_.symbols, static_cast<int>(numbers[place]->number) + 1);
+        result_.symbols = std::max(result_.symbols, static_cast<int>(numbers[index]->number) + 1);
       }
       steps.push_back(std::move(step));
     }
@@ -135,7 +135,7 @@ class Assembler {
                : emit(Executable::Reuse{id, buffer.reuses});
   }
 
-  // Members that differ in their lengths alone share a kernel that takes any.
+  // Members that differ only in their lengths share a kernel that takes any length.
   [[nodiscard]] std::vector<Invocation> invocations_of(std::span<const Node> pack) const {
     std::vector<Invocation> calls;
     for (const Node& node : pack) calls.push_back(extract_kernel(program_, node));
@@ -213,7 +213,7 @@ class Assembler {
   std::vector<Expr> input_symbols_ = symbols_bound_by(program_.inputs);
   std::unordered_map<std::string, std::shared_ptr<const Specializer>> by_structure_;
   std::map<std::vector<std::shared_ptr<const Specializer>>, int> by_members_;
-  std::map<BufferId, BufferId> first_parts_;  // By whole.
+  std::map<BufferId, BufferId> first_parts_;  // Keyed by the whole buffer.
   std::unordered_map<std::string, int> names_;
 };
 

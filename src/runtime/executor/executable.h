@@ -14,7 +14,7 @@ class Replayer;
 struct Checks {
   bool completion = false;  // The GPU has finished it without an error.
   bool finite = false;
-  bool values = false;  // Against the interpreter's.
+  bool values = false;  // The results are compared with the interpreter's.
 
   [[nodiscard]] bool any() const { return completion || finite || values; }
 };
@@ -24,7 +24,7 @@ struct Executable {
   // Takes one input, or one result of a call.
   struct Receive {
     Argument expected;
-    std::vector<int> binds;     // Places among its number, sizes and strides that define a symbol.
+    std::vector<int> binds;     // Indices of its number, sizes and strides that define a symbol.
     bool is_addressed = false;  // Our code relies on its layout, so that is checked.
   };
 
@@ -46,7 +46,7 @@ struct Executable {
     std::vector<Expr> symbols;
   };
   struct RunKernel {
-    int node;  // Of the first member.
+    int node;  // The first member's node.
     int kernel;
     std::vector<Member> members;
     bool is_sized_by_inputs;  // Its symbols have their values from the start.
@@ -70,19 +70,19 @@ struct Executable {
   std::shared_ptr<KernelProvider> provider;
   std::vector<Receive> inputs;
   std::vector<Instruction> instructions;
-  std::vector<std::shared_ptr<LaunchVariants>> kernels;  // Distinct in structure.
+  std::vector<std::shared_ptr<LaunchVariants>> kernels;  // No two have the same structure.
   int symbols = 0;
-  std::vector<Expr> bound_symbols = {};  // The others are 0 in a run.
-  // By node, for those that start a launch, and then the number of instructions.
+  std::vector<Expr> bound_symbols = {};  // The other symbols are 0 in a run.
+  // The first instruction of each node that starts a launch, and then the number of instructions.
   std::vector<int> first_instructions = {};
   LaunchCosts launch_costs = {};              // They decide what is worth a CUDA graph.
-  std::shared_ptr<Replayer> replayer = {};    // Null if it uses no CUDA graph.
-  std::shared_ptr<SizeHistory> history = {};  // If null, every kind of launch has its variant.
-  std::vector<Executable> bodies = {};        // Of its control flow.
-  std::vector<bool> is_addressed = {};        // By buffer, as in Receive.
+  std::shared_ptr<Replayer> replayer = {};    // This is null if no CUDA graph is used.
+  std::shared_ptr<SizeHistory> history = {};  // If null, no variant is a general one.
+  std::vector<Executable> bodies = {};        // These are the bodies of its control flow.
+  std::vector<bool> is_addressed = {};        // Indexed by buffer. See Receive.
   std::optional<MemoryPlan> plan_to_check = {};
   Checks checks = {};
-  // Sizes of the inputs. If one of them is negative, `fallback` gives what is to run instead.
+  // Expressions in the inputs' sizes. If one is negative, `fallback` gives what is to run instead.
   std::vector<Expr> assumptions = {};
   std::function<const Executable&(Launcher&)> fallback = {};
 

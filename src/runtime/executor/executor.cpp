@@ -56,7 +56,7 @@ class Execution final : public Frame {
     const size_t wanted = executable_.inputs.size() - program_.constants.size();
     if (inputs.size() != wanted)
       fail("the compiled graph takes ", wanted, " inputs, not ", inputs.size());
-    for (const int place : program_.constants) inputs.push_back(host_.object(place));
+    for (const int index : program_.constants) inputs.push_back(host_.object(index));
     bind_symbols(executable_.inputs, inputs);
     const auto holds = [&](Expr size) { return value_of(size) >= 0; };
     if (!std::ranges::all_of(executable_.assumptions, holds)) {
@@ -192,7 +192,7 @@ class Execution final : public Frame {
   }
 
  private:
-  // The variant for key_.
+  // Gives the variant for key_, and builds it if it is missing.
   const Runnable& built(const Executable::RunKernel& step) {
     const LaunchVariants& kernel = *executable_.kernels[step.kernel];
     if (kernel.find(key_) == nullptr)
@@ -242,7 +242,7 @@ class Execution final : public Frame {
     }
   }
 
-  // As an integer or an address, and as a real number.
+  // Gives the argument as an integer or an address, and as a real number.
   std::pair<int64_t, double> numbers_for(const Argument& argument) {
     if (argument.is(Kind::Real)) return {0, argument.real};
     if (!argument.is(Kind::Tensor)) {
@@ -331,12 +331,12 @@ class Execution final : public Frame {
       numbers = host_.describe_opaque(object).layout;
     }
     const int rank = count(numbers) / 2;
-    for (const int place : step.binds) {
-      if (rank != view.rank() && place >= std::min(rank, view.rank()))
+    for (const int index : step.binds) {
+      if (rank != view.rank() && index >= std::min(rank, view.rank()))
         fail("a tensor has another rank than it had in tracing");
       const Expr symbol =
-          place < view.rank() ? view.sizes[place] : view.strides[place - view.rank()];
-      symbols[symbol->number] = numbers[place];
+          index < view.rank() ? view.sizes[index] : view.strides[index - view.rank()];
+      symbols[symbol->number] = numbers[index];
     }
   }
 

@@ -8,7 +8,7 @@ namespace fw {
 // may run one executable at a time.
 std::vector<Ref> execute(const Executable& executable, Host& host, std::vector<Ref> inputs);
 
-// For running its instructions apart, with no checks. The second has taken the inputs.
+// These make frames that run instructions one by one, unchecked. The second takes the inputs.
 std::unique_ptr<Frame> empty_frame(const Executable& executable, Host& host);
 std::unique_ptr<Frame> start_frame(const Executable& executable, Host& host,
                                    std::vector<Ref> inputs);

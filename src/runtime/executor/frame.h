@@ -12,7 +12,7 @@ class Frame {
  public:
   struct Slot {
     Ref tensor = no_ref();
-    char* data = nullptr;  // Set for the buffers that kernels may address.
+    char* data = nullptr;  // This is set for the buffers that kernels may address.
     bool is_returned = false;
   };
 
@@ -26,12 +26,12 @@ class Frame {
                     std::string_view source) = 0;
   virtual std::vector<Ref> objects_for(const std::vector<Argument>& arguments) = 0;
   virtual std::vector<Ref> outputs() = 0;
-  // A frame with the same symbols, on the same device, that holds no buffer.
+  // Gives a frame with the same symbols, on the same device, that holds no buffer.
   [[nodiscard]] virtual std::unique_ptr<Frame> twin() const = 0;
 
-  std::vector<Slot> slots;  // By buffer.
+  std::vector<Slot> slots;  // Indexed by buffer.
   std::vector<int64_t> symbols;
-  int latest_step = 0;  // After an exception: the instruction that threw it.
+  int latest_step = 0;  // After an exception, this is the instruction that threw it.
 };
 
 }  // namespace fw

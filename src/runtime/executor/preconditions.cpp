@@ -14,7 +14,7 @@ struct Footprint {
   int64_t end;
 };
 
-// The bytes that a tensor spans, without the dimensions whose stride is a multiple of `period`.
+// Counts the bytes that a tensor spans, without dimensions whose stride is a multiple of `period`.
 int64_t span_of(const TensorFacts& tensor, int64_t period = 0) {
   int64_t bytes = tensor.element_bytes;
   for (size_t dim = 0; dim < tensor.sizes.size(); ++dim) {
@@ -58,17 +58,17 @@ void check_preconditions(const Preconditions& preconditions, std::span<const Ref
   const bool mutates =
       std::ranges::any_of(preconditions.tensors, &Preconditions::Tensor::is_mutated);
   std::vector<Footprint> footprints;
-  std::vector<OpaqueTensor> foreign;  // They own the layouts that footprints refer to.
+  std::vector<OpaqueTensor> opaque;  // They own the layouts that footprints refer to.
   footprints.reserve(mutates ? preconditions.tensors.size() : 0);
   for (const Preconditions::Tensor& input : preconditions.tensors) {
     void* tensor = inputs[input.place].get();
-    if (!host.is_tensor(tensor)) continue;  // The token of an effect.
+    if (!host.is_tensor(tensor)) continue;  // It is the token of an effect.
     if (input.storage_offset && host.storage_offset(tensor) != *input.storage_offset)
       throw UnsuitableInputs("as_strided meets an input at another storage offset");
     if (!mutates) continue;
     const TensorFacts facts = input.is_native
                                   ? host.describe(tensor)
-                                  : foreign.emplace_back(host.describe_opaque(tensor)).facts();
+                                  : opaque.emplace_back(host.describe_opaque(tensor)).facts();
     const auto begin = reinterpret_cast<int64_t>(facts.data);
     if (begin != 0 && !contains(facts.sizes, 0))
       footprints.push_back({&input, facts, begin, begin + span_of(facts)});

@@ -10,11 +10,11 @@ namespace fw {
 // What tracing took for granted about a graph's inputs, and no guard of Dynamo's checks.
 struct Preconditions {
   struct Tensor {
-    int place;  // Among the inputs.
+    int place;  // Its index among the inputs.
     bool is_native;
-    bool is_static;   // A parameter or a buffer.
+    bool is_static;   // It is a module's parameter or buffer.
     bool is_mutated;  // It must then share no element with another input.
-    // Set if the graph addresses its storage by absolute position.
+    // This is set if the graph addresses the tensor's storage by absolute position.
     std::optional<int64_t> storage_offset = {};
   };
 

@@ -5,7 +5,7 @@
 // Decides which variants of an executable's kernels to ask its provider for.
 namespace fw {
 
-// The variant for the sizes that were seen in tracing.
+// Gives the specialisation key for the sizes that were seen in tracing.
 LaunchVariants::Key traced_key(const Executable& executable, const Executable::RunKernel& run);
 void build_for_traced_sizes(const Executable& executable);
 

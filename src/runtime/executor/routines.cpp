@@ -48,7 +48,7 @@ Routine launch_at(const Executable& executable, int node) {
   return routine;
 }
 
-// How far the program is before its first node: it has allocated the buffers with no elements.
+// Gives the end of the instructions before the first node, which allocate the empty buffers.
 int start_of(const Executable& executable) { return executable.first_instructions[0]; }
 
 void take_buffers(const Executable& executable, const Routine& routine, Frame& frame,

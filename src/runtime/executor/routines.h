@@ -20,13 +20,13 @@ struct Routine {
   std::string name = {};
   std::vector<BufferId> takes = {};
   std::vector<BufferId> gives = {};
-  std::vector<int> bodies = {};  // For Arguments.
+  std::vector<int> bodies = {};  // Only Arguments has these.
 };
 
-// In the order in which they run.
+// Lists the routines in the order in which they run.
 std::vector<Routine> routines_of(const Executable& executable);
 
-// `symbols` is empty at first, and goes from each piece to the next.
+// `symbols` is empty at first, and goes from each routine to the next.
 std::vector<Ref> run_routine(const Executable& executable, const Routine& routine, Host& host,
                              std::vector<int64_t>& symbols, std::vector<Ref> given);
 

@@ -6,7 +6,7 @@
 
 namespace fw {
 
-// Tells the sizes that keep coming from those that pass by. Any thread may use it.
+// Tells recurring sizes from those that come only once or twice. Any thread may use it.
 class SizeHistory {
  public:
   // One call, as far as its sizes are known.

@@ -11,17 +11,17 @@ namespace {
 constexpr int64_t kWidestVector = 16;
 constexpr int64_t kLargestBucket = int64_t{1} << 48;
 
-// A kind holds these three numbers for each symbol, and then the buffers that are not aligned.
+// A key holds these three numbers for each symbol, and then the buffers that are not aligned.
 struct Bucket {
   int64_t unit;
   Range range;
 };
 constexpr size_t kNumbersPerSymbol = 3;
-// Sizes of 0 and 1 change a loop's structure, so no general kind covers them with others.
+// Sizes of 0 and 1 change a loop's structure, so no general key covers them with others.
 constexpr int64_t kLeastOrdinarySize = 2;
 constexpr std::array<int64_t, kNumbersPerSymbol> kBlankBucket = {8, kLeastOrdinarySize, 0};
 
-// Two buckets for each doubling, so a row fills at least two thirds of the registers meant for it.
+// Each doubling has two buckets, so a row fills at least two thirds of the registers meant for it.
 Bucket bucket_of(int64_t value, bool decides_alignment) {
   if (value < 0 || value > kLargestBucket) return {1, {}};
   if (value <= 1) return {1, Range::exactly(value)};
@@ -32,7 +32,7 @@ Bucket bucket_of(int64_t value, bool decides_alignment) {
   return {unit, value > middle ? Range{middle + 1, top} : Range{top / 2 + 1, middle}};
 }
 
-// The symbols whose divisors decide how wide the large accesses can be.
+// Finds the symbols whose divisors decide the vector width of the large accesses.
 std::vector<bool> deciding_alignment(const Kernel& kernel) {
   const Loop& loop = kernel.loop;
   std::vector<Expr> symbols;
@@ -79,8 +79,8 @@ Specializer::Specializer(Kernel kernel)
   }
 }
 
-void Specializer::append_kind(std::span<void* const> pointers, std::span<const int64_t> symbols,
-                              std::vector<int64_t>& key) const {
+void Specializer::append_key(std::span<void* const> pointers, std::span<const int64_t> symbols,
+                             std::vector<int64_t>& key) const {
   for (int id = 0; id < count(symbols); ++id) {
     const Bucket bucket = kernel_.has_any_length && id == kernel_.symbols - 1
                               ? bucket_of_length(symbols[id], kernel_.loop)
@@ -93,30 +93,30 @@ void Specializer::append_kind(std::span<void* const> pointers, std::span<const i
   }
 }
 
-void Specializer::forget_magnitudes(std::span<int64_t> kind) const {
+void Specializer::forget_magnitudes(std::span<int64_t> key) const {
   for (int id = 0; id < kernel_.symbols; ++id) {
-    const auto bucket = kind.subspan(kNumbersPerSymbol * id, kNumbersPerSymbol);
+    const auto bucket = key.subspan(kNumbersPerSymbol * id, kNumbersPerSymbol);
     if (bucket[1] >= kLeastOrdinarySize) std::ranges::copy(kBlankBucket, bucket.begin());
   }
 }
 
-void Specializer::widen(std::span<int64_t> general, std::span<const int64_t> kind) const {
+void Specializer::widen(std::span<int64_t> general, std::span<const int64_t> key) const {
   for (size_t at = 0; at < kNumbersPerSymbol * kernel_.symbols; at += kNumbersPerSymbol) {
-    general[at] = std::min(general[at], kind[at]);
+    general[at] = std::min(general[at], key[at]);
     // The headroom keeps the number of general variants logarithmic.
-    if (kind[at + 2] > general[at + 2]) general[at + 2] = 2 * power_of_two_above(kind[at + 2]);
+    if (key[at + 2] > general[at + 2]) general[at + 2] = 2 * power_of_two_above(key[at + 2]);
   }
 }
 
-Specializer::Special Specializer::specialize(std::span<const int64_t> kind,
+Specializer::Special Specializer::specialize(std::span<const int64_t> key,
                                              bool narrows_sizes) const {
-  const auto unaligned = kind.subspan(kNumbersPerSymbol * kernel_.symbols);
+  const auto unaligned = key.subspan(kNumbersPerSymbol * kernel_.symbols);
   Special general{kernel_, std::vector<int64_t>(kernel_.symbols, 1)};
   for (const int64_t id : unaligned) general.kernel.buffers[id].aligned = false;
   if (kernel_.symbols == 0 || !narrows_sizes) return general;
 
   const Replace narrow = [&](Expr symbol) -> std::optional<Expr> {
-    const auto bucket = kind.subspan(kNumbersPerSymbol * symbol->number);
+    const auto bucket = key.subspan(kNumbersPerSymbol * symbol->number);
     const Range range{ceil_quotient(bucket[1], bucket[0]), bucket[2] / bucket[0]};
     if (range.low == range.high) return range.low * bucket[0];
     const int64_t hint = range.is_bounded() ? range.high : symbol->hint;
@@ -127,7 +127,7 @@ Specializer::Special Specializer::specialize(std::span<const int64_t> kind,
   for (Buffer& buffer : special.kernel.buffers)
     buffer.layout.sizes[0] = substitute(buffer.layout.sizes[0], narrow);
   for (int id = 0; id < kernel_.symbols; ++id)
-    special.symbol_units[id] = kind[kNumbersPerSymbol * id];
+    special.symbol_units[id] = key[kNumbersPerSymbol * id];
   return special;
 }
 

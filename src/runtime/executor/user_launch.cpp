@@ -17,27 +17,27 @@ constexpr int kTimedBatches = 3;
 UserLaunch::UserLaunch(UserKernel kernel, const std::vector<Argument>& arguments,
                        std::shared_ptr<KernelProvider> provider, GpuDevice& device, DeviceId id)
     : kernel_(std::move(kernel)), provider_(std::move(provider)), device_(device), id_(id) {
-  for (int place = 0; place < count(arguments); ++place) {
+  for (int index = 0; index < count(arguments); ++index) {
     const auto is_its_grid = [&](const KernelConfig& config) {
-      return contains(config.grid, place);
+      return contains(config.grid, index);
     };
     const auto takes_it = [&](const KernelConfig& config) {
-      return std::ranges::count(config.parameters, place, &Parameter::place) > 0;
+      return std::ranges::count(config.parameters, index, &Parameter::place) > 0;
     };
     if (std::ranges::any_of(kernel_.configs, is_its_grid) &&
         std::ranges::none_of(kernel_.configs, takes_it))
       continue;
     // A spliced kernel keeps the types of its parameters, and has none turned into a constant.
-    specialized_.emplace_back(place,
-                              !kernel_.is_spliced && arguments[place].is(Argument::Kind::Size));
+    specialized_.emplace_back(index,
+                              !kernel_.is_spliced && arguments[index].is(Argument::Kind::Size));
   }
 }
 
 UserLaunch::Key UserLaunch::key_of(const std::vector<int64_t>& values) const {
   Key key;
   key.reserve(specialized_.size());
-  for (const auto& [place, has_magnitude] : specialized_) {
-    const int64_t value = values[place];
+  for (const auto& [index, has_magnitude] : specialized_) {
+    const int64_t value = values[index];
     const int magnitude = value == 1 ? 1 : value == static_cast<int32_t>(value) ? 2 : 3;
     key.push_back(static_cast<uint8_t>((has_magnitude ? 2 * magnitude : 0) +
                                        (value % kSpecialMultiple == 0 ? 1 : 0)));
@@ -89,7 +89,7 @@ void UserLaunch::run(const Variants& variants, int config, const UserArguments& 
     grid[i] = arguments.values[kernel_.configs[config].grid[i]];
   if (std::ranges::min(grid) <= 0) return;
 
-  // Two pointers follow the user's parameters: to scratch memory, and to a profiler's.
+  // Two pointers follow the user's parameters: to scratch memory, and to a profiler's memory.
   std::vector<int64_t> words(binary.parameters.size() + 2);
   std::vector<TensorMap> maps(binary.tensor_maps.size());
   std::vector<void*> addresses;
@@ -97,11 +97,11 @@ void UserLaunch::run(const Variants& variants, int config, const UserArguments& 
   for (int64_t& word : words) addresses.push_back(&word);
   size_t next_map = 0;
   for (size_t i = 0; i < binary.parameters.size(); ++i) {
-    const auto [kind, place, type, is_specialized] = binary.parameters[i];
-    words[i] = arguments.values[place];
+    const auto [kind, index, type, is_specialized] = binary.parameters[i];
+    words[i] = arguments.values[index];
     if (kind == Parameter::Kind::Number && is_float(type))
       write_scalar(&words[i], type,
-                   convert(Scalar::of_real(arguments.reals[place]), DType::F64, type));
+                   convert(Scalar::of_real(arguments.reals[index]), DType::F64, type));
     if (kind != Parameter::Kind::TensorMap) continue;
     // Its sizes and strides are the parameters that follow it.
     const TensorMapFormat& format = binary.tensor_maps[next_map];
@@ -155,8 +155,7 @@ std::optional<int> UserLaunch::time_configs(const Variants& variants,
 int UserLaunch::choose_config(Variants& variants, const UserArguments& arguments, Host& host) {
   const auto can_run = [](const Variant& variant) { return variant.module != nullptr; };
   {
-    // Only the driver knows if a block's threads have registers enough, and only once it has a
-    // context.
+    // Only the driver knows if a block's threads have enough registers, and it needs a context.
     const std::lock_guard lock(mutex_);
     if (!variants.are_checked) {
       for (auto& [binary, entry, module] : variants.by_config) {
@@ -172,7 +171,7 @@ int UserLaunch::choose_config(Variants& variants, const UserArguments& arguments
   if (std::ranges::count_if(variants.by_config, can_run) == 1) return first;
   std::vector<int64_t> key;
   key.reserve(kernel_.tuning_keys.size());
-  for (const int place : kernel_.tuning_keys) key.push_back(arguments.values[place]);
+  for (const int index : kernel_.tuning_keys) key.push_back(arguments.values[index]);
   {
     const std::lock_guard lock(mutex_);
     if (const auto known = variants.fastest.find(key); known != variants.fastest.end())

@@ -7,7 +7,7 @@
 
 namespace fw {
 
-// One launch of a user's kernel, by the places of its call's arguments.
+// The arguments of one launch of a user's kernel, indexed like those of its call.
 struct UserArguments {
   std::vector<int64_t> values;  // Addresses and integers.
   std::vector<double> reals;
@@ -15,7 +15,7 @@ struct UserArguments {
   std::vector<std::pair<void*, int64_t>> updated = {};
 };
 
-// A user's kernel at one place in a program. Like Triton, it compiles for each kind of arguments,
+// One call of a user's kernel in a program. Like Triton, it compiles for each specialisation key,
 // and times the configs if there are several. Any thread may launch it.
 class UserLaunch {
  public:
@@ -33,11 +33,11 @@ class UserLaunch {
   struct Variant {
     UserBinary binary;
     Launch entry;
-    std::shared_ptr<GpuModule> module;  // Null if this config cannot be built.
+    std::shared_ptr<GpuModule> module;  // This is null if the config cannot be built.
   };
   struct Variants {
     std::vector<Variant> by_config;
-    std::map<std::vector<int64_t>, int> fastest;  // By the values of the tuning keys.
+    std::map<std::vector<int64_t>, int> fastest;  // Keyed by the values of the tuning keys.
     bool are_checked = false;
   };
   using Key = std::vector<uint8_t>;
@@ -55,7 +55,7 @@ class UserLaunch {
   std::shared_ptr<KernelProvider> provider_;
   GpuDevice& device_;
   DeviceId id_;
-  // The places that decide the variant, and whether more counts than being a special multiple.
+  // The arguments that decide the variant, each with whether its magnitude counts too.
   std::vector<std::pair<int, bool>> specialized_;
   std::mutex mutex_;
   std::map<Key, Variants> variants_;

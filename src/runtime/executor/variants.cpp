@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kEndOfMember = INT64_MIN;
 
-// With several dynamic sizes nearly every call is of a new kind, and would wait for a compiler.
+// With several dynamic sizes nearly every call has a new key, and would wait for a compiler.
 constexpr size_t kVariantsWithoutDemand = 6;
 constexpr int kCallsThatEarnAVariant = 32;
 constexpr size_t kMostDemands = 4096;
@@ -21,7 +21,7 @@ constexpr size_t kMostDemands = 4096;
 void LaunchVariants::write_key(std::span<const Arguments> members, Key& key) const {
   key.clear();
   for (size_t i = 0; i < members.size(); ++i) {
-    kernels_[i]->append_kind(members[i].pointers, members[i].symbols, key);
+    kernels_[i]->append_key(members[i].pointers, members[i].symbols, key);
     key.push_back(kEndOfMember);
   }
 }

@@ -9,7 +9,7 @@
 
 namespace fw {
 
-// A kernel or a pack, compiled for the first kinds of launch that it meets and for those that
+// A kernel or a pack, compiled for the first specialisation keys that it meets and for those that
 // recur. A general variant serves the rest.
 class LaunchVariants {
  public:
@@ -24,12 +24,12 @@ class LaunchVariants {
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const Specializer& kernel(int member) const { return *kernels_[member]; }
 
-  // Cuts a key into one for each member.
+  // Splits a key into one for each member.
   [[nodiscard]] std::vector<Key> keys_of_members(const Key& key) const;
   void write_key(std::span<const Arguments> members, Key& key) const;
-  // Null until it is built.
+  // Gives null until the variant is built.
   [[nodiscard]] const Runnable* find(const Key& key) const;
-  // That of a general variant, unless this kind of launch is worth one of its own.
+  // Gives the key of a general variant, unless `exact` is worth a variant of its own.
   Key key_to_serve(const Key& exact, const SizeHistory::Visit& visit);
 
   void add(const Key& key, std::unique_ptr<Runnable> variant);
@@ -44,8 +44,8 @@ class LaunchVariants {
     int calls = 0;
     int64_t last_visit = 0;
   };
-  std::map<Key, Demand> demands_;  // For the kinds that a general variant has served.
-  std::map<Key, Key> generals_;    // By what their kinds have in common.
+  std::map<Key, Demand> demands_;  // These are the keys that a general variant has served.
+  std::map<Key, Key> generals_;    // Keyed by what the keys that they cover have in common.
 };
 
 }  // namespace fw

@@ -18,7 +18,7 @@ struct HashOfNumbers {
   }
 };
 
-// Tells if something has come up lately, in constant memory.
+// Tells whether a hash has come up lately, in constant memory.
 class Sightings {
  public:
   bool repeats(uint64_t hash) {

@@ -8,7 +8,7 @@
 namespace fw {
 namespace {
 
-// PyTorch's allocator gives each larger request a segment of just its size.
+// PyTorch's allocator gives each larger request an allocator segment of just its size.
 constexpr int64_t kLargestSharedSegment = 10 << 20;
 
 Ref allocate_flat(DType dtype, DeviceId device, int64_t elements, Host& host) {
@@ -114,7 +114,7 @@ Recording::Attempt Recording::capture(const Segment& segment, std::span<const Fo
         std::make_shared<Ref>(host.new_pool(device, graph_pool->capture_stream));
   int failed_step = kNone;
   const auto work = [&] {
-    // Sizes that grow then leave few segments behind that are too small for them.
+    // Sizes that grow then leave behind few allocator segments that are too small for them.
     if (!frame.symbols.empty() && segment.pool_bytes > kLargestSharedSegment) {
       const auto rounded = std::bit_ceil(static_cast<uint64_t>(segment.pool_bytes));
       allocate_flat(DType::U8, device, static_cast<int64_t>(rounded), host);

@@ -6,12 +6,12 @@
 
 namespace fw {
 
-// How a buffer outside a segment is found in one run.
+// The state of a segment's outside buffer in one run.
 struct Found {
   TensorFacts tensor;  // Its data is null if it is empty or absent.
   bool is_staged = false;
 
-  // A copy has the address of its original, modulo this.
+  // A staged copy has the address of its original, modulo this.
   static constexpr int64_t kKeptAlignment = 16;
 };
 
@@ -32,7 +32,7 @@ class Recording {
               Host& host) const;
 
  private:
-  // A tensor in the pool, for which each replay has its own outside.
+  // A tensor in the pool. Each replay copies it from or to a tensor outside.
   struct Shape {
     DType dtype = DType::U8;
     std::vector<int64_t> sizes;
@@ -41,10 +41,10 @@ class Recording {
     int64_t bytes = 0;
   };
   struct Output {
-    Ref constant = no_ref();  // Set for what is no tensor that the program computes.
-    int block = kNone;        // Or else it lies in the buffer outside.
+    Ref constant = no_ref();  // This is set unless the result is a tensor that the GPU computes.
+    int block = kNone;        // With kNone, the result lies in an outside buffer.
     Shape shape;
-    int64_t offset = 0;  // In elements.
+    int64_t offset = 0;  // Counted in elements.
     bool is_whole = false;
   };
 
@@ -57,9 +57,9 @@ class Recording {
 
   std::shared_ptr<Ref> pool_;
   std::unique_ptr<GpuGraph> graph_;
-  std::vector<Shape> staged_;  // By place among those outside.
+  std::vector<Shape> staged_;  // Indexed like Segment::outside.
   std::vector<Shape> blocks_;
-  std::vector<Output> outputs_;  // By result.
+  std::vector<Output> outputs_;  // Indexed like Segment::results.
 };
 
 }  // namespace fw

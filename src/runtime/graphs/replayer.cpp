@@ -26,7 +26,7 @@ std::shared_ptr<Replayer> Replayer::make(const Executable& executable, Capture c
       dynamic_cast<GpuDevice*>(executable.devices.gpu.get()) == nullptr)
     return nullptr;
   auto made = std::make_shared<Replayer>(executable, capture, cuts_of(executable, capture));
-  // With no data, a stretch is as launch-bound as it can be.
+  // With no data, a capture range is as launch-bound as it can be.
   const SizeOf least = [&](Expr size) { return size.constant().value_or(0); };
   std::erase_if(made->ranges_, [&](CaptureRange range) {
     return made->planner_.plan(executable, range, least).empty();
@@ -42,8 +42,8 @@ Replayer::Replayer(const Executable& executable, Capture capture, std::vector<Cu
       recordings_(kMostRecordedNodes, kRunsUntilStale) {}
 
 void Replayer::run(const Executable& executable, Frame& frame, Host& host) {
-  const TryLock turn(is_taken_);
-  if (!turn) return frame.run_steps(0, count(executable.instructions));
+  const TryLock lock(is_taken_);
+  if (!lock) return frame.run_steps(0, count(executable.instructions));
   ++runs_;
   if (std::exchange(are_cuts_new_, false)) {
     ranges_ = ranges_between(executable.program, cuts_);
@@ -80,7 +80,7 @@ void Replayer::run_ranges(const Executable& executable, Frame& frame, Host& host
   run_up_to(count(executable.instructions));
 }
 
-// What captures need once is done in an early call, which the user expects to be slow.
+// The one-time setup for captures is done in an early call, which the user expects to be slow.
 void Replayer::prepare(const Executable& executable, const Plan& plan, Host& host) {
   host.run_unlocked([&] { gpu_of(executable).prepare_to_replay(*executable.provider); });
   if (std::ranges::any_of(plan, [](const Planned& planned) { return planned.segment.has_calls; }))
@@ -157,9 +157,9 @@ void Replayer::refuse_calls_like(const Executable& executable, int step) {
   const std::vector<Node>& nodes = executable.program.nodes;
   const Call& culprit = *nodes[run->node].call();
   if (!culprit.is<OpaqueCall>()) return;
-  for (size_t place = 0; place < nodes.size(); ++place) {
-    if (nodes[place].call() != nullptr && nodes[place].call()->name == culprit.name)
-      cuts_[place] = Cut::HiddenState;
+  for (size_t index = 0; index < nodes.size(); ++index) {
+    if (nodes[index].call() != nullptr && nodes[index].call()->name == culprit.name)
+      cuts_[index] = Cut::HiddenState;
   }
   are_cuts_new_ = true;
 }

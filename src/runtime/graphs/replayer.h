@@ -9,7 +9,7 @@ namespace fw {
 // Whatever it cannot or may not replay runs launch by launch, with the same results.
 class Replayer {
  public:
-  // Null if no sizes could make a segment worth capturing.
+  // Gives null if no sizes could make a segment worth capturing.
   static std::shared_ptr<Replayer> make(const Executable& executable, Capture capture);
   Replayer(const Executable& executable, Capture capture, std::vector<Cut> cuts);
 
@@ -18,7 +18,7 @@ class Replayer {
  private:
   struct Planned {
     Segment segment;
-    std::vector<void*> last_addresses = {};  // Of those outside.
+    std::vector<void*> last_addresses = {};  // Indexed like Segment::outside.
     bool has_failed = false;
   };
   using Plan = std::vector<Planned>;
@@ -26,7 +26,7 @@ class Replayer {
   void run_ranges(const Executable& executable, Frame& frame, Host& host);
   static void prepare(const Executable& executable, const Plan& plan, Host& host);
   Plan* plan_for(const Executable& executable, CaptureRange range, const Frame& frame);
-  // Fills found_ and key_. False if a tensor is not what a graph can take.
+  // Fills found_ and key_. Gives false if a tensor is not what a graph can take.
   bool inspect(Planned& planned, const Frame& frame, int64_t settings, Host& host);
   const Recording* recording_for(const Executable& executable, Planned& planned, const Frame& frame,
                                  Host& host);

@@ -11,7 +11,7 @@ namespace {
 // libraries' workspace, which a capture also needs anew.
 constexpr int64_t kSmallPoolBytes = 24 << 20;
 constexpr int64_t kLargePoolBytes = 1 << 30;
-// A copy of more takes longer than a launch does.
+// Copying more than this takes longer than a launch does.
 constexpr int64_t kLargestStagedInput = 8 << 20;
 constexpr int64_t kLargestCopiedResult = kSmallPoolBytes;
 // A replay takes three launches, and has to repay its capture.
@@ -42,11 +42,11 @@ std::vector<Cut> cuts_of(const Executable& executable, Capture capture) {
   const Program& program = executable.program;
   std::vector<Cut> cuts = find_cuts(program, capture);
   const auto is_bound = [&](Expr symbol) { return contains(executable.bound_symbols, symbol); };
-  for (size_t place = 0; place < cuts.size(); ++place) {
-    const Node& node = program.nodes[place];
-    if (cuts[place] == Cut::None && node.call() != nullptr &&
+  for (size_t index = 0; index < cuts.size(); ++index) {
+    const Node& node = program.nodes[index];
+    if (cuts[index] == Cut::None && node.call() != nullptr &&
         !std::ranges::all_of(program.symbols(node), is_bound))
-      cuts[place] = Cut::DataDependent;
+      cuts[index] = Cut::DataDependent;
   }
   return cuts;
 }
@@ -124,20 +124,20 @@ class SegmentBuilder {
 
   void use(BufferId id, bool may_be_absent) {
     if (!is_outside(id)) return;
-    const auto [place, is_new] = by_buffer_.emplace(id, count(segment_.outside));
+    const auto [index, is_new] = by_buffer_.emplace(id, count(segment_.outside));
     if (is_new) {
       const Buffer& storage = program_.buffers[lives_[id].storage];
       const bool is_small = !storage.keeps_address && bytes_of(id) <= kLargestStagedInput;
       const bool is_fresh = lives_[lives_[id].storage].defined_at >= 0 || storage.is_donated;
       segment_.outside.push_back({id, is_small, false, lives_[id].is_addressed, true, is_fresh});
       if (is_small) staged_bytes_ += bytes_of(id);
-      // Copies of two buffers would not share memory as they do.
-      const auto [first, is_alone] = by_storage_.emplace(lives_[id].storage, place->second);
+      // Staged copies of two buffers would not share memory as the buffers do.
+      const auto [first, is_alone] = by_storage_.emplace(lives_[id].storage, index->second);
       if (!is_alone)
         segment_.outside[first->second].may_be_staged = segment_.outside.back().may_be_staged =
             false;
     }
-    segment_.outside[place->second].may_be_absent &= may_be_absent;
+    segment_.outside[index->second].may_be_absent &= may_be_absent;
   }
 
   void add(const Executable::Instruction& instruction) {
@@ -166,7 +166,7 @@ class SegmentBuilder {
   const SizeOf& value_of_;
   Segment segment_;
   std::vector<BufferId> defined_;
-  std::map<BufferId, int> by_buffer_;  // Both give places among those outside.
+  std::map<BufferId, int> by_buffer_;  // Both give indices into Segment::outside.
   std::map<BufferId, int> by_storage_;
   int64_t staged_bytes_ = 0;
   int64_t live_bytes_ = 0;
@@ -182,16 +182,16 @@ SegmentPlanner::SegmentPlanner(const Executable& executable, Capture capture)
     }
   };
   note_checks(executable.inputs);
-  for (int place = 0; place < count(executable.instructions); ++place) {
-    const Executable::Instruction& instruction = executable.instructions[place];
+  for (int index = 0; index < count(executable.instructions); ++index) {
+    const Executable::Instruction& instruction = executable.instructions[index];
     for_each_definition(instruction, executable.program, [&](BufferId id, BufferId shared) {
-      lives_[id].defined_at = place;
+      lives_[id].defined_at = index;
       if (shared != kNone) lives_[id].storage = lives_[shared].storage;
     });
     if (const auto* call = std::get_if<Executable::RunCall>(&instruction))
       note_checks(call->results);
     if (const auto* free = std::get_if<Executable::Free>(&instruction))
-      lives_[free->buffer].freed_at = place;
+      lives_[free->buffer].freed_at = index;
   }
   for (const Life& life : lives_) {
     int& last = lives_[life.storage].storage_freed_at;

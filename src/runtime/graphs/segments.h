@@ -11,16 +11,16 @@ struct Segment {
   // A buffer that has its memory before the graph runs.
   struct Outside {
     BufferId buffer;
-    bool may_be_staged;  // Else each of its addresses needs a graph of its own.
+    bool may_be_staged;  // If false, each of its addresses needs a graph of its own.
     bool is_changed = false;
     bool is_addressed = false;  // Its layout has been checked.
     bool may_be_absent = true;
-    bool has_moved = false;  // Or is expected to.
+    bool has_moved = false;  // Its address has changed, or is expected to.
   };
   struct Result {
     BufferId buffer;
     BufferId storage;
-    int outside;  // The place of the one whose memory it has, or kNone.
+    int outside;  // The index of the outside buffer whose memory it has, or kNone.
   };
 
   CaptureRange nodes;
@@ -30,15 +30,15 @@ struct Segment {
   std::vector<Result> results = {};
   // Results that are too large to copy. They are allocated first, and so count as outside.
   std::vector<BufferId> allocated_first = {};
-  std::vector<BufferId> freed = {};  // Of those outside.
+  std::vector<BufferId> freed = {};  // The segment frees these outside buffers.
   int64_t pool_bytes = 0;
   bool has_calls = false;
 };
 
-// By node. Beyond find_cuts, a call is one if a run does not learn the sizes of its tensors.
+// Gives each node's cut. Beyond find_cuts, a call is a cut if a run does not learn its sizes.
 std::vector<Cut> cuts_of(const Executable& executable, Capture capture);
 
-// Divides stretches into the segments that are worth capturing at given sizes.
+// Divides capture ranges into the segments that are worth capturing at given sizes.
 class SegmentPlanner {
  public:
   SegmentPlanner(const Executable& executable, Capture capture);
@@ -48,7 +48,7 @@ class SegmentPlanner {
 
  private:
   friend class SegmentBuilder;
-  // The places are those of instructions.
+  // The positions are indices of instructions.
   struct Life {
     BufferId storage = kNone;
     int defined_at = -1;
@@ -58,7 +58,7 @@ class SegmentPlanner {
   };
 
   Capture capture_;
-  std::vector<Life> lives_;  // By buffer.
+  std::vector<Life> lives_;  // Indexed by buffer.
 };
 
 }  // namespace fw
