@@ -34,9 +34,9 @@ std::vector<bool> donated_outputs(const Program& program, int visible) {
       sharers[id] += program.buffers[id].device != kCpu ? 1 : 0;
   }
   std::vector<bool> donated(program.outputs.size());
-  for (int place = visible; place < count(donated); ++place) {
-    const BufferId id = program.outputs[place].view.buffer;
-    donated[place] = id != kNone && !storages.is_input(id) && sharers[storages.of(id)] == 1;
+  for (int index = visible; index < count(donated); ++index) {
+    const BufferId id = program.outputs[index].view.buffer;
+    donated[index] = id != kNone && !storages.is_input(id) && sharers[storages.of(id)] == 1;
   }
   return donated;
 }
@@ -55,14 +55,14 @@ struct Job {
 
 Compilation run_stages(const Job& job);
 
-// The same job, with no decision that holds only near the traced sizes.
+// Gives the same job, with no decision that holds only near the traced sizes.
 Job without_assumptions(Job job) {
   job.splice_veto = Refusal{Refusal::Reason::Disabled};
   job.trusts_traced_sizes = false;
   return job;
 }
 
-// For inputs that break what was assumed of their sizes. It is compiled when they first come.
+// Serves inputs that break what was assumed of their sizes. It compiles when they first come.
 std::function<const Executable&(Launcher&)> fallback_for(const Job& job) {
   struct Kept {
     AtenGraph graph;
@@ -86,7 +86,7 @@ std::function<const Executable&(Launcher&)> fallback_for(const Job& job) {
   };
 }
 
-// Empty if the cache is not to be used. It cannot hold what is spliced into users' kernels.
+// Gives the job's cache key, or "" for none. The cache cannot hold spliced users' kernels.
 std::string key_of(const Job& job) {
   if (job.digest.empty() || job.keep_text || !job.user_kernels.empty()) return "";
   const auto is_on_cpu = [](const AtenValue& value) {
@@ -109,7 +109,7 @@ PassSettings pass_settings(const Job& job) {
       job.graph.visible_outputs};
   // Whether a matmul has a tiling depends on the GPU, and the schedule knows only one.
   if (!job.platforms.unlike.empty()) settings.options.generate_products = false;
-  // What fuses decides the order of later sums, so under determinism no clock has a say in it.
+  // Fusion decides the order of later sums, so under determinism no timing may steer it.
   if (job.options.autotune && !job.graph.deterministic) {
     settings.fusion.measure = [&job](const Loop& loop, const Program& program) {
       return measure_loop(loop, program, job.platforms.of(loop.device));
@@ -161,7 +161,7 @@ Executable build(const Job& job, const Program& program, const UserFusion& user)
   return executable;
 }
 
-// With no traced graph behind it, and as it is if it has been placed in memory already.
+// Schedules a program that has no traced graph, unless it is already placed in memory.
 Program schedule_alone(const Program& program, const Options& options, const Platforms& platforms,
                        Trace& trace) {
   const auto reuses = [](const Buffer& buffer) { return buffer.reuses != kNone; };

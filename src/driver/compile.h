@@ -18,7 +18,7 @@ struct Compilation {
   // For each output, whether its memory is its own, so that a graph that takes it may reuse that.
   std::vector<bool> donated_outputs;
   Options options;
-  std::map<int, UserKernelNotes> user_kernels;  // By callee, those of the bodies too.
+  std::map<int, UserKernelNotes> user_kernels;  // Keyed by callee. It covers the bodies too.
   Platforms platforms;
   Preconditions preconditions = {};
   std::vector<Printed> printed = {};
@@ -29,7 +29,7 @@ struct Compilation {
 Compilation compile(const AtenGraph& graph, const UserKernels& user_kernels, const Options& options,
                     const Platforms& platforms, bool keep_text, const std::string& digest);
 
-// For a program that was read as text. One that has been placed in memory is not scheduled again.
+// These take a program read from text. One that is already placed in memory is not scheduled again.
 std::vector<Printed> print_passes(const Program& program, const Options& options,
                                   const Platforms& platforms);
 Compilation compile_program(const Program& program, const Options& options,

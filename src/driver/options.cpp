@@ -16,7 +16,7 @@ constexpr double kSlowestLink = 1e-9;
 
 struct Option {
   std::string_view name;
-  bool (*set)(Options&, const Value&);  // False if it does not take that value.
+  bool (*set)(Options&, const Value&);  // Gives false if the option rejects the value.
   std::string_view takes = "True or False";
 };
 

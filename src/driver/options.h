@@ -25,26 +25,26 @@ struct Options {
   bool synchronize = false;
   bool check_finite = false;
   bool check_kernels = false;
-  // On, each matrix product that can be generated is. Off, none is. Unset, the estimates decide.
+  // On, each matmul that can be generated is. Off, none is. Unset, the estimates decide.
   std::optional<bool> generate_products;
-  // PyTorch's setting when the function was traced.
+  // This was PyTorch's setting when the function was traced.
   bool allows_tf32 = false;
-  // Set by the mode: close calls are timed on the device.
+  // The mode sets this. On, plans with close estimates are timed on the device.
   bool autotune = false;
-  // Set by the mode, or by the option cuda_graphs.
+  // The mode sets this, or the option cuda_graphs.
   Capture capture = Capture::IfLaunchBound;
-  // Set by the options overlap, overlap_mib, bucket_collectives and link.
+  // The options overlap, overlap_mib, bucket_collectives and link set this.
   Communication communication;
 
   struct Value {
     std::variant<std::monostate, bool, double, std::vector<double>> meaning;
-    std::string text;  // As the user wrote it.
+    std::string text;  // The value as the user wrote it.
   };
   // Throws Error, listing what is valid, for an unknown name or value.
   void set(const std::string& name, const Value& value);
-  // Throws Error unless it is one of torch.compile's modes.
+  // Throws Error unless `mode` is one of torch.compile's modes.
   void set_mode(const std::string& mode);
-  // Differs between any two that differ.
+  // Gives a text that differs between any two sets of options that differ.
   [[nodiscard]] std::string text() const;
 };
 

@@ -65,7 +65,7 @@ constexpr auto kPasses = std::to_array<Pass>({
   {"fuse",     "fuse_loops",        FW_CALL(fuse, c.settings.fusion), kFusion},
   {"fuse",     "dead_code",         FW_CALL(remove_dead_code), kFusion},
   {"fuse",     "equal_loops",       FW_CALL(share_equal_loops), kFusion},
-  // Loops have found each other by now, so that a user's kernel takes in whole chains.
+  // Loops are fused by now, so that a user's kernel takes in whole chains.
   {"splice",   "splice_loops",      splice},
   {"splice",   "dead_code",         FW_CALL(remove_dead_code)},
   {"products", "generate_matmuls",  generate_matmuls},

@@ -8,12 +8,11 @@
 
 namespace fw {
 
-// What the passes are told.
 struct PassSettings {
   Options options = {};
   FusionSettings fusion;
   UserKernels user_kernels = {};
-  std::optional<Refusal> splice_veto = {};  // If set, nothing is spliced into them.
+  std::optional<Refusal> splice_veto = {};  // If set, no loop is spliced into a user's kernel.
   bool trusts_traced_sizes = true;
   int visible_outputs = 0;  // The layouts of later outputs are ours to choose.
 };

@@ -6,7 +6,7 @@
 namespace fw {
 
 std::optional<Program> recall_program(const std::string& key);
-// Keeps it only if its text gives back the very same program, and says whether it does.
+// Stores the program only if its text parses back to the very same one, and tells whether it did.
 bool remember_program(const std::string& key, const Program& program);
 
 }  // namespace fw

@@ -108,7 +108,7 @@ class Reporter {
  private:
   [[nodiscard]] Report::Provenance provenance_of(int first, int end) const {
     std::vector<int> origins;
-    for (int place = first; place < end; ++place) extend(origins, program_.nodes[place].origins);
+    for (int index = first; index < end; ++index) extend(origins, program_.nodes[index].origins);
     return lineage_.of(std::move(origins));
   }
 
@@ -116,8 +116,8 @@ class Reporter {
     return node.origins.empty() ? Origin() : program_.origins[node.origins[0]];
   }
 
-  [[nodiscard]] const UserKernelNotes& notes_of(int place) const {
-    return compilation_.user_kernels.at(program_.nodes[place].call()->callee);
+  [[nodiscard]] const UserKernelNotes& notes_of(int index) const {
+    return compilation_.user_kernels.at(program_.nodes[index].call()->callee);
   }
 
   void add_operations() {
@@ -146,17 +146,17 @@ class Reporter {
   }
 
   void add_calls(const Timeline& timeline) {
-    for (int place = 0; place < count(program_.nodes); ++place) {
-      const Node& node = program_.nodes[place];
+    for (int index = 0; index < count(program_.nodes); ++index) {
+      const Node& node = program_.nodes[index];
       const bool is_library = node.is<LibraryCall>();
       if (!is_library && !node.is<OpaqueCall>()) continue;
       auto& calls = is_library ? report_.library_calls : report_.fallbacks;
-      entries_[place] = {is_library ? "library_calls" : "fallbacks", count(calls)};
+      entries_[index] = {is_library ? "library_calls" : "fallbacks", count(calls)};
       calls.push_back({{node.call()->name, first_origin_of(node).source},
                        node.call()->reason,
-                       timeline.nodes[place].length(),
-                       provenance_of(place, place + 1),
-                       {&executable_, place}});
+                       timeline.nodes[index].length(),
+                       provenance_of(index, index + 1),
+                       {&executable_, index}});
     }
   }
 
@@ -179,15 +179,15 @@ class Reporter {
     auto refused =
         explain_refusals(program_, {targets_, options.mixed_reductions, options.communication});
     std::map<BufferId, int> writers;
-    for (int place = 0; place < count(program_.nodes); ++place) {
-      for (const BufferId id : program_.nodes[place].writes()) writers[id] = place;
+    for (int index = 0; index < count(program_.nodes); ++index) {
+      for (const BufferId id : program_.nodes[index].writes()) writers[id] = index;
     }
-    for (int place = 0; place < count(program_.nodes); ++place) {
-      if (!program_.nodes[place].is<TritonCall>()) continue;
-      for (const auto& [buffer, refusal] : notes_of(place).refusals) {
+    for (int index = 0; index < count(program_.nodes); ++index) {
+      if (!program_.nodes[index].is<TritonCall>()) continue;
+      for (const auto& [buffer, refusal] : notes_of(index).refusals) {
         if (!writers.contains(buffer)) continue;
         const auto bytes = static_cast<double>(program_.buffers[buffer].bytes(traced_size));
-        refused.push_back({std::min(place, writers[buffer]), std::max(place, writers[buffer]),
+        refused.push_back({std::min(index, writers[buffer]), std::max(index, writers[buffer]),
                            refusal, 2 * bytes});
       }
     }
@@ -215,11 +215,11 @@ class Reporter {
       report_.partitions.push_back(partition_entry(executable_, range, capture));
       report_.partitions.back().from = provenance_of(range.first, range.end);
     }
-    for (int place = 0; place < count(cuts); ++place) {
-      const Node& node = program_.nodes[place];
-      if (cuts[place] == Cut::None || node.is_packed) continue;
-      report_.cuts.push_back({first_origin_of(node), std::string(name_of(cuts[place])),
-                              std::string(describe(cuts[place]))});
+    for (int index = 0; index < count(cuts); ++index) {
+      const Node& node = program_.nodes[index];
+      if (cuts[index] == Cut::None || node.is_packed) continue;
+      report_.cuts.push_back({first_origin_of(node), std::string(name_of(cuts[index])),
+                              std::string(describe(cuts[index]))});
     }
   }
 

@@ -10,12 +10,12 @@ namespace fw {
 // and then those of each body of its control flow, once.
 struct Report {
   struct Provenance {
-    std::vector<int> operations;  // Places in that list.
+    std::vector<int> operations;  // These index Report::operations.
     std::vector<std::string> operators;
     std::vector<std::string> sources;
     std::vector<std::string> modules;
   };
-  // The node that starts a launch, as a watcher of the executor is told.
+  // The executable and the node that start a launch, as Host::run_watched gets them.
   using Site = std::pair<const void*, int>;
   struct KernelEntry {
     std::string name;
@@ -27,7 +27,7 @@ struct Report {
     int registers = 0;
     int spilled_bytes = 0;
     std::string code;
-    std::optional<std::vector<AccessSummary>> accesses;  // Of a user's kernel.
+    std::optional<std::vector<AccessSummary>> accesses;  // Only a user's kernel has these.
     Site site;
   };
   struct CallEntry {
@@ -43,7 +43,7 @@ struct Report {
     int tensors;
     double bytes;
     Timeline::Transfer transfer;
-    int launches_beside;  // Between its start and its wait.
+    int launches_beside;  // Counts the launches between its start and its wait.
   };
   struct Entry {
     std::string_view list;  // "waits" stands for the wait of a collective.
@@ -73,16 +73,16 @@ struct Report {
     Provenance from;
   };
   struct RefusalEntry {
-    int first;  // Places in `kernels`.
+    int first;  // These two index `kernels`.
     int second;
     std::string reason;
     std::string explanation;
     double ns;  // What one kernel might have saved.
   };
-  // A stretch of GPU work with no cut in it.
+  // A capture range: GPU work with no cut in it.
   struct PartitionEntry {
-    int launches;     // Of kernels and calls.
-    int cuda_graphs;  // At the traced sizes.
+    int launches;     // Counts kernels and calls.
+    int cuda_graphs;  // Counted at the traced sizes.
     std::string explanation;
     Provenance from;
   };
@@ -93,7 +93,7 @@ struct Report {
   };
 
   int operators = 0;
-  // As planned for the traced sizes, without the workspaces of kernels and libraries.
+  // These are planned for the traced sizes, without the workspaces of kernels and libraries.
   int64_t peak_bytes = 0;
   int64_t donated_bytes = 0;
   int64_t output_bytes = 0;

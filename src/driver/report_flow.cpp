@@ -51,18 +51,18 @@ void add_timeline(Report& report, const Program& program, const Timeline& timeli
   std::vector<std::vector<int>> makers(program.buffers.size());
   // Bookkeeping has no step, and counts with the one before it.
   std::vector<int> step_of_node;
-  for (int place = 0; place < count(program.nodes); ++place) {
-    const Node& node = program.nodes[place];
+  for (int index = 0; index < count(program.nodes); ++index) {
+    const Node& node = program.nodes[index];
     std::vector<int> needs;
     for (const BufferId id : program.reads(node)) extend(needs, makers[id]);
-    if (const auto& entry = entries[place]) {
-      if (!node.is_packed) steps.push_back({*entry, timeline.nodes[place], plan.bytes[place]});
-      steps.back().time.end = timeline.nodes[place].end;
+    if (const auto& entry = entries[index]) {
+      if (!node.is_packed) steps.push_back({*entry, timeline.nodes[index], plan.bytes[index]});
+      steps.back().time.end = timeline.nodes[index].end;
       extend(steps.back().needs, needs);
       sort_unique(steps.back().needs);
       needs = {count(steps) - 1};
     } else if (!steps.empty()) {
-      steps.back().bytes_in_use = std::max(steps.back().bytes_in_use, plan.bytes[place]);
+      steps.back().bytes_in_use = std::max(steps.back().bytes_in_use, plan.bytes[index]);
     }
     sort_unique(needs);
     for (const BufferId id : node.writes()) makers[id] = needs;

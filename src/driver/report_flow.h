@@ -13,7 +13,7 @@ struct Lineage {
   [[nodiscard]] Report::Provenance of(std::vector<int> origins) const;
 };
 
-// By node: the entry that stands for it, if any does.
+// For each node, the entry that stands for it, if any does.
 using Entries = std::vector<std::optional<Report::Entry>>;
 
 void add_timeline(Report& report, const Program& program, const Timeline& timeline,

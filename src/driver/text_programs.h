@@ -5,8 +5,8 @@
 // Programs that come as text IR.
 namespace fw {
 
-// The program after the stage of that name, or for "source" its generated kernels. Throws Error for
-// a fault in the text, with its line.
+// Gives the program after the stage or pass of that name, or for "source" its generated kernels.
+// Throws Error for a fault in the text, with its line.
 std::string stage_of_text(std::string_view text, const std::string& stage, const Targets& targets,
                           const Options& options);
 

@@ -5,7 +5,7 @@
 
 namespace fw {
 
-// What the inputs of a later call must have in common with those of tracing.
+// Gives what the inputs of a later call must have in common with those of tracing.
 Preconditions preconditions_of(const AtenGraph& graph, const Program& program);
 
 }  // namespace fw

@@ -13,7 +13,7 @@ class Compiler {
  public:
   virtual ~Compiler() = default;
 
-  // Says all that decides a binary besides its source. If it is empty, the disk is not used.
+  // Gives all that decides a binary besides its source. If that is empty, the disk is not used.
   [[nodiscard]] virtual std::string identity() const { return ""; }
   [[nodiscard]] virtual Binary compile(const Generated& /*code*/) const { return {}; }
 };
@@ -25,8 +25,7 @@ Binary unpacked(std::string_view text);
 // Any thread may use it.
 class BinaryCache {
  public:
-  // Gives a binary for each of `codes`. Those that are missing are compiled together if they can
-  // be.
+  // Gives a binary for each of `codes`. The missing ones are compiled together where possible.
   std::vector<std::shared_ptr<const Binary>> find(std::span<const Generated* const> codes,
                                                   const Compiler& compiler);
 
@@ -43,8 +42,8 @@ class BinaryCache {
   std::shared_ptr<const Binary> known(const Generated& code);
 
   std::mutex mutex_;
-  std::unordered_map<std::string, std::shared_ptr<const Binary>> binaries_;  // By source.
-  std::unordered_map<std::string, Unit> recalled_;                           // By name on disk.
+  std::unordered_map<std::string, std::shared_ptr<const Binary>> binaries_;  // Keyed by source.
+  std::unordered_map<std::string, Unit> recalled_;                           // Keyed by disk name.
 };
 
 }  // namespace fw

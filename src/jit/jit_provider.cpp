@@ -85,7 +85,7 @@ class JitProvider final : public KernelProvider {
       planned.push_back(plan_launch(*request, batch.platform));
     return batch.platform.build(planned);
   } catch (const InternalError& error) {
-    // Alone, the kernel that is at fault names itself.
+    // Built alone, the kernel that is at fault names itself.
     for (size_t i = 0; batch.requests.size() > 1 && i < batch.requests.size(); ++i)
       std::ignore = build(program, {batch.platform, batch.requests.subspan(i, 1)});
     bug(error.what(), "\nThe kernel comes from ",

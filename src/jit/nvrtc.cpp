@@ -27,7 +27,7 @@ constexpr std::string_view kAdvice =
     "package "
     "that matches torch.version.cuda.";
 
-// The largest number that stands right before `label` in the log.
+// Gives the largest number that stands right before `label` in the log.
 int largest_before(std::string_view log, std::string_view label) {
   int largest = 0;
   for (size_t end = log.find(label); end != std::string_view::npos;
@@ -84,7 +84,7 @@ Nvrtc::Nvrtc(const std::vector<std::string>& files) : files_(files) {
   version(&release.first, &release.second);
   has_cache_ = release >= std::pair(12, 9);
   can_leave_out_builtins_ = release.first >= 13;
-  // Its version does not count patches.
+  // NVRTC's version leaves out the patch level, so the file's size stands for that.
   std::error_code ignored;
   identity_ = cat("NVRTC ", release.first, ".", release.second, " of ",
                   std::filesystem::file_size(files.back(), ignored), " bytes");
@@ -93,11 +93,11 @@ Nvrtc::Nvrtc(const std::vector<std::string>& files) : files_(files) {
 Binary Nvrtc::compile(const std::string& source, int architecture, bool is_long) const {
   static std::atomic<int> inside = 0;
   const auto leave = [](std::atomic<int>* threads) { --*threads; };
-  std::unique_ptr<std::atomic<int>, decltype(leave)> place(&inside, leave);
+  std::unique_ptr<std::atomic<int>, decltype(leave)> slot(&inside, leave);
   if (++inside <= kMostThreadsInNvrtc && set_flow_callback_ != nullptr && !is_long) {
     if (auto cubin = build(source, architecture, false, kMostSecondsHere)) return std::move(*cubin);
   }
-  place.reset();
+  slot.reset();
   if (auto cubin = compile_apart(source, architecture)) return std::move(*cubin);
   return compile_here(source, architecture);
 }
@@ -112,7 +112,7 @@ std::optional<Binary> Nvrtc::compile_apart(const std::string& source, int archit
   const std::string text = read_file(folder / "cubin");
   return text.empty() ? std::nullopt : std::optional(unpacked(text));
 } catch (const Error&) {
-  return std::nullopt;  // It only saves time, so it may lack a folder or a process.
+  return std::nullopt;  // The worker only saves time, so failing to start it is no error.
 }
 
 Binary Nvrtc::compile_here(const std::string& source, int architecture) const {

@@ -14,20 +14,20 @@ class Nvrtc {
   // Loads the files in order; the last is NVRTC itself.
   explicit Nvrtc(const std::vector<std::string>& files);
 
-  // Tells its releases apart.
+  // Gives a text that tells NVRTC's releases apart.
   [[nodiscard]] const std::string& identity() const { return identity_; }
-  // Any thread may call these. NVRTC's front end serves one thread at a time, so beyond a few the
-  // first has a process do the work. So it does for a long compilation, which Ctrl-C must stop.
+  // Any thread may call these. NVRTC's front end serves one thread at a time, so beyond a few
+  // threads compile() uses a worker process. It does so too if `is_long`, so that Ctrl-C works.
   [[nodiscard]] Binary compile(const std::string& source, int architecture, bool is_long) const;
   [[nodiscard]] Binary compile_here(const std::string& source, int architecture) const;
-  // For functions that no kernel in `source` calls.
+  // Compiles functions that no kernel in `source` calls.
   [[nodiscard]] std::string compile_to_ptx(const std::string& source, int architecture) const;
 
  private:
   [[nodiscard]] std::optional<Binary> compile_apart(const std::string& source,
                                                     int architecture) const;
   [[nodiscard]] int nearest_known(int architecture) const;
-  // Nothing if it takes longer than that.
+  // Gives nothing if it takes longer than `most_seconds`.
   [[nodiscard]] std::optional<Binary> build(const std::string& source, int architecture,
                                             bool is_ptx, double most_seconds) const;
 

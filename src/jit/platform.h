@@ -7,8 +7,7 @@
 
 namespace fw {
 
-// Any thread may use it. This class itself only generates source, for a target that need not be
-// here.
+// Any thread may use it. This class itself only generates source, so its target may be absent.
 class Platform : public Compiler {
  public:
   explicit Platform(const Target& target,
@@ -42,8 +41,7 @@ struct Platforms : ByDevice<Platform> {
 };
 
 std::shared_ptr<Platform> make_cpu_platform(const Target& target);
-// `nvrtc_files` are loaded in order, and the last is NVRTC itself. The driver is needed only to
-// run.
+// `nvrtc_files` are loaded in order, and the last is NVRTC itself. Only running needs the driver.
 std::shared_ptr<Platform> make_cuda_platform(const Target& target,
                                              const std::vector<std::string>& nvrtc_files);
 

@@ -27,7 +27,7 @@ std::vector<std::vector<std::string>> candidate_commands() {
   return {{"g++"}, {"clang++"}, {"c++"}};
 }
 
-// By its size and its first bytes, which are the same on every machine that has this build.
+// Uses the file's size and first bytes, which are the same on every machine that has this build.
 std::string identity_of_program(const std::string& file) {
   constexpr size_t kBytesToRead = 2 << 20;
   std::string start(kBytesToRead, '\0');

@@ -22,7 +22,7 @@ constexpr double kMeasuredWin = 0.985;
 // Repeated, it is a small positive number in every floating-point type.
 constexpr uint8_t kOrdinaryByte = 0x3c;
 
-// For each buffer, the bytes that its accesses can reach. Nothing if it cannot be timed.
+// Gives the bytes that each buffer's accesses can reach, or nothing if the kernel cannot be timed.
 std::optional<std::vector<int64_t>> bytes_to_run(const Kernel& kernel) {
   std::vector<int64_t> bytes(kernel.buffers.size());
   int64_t total = 0;
