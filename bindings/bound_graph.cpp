@@ -27,7 +27,7 @@ struct BoundGraph {
   std::shared_ptr<Compilation> compilation;
   std::unique_ptr<Host> host;
   nb::object pass_on_cache_news;
-  std::vector<int> output_places;  // Among the program's outputs, which have no repeats.
+  std::vector<int> output_places;  // These index the program's outputs, which have no repeats.
   bool checks_preconditions = false;
   int64_t calls = 0;
 
@@ -47,8 +47,8 @@ struct BoundGraph {
     return outputs;
   }
 
-  // Asking takes half a microsecond for each, and an input that is only read would at worst be
-  // copied. So those are asked about only in the first calls.
+  // Announcing an input takes half a microsecond, and one that is only read would at worst be
+  // copied. So those are announced only in the first calls.
   void announce(const std::vector<Ref>& inputs) {
     constexpr int kFirstCalls = 8;
     const bool is_early = calls++ < kFirstCalls;

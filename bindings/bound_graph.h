@@ -4,7 +4,7 @@
 
 namespace fw {
 
-// Adds the classes through which Python runs a compilation: whole, or piece by piece.
+// Adds the classes through which Python runs a compilation: whole, or routine by routine.
 void bind_execution(nanobind::module_& module);
 
 }  // namespace fw

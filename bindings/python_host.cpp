@@ -297,7 +297,7 @@ class PythonHost final : public Host {
   nb::object watcher_;
   std::map<DeviceId, DeviceId> aliases_;
   bool has_met_lazy_clone_ = false;
-  std::set<std::vector<int64_t>> lazy_layouts_;  // What their facts refer to.
+  std::set<std::vector<int64_t>> lazy_layouts_;  // The facts of lazy clones point into these.
   std::array<nb::object, static_cast<size_t>(DType::F64) + 1> dtypes_;
   const DLPackExchangeAPI* exchange_ = nullptr;
   std::unordered_map<const void*, nb::object> keyword_tuples_;

@@ -6,11 +6,11 @@
 
 namespace fw {
 
-// The executor's host over the Python C API. `services` is a fusewire._host.Services, and `table`
-// lists the callees and constants of one graph. Every method needs the GIL.
+// The executor's host over the Python C API. `services` is a fusewire._runtime.host.Services, and
+// `table` lists the callees and constants of one graph. Every method needs the GIL.
 std::unique_ptr<Host> make_python_host(nanobind::handle services, nanobind::list table);
 
-// Ctrl-C stops `work` wherever that polls its Watch. So does an exception from `check`.
+// Ctrl-C stops `work` wherever that calls Cancellation::poll. So does an exception from `check`.
 void run_without_gil(const std::function<void()>& work, nanobind::handle check = {});
 
 Ref to_ref(nanobind::object object);

@@ -6,7 +6,7 @@
 
 namespace fw {
 
-// One entry of report.to_dict()["graphs"].
+// Gives one entry of report.to_dict()["graphs"].
 nanobind::dict export_report(const Compilation& compilation);
 
 }  // namespace fw

@@ -6,7 +6,7 @@
 namespace fw {
 namespace {
 
-// A loop over a matrix b0, with `body` and one result b1.
+// Gives a loop over a matrix b0, with `body` and one result b1.
 Kernel kernel_of(std::string_view device, std::string_view result, std::string_view axes,
                  std::string_view body) {
   const Program program = parse_and_verify(

@@ -59,7 +59,7 @@ TEST(Growth, LongPassesCanBeInterrupted) {
   const Program program = slices(10);
   Network network(2);
   network.connect(Network::kSource, Network::kSink, 1);
-  const Cancellation watch([] { throw Interrupt(); });
+  const Cancellation cancellation([] { throw Interrupt(); });
   EXPECT_THROW(verify(program), Interrupt);
   EXPECT_THROW(to_text(program), Interrupt);
   EXPECT_THROW(fuse(program, {kTargets}), Interrupt);

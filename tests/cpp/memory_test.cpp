@@ -22,19 +22,19 @@ std::string negation(int from, int to, int64_t elements, const std::string& inde
              "]\n%1 = neg f32 %0\nstore f32 b", to, "[i0] %1 over i0\n}\n");
 }
 
-std::string product(int from, int to) {
+std::string matmul(int from, int to) {
   return cat("library 0 \"mm\" (b", from, ") gives (b", to, ")\n");
 }
 
 TEST(Reuse, AResultTakesOverWhatItsLoopIsLastToRead) {
-  const Program program = arranged(cat(buffers(3, kMebibyte), "input (b0)\n", product(0, 1),
+  const Program program = arranged(cat(buffers(3, kMebibyte), "input (b0)\n", matmul(0, 1),
                                        negation(1, 2, kMebibyte), "output (b2)"));
   EXPECT_EQ(program.buffers[2].reuses, 1);
   EXPECT_EQ(plan_memory(program).peak(), 4 * kMebibyte);
 }
 
 TEST(Reuse, NotWhereAnotherThreadReadsTheElement) {
-  const Program program = arranged(cat(buffers(3, 64), "input (b0)\n", product(0, 1),
+  const Program program = arranged(cat(buffers(3, 64), "input (b0)\n", matmul(0, 1),
                                        negation(1, 2, 64, "63 - i0"), "output (b2)"));
   EXPECT_EQ(program.buffers[2].reuses, kNone);
 }
@@ -70,7 +70,7 @@ TEST(Order, ABranchEndsBeforeTheNextBegins) {
     buffer b4 f32[1] cuda0
     input (b0)
     )",
-                   product(0, 1), product(0, 2), product(1, 3), product(2, 4), "output (b3, b4)"));
+                   matmul(0, 1), matmul(0, 2), matmul(1, 3), matmul(2, 4), "output (b3, b4)"));
   EXPECT_EQ(plan_memory(program).peak(), 4 * kMebibyte + 8);
 }
 

@@ -13,12 +13,12 @@ struct Edge {
   int64_t capacity;
 };
 
-int64_t price_of(const std::vector<Edge>& edges, unsigned with_sink) {
-  int64_t price = 0;
+int64_t cost_of(const std::vector<Edge>& edges, unsigned with_sink) {
+  int64_t cost = 0;
   for (const auto& [from, to, capacity] : edges) {
-    if ((with_sink >> from & 1U) == 0 && (with_sink >> to & 1U) != 0) price += capacity;
+    if ((with_sink >> from & 1U) == 0 && (with_sink >> to & 1U) != 0) cost += capacity;
   }
-  return price;
+  return cost;
 }
 
 TEST(MinCut, IsAsCheapAsAnyOther) {
@@ -37,7 +37,7 @@ TEST(MinCut, IsAsCheapAsAnyOther) {
     for (int vertex = 0; vertex < kVertices; ++vertex) found |= cut[vertex] ? 1U << vertex : 0;
     ASSERT_EQ(found % 4, 2);
     for (unsigned other = 2; other < 1U << kVertices; other += 4)
-      ASSERT_LE(price_of(edges, found), price_of(edges, other));
+      ASSERT_LE(cost_of(edges, found), cost_of(edges, other));
   }
 }
 

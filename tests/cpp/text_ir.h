@@ -16,10 +16,10 @@ inline Program parse_and_verify(std::string_view text) {
   return program;
 }
 
-// Equal for texts that differ only in layout and in how they spell expressions.
+// Gives equal results for texts that differ only in layout and in how they spell expressions.
 inline std::string normalized(std::string_view text) { return to_text(parse_and_verify(text)); }
 
-// The message that `action` throws as a `Thrown`.
+// Gives the message that `action` throws as a `Thrown`.
 template <class Thrown, class Action>
 std::string message_of(Action action) {
   try {

@@ -43,14 +43,13 @@ TEST(GpuTiling, ALargeSumCostsAboutItsBytes) {
 }
 
 // A matmul of bf16 matrices, whose result is stored as it is.
-Program matmul_of(int64_t rows, int64_t columns, int64_t depth) {
-  return parse_and_verify(cat("buffer b0 bf16[", rows, ", ", depth, "] cuda0\n", "buffer b1 bf16[",
-                              columns, ", ", depth, "] cuda0\n", "buffer b2 bf16[", rows, ", ",
-                              columns, "] cuda0\n", "input (b0, b1)\n", "loop cuda0 (i0 < ", rows,
-                              ", i1 < ", columns, ", i2 < ", depth, ") {\n", "%0 = load bf16 b0[",
-                              depth, "*i0 + i2]\n", "%1 = load bf16 b1[", depth, "*i1 + i2]\n",
-                              "%2 = dot.sum f32 %0 %1 over i2\n", "%3 = cast bf16 %2\n",
-                              "store bf16 b2[", columns, "*i0 + i1] %3 over i0 i1\n}"));
+Program matmul_of(int64_t rows, int64_t columns, int64_t k) {
+  return parse_and_verify(cat(
+      "buffer b0 bf16[", rows, ", ", k, "] cuda0\n", "buffer b1 bf16[", columns, ", ", k,
+      "] cuda0\n", "buffer b2 bf16[", rows, ", ", columns, "] cuda0\n", "input (b0, b1)\n",
+      "loop cuda0 (i0 < ", rows, ", i1 < ", columns, ", i2 < ", k, ") {\n", "%0 = load bf16 b0[", k,
+      "*i0 + i2]\n", "%1 = load bf16 b1[", k, "*i1 + i2]\n", "%2 = dot.sum f32 %0 %1 over i2\n",
+      "%3 = cast bf16 %2\n", "store bf16 b2[", columns, "*i0 + i1] %3 over i0 i1\n}"));
 }
 
 MatmulTiling tiling_of(const Program& program, const Target& target) {
@@ -66,7 +65,7 @@ TEST(MatmulTiling, OnlyAlignedMatricesOnHopperAreWarpSpecialized) {
   EXPECT_FALSE(tiling_of(matmul_of(4096, 4096, 4096), Target::card("a100")).is_warp_specialized);
 }
 
-TEST(MatmulTiling, LongSumsWithFewResultsAreSplit) {
+TEST(MatmulTiling, LongKWithFewTilesUsesSplitK) {
   EXPECT_GT(tiling_of(matmul_of(512, 512, 65536), Target::h100()).splits, 1);
   EXPECT_EQ(tiling_of(matmul_of(65536, 512, 512), Target::h100()).splits, 1);
 }

@@ -78,7 +78,7 @@ TEST(Triton, DeepNestingIsRefused) {
 }
 
 std::string mutated(std::string text, std::mt19937& random) {
-  constexpr auto kPieces = std::to_array<std::string_view>({"\"",
+  constexpr auto kTokens = std::to_array<std::string_view>({"\"",
                                                             "\\",
                                                             "<",
                                                             ">",
@@ -104,7 +104,7 @@ std::string mutated(std::string text, std::mt19937& random) {
                                                             "tensor<4x",
                                                             "!tt.ptr<f32>"});
   const auto below = [&](size_t limit) { return random() % std::max<size_t>(limit, 1); };
-  // A word that starts with `sigil`, or nothing.
+  // Finds a word that starts with `sigil`, or nothing.
   const auto word = [&](std::string_view sigil) {
     const size_t start = std::min(text.find(sigil, below(text.size())), text.size());
     return std::pair(start, std::min(text.find_first_of("\",) ", start + 1), text.size()) - start);
@@ -118,9 +118,9 @@ std::string mutated(std::string text, std::mt19937& random) {
       text.replace(to, replaced, text.substr(from, length));
     } else if (kind == 3) {
       const auto [at, length] = word("= ");
-      text.insert(std::min(at + 2, text.size()), kPieces[below(kPieces.size())]);
+      text.insert(std::min(at + 2, text.size()), kTokens[below(kTokens.size())]);
     } else {
-      text.replace(below(text.size()), below(kind == 4 ? 3 : 200), kPieces[below(kPieces.size())]);
+      text.replace(below(text.size()), below(kind == 4 ? 3 : 200), kTokens[below(kTokens.size())]);
     }
   }
   return text;

@@ -26,7 +26,7 @@ constexpr size_t kStackBytes = 256 << 10;
 constexpr size_t kGranule = 16;
 constexpr int kPoison = 0xff;
 
-// It lands as late as it may, so a missing wait gives wrong values.
+// A cp.async copy. It lands as late as it may, so a missing wait gives wrong values.
 struct Copy {
   void* to;
   const void* from;
@@ -50,12 +50,12 @@ struct Meeting {
 struct Warp {
   Meeting turn;
   Meeting meeting;
-  std::array<std::array<unsigned, kWarp>, 2> words;  // Alternating, so one meeting is enough.
+  std::array<std::array<unsigned, kWarp>, 2> words;  // Two alternate, so one meeting is enough.
 };
 
 struct Block {
   unsigned index = 0;
-  int staying = 0;  // The threads that have not left it.
+  int staying = 0;  // Counts the threads that have not left the block.
   Meeting barrier;
   std::array<Warp, kMostThreads / kWarp> warps;
   std::vector<char> tiles;

@@ -1,7 +1,7 @@
-// A GPU's matrix instructions, gates and copy engine, for the fibers of fibers.cpp.
+// A GPU's matrix instructions, mbarriers and TMA, for the fibers of fibers.cpp.
 //
-// Copies and the multiplies of groups happen as late as they may, so a missing wait, or a stage
-// that is handed back too early, gives wrong values.
+// TMA copies and wgmma happen as late as they may, so a missing wait, or a stage that is handed
+// back too early, gives wrong values.
 
 #include <array>
 #include <bit>
@@ -78,7 +78,7 @@ struct MBarrier {
   }
 };
 
-// As the hosted device writes it, from the outermost dimension on.
+// The layout that HostedCudaDevice::tensor_map writes, from the outermost dimension on.
 struct TensorMap {
   const char* address;
   int64_t element_bytes;

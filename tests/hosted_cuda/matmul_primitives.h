@@ -1,4 +1,4 @@
-// The host version of src/codegen/cuda/prelude/matmul_primitives.h. matrices.cpp defines these
+// The host version of src/codegen/cuda/prelude/matmul_primitives.h. matmul.cpp defines these
 // functions. `type` is 0 for bf16, 1 for f16 and 2 for TF32.
 extern "C" {
 void hosted_ldmatrix(unsigned* into, const void* row, bool transposes);

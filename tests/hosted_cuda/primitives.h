@@ -114,7 +114,7 @@ Bits compare_and_swap(Bits* address, Bits expected, Bits value) {
 
 inline u32 take_ticket(u32* counter) { return (*counter)++; }
 inline void write_for_others(u64* address, u64 word) { *address = word; }
-// Blocks run one after the other, so what is not there never comes.
+// Blocks run one after the other, so a word that has not been written never will be.
 inline u64 read_from_others(const u64* address) {
   if (*address == 0) hosted_fail("a block waits for a later one");
   return *address;

@@ -1,4 +1,4 @@
-// Runs generated CUDA on the CPU, against the host version of the primitives in tests/hosted_cuda.
+// Hosted CUDA: runs generated CUDA on the CPU, against the primitives in tests/hosted_cuda.
 
 #include <cstring>
 
@@ -125,7 +125,7 @@ class BoundedRunnable final : public Runnable {
   std::unique_ptr<Runnable> inner_;
 };
 
-// Its image is the address of a function that stands in for a Triton kernel.
+// Its image is the address of a host function that replaces a Triton kernel.
 class HostedUserModule final : public CapturableModule {
  public:
   explicit HostedUserModule(const std::string& image) {
@@ -154,7 +154,7 @@ class HostedCudaDevice final : public GpuDevice {
     return std::make_shared<HostedModule>(load_library(binary->image));
   }
 
-  // It lists the address, the bytes of an element, the sizes, the strides and the box.
+  // The map lists the address, the bytes of an element, the sizes, the strides and the box.
   TensorMap tensor_map(DeviceId /*device*/, const TensorMapFormat& format, int64_t address,
                        std::span<const int64_t> layout) override {
     std::vector<int64_t> words = {address, format.element_bytes};
@@ -208,7 +208,7 @@ class HostedCudaPlatform final : public Platform {
                  "-fno-stack-protector", library_});
   }
 
-  // A line for each function, with its name and its address.
+  // Gives a line for each function, with its name and its address.
   [[nodiscard]] std::string compile_functions(
       const std::vector<ScalarFunction>& functions) const override {
     const SharedLibrary library = load_library(built(scalar_source(functions, preludes_)));
