@@ -240,7 +240,7 @@ class Walker {
   }
 
   Facts unknown(const Operation& op, const Facts& in) {
-    result_.has_products |= op.name.starts_with("tt.dot");
+    result_.has_matmuls |= op.name.starts_with("tt.dot");
     result_.has_ordered_sums |= is_ordered_sum(op);
     Fact mixed = Fact::made_from(in);
     const bool only_passes_on = op.name == "scf.while" || op.name == "tt.reduce" ||

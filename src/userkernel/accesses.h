@@ -32,7 +32,7 @@ struct Access {
 struct Analysis {
   std::vector<Access> accesses;  // They are in the order of the text.
   std::vector<Expr> grid;
-  bool has_products = false;  // It has a tt.dot, whose loads Triton pipelines.
+  bool has_matmuls = false;  // It has a tt.dot, whose loads Triton pipelines.
   bool has_ordered_sums = false;
 };
 

@@ -141,7 +141,7 @@ bool SiteWriter::replace_load(const SplicePlan::Prologue& prologue) {
   if (!value) return false;
   // Folded with a constant, the user's product might round before the sum that follows it.
   if (loop.ops[store.args[0]].is(OpKind::Constant)) value = out_.opaque(*value, buffer.dtype);
-  if (inspection_.analysis(config_).has_products)
+  if (inspection_.analysis(config_).has_matmuls)
     work_.ops += kOpsForLostPipeline * points_of(access_, ~AxisSet{0});
   out_.stand_in_for_load(out_.packed(*value, buffer.dtype));
   return true;

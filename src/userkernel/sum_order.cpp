@@ -69,7 +69,7 @@ bool keeps_order_of_sums(const Inspection& original, const Spliced& spliced) try
   };
   for (int config = 0; spliced.kernel.is_spliced && config < original.configs(); ++config) {
     const triton::Analysis& analysis = original.analysis(config);
-    if ((analysis.has_ordered_sums || (analysis.has_products && spliced.has_prologue)) &&
+    if ((analysis.has_ordered_sums || (analysis.has_matmuls && spliced.has_prologue)) &&
         layouts(config, original.kernel, original.arguments) !=
             layouts(config, spliced.kernel, spliced.arguments))
       return false;

@@ -11,12 +11,12 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from fusewire import _core, _torch
 from fusewire._autograd import saving
-from fusewire._driver.translated import devices_for
 from fusewire._graph import JointGraph, Phase
 from fusewire._importer import collectives, user_kernels
 from fusewire._importer.fx_import import Importer, with_mutations
 from fusewire._importer.values import value_ids
 from fusewire._runtime import host
+from fusewire._runtime.platforms import platforms_for
 from fusewire._torch import aot
 
 SAVED_BY_USER = (CheckpointPolicy.MUST_SAVE, CheckpointPolicy.PREFER_SAVE)
@@ -58,7 +58,9 @@ class Partitioner:
         joint = JointGraph(
             importer.graph, phases, values(tangents), values(gradients), values(wanted), budget
         )
-        choice = _core.partition(joint, self._options, *devices_for(importer.graph, self._services))
+        choice = _core.partition(
+            joint, self._options, *platforms_for(importer.graph, self._services)
+        )
 
         late = {makers[index] for index in choice.recomputed}.union(backward)
         late.update(node for node in importer.nodes_of if is_left_to_backward(node, forward, late))

@@ -155,8 +155,7 @@ def parser() -> argparse.ArgumentParser:
 
     one = commands.add_parser("compile", help="schedule text IR and generate its code, with no GPU")
     one.add_argument("file")
-    stages = ["read", "fuse", "products", "place", "arrange", "source"]
-    one.add_argument("--stage", choices=stages, default="source", help="default: %(default)s")
+    one.add_argument("--stage", default="source", help="a stage or a pass; default: %(default)s")
     one.add_argument("--target", choices=GPUS, default="h100", help="default: %(default)s")
     one.add_argument("--cpu", choices=VECTOR_BYTES, default="avx512", help="default: %(default)s")
     one.add_argument("--option", type=option, action="append", default=[], metavar="NAME=VALUE")

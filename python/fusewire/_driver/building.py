@@ -13,10 +13,11 @@ import torch
 
 from fusewire import _core, _torch
 from fusewire._autograd.lending import Boxed, Loans
-from fusewire._driver.translated import TranslatedGraph, devices_for, unlike_gpus
+from fusewire._driver.translated import TranslatedGraph
 from fusewire._report import explain
 from fusewire._runtime import disk_cache
 from fusewire._runtime.host import Services
+from fusewire._runtime.platforms import platforms_for, unlike_gpus
 from fusewire._support import progress
 
 log = logging.getLogger("fusewire")
@@ -87,7 +88,7 @@ class Builder:
             translated.graph,
             translated.user_kernels(),
             self.options,
-            *devices_for(translated.graph, self.services),
+            *platforms_for(translated.graph, self.services),
             log.isEnabledFor(logging.DEBUG),
             translated.digest,
             check,

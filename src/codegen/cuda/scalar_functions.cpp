@@ -21,7 +21,7 @@ Spelling spelling_of(DType type) {
   switch (ScalarFunction::register_for(type)) {
     case DType::F32: return {"float", 'f', 32};
     case DType::F64: return {"double", 'd', 64};
-    case DType::I64: return {"i64", 'e', 64};
+    case DType::I64: return {"i64", 'l', 64};
     default: return {"i32", 'r', 32};
   }
 }

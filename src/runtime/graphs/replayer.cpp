@@ -62,7 +62,8 @@ void Replayer::run_ranges(const Executable& executable, Frame& frame, Host& host
     if (plan == nullptr || plan->empty()) continue;
     frame.enter(range.device);
     if (!gpu_of(executable).can_replay(range.device, host)) continue;
-    if (!std::exchange(has_prepared_, true)) prepare(executable, *plan, host);
+    if (!has_prepared_) prepare(executable, *plan, host);
+    has_prepared_ = true;  // If that was interrupted, the next run tries again.
     for (Planned& planned : *plan) {
       const Segment& segment = planned.segment;
       if (segment.has_calls && !settings) settings = host.library_settings();

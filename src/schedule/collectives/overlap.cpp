@@ -1,8 +1,8 @@
 #include "schedule/collectives/overlap.h"
 
+#include "schedule/collectives/hoisting.h"
 #include "schedule/collectives/overlap_guard.h"
 #include "schedule/collectives/timeline.h"
-#include "schedule/fusion/hoisting.h"
 #include "support/containers.h"
 
 namespace fw {

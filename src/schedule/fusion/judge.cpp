@@ -14,7 +14,8 @@ namespace {
 
 using Reason = Refusal::Reason;
 
-// Compile time grows faster than a kernel's length, and CUDA passes at most 4 KB of arguments.
+// Compile time grows faster than a kernel's length, and older drivers pass at most 4 KB of
+// arguments.
 constexpr int kMostOps = 700;
 constexpr int kMostBuffers = 200;
 constexpr int kMostResultsToTryEach = 8;

@@ -1,4 +1,6 @@
 #include "schedule/fusion/origins.h"
+#include <set>
+#include "support/containers.h"
 
 namespace fw {
 

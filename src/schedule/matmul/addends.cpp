@@ -7,6 +7,7 @@
 #include "ir/rewrite.h"
 #include "lower/aten_graph.h"
 #include "support/containers.h"
+#include "support/text.h"
 
 namespace fw {
 namespace {

@@ -14,14 +14,7 @@ constexpr double kBurstBytes = 64;
 constexpr double kOpsOfAtomic = 40;
 constexpr int64_t kShortestTiledExtent = 16;
 
-double buffer_bytes(const Buffer& buffer) {
-  double bytes = size_of(buffer.dtype);
-  for (int dim = 0; dim < buffer.layout.rank(); ++dim) {
-    if (buffer.layout.strides[dim] != 0)
-      bytes *= static_cast<double>(buffer.layout.sizes[dim]->hint);
-  }
-  return bytes;
-}
+double buffer_bytes(const Buffer& buffer) { return traffic_of(buffer.layout, buffer.dtype); }
 
 // Bits are stored plainly only where a vector fills whole bytes.
 bool needs_atomics(const Op& op, const Mapping& mapping, const Loop& loop) {

@@ -142,6 +142,16 @@ def test_compile_gives_each_stage_and_takes_it_back(command, tmp_path):
         assert command("compile", "out.fw")[1] == source
 
 
+def test_compile_gives_the_program_after_any_pass(command):
+    loops = {"fold_addends": 3, "fuse_loops": 1, "pack_launches": 1}
+    for name, count in loops.items():
+        assert command("compile", SOFTMAX, "--stage", name)[1].count("loop cuda0") == count
+    status, _, error = command("compile", SOFTMAX, "--stage", "fusion")
+    assert status == 1
+    assert "stages are: read, fuse, products, place, arrange, source" in error
+    assert all(name in error for name in loops)
+
+
 def test_compile_follows_the_named_target(command, tmp_path):
     (tmp_path / "cpu.fw").write_text(SOFTMAX.read_text().replace("cuda0", "cpu"))
     codes = {command("compile", "cpu.fw", "--cpu", name)[1] for name in VECTOR_BYTES}

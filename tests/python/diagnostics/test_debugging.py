@@ -133,4 +133,4 @@ def test_torch_logs(setting, has_ir):
         text=True,
     )
     assert done.stderr.count("kernel fw_sin") == 1, done.stderr
-    assert ("after 'fuse'" in done.stderr) == has_ir
+    assert ("after 'lower', pass lower_to_loops" in done.stderr) == has_ir

@@ -99,3 +99,22 @@ def test_measuring(device):
     assert (0.02 if device == "cpu" else 0.8) < kernel["share_of_copy"] < 5
     assert "of the speed of a copy" in str(report)
     assert "measured_seconds" not in unmeasured.to_dict()["graphs"][0]["kernels"][0]
+
+
+@pytest.mark.parametrize("rows", [1, 4, 512])
+def test_a_kernel_is_named_only_after_what_it_runs(rows):
+    """The residual is inlined from the kernel that also holds the norm."""
+
+    def block(x, y, up, down):
+        stream = x + y
+        normed = stream * torch.rsqrt(stream.pow(2).mean(-1, keepdim=True))
+        return stream + F.linear(F.linear(normed, up).relu(), down)
+
+    shapes = (rows, 4096), (rows, 4096), (14336, 4096), (4096, 14336)
+    args = [torch.empty(shape, dtype=torch.bfloat16) for shape in shapes]
+    (graph,) = engines.plan(block, args, dynamic=False, options={"generate_products": rows < 512})
+    assert len(graph["kernels"]) > 1
+    for kernel in graph["kernels"]:
+        runs_it = "rsqrt" in kernel["code"].split("{", 1)[1]
+        assert ("aten.rsqrt.default" in kernel["operators"]) == runs_it, kernel["name"]
+        assert runs_it or "rsqrt" not in kernel["name"]

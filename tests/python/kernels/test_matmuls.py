@@ -226,6 +226,28 @@ def test_a_large_plain_matmul_stays_with_the_library():
     assert "the library is as fast" in call["reason"]
 
 
+@pytest.mark.parametrize("rows", [1, 4])
+def test_a_skinny_matmul_takes_its_epilogue(rows):
+    args = untouched(rows, 4096), untouched(14336, 4096)
+    outcome = schedule(lambda x, w: F.linear(x, w).relu(), *args)
+    assert (len(outcome.kernels), outcome.library_calls) == (1, [])
+
+
+def test_a_matmul_that_stays_a_call_names_its_refusal():
+    x = untouched(4096, 4096)
+    (call,) = schedule(lambda x, w: (x @ w).cumsum(1), x, x.clone()).library_calls
+    assert "stays apart from aten.cumsum.default: no tiling covers" in call["reason"]
+
+
+@pytest.mark.parametrize("size", [256, 1024, 8192])
+def test_a_matmul_has_one_price(size):
+    """The report's estimate of the call is the one that kept it from being generated."""
+    x = untouched(size, size)
+    (call,) = schedule(torch.mm, x, x.clone(), dynamic=False).library_calls
+    (kernel,) = schedule(torch.mm, x, x.clone(), dynamic=False, options=GENERATED).kernels
+    assert 0.6 < call["estimated_seconds"] / kernel["estimated_seconds"] <= 1
+
+
 def test_a_prologue_that_many_tiles_would_repeat_stays_outside():
     outcome = schedule(lambda x, w: x.tanh() @ w, untouched(8192, 4096), untouched(4096, 4096))
     assert matmuls_in(outcome) == []

@@ -49,7 +49,7 @@ def test_no_pass_after_lowering_reads_the_name_of_a_call():
     test = r'([cC]all(\(\))?(\.|->)name(\.(find|rfind|starts_with|ends_with)| [=!]= ")|"(aten|prims)\.)'
     found = [
         f"{file.name}: {line.strip()}"
-        for folder in ORDER[ORDER.index("lower") + 1 :] + ["ir"]
+        for folder in ["ir", *ORDER[ORDER.index("lower") + 1 :]]
         for file in (SOURCE / folder).rglob("*.[ch]*")
         for line in file.read_text().splitlines()
         if re.search(test, line.split("//")[0]) and ".name = " not in line

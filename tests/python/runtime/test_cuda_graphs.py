@@ -63,6 +63,24 @@ def test_generated_matmuls_are_replayed(graphs):
     assert (graphs.captures, graphs.failures) == (1, 0)
 
 
+def test_a_run_whose_copy_kernel_failed_to_build_is_followed_by_sound_ones(tmp_path, monkeypatch):
+    compiler = tmp_path / "c++"
+    refuses = 'case $word in *.cpp) grep -q fw_copy_up_to "$word" && exit 1;; esac'
+    compiler.write_text(f'#!/bin/sh\nfor word; do {refuses}; done\nexec g++ "$@"\n')
+    compiler.chmod(0o755)
+    unused = engines.hosted_cuda_platform.__wrapped__()
+    monkeypatch.setitem(engines.SERVICES, "hosted-cuda", engines.on_simulated_gpu(lambda: unused))
+    graphs = Graphs("hosted-cuda")
+    compiled, w = graphs.compile(chain, options=FORCED), graphs.randn(WIDTH, WIDTH)
+    monkeypatch.setenv("CXX", str(compiler))
+    with pytest.raises(RuntimeError, match="rejected a generated kernel"):
+        compiled(graphs.randn(4, WIDTH), w)
+    monkeypatch.delenv("CXX")
+    for x in [graphs.randn(4, WIDTH) for _ in range(5)]:
+        assert_close(compiled(x, w), chain(x, w), rtol=1e-4, atol=1e-4)
+    assert graphs.captures > 0
+
+
 def test_outputs_outlive_later_calls_on_new_inputs(graphs):
     w = graphs.randn(WIDTH, WIDTH)
     compiled = against_plain_runs(graphs, chain, [(graphs.randn(8, WIDTH), w) for _ in range(6)])

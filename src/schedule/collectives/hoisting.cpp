@@ -1,4 +1,4 @@
-#include "schedule/fusion/hoisting.h"
+#include "schedule/collectives/hoisting.h"
 
 #include "support/containers.h"
 
