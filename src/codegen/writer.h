@@ -20,9 +20,9 @@ class Writer {
     ++depth_;
   }
 
-  void close() {
+  void close(std::string_view after = "") {
     --depth_;
-    line("}");
+    line("}", after);
   }
 
   [[nodiscard]] const std::string& text() const { return text_; }

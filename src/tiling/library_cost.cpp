@@ -1,15 +1,11 @@
 #include "tiling/library_cost.h"
 
-#include "ir/canonical.h"
 #include "tiling/matmul/cost.h"
-#include "tiling/plan.h"
 
 namespace fw {
 namespace {
 
-// A library has many kernels, and as a rule one that is a little better than ours.
-constexpr double kLibraryBesideGenerated = 0.98;
-// With rows that are not aligned it falls back on narrow loads, and on mma.sync.
+// With rows that are not aligned a library falls back on narrow loads, and on mma.sync.
 constexpr double kUnalignedMmaSlowdown = 3;
 constexpr double kUnalignedTrafficSlowdown = 2;
 // Attention has two matmuls, and its backward five.
@@ -33,16 +29,6 @@ int first_operand(const Call& call) {
                          [](const AttentionCall& own) { return own.is_backward; },
                          [](const auto&) { return false; }};
   return std::visit(place, call.kind) ? 1 : 0;
-}
-
-bool has_aligned_rows(const Loop& gemm) {
-  return std::ranges::all_of(gemm.ops, [&](const Op& op) {
-    return !op.is_access() || std::ranges::all_of(axes_in(op.index->axes), [&](int axis) {
-      const int64_t stride = stride_along(op.index, axis).value_or(1)->hint;
-      return (stride == 1 ? gemm.extents[axis]->hint : stride) * size_of(op.dtype) % kCopiedBytes ==
-             0;
-    });
-  });
 }
 
 }  // namespace
@@ -85,19 +71,30 @@ double library_ns(const Call& call, double bytes, const std::vector<Buffer>& buf
   const double computing = operations / peak;
   const double moving = bytes / target.bytes_per_ns;
   if (!uses_tensor_cores) share = target.library_fma_share;
-  const double ns =
-      target.library_start_ns + overlapped(computing / share, moving / target.library_memory_share);
+  double start = target.library_slow_start_ns;
+  if (uses_tensor_cores && call.is<MatmulCall>()) {
+    start = type == DType::F32 ? target.library_tf32_start_ns : target.library_start_ns;
+    const auto gemm = Gemm::of(&call);
+    if (gemm && obstacle_to(*gemm, buffers, target).empty() &&
+        !suits_library(gemm->as_loop(buffers))) {
+      const double slowdown = kUnalignedMmaSlowdown / target.architecture.mma_sync_share;
+      return start + target.latency_ns +
+             overlapped(slowdown * computing, kUnalignedTrafficSlowdown * moving);
+    }
+  }
+  return start + overlapped(computing / share, moving / target.library_memory_share);
+}
 
-  const auto gemm = Gemm::of(&call);
-  if (!gemm || !obstacle_to(*gemm, buffers, target).empty()) return ns;
-  const Loop loop = at_traced_sizes(gemm->as_loop(buffers));
-  const double generated = estimate_kernel(loop, buffers, target).value_or(Estimate{ns}).ns;
-  // A matrix-vector product runs at the speed of memory either way.
-  if (loop.dot_axes() == 0) return generated;
-  if (has_aligned_rows(loop)) return std::min(ns, kLibraryBesideGenerated * generated);
-  const double slowdown = kUnalignedMmaSlowdown / target.architecture.mma_sync_share;
-  return target.library_start_ns +
-         overlapped(slowdown * computing, kUnalignedTrafficSlowdown * moving);
+bool suits_library(const Loop& gemm) {
+  // A matrix-vector product runs at the speed of memory in any case.
+  return gemm.dot_axes() == 0 || std::ranges::all_of(gemm.ops, [&](const Op& op) {
+           return !op.is_access() || std::ranges::all_of(axes_in(op.index->axes), [&](int axis) {
+             const int64_t stride = stride_along(op.index, axis).value_or(1)->hint;
+             return (stride == 1 ? gemm.extents[axis]->hint : stride) * size_of(op.dtype) %
+                        kCopiedBytes ==
+                    0;
+           });
+         });
 }
 
 std::string_view obstacle_to(const Gemm& gemm, const std::vector<Buffer>& buffers,

@@ -13,6 +13,9 @@ Expr multiply_adds(const Call& call);
 double library_ns(const Call& call, double bytes, const std::vector<Buffer>& buffers,
                   const Target& target);
 
+// Tells whether a Gemm, in its form as a loop, has the aligned rows that fast kernels need.
+bool suits_library(const Loop& gemm);
+
 // Says why no kernel can be generated for it. The text is empty if one can.
 std::string_view obstacle_to(const Gemm& gemm, const std::vector<Buffer>& buffers,
                              const Target& gpu);

@@ -64,6 +64,8 @@ constexpr auto kFields = std::to_array<CostFactors::Field>({FW_FIELD(launch_ns),
                                                             FW_FIELD(pipeline_start_ns),
                                                             FW_FIELD(k_step_ns),
                                                             FW_FIELD(library_start_ns),
+                                                            FW_FIELD(library_tf32_start_ns),
+                                                            FW_FIELD(library_slow_start_ns),
                                                             FW_FIELD(library_matmul_share),
                                                             FW_FIELD(library_memory_share),
                                                             FW_FIELD(library_fma_share),
@@ -119,7 +121,7 @@ Target Target::cpu(int threads, int vector_bytes) {
   target.bytes_per_ns = 12.0 * threads;
   target.ops_per_ns = 0.75 * vector_bytes * threads;
   target.cache_bytes = int64_t{threads} << 20;
-  target.launch_ns = target.library_start_ns = 1000;
+  target.launch_ns = target.library_slow_start_ns = 1000;
   target.latency_ns = 0;
   target.cache_cost = 0.25;
   target.exposed_share = 0.3;

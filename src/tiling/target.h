@@ -61,12 +61,14 @@ struct CostFactors {
   double k_step_ns = 135;  // No step along K is shorter.
 
   // A library's kernel takes a fixed time, and then reaches a share of the peak.
-  double library_start_ns = 3650;
+  double library_start_ns = 2900;
+  double library_tf32_start_ns = 4800;
+  double library_slow_start_ns = 6800;  // This holds for FMA matmuls, attention and convolution.
   double library_matmul_share = 1 / 1.15;
   double library_memory_share = 1 / 1.15;
-  double library_fma_share = 0.8;  // This holds for matmuls without tensor cores.
-  double library_attention_share = 0.5;
-  double library_convolution_share = 0.5;
+  double library_fma_share = 0.83;  // This holds for matmuls without tensor cores.
+  double library_attention_share = 0.64;
+  double library_convolution_share = 0.77;
 
   struct Field {
     std::string_view name;

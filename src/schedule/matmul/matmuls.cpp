@@ -20,6 +20,7 @@ namespace {
 // A copy also takes memory, so it must bring the time down to this share.
 constexpr double kGainWorthACopy = 0.85;
 
+constexpr double kLibraryMargin = 0.98;
 constexpr int64_t kMostGrowth = 8;
 // A matmul with this M * N * K takes about as long as its launch.
 constexpr int64_t kFewTerms = int64_t{1} << 27;
@@ -121,8 +122,14 @@ class Scheduler {
     const double generated = time_of(plain);
     double library = HUGE_VAL;
     // The library cannot give a padded result.
-    if (settings_.generates != true && program_.buffers[result].layout.is_dense())
+    if (settings_.generates != true && program_.buffers[result].layout.is_dense()) {
       library = estimate(program_, node, fusion_.targets.gpu).ns;
+      // Estimates that are so close say nothing, and a library has a kernel for every plain case.
+      if (plain.dot_axes() == 0)
+        library = generated;
+      else if (suits_library(plain))
+        library = std::min(library, kLibraryMargin * generated);
+    }
     const bool is_aligned = align_operands(matmul, node, std::min(library, generated));
     library_ns_[result] = library;
     if (!is_aligned && library <= generated) calls_[result] = {*node.call(), plain};

@@ -239,13 +239,12 @@ def test_a_matmul_that_stays_a_call_names_its_refusal():
     assert "stays apart from aten.cumsum.default: no tiling covers" in call["reason"]
 
 
-@pytest.mark.parametrize("size", [256, 1024, 8192])
-def test_a_matmul_has_one_price(size):
-    """The report's estimate of the call is the one that kept it from being generated."""
+@pytest.mark.parametrize(("size", "measured_us"), [(256, 3.0), (1024, 5.4), (8192, 1392)])
+def test_a_library_matmul_is_estimated_as_it_was_measured(size, measured_us):
+    """The times are cuBLAS's on an H200, from benchmarks/fit_costs.py."""
     x = untouched(size, size)
     (call,) = schedule(torch.mm, x, x.clone(), dynamic=False).library_calls
-    (kernel,) = schedule(torch.mm, x, x.clone(), dynamic=False, options=GENERATED).kernels
-    assert 0.6 < call["estimated_seconds"] / kernel["estimated_seconds"] <= 1
+    assert 1e6 * call["estimated_seconds"] == pytest.approx(measured_us, rel=0.25)
 
 
 def test_a_prologue_that_many_tiles_would_repeat_stays_outside():

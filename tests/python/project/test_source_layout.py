@@ -46,7 +46,7 @@ def test_no_folder_is_crowded():
 
 def test_no_pass_after_lowering_reads_the_name_of_a_call():
     """Passes go by a call's kind. They may give a new call a name, and show one to the user."""
-    test = r'([cC]all(\(\))?(\.|->)name(\.(find|rfind|starts_with|ends_with)| [=!]= ")|"(aten|prims)\.)'
+    test = r'[cC]all(\(\))?(\.|->)name(\.(r?find|starts_with|ends_with)| [=!]= ")|"(aten|prims)\.'
     found = [
         f"{file.name}: {line.strip()}"
         for folder in ["ir", *ORDER[ORDER.index("lower") + 1 :]]

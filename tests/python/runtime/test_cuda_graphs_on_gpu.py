@@ -80,7 +80,7 @@ def test_other_threads_go_on_working_during_captures(graphs):
     thread = threading.Thread(target=bystander)
     thread.start()
     w = graphs.randn(WIDTH, WIDTH)
-    calls = [(graphs.randn(rows, WIDTH), w) for rows in range(97, 127) for _ in range(6)]
+    calls = [(graphs.randn(rows, WIDTH), w) for rows in range(97, 127) for _ in range(10)]
     try:
         against_plain_runs(graphs, chain, calls, dynamic=True)
     finally:

@@ -111,34 +111,63 @@ class Multistage {
               w_.text(slot.in_stage, point), ", ", words, ");");
   }
 
-  void multiply(std::string_view condition, std::string_view step) {
+  // Writes the start of a call to the prelude, up to the operands in the stage at `start`.
+  [[nodiscard]] std::string call_of(std::string_view function, const std::string& more,
+                                    const std::string& start) const {
     const auto reader = [&](int side) {
       return cat("fw::Fragments<", type_, ", ", mm_.memory.pitches[side], ", ",
-                 mm_.sides[side].is_k_major ? "true" : "false", ">{", stage_of(step), " + ",
+                 mm_.sides[side].is_k_major ? "true" : "false", ">{", start, " + ",
                  side * elements(mm_.memory.side_bytes[0]), "}");
     };
-    out_.line(condition, "fw::matmul_by_mma_sync<", mm_.memory.lines[0], ", ", mm_.memory.lines[1],
-              ", ", shape_.tile_k, ", ", shape_.warps_m, ", ", shape_.warps_n, ">(acc, ", reader(0),
-              ", ", reader(1), ");");
+    return cat("fw::", function, "<", mm_.memory.lines[0], ", ", mm_.memory.lines[1], ", ",
+               shape_.tile_k, ", ", shape_.warps_m, ", ", shape_.warps_n, more, ">(acc, ",
+               reader(0), ", ", reader(1));
   }
 
-  // Writes the main loop. Each trip fetches one K step, and multiplies the oldest one fetched.
+  void multiply(std::string_view condition, std::string_view step) {
+    out_.line(condition, call_of("matmul_by_mma_sync", "", stage_of(step)), ");");
+  }
+
+  void place_in_step(Slot& slot) {
+    const int vector_width = slot.is_k_major ? slot.operand.vector_width : 1;
+    const Expr step = slot.point.variable("step", mm_.all_steps());
+    mm_.place(slot.point, "depth", step * (shape_.tile_k / vector_width) + slot.in_step,
+              mm_.matmul.k_axes, vector_width);
+  }
+
   void sum(const MatmulTile& tile) {
     std::vector<Slot> slots;
     for (const int side : {0, 1}) {
       for (int stacked = 0; stacked < count(mm_.sides[side].operands); ++stacked)
         add_slots(tile, side, stacked, slots);
     }
-    const int ahead = shape_.stages - 1;
     out_.line("const idx steps = ", w_.text(mm_.steps(tile), tile.point), ";");
+    const bool are_copied =
+        std::ranges::all_of(slots, [](const Slot& slot) { return slot.operand.is_copied; });
+    are_copied ? sum_copies(tile, slots) : sum_through_registers(tile, slots);
+  }
+
+  void sum_copies(const MatmulTile& tile, std::vector<Slot>& slots) {
+    out_.open(call_of("matmul_by_stages",
+                      cat(", ", shape_.stages, ", ", elements(mm_.memory.stage_bytes())), "stages"),
+              ", steps, [&](idx trip, fw::u32 offset)");
+    out_.line("const idx step = trip + ", w_.text(mm_.first_step(tile), tile.point), ";");
+    out_.line("auto* stage = stages + offset;");
+    for (Slot& slot : slots) {
+      place_in_step(slot);
+      cp_async(slot);
+    }
+    out_.close(");");
+  }
+
+  // Each trip fetches one K step, and multiplies the oldest one fetched.
+  void sum_through_registers(const MatmulTile& tile, std::vector<Slot>& slots) {
+    const int ahead = shape_.stages - 1;
     out_.open("FW_ROLLED for (idx trip = 0; trip < steps; ++trip)");
     out_.line("const idx step = trip + ", w_.text(mm_.first_step(tile), tile.point), ";");
     out_.line("auto* stage = ", stage_of("trip"), ";");
     for (Slot& slot : slots) {
-      const int vector_width = slot.is_k_major ? slot.operand.vector_width : 1;
-      const Expr step = slot.point.variable("step", mm_.all_steps());
-      mm_.place(slot.point, "depth", step * (shape_.tile_k / vector_width) + slot.in_step,
-                mm_.matmul.k_axes, vector_width);
+      place_in_step(slot);
       if (slot.operand.is_copied) continue;
       std::vector<Point> alone = {std::move(slot.point)};
       w_.body.emit_loads(alone, {slot.operand.value});

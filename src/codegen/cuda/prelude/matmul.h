@@ -27,22 +27,78 @@ struct Fragments {
   }
 };
 
-template <int M, int N, int K, int WarpsM, int WarpsN, class Left, class Right>
-FW_INLINE void matmul_by_mma_sync(f32* acc, Left left, Right right) {
-  using S = typename Left::Element;
-  constexpr int kDown = M / WarpsM / 16;
-  constexpr int kAcross = N / WarpsN / 16;
-  const u32 warp = thread_index() / 32;
-  FW_UNROLL for (int depth = 0; depth < K; depth += 32 / sizeof(S)) {
-    u32 rows[kDown][4];
+// A warp's fragments of both operands, for 32 bytes of K.
+template <int M, int N, int WarpsM, int WarpsN, class Left, class Right>
+struct WarpFragments {
+  static constexpr int kDown = M / WarpsM / 16;
+  static constexpr int kAcross = N / WarpsN / 16;
+  u32 rows[kDown][4];
+  u32 columns[kAcross][4];
+
+  FW_INLINE WarpFragments(Left left, Right right, u32 stage, u32 depth) {
+    const u32 warp = thread_index() / 32;
+    left.start += stage;
+    right.start += stage;
     FW_UNROLL for (int i = 0; i < kDown; ++i)
         left.load(rows[i], (i * WarpsM + warp % WarpsM) * 16, depth);
+    FW_UNROLL for (int j = 0; j < kAcross; ++j)
+        right.load(columns[j], (warp / WarpsM * kAcross + j) * 16, depth);
+  }
+
+  FW_INLINE void multiply(f32* acc) const {
+    using S = typename Left::Element;
     FW_UNROLL for (int j = 0; j < kAcross; ++j) {
-      u32 columns[4];
-      right.load(columns, (warp / WarpsM * kAcross + j) * 16, depth);
       FW_UNROLL for (int i = 0; i < kDown; ++i) {
-        mma_sync<S>(acc + (i * kAcross + j) * 8, rows[i], columns[0], columns[2]);
-        mma_sync<S>(acc + (i * kAcross + j) * 8 + 4, rows[i], columns[1], columns[3]);
+        mma_sync<S>(acc + (i * kAcross + j) * 8, rows[i], columns[j][0], columns[j][2]);
+        mma_sync<S>(acc + (i * kAcross + j) * 8 + 4, rows[i], columns[j][1], columns[j][3]);
+      }
+    }
+  }
+};
+
+// Multiplies one stage.
+template <int M, int N, int K, int WarpsM, int WarpsN, class Left, class Right>
+FW_INLINE void matmul_by_mma_sync(f32* acc, Left left, Right right) {
+  FW_UNROLL for (int depth = 0; depth < K; depth += 32 / sizeof(typename Left::Element))
+      WarpFragments<M, N, WarpsM, WarpsN, Left, Right>(left, right, 0, depth)
+          .multiply(acc);
+}
+
+// The whole main loop, for operands that cp.async brings. Fragments are double-buffered across the
+// barrier, so the tensor cores never wait for it. `fetch` takes a step and its stage's offset.
+template <int M, int N, int K, int WarpsM, int WarpsN, int Stages, int StageElements, class Left,
+          class Right, class Fetch>
+FW_INLINE void matmul_by_stages(f32* acc, Left left, Right right, idx steps, Fetch fetch) {
+  using Fragments = WarpFragments<M, N, WarpsM, WarpsN, Left, Right>;
+  constexpr int kSlice = 32 / sizeof(typename Left::Element);
+  FW_ROLLED for (int step = 0; step < Stages - 1; ++step) {
+    if (step < steps) fetch(step, step * StageElements);
+    cp_async_commit();
+  }
+  cp_async_wait<Stages - 2>();
+  barrier();
+  Fragments next(left, right, 0, 0);
+  u32 reading = 0;
+  u32 writing = (Stages - 1) * StageElements;
+  idx step = 0;
+  // The steps that fetch have a loop of their own, so that no branch parts copies from multiplies.
+  FW_UNROLL for (int is_draining = 0; is_draining < 2; ++is_draining) {
+    FW_ROLLED for (; step < steps - (is_draining ? 0 : Stages - 1); ++step) {
+      FW_UNROLL for (int depth = kSlice; depth <= K; depth += kSlice) {
+        const Fragments now = next;
+        if (depth < K) next = Fragments(left, right, reading, depth);
+        if (depth == kSlice) {
+          if (!is_draining) fetch(step + Stages - 1, writing);
+          cp_async_commit();
+        }
+        if (depth == K) {
+          cp_async_wait<Stages - 2>();
+          barrier();
+          writing = reading;
+          reading = reading == (Stages - 1) * StageElements ? 0 : reading + StageElements;
+          next = Fragments(left, right, reading, 0);
+        }
+        now.multiply(acc);
       }
     }
   }
