@@ -53,7 +53,8 @@ struct CostFactors {
   // hit L2 more often.
   double tma_first_bytes_per_ns = 140;
   double tma_bytes_per_ns = 105;
-  double cp_async_bytes_per_ns = 42;
+  double cp_async_bytes_per_ns = 75;
+  double load_bytes_per_ns = 42;  // This holds where some operand passes through registers.
   double shared_bytes_per_ns = 200;
   double epilogue_ops_per_ns = 95;
   double accumulators_per_ns = 60;  // Accumulators reach the epilogue's warps at this rate.

@@ -8,7 +8,7 @@ namespace fw {
 namespace {
 
 constexpr int kMostDots = 4;
-// Those who multiply run the ops between a dot and its rounding, and nothing overlaps that.
+// The MMA warps run the ops between a dot and its rounding, and nothing overlaps that.
 constexpr int kMostOpsBeforeRounding = 4;
 
 AxisSet support_of_all(const Loop& loop, const std::vector<ValueId>& values) {
@@ -35,7 +35,7 @@ bool find_operands(const Loop& loop, Matmul& matmul) {
   return false;
 }
 
-// In the order in which they lie in the memory of `operand`.
+// Sorts the axes as they lie in the memory of `operand`.
 std::vector<int> in_order_of(const Loop& loop, AxisSet set, ValueId operand) {
   std::vector<int> axes = axes_in(set);
   if (axes.size() < 2) return axes;
@@ -47,7 +47,7 @@ std::vector<int> in_order_of(const Loop& loop, AxisSet set, ValueId operand) {
   return axes;
 }
 
-// Its length must not depend on the launch, and tiles must hold whole pieces.
+// Its length must not depend on the launch, and tiles must hold whole sub-rows.
 bool can_be_subrow(const Loop& loop, const Op& reduction, const Matmul& matmul) {
   const auto length = loop.points(reduction.axes).constant();
   return std::has_single_bit(reduction.axes) && (reduction.axes & set_of(matmul.n_axes)) != 0 &&
@@ -69,7 +69,7 @@ bool classify_reduction(const Loop& loop, const Op& reduction, Matmul& matmul) {
          (matmul.reduces(matmul.m_axes) || matmul.reduces(matmul.n_axes));
 }
 
-// When a value of the epilogue can be known.
+// What a value of the epilogue has to wait for.
 struct Readiness {
   bool needs_tile = false;
   bool needs_all_tiles = false;

@@ -18,7 +18,9 @@ constexpr double kSlowdownOfCutSectors = 2.2;
 constexpr double kShareOfOddWidth = 0.96;
 constexpr double kShareOfTallTile = 0.98;
 constexpr double kRegistersBesideAccumulators = 40;
-// With a check that may fail in the kernel, the assembler has each group wait for every multiply.
+// Asynchronous copies and multiplies overlap with this power.
+constexpr double kWellOverlapped = 4;
+// With a check that may fail in the kernel, the assembler serialises every wgmma.
 constexpr double kShareWithChecks = 0.7;
 double operations_per_ns(const Target& target, int element_size) {
   return target.mma_ops_per_ns * 2 / element_size;
@@ -31,7 +33,7 @@ double slowdown_of_pitch(Expr pitch, int element_size) {
                                                 : kSlowdownOfCutSectors;
 }
 
-// The innermost of `axes`, as many as a vector spans.
+// Gives the innermost of `axes`, as many as a vector spans.
 std::vector<int> axes_of_vector(const Profile& profile, const std::vector<int>& axes,
                                 int vector_width) {
   std::vector<int> spanned;
@@ -41,7 +43,7 @@ std::vector<int> axes_of_vector(const Profile& profile, const std::vector<int>& 
   return spanned;
 }
 
-// For each lane of a vector that the access varies along.
+// Counts operations for each element of a vector that the access varies along.
 double ops_of_access(const Profile& profile, const Access& access, const std::vector<int>& spanned,
                      int vector_width) {
   const Op& op = profile.loop.ops[access.value];
@@ -54,12 +56,12 @@ double ops_of_access(const Profile& profile, const Access& access, const std::ve
   return 4.0 / vector_width + (is_aligned ? 0 : kOpsOfUnalignedLoad);
 }
 
-// What the `needed` values take for each lane of a vector along `axes`.
+// Gives what the `needed` values take for each element of a vector along `axes`.
 MatmulWork::Fetching work_for(const Profile& profile, const std::vector<bool>& needed,
                               const std::vector<int>& axes, int vector_width,
                               const Target& target) {
   const std::vector<int> spanned = axes_of_vector(profile, axes, vector_width);
-  // How many different values a vector has, for each of its lanes.
+  // This share of a vector's elements have different values.
   const auto share_of = [&](const Op& op) {
     const AxisSet varying = (op.support | op.axes) & set_of(spanned);
     if (varying == 0) return 1.0 / vector_width;
@@ -120,7 +122,7 @@ class Estimator {
            operations_per_ns(target_, work_.element_size);
   }
 
-  // For the elements that one step takes, of which those past the edge are not fetched.
+  // Sums a cost over the elements of one K step. Those past the edge are not fetched.
   [[nodiscard]] double for_step(double MatmulWork::Fetching::*each, bool to_the_edge) const {
     const double rows = to_the_edge ? std::min<double>(shape_.tile_m, work_.m) : shape_.tile_m;
     const double columns = to_the_edge ? std::min<double>(shape_.tile_n, work_.n) : shape_.tile_n;
@@ -129,13 +131,14 @@ class Estimator {
 
   [[nodiscard]] double fetching_ns() const {
     const double by_tma = waves_ > 1 ? target_.tma_bytes_per_ns : target_.tma_first_bytes_per_ns;
-    return shape_.is_warp_specialized
-               ? for_step(&MatmulWork::Fetching::tma_bytes, true) / by_tma
-               : for_step(&MatmulWork::Fetching::bytes, true) / target_.cp_async_bytes_per_ns;
+    if (shape_.is_warp_specialized)
+      return for_step(&MatmulWork::Fetching::tma_bytes, true) / by_tma;
+    return for_step(&MatmulWork::Fetching::bytes, true) /
+           (work_.is_copied ? target_.cp_async_bytes_per_ns : target_.load_bytes_per_ns);
   }
 
   [[nodiscard]] double epilogue_ns() const {
-    if (splits_ > 1) return 4 * accumulators_ / target_.cp_async_bytes_per_ns;
+    if (splits_ > 1) return 4 * accumulators_ / target_.load_bytes_per_ns;
     return std::min<double>(shape_.tile_m, work_.m) * shape_.tile_n * work_.epilogue_ops /
            target_.epilogue_ops_per_ns;
   }
@@ -145,8 +148,8 @@ class Estimator {
     const double share = (std::has_single_bit<unsigned>(memory_.lines[1]) ? 1 : kShareOfOddWidth) *
                          (memory_.lines[0] > 128 ? kShareOfTallTile : 1) *
                          (work_.may_raise ? kShareWithChecks : 1);
-    const double step = std::max({overlapped(mma_ns(share), fetching_ns(), 4), target_.k_step_ns,
-                                  target_.latency_ns / (shape_.stages - 1)});
+    const double step = std::max({overlapped(mma_ns(share), fetching_ns(), kWellOverlapped),
+                                  target_.k_step_ns, target_.latency_ns / (shape_.stages - 1)});
     const double summing = steps_ * step + accumulators_ / target_.accumulators_per_ns;
     const double finishing = epilogue_ns() + target_.latency_ns / 2;
     return target_.pipeline_start_ns + waves_ * std::max(summing, finishing) +
@@ -155,34 +158,52 @@ class Estimator {
 
   [[nodiscard]] int occupancy() const {
     const int threads = shape_.warps() * kWarp;
+    // Operands that are copied have two sets of fragments.
+    const double beside = work_.is_copied
+                              ? kRegistersBesideAccumulators + fragment_lines() / shape_.warps() / 2
+                              : kRegistersBesideAccumulators;
     const double registers =
-        kRegistersBesideAccumulators +
-        (accumulators_ + for_step(&MatmulWork::Fetching::held_bytes, false) / 4) / threads;
+        beside + (accumulators_ + for_step(&MatmulWork::Fetching::held_bytes, false) / 4) / threads;
     const int64_t shared = memory_.bytes(shape_) + Target::kReservedSharedBytes;
     return static_cast<int>(
         std::max<int64_t>(1, std::min(static_cast<int64_t>(kRegistersPerSm / registers / threads),
                                       target_.shared_bytes / shared)));
   }
 
+  // Counts the lines that all warps together read from a stage.
+  [[nodiscard]] double fragment_lines() const {
+    return memory_.lines[0] * shape_.warps_n + memory_.lines[1] * shape_.warps_m;
+  }
+
   [[nodiscard]] double multistage_ns() const {
-    const double read = memory_.lines[0] * shape_.warps_n + memory_.lines[1] * shape_.warps_m;
-    const double shared = (read * shape_.tile_k * work_.element_size + memory_.stage_bytes()) /
-                          target_.shared_bytes_per_ns;
+    const double mma = mma_ns(target_.architecture.mma_sync_share);
+    const double reading =
+        fragment_lines() * shape_.tile_k * work_.element_size / target_.shared_bytes_per_ns;
+    const double few_warps = std::max(1.0, std::sqrt(1.0 * kWarpsPerWarpgroup / shape_.warps()));
+    const double rounds = std::ceil(waves_ / occupancy());
+    // An SM's throughput bounds the time, and so does the latency of each round of blocks.
+    if (work_.is_copied) {
+      const double step = overlapped(std::max(mma, reading), fetching_ns(), kWellOverlapped) +
+                          target_.exposed_share * reading;
+      const double arrival = (target_.latency_ns + fetching_ns()) / (shape_.stages - 1);
+      const double step_alone =
+          std::hypot(std::max(step * few_warps, arrival), 2 * target_.k_step_ns);
+      // Nothing hides the epilogue's loads either.
+      const double loaded = splits_ > 1 ? 0
+                                        : std::min<double>(shape_.tile_m, work_.m) * shape_.tile_n *
+                                              work_.epilogue_bytes;
+      const double epilogue = epilogue_ns() + loaded / target_.load_bytes_per_ns;
+      return std::max(waves_ * (steps_ * step + epilogue),
+                      rounds * (steps_ * step_alone + epilogue * few_warps + target_.latency_ns));
+    }
+    const double shared = reading + memory_.stage_bytes() / target_.shared_bytes_per_ns;
     const double prologue =
         for_step(&MatmulWork::Fetching::ops, false) * target_.sms / target_.ops_per_ns;
-    const double step =
-        overlapped(std::max(mma_ns(target_.architecture.mma_sync_share), shared), fetching_ns()) +
-        prologue;
-    const double block = steps_ * step + epilogue_ns();
-    // Alone, a block also waits for its loads and its barriers.
-    const bool is_copied = work_.fetching[0].held_bytes + work_.fetching[1].held_bytes == 0;
-    const double waiting = is_copied
-                               ? std::max(0.0, target_.latency_ns / (shape_.stages - 1) - step)
-                               : target_.latency_ns;
+    const double block =
+        steps_ * (overlapped(std::max(mma, shared), fetching_ns()) + prologue) + epilogue_ns();
     const double alone =
-        block * std::max(1.0, std::sqrt(1.0 * kWarpsPerWarpgroup / shape_.warps())) +
-        steps_ * (waiting + target_.k_step_ns) + target_.latency_ns;
-    return overlapped((waves_ - 1) * block, std::ceil(waves_ / occupancy()) * alone);
+        block * few_warps + steps_ * (target_.latency_ns + target_.k_step_ns) + target_.latency_ns;
+    return overlapped((waves_ - 1) * block, rounds * alone);
   }
 
   [[nodiscard]] double merging_ns() const {
@@ -196,9 +217,9 @@ class Estimator {
   const MatmulSharedMemory& memory_;
   const Target& target_;
   int splits_;
-  double accumulators_;  // Of one block.
+  double accumulators_;  // One block has so many.
   double tiles_;
-  double waves_;  // The tiles, or parts of them, that the busiest multiprocessor gets.
+  double waves_;  // The busiest SM gets so many work tiles.
   double steps_;
 };
 
@@ -215,6 +236,7 @@ MatmulWork::MatmulWork(const Profile& profile, const Matmul& matmul,
       element_size(size_of(profile.loop.ops[matmul.left[0]].dtype)),
       memory_bytes(profile.least_traffic()),
       narrowest_bytes(kSwizzledLineBytes),
+      is_copied(are_copied(sides)),
       spans_tiles(matmul.passes.reduced != 0),
       may_raise(std::ranges::any_of(profile.loop.ops, &Op::may_raise)) {
   const Loop& loop = profile.loop;

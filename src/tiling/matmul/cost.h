@@ -10,22 +10,22 @@ namespace fw {
 inline constexpr int kWarpsPerWarpgroup = 4;
 inline constexpr int kSpecializedWarps = 16;
 
-// Those that run the epilogue. In a pipeline one warp does nothing but fetch.
+// Counts the warps that run the epilogue. A warp-specialised kernel has one that only issues TMA.
 inline int epilogue_warps(const MatmulShape& shape) {
   return shape.is_warp_specialized ? kSpecializedWarps - shape.warps() - 1 : shape.warps();
 }
 
-// A product in numbers, whatever its tiles are.
+// A matmul in numbers, whatever its tiles are.
 struct MatmulWork {
   MatmulWork(const Profile& profile, const Matmul& matmul, const std::array<OperandStack, 2>& sides,
              const Target& target, int epilogue_width);
 
-  // For one element of each of a side's factors.
+  // The cost of fetching one element of each of a side's operands.
   struct Fetching {
     double ops = 0;
     double bytes = 0;
-    double tma_bytes = 0;   // What they count as, if the copy engine fetches them.
-    double held_bytes = 0;  // Those that wait in registers.
+    double tma_bytes = 0;   // With TMA, they count as so many.
+    double held_bytes = 0;  // So many wait in registers.
   };
 
   double batch;
@@ -36,10 +36,11 @@ struct MatmulWork {
   int element_size;
   double memory_bytes;
   std::array<Fetching, 2> fetching;
-  double narrowest_bytes;         // Of an element of the factors that lie along the depth.
-  double epilogue_ops = 0;        // For each point of the result.
-  double epilogue_bytes = 0;      // That it loads for each of them.
-  double column_state_bytes = 0;  // Of reductions down the columns.
+  double narrowest_bytes;         // No element of a K-major operand is smaller.
+  double epilogue_ops = 0;        // Each point of the result takes so many.
+  double epilogue_bytes = 0;      // Each point loads so many.
+  double column_state_bytes = 0;  // Reductions over M keep so many for each column.
+  bool is_copied;                 // No operand passes through registers.
   bool spans_tiles;
   bool may_raise;
 };

@@ -6,7 +6,7 @@
 namespace fw {
 namespace {
 
-// The stride of the axes as one, if they have one.
+// Gives the stride of the axes as one, if they have one.
 std::optional<Expr> joint_stride(const Loop& loop, const Op& load, const std::vector<int>& axes) {
   if (axes.empty() || (indirect_axes(loop, load) & set_of(axes)) != 0) return std::nullopt;
   const auto innermost = stride_along(load.index, axes.back());
@@ -28,7 +28,7 @@ Expr without_axes(const Loop& loop, Expr index, AxisSet dropped) {
   return substitute_axes(index, point);
 }
 
-// A launch must not find it empty, nor too long for the copy engine's coordinates.
+// A launch must not find it empty, nor too long for TMA's coordinates.
 bool suits_tma(Expr size) { return is_less(0, size) && size->range.high < INT32_MAX; }
 
 Operand operand_for(const Loop& loop, ValueId value, const std::vector<int>& inner,

@@ -3,10 +3,10 @@
 #include "ir/program.h"
 #include "tiling/matmul/analysis.h"
 
-// How the factors of a product reach shared memory, and how they and the result lie there.
+// How the operands of a matmul reach shared memory.
 namespace fw {
 
-// The copy engine and the warp groups work on lines of this length.
+// TMA and wgmma work on lines of this length.
 inline constexpr int kSwizzledLineBytes = 128;
 inline constexpr int kSectorBytes = 32;
 inline constexpr int kCopiedBytes = 16;
@@ -22,14 +22,14 @@ struct Operand {
   int vector_width;
   // It is a load of aligned vectors, which need not pass through registers.
   bool is_copied = false;
-  std::optional<Matrix> matrix = {};  // Set if the copy engine can fetch it.
+  std::optional<Matrix> matrix = {};  // It is set if TMA can fetch the operand.
 };
 
-// The left factors, or the right ones.
+// The left operands, or the right ones.
 struct OperandStack {
   std::vector<Operand> operands;
-  std::vector<int> axes;  // The product's rows, or its columns.
-  bool is_k_major;        // Else neighbours in memory are neighbours along `axes`.
+  std::vector<int> axes;  // These make up M, or N.
+  bool is_k_major;        // Otherwise it is contiguous along `axes`.
 
   [[nodiscard]] bool has_matrices() const {
     return std::ranges::all_of(operands, [](const Operand& f) { return f.matrix.has_value(); });
@@ -38,5 +38,12 @@ struct OperandStack {
 
 std::array<OperandStack, 2> operand_stacks_of(const Loop& loop, const Matmul& matmul,
                                               const std::vector<Buffer>& buffers);
+
+// Tells whether no operand has to pass through registers.
+inline bool are_copied(const std::array<OperandStack, 2>& sides) {
+  return std::ranges::all_of(sides, [](const OperandStack& side) {
+    return std::ranges::all_of(side.operands, &Operand::is_copied);
+  });
+}
 
 }  // namespace fw

@@ -1,4 +1,4 @@
-// Chooses the tiles of a matrix product.
+// Chooses the tiles of a matmul.
 
 #include "tiling/matmul/planner.h"
 
@@ -25,7 +25,7 @@ constexpr int kMostStages = 12;
 constexpr int kFewestStepsPerSplit = 4;
 // A matmul that takes less than so many launches gains from programmatic dependent launch.
 constexpr double kLongestWithPdl = 5;
-// What a thread loads before it computes.
+// A thread loads at most so much before it computes.
 constexpr int kMostHeldBytes = 192;
 
 struct Candidate {
@@ -33,7 +33,7 @@ struct Candidate {
   Estimate estimate;
 };
 
-// Its vectors must not span two column axes, and a warp must cover a piece.
+// The epilogue's vectors must not span two axes of N, and a warp must cover a sub-row.
 int epilogue_width(const Profile& profile, const Matmul& matmul) {
   if (matmul.n_axes.empty()) return 1;
   const Loop& loop = profile.loop;
@@ -114,7 +114,7 @@ class MatmulPlanner {
     return (side == 0 ? shape.tile_m : shape.tile_n) * count(sides_[side].operands);
   }
 
-  // Whether it holds whole pieces, and a tile of half its size would not cover the matrix.
+  // A useful tile holds whole sub-rows, and one of half its size would not cover the matrix.
   [[nodiscard]] bool is_useful(const MatmulShape& shape) const {
     const int subrow = std::max(1, subrow_vectors() * vector_width_);
     const int smallest = shape.is_warp_specialized ? kWgmmaM : kFragment;
@@ -129,11 +129,12 @@ class MatmulPlanner {
     shape.most_blocks = target_.sms;
     shape.tile_k = kSwizzledLineBytes / work_.element_size;
     shape.warps_m = kWarpsPerWarpgroup * (rows > kWgmmaM ? 2 : 1);
-    // Groups can transpose only halves, in squares of one line.
+    // wgmma can transpose only halves, in squares of one line.
     const auto can_read = [&](int side, int lines) {
       return sides_[side].is_k_major || (work_.element_size == 2 && lines % shape.tile_k == 0);
     };
-    // More take the registers of other warps, which a kernel with checks cannot hand over.
+    // More accumulators take the registers of other warps, which a kernel with checks cannot hand
+    // over.
     const int most_accumulators =
         kMostAccumulatorsPerThread / (rows > kWgmmaM && !work_.may_raise ? 1 : 2);
     return rows % (shape.warps_m * kFragment) == 0 && contains(kTileColumns, columns) &&
@@ -161,7 +162,7 @@ class MatmulPlanner {
     // Deep steps spread the cost of a barrier, and keep more loads in flight.
     const int threads = shape.warps() * kWarp;
     const int shallowest = 2 * kCopiedBytes / work_.element_size;
-    const double most_stage_bytes = (held > 0 ? 48 : 32) << 10;
+    const double most_stage_bytes = (held > 0 || threads > 4 * kWarp ? 48 : 32) << 10;
     // Beyond whole lines of the cache, more blocks at one time do better than more registers.
     const auto most_held = [&] {
       return kMostHeldBytes * threads / (shape.tile_k > 4 * shallowest ? 3 : 1);
@@ -176,14 +177,13 @@ class MatmulPlanner {
 
   // Returns false if it does not fit.
   bool choose_stages(MatmulShape& shape, const MatmulSharedMemory& memory, double steps) const {
-    const bool is_copied = work_.fetching[0].held_bytes + work_.fetching[1].held_bytes == 0;
     const int64_t room = target_.shared_bytes - Target::kReservedSharedBytes;
     const int fewest = shape.is_warp_specialized ? 3 : 2;
-    const int most = shape.is_warp_specialized ? kMostStages : is_copied ? 4 : 2;
+    const int most = shape.is_warp_specialized ? kMostStages : work_.is_copied ? 4 : 2;
     shape.stages = static_cast<int>(std::clamp<double>(steps + 1, fewest, most));
-    while (shape.stages > fewest &&
-           memory.bytes(shape) > room / (shape.is_warp_specialized ? 1 : 2))
-      --shape.stages;
+    // Eight warps with double-buffered fragments take all of an SM's registers anyway.
+    const bool is_alone = shape.is_warp_specialized || (work_.is_copied && shape.warps() > 4);
+    while (shape.stages > fewest && memory.bytes(shape) > room / (is_alone ? 1 : 2)) --shape.stages;
     return memory.bytes(shape) <= room;
   }
 
@@ -191,11 +191,11 @@ class MatmulPlanner {
     const double column_tiles = std::ceil(work_.n / shape.tile_n);
     const double tiles = work_.batch * std::ceil(work_.m / shape.tile_m) * column_tiles;
     const double steps = std::ceil(work_.k / shape.tile_k);
-    // The tiles that are summed at one time should share much of both factors.
+    // The tiles that are summed at one time should share much of both operands.
     shape.raster_group = column_tiles <= 8 ? 1 : column_tiles <= 16 ? 8 : 16;
     const double slots = target_.sms * (shape.is_warp_specialized ? 1 : 2);
     const int most = static_cast<int>(std::min(slots / tiles, steps / kFewestStepsPerSplit));
-    // Other widths leave the launch that merges the parts with too few threads.
+    // Other widths leave the launch that merges split-K with too few threads.
     const bool can_split = !work_.spans_tiles && std::has_single_bit<unsigned>(shape.tile_n);
     for (const int splits : {1, most / 2, most}) {
       if (splits != 1 && (splits < 2 || !can_split)) continue;
@@ -265,7 +265,7 @@ Loop in_final_form(const Loop& loop) {
   return form;
 }
 
-// The epilogue's vectors lie along the columns, which decides what is left and what right.
+// The epilogue's vectors lie along N, which decides what is left and what right.
 std::unique_ptr<MatmulPlanner> planner_for(const Loop& form, const std::vector<Buffer>& buffers,
                                            const Target& target) {
   std::unique_ptr<MatmulPlanner> planner;

@@ -37,6 +37,8 @@ struct MatmulSharedMemory {
   std::array<int, 2> lines = {};  // These are M and N of all dots' tiles together.
   std::array<int, 2> pitches = {};
   std::array<int, 2> side_bytes = {};
+  std::array<bool, 2> is_swizzled =
+      {};  // In a multistage kernel, an XOR takes the place of padding.
   DType result_type = DType::F32;
   int result_pitch = 0;
   int result_bytes = 0;

@@ -1,7 +1,5 @@
 """The benchmarks' kernels compile for every architecture in the table of targets."""
 
-import functools
-
 import pytest
 
 from fusewire import _core
@@ -45,14 +43,23 @@ def test_a_benchmark_compiles_for_every_card(build, monkeypatch):
         assert all(kernel["registers"] > 0 for kernel in kernels), card
 
 
-@functools.cache
-def gated_projection():
-    return matmuls.gated_projection(GpuSized("cpu"))
+def plan_of_gated_projection(card, rows=None):
+    work = matmuls.gated_projection(GpuSized("cpu"))
+    x, *weights = work.args
+    return schedule(work.fn, x[:rows], *weights, target=card, dynamic=False)
 
 
-@pytest.mark.parametrize("card", CARDS[1:])
-def test_the_gated_projection_is_one_kernel_from_sm_80_on(card):
-    work = gated_projection()
-    outcome = schedule(work.fn, *work.args, target=card)
+@pytest.mark.parametrize(
+    ("card", "rows"),
+    [*((card, 16) for card in CARDS[1:]), *((card, None) for card in CARDS[1:] if card != "b200")],
+)
+def test_the_gated_projection_is_one_kernel(card, rows):
+    outcome = plan_of_gated_projection(card, rows)
     assert (len(outcome.kernels), outcome.library_calls) == (1, [])
     assert outcome.kernels[0]["spilled_bytes"] == 0
+
+
+def test_sm_100_leaves_a_compute_bound_one_to_the_library():
+    """Only tcgen05 reaches that GPU's peak, and our kernel has mma.sync."""
+    calls = plan_of_gated_projection("b200").library_calls
+    assert ["would take longer" in call["reason"] for call in calls] == [True, True]

@@ -13,8 +13,8 @@ struct Slot {
   Point point;
   const Operand& operand;
   bool is_k_major;
-  Expr in_step;   // Position along K, in vectors if the operand is K-major.
-  Expr in_stage;  // Offset in the stage, in elements.
+  Expr in_step;          // Position along K, in vectors if the operand is K-major.
+  std::string in_stage;  // This offset counts elements.
 };
 
 class Multistage {
@@ -78,15 +78,19 @@ class Multistage {
                              mm_.sides[side].axes, operand.vector_width);
       w_.body.hoist(point, {operand.value}, w_.loop.dot_axes());
       w_.body.flush();
-      slots.push_back({std::move(point), operand, is_k_major, is_k_major ? along : run,
-                       start + run * pitch + along * operand.vector_width});
+      const std::string in_stage =
+          mm_.memory.is_swizzled[side]
+              ? cat(start, " + fw::swizzled<", type_, ", ", pitch, ">(", w_.text(run, point), ", ",
+                    w_.text(along, point), ")")
+              : w_.text(start + run * pitch + along * operand.vector_width, point);
+      slots.push_back({std::move(point), operand, is_k_major, is_k_major ? along : run, in_stage});
     }
   }
 
   void cp_async(Slot& slot) {
     Point& point = slot.point;
     const std::string from = mm_.address_of(point, w_.loop.ops[slot.operand.value]);
-    const std::string to = cat("stage + ", w_.text(slot.in_stage, point));
+    const std::string to = cat("stage + ", slot.in_stage);
     if (point.valid.empty() && point.live.empty())
       return out_.line("fw::cp_async(", to, ", ", from, ");");
     const std::string bytes = point.live.empty() ? cat(kCopiedBytes)
@@ -108,7 +112,7 @@ class Multistage {
                   point.live.empty() ? "~0u" : point.live, " : 0)");
     }
     out_.line("fw::store<", point.vector_width, ", ", elements(kCopiedBytes), ">(stage + ",
-              w_.text(slot.in_stage, point), ", ", words, ");");
+              slot.in_stage, ", ", words, ");");
   }
 
   // Writes the start of a call to the prelude, up to the operands in the stage at `start`.
@@ -116,7 +120,8 @@ class Multistage {
                                     const std::string& start) const {
     const auto reader = [&](int side) {
       return cat("fw::Fragments<", type_, ", ", mm_.memory.pitches[side], ", ",
-                 mm_.sides[side].is_k_major ? "true" : "false", ">{", start, " + ",
+                 mm_.sides[side].is_k_major ? "true" : "false",
+                 mm_.memory.is_swizzled[side] ? ", true>{" : ">{", start, " + ",
                  side * elements(mm_.memory.side_bytes[0]), "}");
     };
     return cat("fw::", function, "<", mm_.memory.lines[0], ", ", mm_.memory.lines[1], ", ",
@@ -142,9 +147,7 @@ class Multistage {
         add_slots(tile, side, stacked, slots);
     }
     out_.line("const idx steps = ", w_.text(mm_.steps(tile), tile.point), ";");
-    const bool are_copied =
-        std::ranges::all_of(slots, [](const Slot& slot) { return slot.operand.is_copied; });
-    are_copied ? sum_copies(tile, slots) : sum_through_registers(tile, slots);
+    are_copied(mm_.sides) ? sum_copies(tile, slots) : sum_through_registers(tile, slots);
   }
 
   void sum_copies(const MatmulTile& tile, std::vector<Slot>& slots) {

@@ -1,24 +1,40 @@
 // The inner loops of matmuls. A *line* is a row of the left operand, or a column of the right.
 namespace fw {
 
+// Gives the offset of a line's 16-byte chunk, if lines have no padding. Any eight lines in a row
+// then have that chunk on different banks.
+template <class S, int Pitch>
+FW_INLINE u32 swizzled(u32 line, u32 chunk) {
+  constexpr u32 kChunks = Pitch * sizeof(S) / 16;
+  const u32 key = kChunks >= 8 ? line % 8 : line * kChunks / 8 % kChunks;
+  return line * Pitch + (chunk ^ key) * u32(16 / sizeof(S));
+}
+
 // One operand of a pipeline stage, as a warp reads it.
-template <class S, int Pitch, bool IsKMajor>
+template <class S, int Pitch, bool IsKMajor, bool IsSwizzled = false>
 struct Fragments {
   using Element = S;
   const S* start;
 
-  // Loads 16 lines, with 32 bytes of K each.
+  // Loads 16 lines, with 32 bytes of K each. mma.sync takes the right operand's four quarters K
+  // first, and the left one's lines first.
+  template <bool IsRight>
   FW_INLINE void load(u32 (&into)[4], u32 line, u32 depth) const {
-    const u32 lane = thread_index() % 32;
-    if constexpr (IsKMajor) {
+    const auto quarter = [](u32 i) { return IsRight ? i / 2 + i % 2 * 2 : i; };
+    const u32 lane = quarter(thread_index() % 32 / 8) * 8 + thread_index() % 8;
+    if constexpr (IsSwizzled) {
+      ldmatrix<false>(into,
+                      start + line * Pitch +
+                          swizzled<S, Pitch>(lane % 16, depth * u32(sizeof(S)) / 16 + lane / 16));
+    } else if constexpr (IsKMajor) {
       ldmatrix<false>(into,
                       start + (line + lane % 16) * Pitch + depth + lane / 16 * u32(16 / sizeof(S)));
     } else if constexpr (is_half<S>) {
       ldmatrix<true>(into, start + (depth + lane / 16 * 8 + lane % 8) * Pitch + line + (lane & 8));
     } else {
       FW_UNROLL for (u32 i = 0; i < 4; ++i) {
-        into[i] = fetch<u32>(start + (depth + i / 2 * 4 + lane % 4) * Pitch + line + i % 2 * 8 +
-                             lane / 4);
+        into[quarter(i)] = fetch<u32>(start + (depth + i / 2 * 4 + lane % 4) * Pitch + line +
+                                      i % 2 * 8 + thread_index() % 32 / 4);
       }
     }
     if constexpr (is<S, f32>) {
@@ -40,17 +56,17 @@ struct WarpFragments {
     left.start += stage;
     right.start += stage;
     FW_UNROLL for (int i = 0; i < kDown; ++i)
-        left.load(rows[i], (i * WarpsM + warp % WarpsM) * 16, depth);
+        left.template load<false>(rows[i], (i * WarpsM + warp % WarpsM) * 16, depth);
     FW_UNROLL for (int j = 0; j < kAcross; ++j)
-        right.load(columns[j], (warp / WarpsM * kAcross + j) * 16, depth);
+        right.template load<true>(columns[j], (warp / WarpsM * kAcross + j) * 16, depth);
   }
 
   FW_INLINE void multiply(f32* acc) const {
     using S = typename Left::Element;
     FW_UNROLL for (int j = 0; j < kAcross; ++j) {
       FW_UNROLL for (int i = 0; i < kDown; ++i) {
-        mma_sync<S>(acc + (i * kAcross + j) * 8, rows[i], columns[j][0], columns[j][2]);
-        mma_sync<S>(acc + (i * kAcross + j) * 8 + 4, rows[i], columns[j][1], columns[j][3]);
+        mma_sync<S>(acc + (i * kAcross + j) * 8, rows[i], columns[j][0], columns[j][1]);
+        mma_sync<S>(acc + (i * kAcross + j) * 8 + 4, rows[i], columns[j][2], columns[j][3]);
       }
     }
   }
