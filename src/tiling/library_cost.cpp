@@ -78,8 +78,7 @@ double library_ns(const Call& call, double bytes, const std::vector<Buffer>& buf
     if (gemm && obstacle_to(*gemm, buffers, target).empty() &&
         !suits_library(gemm->as_loop(buffers))) {
       const double slowdown = kUnalignedMmaSlowdown / target.architecture.mma_sync_share;
-      return start + target.latency_ns +
-             overlapped(slowdown * computing, kUnalignedTrafficSlowdown * moving);
+      return start + overlapped(slowdown * computing, kUnalignedTrafficSlowdown * moving);
     }
   }
   return start + overlapped(computing / share, moving / target.library_memory_share);

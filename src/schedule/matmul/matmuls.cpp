@@ -20,6 +20,7 @@ namespace {
 // A copy also takes memory, so it must bring the time down to this share.
 constexpr double kGainWorthACopy = 0.85;
 
+// With aligned rows a library has, as a rule, a kernel that is a little better than ours.
 constexpr double kLibraryMargin = 0.98;
 constexpr int64_t kMostGrowth = 8;
 // A matmul with this M * N * K takes about as long as its launch.
@@ -116,20 +117,23 @@ class Scheduler {
     return true;
   }
 
+  // Gives the call's estimate, in the terms of a loop's. `generated` is that of its `plain` loop.
+  [[nodiscard]] double time_to_beat(const Node& call, const Loop& plain, double generated) const {
+    // The library cannot give a padded result.
+    if (settings_.generates == true || !program_.buffers[plain.ops.back().buffer].layout.is_dense())
+      return HUGE_VAL;
+    if (plain.dot_axes() == 0) return generated;
+    // A loop's estimate counts a trip to memory that launches in a row mostly hide.
+    const Target& gpu = fusion_.targets.gpu;
+    const double library = estimate(program_, call, gpu).ns + gpu.latency_ns;
+    return suits_library(plain) ? std::min(library, kLibraryMargin * generated) : library;
+  }
+
   void turn_into_loop(Node& node, Gemm matmul) {
     const BufferId result = matmul.result.buffer;
     const Loop plain = matmul.as_loop(program_.buffers);
     const double generated = time_of(plain);
-    double library = HUGE_VAL;
-    // The library cannot give a padded result.
-    if (settings_.generates != true && program_.buffers[result].layout.is_dense()) {
-      library = estimate(program_, node, fusion_.targets.gpu).ns;
-      // Estimates that are so close say nothing, and a library has a kernel for every plain case.
-      if (plain.dot_axes() == 0)
-        library = generated;
-      else if (suits_library(plain))
-        library = std::min(library, kLibraryMargin * generated);
-    }
+    const double library = time_to_beat(node, plain, generated);
     const bool is_aligned = align_operands(matmul, node, std::min(library, generated));
     library_ns_[result] = library;
     if (!is_aligned && library <= generated) calls_[result] = {*node.call(), plain};

@@ -186,8 +186,10 @@ class Estimator {
       const double step = overlapped(std::max(mma, reading), fetching_ns(), kWellOverlapped) +
                           target_.exposed_share * reading;
       const double arrival = (target_.latency_ns + fetching_ns()) / (shape_.stages - 1);
+      const double issuing =
+          for_step(&MatmulWork::Fetching::bytes, true) / target_.load_bytes_per_ns;
       const double step_alone =
-          std::hypot(std::max(step * few_warps, arrival), 2 * target_.k_step_ns);
+          std::hypot(std::max(std::max(step, issuing) * few_warps, arrival), 2 * target_.k_step_ns);
       // Nothing hides the epilogue's loads either.
       const double loaded = splits_ > 1 ? 0
                                         : std::min<double>(shape_.tile_m, work_.m) * shape_.tile_n *

@@ -24,7 +24,9 @@ MatmulSharedMemory MatmulSharedMemory::of(const Loop& loop, const Matmul& matmul
   for (const int i : {0, 1}) {
     const bool is_k_major = sides[i].is_k_major;
     memory.pitches[i] = is_k_major ? shape.tile_k : lines[i];
-    memory.is_swizzled[i] = !shape.is_warp_specialized && is_k_major && are_copied(sides);
+    // Long lines lose little room to padding, which needs no arithmetic.
+    memory.is_swizzled[i] = !shape.is_warp_specialized && is_k_major && are_copied(sides) &&
+                            shape.tile_k * size <= kSwizzledLineBytes;
     if (!shape.is_warp_specialized && !memory.is_swizzled[i])
       memory.pitches[i] += is_k_major ? kCopiedBytes / size : kPaddingElements;
     memory.side_bytes[i] = (is_k_major ? lines[i] : shape.tile_k) * memory.pitches[i] * size;
