@@ -18,7 +18,7 @@ NARROWING = {
     "tests/cases/run_cases.py": "--only shifted_self_copy",
     "tests/cases/run_scenarios.py": "--only jagged_input",
 }
-ONLY_FOR_A_GPU = {"gpu_ms", "bandwidth.run", "estimates.py"}
+ONLY_FOR_A_GPU = {"gpu_ms", "bandwidth.run", "estimates.py", "fit_costs.py"}
 
 
 def script_of(words):
@@ -54,7 +54,7 @@ def sequences():
     """Commands that name one file of rows belong together."""
     by_rows = {}
     for place, words in enumerate(COMMANDS):
-        rows = next((word for word in words if word.endswith(".jsonl")), place)
+        rows = next((word for word in words if word.endswith((".jsonl", ".json"))), place)
         by_rows.setdefault(rows, []).append(words)
     for commands in by_rows.values():
         is_for_a_gpu = any(ONLY_FOR_A_GPU.intersection(words) for words in commands)

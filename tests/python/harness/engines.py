@@ -119,6 +119,8 @@ def pretend(graph):
     """A stand-in for the graph, whose results have the traced layouts and untouched memory."""
 
     def untouched(value):
+        if hasattr(value, "real_obj"):  # An opaque object, such as a device mesh.
+            return value.real_obj
         if not isinstance(value, torch.Tensor):
             return value if value is None else int(value)
         like = _torch.at_traced_sizes(value)
