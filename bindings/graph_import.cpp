@@ -92,7 +92,7 @@ AtenNode node_from(nb::handle given) {
                  nb::cast<std::string>(given.attr("module"))},
       .callee = nb::cast<int>(given.attr("callee")),
       .effect = static_cast<Call::Effect>(nb::cast<int>(given.attr("effect"))),
-      .is_service = nb::cast<bool>(given.attr("is_service")),
+      .is_host_call = nb::cast<bool>(given.attr("is_host_call")),
       .arguments = list_from(given.attr("arguments"), argument_from),
       .keywords = nb::cast<std::vector<std::string>>(given.attr("keywords")),
       .results = nb::cast<std::vector<int>>(given.attr("results")),

@@ -6,9 +6,9 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <nanobind/stl/tuple.h>
 #include "bound_graph.h"
 #include "bracket.h"
 #include "driver/text_programs.h"

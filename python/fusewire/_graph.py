@@ -61,7 +61,7 @@ class Node(NamedTuple):
     module: str
     callee: int
     effect: int
-    is_service: bool
+    is_host_call: bool
     arguments: list[Argument]
     keywords: list[str]
     results: list[int]

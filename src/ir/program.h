@@ -1,11 +1,11 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <string>
 #include <variant>
 #include <vector>
 
-#include <functional>
 #include "ir/call_kinds.h"
 #include "ir/loop.h"
 

@@ -1,9 +1,12 @@
 #include "jit/binary_cache.h"
 
+#include <set>
 #include <sstream>
 
+#include "support/containers.h"
 #include "support/disk_cache.h"
 #include "support/hash.h"
+#include "support/text.h"
 
 namespace fw {
 namespace {

@@ -7,6 +7,7 @@
 #include "jit/tuning.h"
 #include "support/arithmetic.h"
 #include "support/cancellation.h"
+#include "support/containers.h"
 #include "support/float_environment.h"
 #include "support/parallel.h"
 #include "userkernel/splice.h"

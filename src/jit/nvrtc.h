@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <vector>
+
 #include "jit/binary_cache.h"
 
 namespace fw {

@@ -3,6 +3,7 @@
 #include "codegen/cpu/generate.h"
 #include "codegen/cuda/generate.h"
 #include "codegen/cuda/pack.h"
+#include "support/containers.h"
 
 namespace fw {
 namespace {
@@ -55,10 +56,13 @@ CompiledKernel put_together(const PlannedLaunch& launch, const GeneratedLaunch& 
 // Relaxes __launch_bounds__, which changes no result. With no bound, the assembler chooses one
 // itself, and at times spills a little to meet it.
 std::optional<PlannedLaunch> with_more_registers(PlannedLaunch launch) {
-  int& blocks_per_sm = as<GpuMapping>(launch.families[0].plan.tiling)->blocks_per_sm;
-  if (blocks_per_sm == 1) return std::nullopt;
-  blocks_per_sm = blocks_per_sm == 0 || launch.is_pack() ? 1 : blocks_per_sm - 1;
-  return launch;
+  bool has_changed = false;
+  for (PlannedKernel& family : launch.families) {
+    int& blocks_per_sm = as<GpuMapping>(family.plan.tiling)->blocks_per_sm;
+    has_changed |= blocks_per_sm != 1;
+    blocks_per_sm = launch.is_pack() ? 1 : std::max(1, blocks_per_sm - 1);
+  }
+  return has_changed ? std::optional(std::move(launch)) : std::nullopt;
 }
 
 }  // namespace

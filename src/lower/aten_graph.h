@@ -37,7 +37,7 @@ struct AtenNode {
   Origin origin;  // Its `op` is a name such as "aten.add.Tensor".
   int callee = 0;
   Call::Effect effect = Call::Effect::None;
-  bool is_service = false;
+  bool is_host_call = false;
   std::vector<AtenArgument> arguments;  // All that the schema has, with defaults filled in.
   std::vector<std::string> keywords;    // Names of the last arguments.
   std::vector<int> results;             // A value for each leaf, or kNone.

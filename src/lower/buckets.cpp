@@ -28,7 +28,7 @@ void set_results(const AtenNode& node, std::vector<int>& by_value, int number) {
 
 // No collective moves past a fence.
 bool is_fence(const AtenNode& node) {
-  const bool is_harmless = node.collective || node.is_wait || node.is_service ||
+  const bool is_harmless = node.collective || node.is_wait || node.is_host_call ||
                            node.hazards.is_random || is_library_operator(node.origin.op);
   return node.effect == Call::Effect::Mutates || node.hazards.may_communicate ||
          (node.effect != Call::Effect::None && !is_harmless) || !node.bodies.empty() ||
@@ -79,7 +79,7 @@ class Grouper {
     const auto has_new_sizes = [&](int value) {
       return value != kNone && graph_.depends_on_data(graph_.values[value].layout.numel());
     };
-    return (node.effect == Call::Effect::None || node.is_wait) && !node.is_service &&
+    return (node.effect == Call::Effect::None || node.is_wait) && !node.is_host_call &&
            node.mutations.empty() && !node.written &&
            std::ranges::none_of(node.results, has_new_sizes);
   }

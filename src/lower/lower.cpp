@@ -22,7 +22,8 @@ std::set<int> storages_of_calls(const AtenGraph& graph) {
   std::set<int> storages;
   for (const AtenNode& node : graph.nodes) {
     const std::string& op = node.origin.op;
-    if (node.is_service || (Rules::all().find(op) != nullptr && !is_library_operator(op))) continue;
+    if (node.is_host_call || (Rules::all().find(op) != nullptr && !is_library_operator(op)))
+      continue;
     for_each_value(node.arguments,
                    [&](int value) { storages.insert(graph.values[value].storage); });
   }
@@ -63,7 +64,7 @@ void lower_node(Lowering& lowering, const AtenNode& node, const LoweringSettings
   if (!node.bodies.empty()) return control_flow(lowering, node, settings);
   if (const Rule* own = rules_of<add_saving_rules>().find(node.origin.op))
     return (*own)(Site(lowering, node));
-  if (node.is_service) return host_call(lowering, node);
+  if (node.is_host_call) return host_call(lowering, node);
   const std::string& op = node.origin.op;
   const bool is_custom = !op.starts_with("aten.") && !op.starts_with("prims.");
   try {

@@ -165,7 +165,7 @@ class CostFinder {
       return phase == Phase::Either ? Recompute::Backward : Recompute::Never;
     const bool has_effect = traced.effect != Call::Effect::None || traced.hazards.may_communicate;
     if (phase == Phase::Either && (has_effect || has_call(node))) return Recompute::Backward;
-    if (traced.is_service || traced.effect == Call::Effect::Mutates) return Recompute::Never;
+    if (traced.is_host_call || traced.effect == Call::Effect::Mutates) return Recompute::Never;
     if (phase == Phase::Checkpointed) return Recompute::Loops;
     // A second run would give its sizes symbols of their own.
     const auto has_new_sizes = [&](int value) {

@@ -1,6 +1,7 @@
 #include "runtime/device.h"
 
 #include <utility>
+
 #include "support/arithmetic.h"
 
 namespace fw {

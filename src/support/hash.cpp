@@ -1,4 +1,5 @@
 #include "support/hash.h"
+
 #include <iomanip>
 #include <sstream>
 

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <filesystem>
+
 #include "support/files.h"
 
 namespace fw {

@@ -1,4 +1,6 @@
 // Makes a plan of a tiling that is given, not chosen.
+#include "support/containers.h"
+#include "support/error.h"
 #include "tiling/gpu/keyed_sum.h"
 #include "tiling/gpu/staging.h"
 #include "tiling/plan.h"

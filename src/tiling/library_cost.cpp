@@ -1,5 +1,6 @@
 #include "tiling/library_cost.h"
 
+#include "support/containers.h"
 #include "tiling/matmul/cost.h"
 
 namespace fw {

@@ -1,5 +1,6 @@
 #include "tiling/target.h"
 
+#include "support/error.h"
 #include "support/text.h"
 
 namespace fw {

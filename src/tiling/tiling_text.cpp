@@ -1,6 +1,7 @@
 // Prints and parses tilings.
 #include "ir/expression_parser.h"
 #include "ir/program.h"
+#include "support/containers.h"
 #include "support/text.h"
 #include "tiling/tiling.h"
 
@@ -105,7 +106,7 @@ class TilingParser : ExpressionParser {
       const auto found = std::ranges::find(choices, name, &Choices::value_type::first);
       if (found == choices.end()) in_.error(kind, " has no choice '", name, "'");
       if (!std::holds_alternative<bool*>(found->second)) in_.expect("=");
-      std::visit([this](auto* value) { read(*value); }, found->second);
+      std::visit([this](auto* value) { this->read(*value); }, found->second);
     }
     return parsed;
   }

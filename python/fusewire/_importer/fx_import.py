@@ -156,7 +156,7 @@ class Importer:
                 return whole[node.args[1]]  # type: ignore[index]
         traced = node.meta.get("val", object() if node.users else None)
         operation = Operation(node, node.target, node.args, node.kwargs, traced)
-        if operation.is_service:
+        if operation.is_host_call:
             operation = self._with_unfolded_arguments(operation)
         if type(traced) is int or _torch.is_size(traced):
             return self._add_integer(operation)
@@ -220,7 +220,7 @@ class Importer:
             module=module_path(operation.node.meta),
             callee=self.values.in_table(callee),
             effect=int(operation.effect),
-            is_service=operation.is_service,
+            is_host_call=operation.is_host_call,
             arguments=translated,
             keywords=keywords,
             results=results,

@@ -55,7 +55,7 @@ class Operation:
         return plain if self.is_operator else getattr(self.target, "__name__", plain)
 
     @property
-    def is_service(self) -> bool:
+    def is_host_call(self) -> bool:
         """True for bookkeeping, which no report lists."""
         marks = ("aten.sym_", "aten._local_scalar_dense.", "aten._assert_scalar.", "streams.")
         return not self.is_operator or self.name.startswith(marks)

@@ -170,7 +170,7 @@ def translate(importer: "Importer", op: Operation) -> Any:
             module=module_path(op.node.meta),
             callee=values.in_table(kernel),
             effect=int(Effect.NONE if changed else Effect.ORDERED),
-            is_service=False,
+            is_host_call=False,
             arguments=arguments.translated,
             keywords=[],
             results=results + [NO_VALUE] * len(sharing),

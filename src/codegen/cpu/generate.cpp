@@ -2,6 +2,7 @@
 
 #include "codegen/cpu/item_writer.h"
 #include "codegen/embedded.h"
+#include "support/error.h"
 
 namespace fw {
 

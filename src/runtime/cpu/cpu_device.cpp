@@ -6,6 +6,7 @@
 
 #include "runtime/cpu/cpu_threads.h"
 #include "runtime/cpu/pages.h"
+#include "support/containers.h"
 #include "support/shared_library.h"
 
 namespace fw {

@@ -3,6 +3,7 @@
 #include "runtime/cuda/cuda_bench.h"
 #include "runtime/cuda/cuda_driver.h"
 #include "runtime/cuda/cuda_graphs.h"
+#include "support/error.h"
 
 namespace fw {
 namespace {

@@ -1,6 +1,7 @@
 #include "runtime/cuda/cuda_graphs.h"
 
 #include "runtime/cuda/cuda_driver.h"
+#include "support/error.h"
 
 namespace fw {
 namespace {

@@ -5,6 +5,7 @@
 #include "runtime/cuda/gpu_copier.h"
 #include "runtime/provider.h"
 #include "support/arithmetic.h"
+#include "support/containers.h"
 #include "support/error.h"
 
 namespace fw {

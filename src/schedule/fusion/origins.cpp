@@ -1,5 +1,7 @@
 #include "schedule/fusion/origins.h"
+
 #include <set>
+
 #include "support/containers.h"
 
 namespace fw {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+
 #include "ir/program.h"
 
 namespace fw {

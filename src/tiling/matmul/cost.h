@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+
 #include "tiling/analysis/profile.h"
 #include "tiling/matmul/operands.h"
 
