@@ -190,13 +190,14 @@ class Estimator {
           for_step(&MatmulWork::Fetching::bytes, true) / target_.load_bytes_per_ns;
       const double step_alone =
           std::hypot(std::max(std::max(step, issuing) * few_warps, arrival), 2 * target_.k_step_ns);
+      const double start = target_.latency_ns + 2 * target_.k_step_ns;
       // Nothing hides the epilogue's loads either.
       const double loaded = splits_ > 1 ? 0
                                         : std::min<double>(shape_.tile_m, work_.m) * shape_.tile_n *
                                               work_.epilogue_bytes;
       const double epilogue = epilogue_ns() + loaded / target_.load_bytes_per_ns;
       return std::max(waves_ * (steps_ * step + epilogue),
-                      rounds * (steps_ * step_alone + epilogue * few_warps + target_.latency_ns));
+                      rounds * (steps_ * step_alone + epilogue * few_warps + start));
     }
     const double shared = reading + memory_.stage_bytes() / target_.shared_bytes_per_ns;
     const double prologue =
