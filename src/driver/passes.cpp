@@ -6,6 +6,7 @@
 #include "schedule/fusion/equal_loops.h"
 #include "schedule/fusion/fusion.h"
 #include "schedule/fusion/origins.h"
+#include "schedule/fusion/transposes.h"
 #include "schedule/launch/few_cuts.h"
 #include "schedule/launch/packing.h"
 #include "schedule/matmul/addends.h"
@@ -65,6 +66,7 @@ constexpr auto kPasses = std::to_array<Pass>({
   {"fuse",     "fuse_loops",        FW_CALL(fuse, c.settings.fusion), kFusion},
   {"fuse",     "dead_code",         FW_CALL(remove_dead_code), kFusion},
   {"fuse",     "equal_loops",       FW_CALL(share_equal_loops), kFusion},
+  {"fuse",     "transpose_loads",   FW_CALL(transpose_operands, c.targets), kFusion},
   // Loops are fused by now, so that a user's kernel takes in whole chains.
   {"splice",   "splice_loops",      splice},
   {"splice",   "dead_code",         FW_CALL(remove_dead_code)},

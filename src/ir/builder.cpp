@@ -83,6 +83,7 @@ std::optional<ValueId> LoopBuilder::fold(const Op& op) {
   if (op.is(OpKind::Index) && op.index.constant()) {
     return constant(Scalar::of_integer(op.index->number), op.dtype);
   }
+  if (op.is(OpKind::Assert) && known_truth(op.args[0]) == true) return kNone;
   if (!is_exact(op.kind)) return std::nullopt;
 
   std::array<Scalar, 3> values;
@@ -168,7 +169,7 @@ ValueId LoopBuilder::both(ValueId a, ValueId b) {
 
 void LoopBuilder::keep_check(ValueId check) {
   // A checked position is never negative, so this assert only ever stands for the check.
-  const ValueId holds = apply(OpKind::Le, constant({}, DType::I64), check);
+  const ValueId holds = apply(OpKind::Le, constant({}, op(check).dtype), check);
   add({.kind = OpKind::Assert,
        .args = {holds, kNone, kNone},
        .axes = op(holds).support,

@@ -44,7 +44,8 @@ bool has_valid_types(const Op& op, const Loop& loop) {
     case OpKind::Test: return op.dtype == DType::Bool;
     case OpKind::Assert: return type(0) == DType::Bool && op.message != nullptr;
     case OpKind::CheckIndex:
-      return type(0) == DType::I64 && op.dtype == DType::I64 && op.message != nullptr;
+      return (op.dtype == DType::I64 || op.dtype == DType::I32) && type(0) == op.dtype &&
+             op.message != nullptr;
     case OpKind::Random: return type(0) == DType::I64 && op.dtype == DType::I32;
     case OpKind::Dot:
       return math_type(type(0)) == DType::F32 && size_of(type(0)) > 1 && type(1) == type(0) &&

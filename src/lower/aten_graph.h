@@ -113,6 +113,7 @@ enum class HostFunction : uint8_t {
   Addmm,           // (bias, left, right, beta, alpha)
   AddmmInPlace,    // (total, left, right, beta, alpha): in place.
   Wait,            // ([awaited], [held])
+  AsComplex,       // (pairs): views them as complex numbers.
 };
 
 }  // namespace fw

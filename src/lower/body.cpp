@@ -17,6 +17,10 @@ Position unflattened(Expr flat, const std::vector<Expr>& sizes) {
   return at;
 }
 
+DType type_of_positions(Expr extent) {
+  return extent->range.high <= INT32_MAX ? DType::I32 : DType::I64;
+}
+
 Position with(Position at, int dim, Expr coordinate) {
   at[dim] = coordinate;
   return at;
@@ -55,6 +59,11 @@ Value apply(OpKind kind, Operand a, Operand b) {
   return left.body->wrap(left.body->builder().apply(kind, left.id, right.id));
 }
 
+Value bitcast(Value x, DType type) {
+  return x.body->wrap(x.body->builder().add(
+      {.kind = OpKind::Bitcast, .dtype = type, .args = {x.id, kNone, kNone}}));
+}
+
 Value select(Value condition, Operand yes, Operand no) {
   if (!condition) return yes.as(no.value);
   Body& body = *condition.body;
@@ -91,10 +100,6 @@ Value Body::index(Expr e, DType type) {
   const bool fits = type == DType::I32 || (e->range.low >= INT32_MIN && e->range.high <= INT32_MAX);
   const DType exact = fits && type != DType::I64 ? DType::I32 : DType::I64;
   return wrap(builder_.add({.kind = OpKind::Index, .dtype = exact, .index = e})).to(type);
-}
-
-Value Body::narrow_index(Expr e, Expr extent) {
-  return index(e, extent->range.high <= INT32_MAX ? DType::I32 : DType::I64);
 }
 
 Value Body::is_nonnegative(Expr e) {
@@ -153,12 +158,14 @@ Expr Body::checked(Value position, Expr size, Negatives negatives, std::string_v
 }
 
 Expr Body::computed(Value position, Expr size) {
-  return as_index(position.to(DType::I64), size, "", {});
+  if (position.dtype() != DType::I32)
+    position = position.to(is_float(position.dtype()) ? type_of_positions(size) : DType::I64);
+  return as_index(position, size, "", {});
 }
 
 Expr Body::as_index(Value position, Expr size, const std::string& message, Value mask) {
   const ValueId id = builder_.add({.kind = OpKind::CheckIndex,
-                                   .dtype = DType::I64,
+                                   .dtype = position.dtype(),
                                    .args = {position.id, kNone, kNone},
                                    .mask = mask.id,
                                    .index = size,

@@ -12,6 +12,8 @@ using Position = std::vector<Expr>;
 
 // Gives the position of element number `flat`, counting in row-major order.
 Position unflattened(Expr flat, const std::vector<Expr>& sizes);
+// Gives i32 if the extent fits, which is cheaper to compare and to reduce, and else i64.
+DType type_of_positions(Expr extent);
 // Gives `at` with one coordinate replaced.
 Position with(Position at, int dim, Expr coordinate);
 
@@ -54,6 +56,7 @@ struct Operand {
 Value apply(OpKind kind, Value x);
 // On bools, Add and Max mean or, Mul and Min mean and.
 Value apply(OpKind kind, Operand a, Operand b);
+Value bitcast(Value x, DType type);
 Value select(Value condition, Operand yes, Operand no);
 Value fused_multiply_add(Value a, Operand b, Operand c);
 
@@ -104,8 +107,7 @@ class Body {
   Value constant(double number, DType type);
   Value constant(Scalar value, DType type) { return wrap(builder_.constant(value, type)); }
   Value index(Expr e, DType type = DType::I64);
-  // Gives an i32 if the extent fits, which is cheaper to compare and to reduce.
-  Value narrow_index(Expr e, Expr extent);
+  Value narrow_index(Expr e, Expr extent) { return index(e, type_of_positions(extent)); }
   Value is_nonnegative(Expr e);
   Value is_in_range(Expr e, Expr extent);
 

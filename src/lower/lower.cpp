@@ -85,13 +85,17 @@ const Rules& Rules::all() {
   static const Rules rules = [] {
     Rules built;
     for (const auto add_family :
-         {add_activation_rules, add_arithmetic_rules, add_assert_rules,   add_bag_rules,
-          add_distance_rules,   add_embed_rules,      add_function_rules, add_mask_rules,
-          add_resampling_rules, add_window_rules,     add_creation_rules, add_gather_rules,
-          add_library_rules,    add_loss_rules,       add_movement_rules, add_norm_rules,
-          add_padding_rules,    add_pooling_rules,    add_random_rules,   add_reduction_rules,
-          add_scan_rules,       add_scatter_rules,    add_softmax_rules,  add_view_rules,
-          add_foreach_rules}) {
+         {add_activation_rules,    add_arithmetic_rules, add_assert_rules,
+          add_bag_rules,           add_distance_rules,   add_embed_rules,
+          add_function_rules,      add_mask_rules,       add_grid_sampling_rules,
+          add_interpolation_rules, add_quantize_rules,   add_recurrent_rules,
+          add_sorting_rules,       add_special_rules,    add_weight_norm_rules,
+          add_histogram_rules,     add_window_rules,     add_complex_rules,
+          add_creation_rules,      add_gather_rules,     add_library_rules,
+          add_loss_rules,          add_movement_rules,   add_norm_rules,
+          add_padding_rules,       add_pooling_rules,    add_random_rules,
+          add_reduction_rules,     add_scan_rules,       add_scatter_rules,
+          add_softmax_rules,       add_view_rules,       add_foreach_rules}) {
       add_family(built);
     }
     return built;

@@ -61,6 +61,12 @@ Argument Lowering::receive(int value, Layout layout, Writer writer) {
   return Argument::of(tensors_[value]);
 }
 
+bool Lowering::has_another(const AtenNode& node) const {
+  return std::ranges::any_of(graph_.nodes, [&](const AtenNode& other) {
+    return &other != &node && other.origin.op == node.origin.op;
+  });
+}
+
 bool Lowering::is_relaid(int value) const {
   return !tensors_[value].addresses_like(traced(value).layout);
 }

@@ -26,6 +26,10 @@ class Lowering {
   [[nodiscard]] Tensor tensor(int value) const { return tensors_[value]; }
   // Tells whether it is known to hold nothing but +0.
   [[nodiscard]] bool is_zeros(const Tensor& tensor) const;
+  // Gives the step of a vector that is known to hold 0 and its multiples.
+  [[nodiscard]] std::optional<Expr> step_of_range(const Tensor& tensor) const;
+  // Tells whether the graph has another node of the current operator.
+  [[nodiscard]] bool has_another(const AtenNode& node) const;
   [[nodiscard]] bool is_deterministic() const { return graph_.deterministic; }
   [[nodiscard]] bool fills_empty() const { return graph_.fills_empty; }
   [[nodiscard]] DType default_float() const { return graph_.default_float; }
@@ -106,6 +110,13 @@ class Lowering {
   // that is `drawn_here` comes from the generator's state at this very point.
   Tensor fresh_seed(DeviceId device, bool drawn_here);
   Tensor scalar_as_tensor(const Tensor& object);
+
+  // Notes where the real view `traced` of a complex tensor lies.
+  void set_pairs(const AtenValue& traced, const Tensor& pairs);
+  // Gives a real view of a complex tensor, if one that was noted covers it.
+  [[nodiscard]] std::optional<Tensor> pairs_like(const AtenValue& traced) const;
+  // Defines `value` as the complex numbers that `pairs` holds.
+  void add_complex_view(int value, const Tensor& pairs);
   // Returns false unless `target` is a whole input.
   bool overwrite_input(int target, int source);
 
@@ -118,6 +129,8 @@ class Lowering {
   // Tells whether the tensor is dense and covers its buffer, in whatever shape.
   [[nodiscard]] bool spans_buffer(const Tensor& tensor) const;
   [[nodiscard]] bool is_cheap_to_copy(const Tensor& tensor) const;
+  // Gives the loop that writes all of the tensor's buffer, or null.
+  [[nodiscard]] const Loop* loop_writing(const Tensor& tensor) const;
   Argument receive(int value, Layout layout, Writer writer);
   void add_node(std::variant<Loop, Call> work);
   void copy_into(const Tensor& target, const Tensor& source);
@@ -146,7 +159,8 @@ class Lowering {
   std::map<BufferId, BufferId> before_user_kernel_;
   std::set<int> returned_;
   std::set<int> materialized_;
-  std::multimap<int, int> restrided_;  // The results of as_strided, by storage.
+  std::map<int, std::pair<Tensor, Expr>> pairs_;  // By storage, with their offset in it.
+  std::multimap<int, int> restrided_;             // The results of as_strided, by storage.
 };
 
 }  // namespace fw

@@ -34,6 +34,7 @@ void Lowering::add_call(const AtenNode& node, CallKind kind, std::string reason)
             .reason = std::move(reason),
             .keywords = node.keywords,
             .hazards = node.hazards};
+  if (node.effect == Call::Effect::Mutates || !node.mutations.empty()) pairs_.clear();
   start_mutations(node, call);
   for (const AtenArgument& argument : node.arguments) call.arguments.push_back(resolve(argument));
   for_each_leaf(call.arguments, [&](Argument& leaf) {
@@ -91,6 +92,32 @@ Tensor Lowering::scalar_as_tensor(const Tensor& object) {
             .arguments = {Argument::of(object)},
             .results = {Argument::of(number)}});
   return number;
+}
+
+void Lowering::set_pairs(const AtenValue& traced, const Tensor& pairs) {
+  if (pairs.is_dense())
+    pairs_.insert_or_assign(traced.storage, std::pair(pairs, traced.storage_offset));
+}
+
+std::optional<Tensor> Lowering::pairs_like(const AtenValue& traced) const {
+  const auto found = pairs_.find(traced.storage);
+  if (found == pairs_.end()) return std::nullopt;
+  const auto& [pairs, offset] = found->second;
+  const Expr start = traced.storage_offset - offset;
+  if (pairs.dtype != traced.dtype || !is_known(start) || !is_nonnegative(start) ||
+      !is_nonnegative(pairs.numel() - start - traced.layout.reach()))
+    return std::nullopt;
+  return Tensor{View{traced.layout, pairs.buffer, pairs.offset + start}, pairs.dtype, pairs.device};
+}
+
+void Lowering::add_complex_view(int value, const Tensor& pairs) {
+  const Argument result = receive(value, traced(value).layout, Writer::Call);
+  program_.buffers.back().aliases = pairs.buffer;
+  add_call({.name = "as_complex",
+            .callee = static_cast<int>(HostFunction::AsComplex),
+            .kind = HostCall(),
+            .arguments = {Argument::of(pairs)},
+            .results = {result}});
 }
 
 }  // namespace fw

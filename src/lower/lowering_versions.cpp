@@ -9,14 +9,30 @@ bool Lowering::is_cheap_to_copy(const Tensor& tensor) const {
   return writers_[tensor.buffer] == Writer::Loop && buffer(tensor.buffer).updates == kNone;
 }
 
-bool Lowering::is_zeros(const Tensor& tensor) const {
-  if (!is_cheap_to_copy(tensor)) return false;
+const Loop* Lowering::loop_writing(const Tensor& tensor) const {
+  if (!is_cheap_to_copy(tensor)) return nullptr;
   const auto writer =
       std::find_if(program_.nodes.rbegin(), program_.nodes.rend(),
                    [&](const Node& node) { return contains(node.writes(), tensor.buffer); });
-  const Loop* loop = writer == program_.nodes.rend() ? nullptr : writer->loop();
+  return writer == program_.nodes.rend() ? nullptr : writer->loop();
+}
+
+bool Lowering::is_zeros(const Tensor& tensor) const {
+  const Loop* loop = loop_writing(tensor);
   return loop != nullptr && loop->size() == 2 && loop->ops[0].is(OpKind::Constant) &&
          loop->ops[0].literal == Scalar();
+}
+
+std::optional<Expr> Lowering::step_of_range(const Tensor& tensor) const {
+  const Loop* loop = loop_writing(tensor);
+  if (loop == nullptr || loop->rank() != 1 || tensor.rank() != 1 || !is_whole(tensor))
+    return std::nullopt;
+  const Op& first = loop->ops.front();
+  const auto is_cast = [](const Op& op) { return op.is(OpKind::Cast) && op.dtype == DType::I32; };
+  const bool is_range = first.is(OpKind::Index) && loop->ops.back().index == loop->axis(0) &&
+                        std::all_of(loop->ops.begin() + 1, loop->ops.end() - 1, is_cast);
+  const auto step = is_range ? stride_along(first.index, 0) : std::nullopt;
+  return step && first.index == *step * loop->axis(0) ? step : std::nullopt;
 }
 
 Tensor Lowering::update(const Tensor& base, const std::function<bool(const Tensor&)>& write) {
@@ -80,6 +96,7 @@ bool Lowering::overwrite_input(int target, int source) {
   std::erase_if(program_.commits, [&](const Commit& commit) { return commit.input == id; });
   if (storage.layout.numel() != 0) program_.commits.push_back({id, next.buffer});
   tensors_[target] = next;
+  pairs_.erase(traced(target).storage);
   return true;
 }
 

@@ -4,6 +4,7 @@
 #include "support/containers.h"
 #include "support/text.h"
 #include "tiling/analysis/rewrites.h"
+#include "tiling/cpu/lanes.h"
 #include "tiling/gpu/cost.h"
 #include "tiling/gpu/keyed_sum.h"
 #include "tiling/gpu/staging.h"
@@ -47,7 +48,8 @@ class Search {
   Search(const Loop& loop, const std::vector<Buffer>& buffers, const Target& target, bool is_wide)
       : buffers_(buffers), target_(target), is_wide_(is_wide) {
     add_plain_forms(loop);
-    if (target.is_gpu && !forms.empty()) prefer_pairs_in_vectors(loop);
+    if (forms.empty()) return;
+    target.is_gpu ? prefer_pairs_in_vectors(loop) : unroll_short_vectors();
   }
 
   [[nodiscard]] Form& best() {
@@ -95,6 +97,21 @@ class Search {
       return forms.pop_back();
     if (plain.ns < estimate.ns) estimate = plain;
     forms.erase(forms.begin(), forms.end() - 1);
+  }
+
+  // A CPU would leave most lanes of such vectors idle, and locate each of them anew.
+  void unroll_short_vectors() {
+    for (int64_t copies = 1; forms.size() == 1;) {
+      const auto* pointwise = as<CpuPointwise>(forms[0].best().tiling);
+      const Loop& loop = forms[0].loop;
+      if (pointwise == nullptr || loop.rank() < 2) return;
+      const int64_t length = loop.extents[pointwise->vector_axis].constant().value_or(0);
+      copies *= length;
+      if (length == 0 || length > kLongestUnrolledAxis || copies > kMostInterleaved) return;
+      const auto unrolled = without_short_axis(loop, pointwise->vector_axis);
+      if (!unrolled || !add_with(*unrolled, 0)) return;
+      forms.erase(forms.begin());
+    }
   }
 
   // Vectors along a short axis of odd length are narrow. Taken as rows, though nothing reduces

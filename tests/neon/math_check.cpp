@@ -13,6 +13,7 @@ using idx = long long;
 #include "codegen/cpu/prelude/vector.h"
 #include "codegen/cpu/prelude/cast.h"
 #include "codegen/cpu/prelude/math.h"
+#include "codegen/cpu/prelude/special.h"
 // clang-format on
 
 namespace {

@@ -24,7 +24,7 @@ from fusewire._importer.fx_import import Importer, with_mutations
 from fusewire._runtime import disk_cache
 from fusewire._runtime.host import Services
 from fusewire._support import progress
-from fusewire._torch import aot, aot_cache
+from fusewire._torch import aot, aot_cache, resizing
 from fusewire._tracing import mistraced, probed_layouts
 from fusewire._tracing.aliasing import TracedAliasing, or_eagerly
 from fusewire._tracing.decompositions import DECOMPOSITIONS
@@ -104,6 +104,7 @@ class GraphCompiler:
             without_garbage_collection(),
             disk_cache.in_use(),
             aot.backward_outside_autocast(),
+            resizing.kept_whole(),
             probed_layouts.correcting_composites(module),
             trace_cache.serving(module, example_inputs, self._builder)
             if self._is_kept

@@ -76,6 +76,12 @@ def wait(awaited: list[torch.Tensor], _held: list[torch.Tensor]) -> None:
         _torch.collectives.wait_tensor.default(tensor)
 
 
+def as_complex(pairs: torch.Tensor) -> torch.Tensor:
+    """Autograd must not take the result for a view, since the caller may change it in place."""
+    numbers = torch.view_as_complex(pairs)
+    return _torch.reinterpret_tensor(numbers, (*numbers.shape,), numbers.stride(), 0)  # type: ignore[no-any-return]
+
+
 def generator_of(device: torch.device) -> torch.Generator:
     if device.type == "cpu":
         return torch.default_generator
@@ -200,4 +206,5 @@ class Services:
             add_matmul,
             accumulate_matmul,
             wait,
+            as_complex,
         ]

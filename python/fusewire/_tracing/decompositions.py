@@ -5,6 +5,8 @@ from typing import Any
 import torch
 
 from fusewire import _torch
+from fusewire._tracing.complex_numbers import with_complex_numbers
+from fusewire._tracing.contractions import CONTRACTIONS
 from fusewire._tracing.eager_layouts import LAYOUT_CORRECTIONS
 
 aten = torch.ops.aten
@@ -31,5 +33,6 @@ DECOMPOSITIONS = {
     aten._assert_async.default: assert_async,
     aten._unique.default: unique,
     aten.threshold_backward.default: threshold_backward,
-    **(LAYOUT_CORRECTIONS if _torch.LAYOUTS else {}),
+    **CONTRACTIONS,
+    **(with_complex_numbers(LAYOUT_CORRECTIONS) if _torch.LAYOUTS else {}),
 }

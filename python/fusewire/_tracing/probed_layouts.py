@@ -24,7 +24,8 @@ Function = Callable[..., Any]
 PROBED_WITH_ZEROS = """
     channel_shuffle log_sigmoid_forward native_dropout_backward nll_loss2d_forward
     max_unpool2d max_unpool3d reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d
-    replication_pad2d replication_pad3d
+    replication_pad2d replication_pad3d reflection_pad2d_backward reflection_pad3d_backward
+    replication_pad2d_backward replication_pad3d_backward
 """
 # These may permute even a contiguous tensor.
 TRANSFORMS = "_fft_c2c _fft_c2r _fft_r2c"

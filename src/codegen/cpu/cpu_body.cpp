@@ -3,16 +3,13 @@
 #include "support/containers.h"
 
 namespace fw {
-namespace {
-
-std::string live_count(const Point& point) {
+std::string CpuBody::live_count(const Point& point) {
   return point.live.empty() ? cat(point.vector_width) : point.live;
 }
-std::string count_argument(const Point& point) {
+
+std::string CpuBody::count_argument(const Point& point) {
   return point.live.empty() ? "" : ", " + point.live;
 }
-
-}  // namespace
 
 std::string CpuBody::type_of(DType dtype, int vector_width) const {
   return cat("fw::vec<", tag_of(dtype == DType::Bool ? DType::I32 : math_type(dtype)), ", ",
@@ -95,82 +92,12 @@ std::string CpuBody::by_element(const Point& point, const Instance& it,
              ", [&](int e) { return ", value, "; })");
 }
 
-std::string CpuBody::index(const Point& point, const Instance& it) const {
-  const bool is_test = it.op.is(OpKind::Test);
-  const auto step = it.index->has_indirect ? std::nullopt : stride_along(it.index, 0);
-  // A ramp adds multiples of the step to its first lane, so their differences must fit as well.
-  const auto [low, high] = it.index->range;
-  const bool is_narrow = low > INT32_MIN / 2 && high < INT32_MAX / 2;
-  const bool has_narrow_elements = is_test || it.op.dtype == DType::I32;
-  if (!it.per_element || !step || (has_narrow_elements && !is_narrow)) {
-    const std::string value = text_of(it.index, point);
-    return by_element(point, it, is_test ? cat("-int(", value, " >= 0)") : value);
-  }
-  return cat("fw::ramp<", type_of(it.op.dtype, point.vector_width), ">(", text_of(it.first, point),
-             ", ", text_of(*step, point), is_test ? ") >= 0" : ")");
-}
-
-std::string CpuBody::load(const Point& point, const Instance& it) const {
-  const Op& op = it.op;
-  const auto access = [&](int vector_width, Expr index) {
-    return cat(op.in_bits ? "fw::load_bits<" : "fw::load<", vector_width, ">(b", op.buffer,
-               op.in_bits ? ", " : " + ", text_of(index, point));
-  };
-  const auto vector = [&] {
-    return cat(access(point.vector_width, it.first), count_argument(point), ")");
-  };
-  const std::string mask = op.mask == kNone ? "" : scalar_of(point.values[op.mask]);
-  if (it.spread == Spread::Contiguous) {
-    return mask.empty()
-               ? vector()
-               : cat(mask, " ? ", vector(), " : ", type_of(op.dtype, point.vector_width), "{}");
-  }
-  std::string one = access(1, it.index) + ")";
-  if (!it.per_element && mask.empty()) return one;
-  const auto step = it.index->has_indirect ? std::nullopt : stride_along(it.index, 0);
-  if (!it.per_element || !step || op.in_bits)
-    return by_element(point, it, mask.empty() ? one + "[0]" : cat(mask, " ? ", one, "[0] : 0"));
-  std::string gathered =
-      cat("fw::load_strided<", point.vector_width, ">(b", op.buffer, " + ",
-          text_of(it.first, point), ", ", text_of(*step, point), ", ", live_count(point),
-          mask.empty() ? "" : ", " + operand(point, it, op.mask), ")");
-  if (*step != 1) return gathered;
-  // Only the mask differs between lanes, and mostly it lets them all through.
-  return cat("fw::any(~", point.values[op.mask].text, ") ? ", gathered, " : ", vector());
-}
-
 std::string CpuBody::active(const Point& point, const Instance& it) const {
   const int vector_width = it.per_element ? point.vector_width : 1;
   const std::string alive = it.per_element ? live_count(point) : "1";
-  const std::string exists =
-      cat("fw::first_elements<", vector_width, ">(", it.op.may_raise() ? alive : "0", ")");
+  const std::string exists = cat("fw::first_elements<", vector_width, ">(", alive, ")");
   return it.op.mask == kNone ? exists
                              : cat("(", exists, " & ", operand(point, it, it.op.mask), ")");
-}
-
-void CpuBody::store(const Point& point, const Instance& it) {
-  const Op& op = it.op;
-  const Named& value = point.values[op.args[0]];
-  auto conditions = conditions_of(point, op);
-  if (op.mask != kNone) conditions.push_back(scalar_of(point.values[op.mask]));
-  // A bad index has become 0, so the store must not overwrite element 0.
-  if (op.index->has_indirect) conditions.emplace_back("*failure == nullptr");
-  std::string function = op.in_bits ? "fw::store_bits" : "fw::store";
-  if (op.combine != Combine::Assign) function = cat("fw::update<", accumulator_type(op, 1), ">");
-  std::string last = count_argument(point);
-  if (contains(tiling_.streamed, it.id) && point.live.empty() && it.spread == Spread::Contiguous) {
-    function = "fw::stream";
-    last = ", " + is_streaming(it.id);
-  }
-  const std::string call =
-      cat(conditions.empty() ? "" : cat("if (", join(conditions, " && "), ") "), function, "(b",
-          op.buffer, op.in_bits ? ", " : " + ");
-  if (it.spread == Spread::Contiguous) {
-    out.line(call, text_of(it.first, point), ", ", widened(point, value), last, ");");
-  } else {
-    out.line(it.per_element ? cat("for (int e = 0; e < ", live_count(point), "; ++e) ") : "", call,
-             text_of(it.index, point), ", ", type_of(op.dtype, 1), "{", scalar_of(value), "});");
-  }
 }
 
 std::string CpuBody::value_of(const Point& point, const Instance& it) const {
@@ -186,8 +113,10 @@ std::string CpuBody::value_of(const Point& point, const Instance& it) const {
     case OpKind::Test: return index(point, it);
     case OpKind::Load: return load(point, it);
     case OpKind::CheckIndex:
-      return cat("fw::check_index(", operands[0], ", ", text_of(it.index, point), ", ",
-                 active(point, it), ", failure, ", quote(*op.message), ")");
+      return cat(
+          "fw::check_index(", operands[0], ", ", text_of(it.index, point),
+          op.may_raise() ? cat(", ", active(point, it), ", failure, ", quote(*op.message)) : "",
+          ")");
     case OpKind::Random: {
       const auto draw = [&](int vector_width, Expr element) {
         return cat("stream", it.id, ".at<", vector_width, ">(", scalar_of(point.values[op.args[0]]),

@@ -42,10 +42,22 @@ class CpuBody final : public BodyEmitter {
   [[nodiscard]] std::string operand(const Point& point, const Instance& it, ValueId value) const;
   [[nodiscard]] std::string by_element(const Point& point, const Instance& it,
                                        const std::string& value) const;
-  [[nodiscard]] std::string index(const Point& point, const Instance& it) const;
-  [[nodiscard]] std::string load(const Point& point, const Instance& it) const;
+  [[nodiscard]] static std::string live_count(const Point& point);
+  [[nodiscard]] static std::string count_argument(const Point& point);
   // Gives the mask of the lanes that exist and are not masked off.
   [[nodiscard]] std::string active(const Point& point, const Instance& it) const;
+  // These are in accesses.cpp.
+  // An index as a scalar plus a vector of i32.
+  struct LaneIndex {
+    Expr first;
+    std::string offsets;
+    bool may_be_near;
+  };
+  [[nodiscard]] std::optional<LaneIndex> by_lane(const Point& point, Expr index) const;
+  [[nodiscard]] std::string lanes_of(const Point& point, Expr e) const;
+  [[nodiscard]] std::string index(const Point& point, const Instance& it) const;
+  [[nodiscard]] std::string load(const Point& point, const Instance& it) const;
+  [[nodiscard]] std::string load_scattered(const Point& point, const Instance& it) const;
   void store(const Point& point, const Instance& it);
 };
 

@@ -30,8 +30,9 @@ std::string cpu_source(const Generated& code) {
 )",
              embedded_file("prelude/types.h"), embedded_file("cpu/prelude/vector.h"),
              embedded_file("cpu/prelude/cast.h"), embedded_file("prelude/fp8.h"),
-             embedded_file("cpu/prelude/math.h"), embedded_file("prelude/accumulators.h"),
-             embedded_file("cpu/prelude/memory.h"), embedded_file("cpu/prelude/random.h"), "\n",
+             embedded_file("cpu/prelude/math.h"), embedded_file("cpu/prelude/special.h"),
+             embedded_file("prelude/accumulators.h"), embedded_file("cpu/prelude/memory.h"),
+             embedded_file("cpu/prelude/gather.h"), embedded_file("cpu/prelude/random.h"), "\n",
              code.text);
 }
 

@@ -182,7 +182,8 @@ class Reduction {
     const Expr step = w_.open_loop(line, "step", "group", "group_end", total);
     const Expr own_strip = w_.locate_step(line, step, tiling_.reduction_axes);
     reduce_subrows(line, work);
-    if (!is_column()) body_.hoist(line, work, w_.vector_axis());
+    // A column's earlier results and carries are known only within the strip.
+    if (!is_column() || (pass == 0 && !passes_.has_scan)) body_.hoist(line, work, w_.vector_axis());
     for (const Accumulator& a : accumulators) {
       if (shares_count(a))
         out_.line("const auto share", a.first, " = 1 / ", tag_of(loop_.ops[a.first].dtype),

@@ -88,7 +88,7 @@ AdvancedIndex::AdvancedIndex(const Site& site, Tensor indexed, int arg,
   sizes_.insert(sizes_.begin() + first_, shape.begin(), shape.end());
 }
 
-Position AdvancedIndex::locate(Body& body, const Position& at) const {
+Position AdvancedIndex::locate(Body& body, const Position& at, bool clamps) const {
   const Position in_indices(at.begin() + first_, at.begin() + first_ + width_);
   Position others = at;
   others.erase(others.begin() + first_, others.begin() + first_ + width_);
@@ -100,6 +100,12 @@ Position AdvancedIndex::locate(Body& body, const Position& at) const {
       found.push_back(*next_other++);
     } else if (is_mask_) {
       found.push_back(body.computed(body.load(*index, in_indices), indexed_.sizes[dim]));
+    } else if (clamps) {
+      decline_unless(indexed_.sizes[dim] != 0, "the indexed dimension is empty");
+      const Value size = body.index(indexed_.sizes[dim]);
+      const Value given = body.load(*index, in_indices).to(DType::I64);
+      found.push_back(body.computed(select(given < 0, given + size, minimum(given, size - 1)),
+                                    indexed_.sizes[dim]));
     } else {
       found.push_back(
           indirect_position(site_, body, *index, in_indices, indexed_.sizes[dim], Negatives::Wrap));

@@ -29,8 +29,9 @@ class AdvancedIndex {
   }
   // With a mask, no two positions are the same.
   [[nodiscard]] bool is_mask() const { return is_mask_; }
-  // Finds the element of the indexed tensor that a position in that shape stands for.
-  Position locate(Body& body, const Position& at) const;
+  // Finds the element of the indexed tensor that a position in that shape stands for. If it
+  // `clamps`, an index that is out of range is no error.
+  Position locate(Body& body, const Position& at, bool clamps = false) const;
 
  private:
   void expand_mask(int dim, const Tensor& mask, const std::vector<Expr>& selected);

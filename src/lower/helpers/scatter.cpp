@@ -5,6 +5,12 @@
 namespace fw {
 namespace {
 
+constexpr int64_t kFewestTermsOfHotRow = 256;
+// A wider table has enough columns to share among threads.
+constexpr int64_t kWidestPrivateTable = 64;
+// The number does not follow the threads, so that the sums do not either.
+constexpr int64_t kPrivateTables = 32;
+
 // A keyed sum looks up the terms of every row, which costs too much if most are empty and short.
 bool is_worth_sorting(Expr rows, Expr terms, Expr width) {
   constexpr double kMostPoints = 0x1p56;
@@ -13,6 +19,34 @@ bool is_worth_sorting(Expr rows, Expr terms, Expr width) {
   return terms != 0 && max(rows, terms)->hint <= kMostTermsOrRows &&
          size(rows) * size(terms) * size(width) < kMostPoints &&
          (width->hint >= 8 || rows->hint <= 4 * terms->hint);
+}
+
+// Each run of terms goes to a table of its own, so that a CPU's threads can share the terms.
+Tensor sums_of_private_tables(const Site& site, DType type, int dim,
+                              const std::vector<Expr>& sources, const Contribute& contribute) {
+  const std::vector<Expr>& sizes = site.result().layout.sizes;
+  const Expr terms = product(sources);
+  const Expr run = ceil_div(terms, kPrivateTables);
+  const auto in_table = [](Expr table, Position at) {
+    at.insert(at.begin(), table);
+    return at;
+  };
+  const auto write = [&](Body& body, const Position& both) {
+    const Position at(both.begin() + 1, both.end());
+    const Expr term = both[0] * run + at[dim];
+    const Contribution one =
+        contribute(body, unflattened(min(term, terms - 1), sources), with(at, dim, 0));
+    return Write{in_table(both[0], with(at, dim, one.row)), one.value,
+                 one.mask & body.is_in_range(term, terms)};
+  };
+  const Tensor zeros = site.filled(math_type(type), in_table(kPrivateTables, sizes), 0);
+  const Tensor tables = scattered(site, zeros, {Combine::Sum, true},
+                                  in_table(kPrivateTables, with(sizes, dim, run)), write);
+  return site.computed(tables.dtype, sizes, [&](Body& body, const Position& at) {
+    return Window(body, {kPrivateTables}).fold(Combine::Sum, [&](const Position& table) {
+      return body.load(tables, in_table(table[0], at));
+    });
+  });
 }
 
 }  // namespace
@@ -41,13 +75,19 @@ Tensor scattered(const Site& site, Tensor base, Scatter how, const std::vector<E
   });
 }
 
-void give_sums_by_row(const Site& site, int dim, const std::vector<Expr>& sources,
-                      const Contribute& contribute) {
+bool has_hot_rows(Expr rows, Expr terms) {
+  return terms->hint / kFewestTermsOfHotRow >= rows->hint;
+}
+
+Tensor sums_by_row(const Site& site, DType type, int dim, const std::vector<Expr>& sources,
+                   const Contribute& contribute) {
   const std::vector<Expr>& sizes = site.result().layout.sizes;
   const Expr rows = sizes[dim];
   const Expr terms = product(sources);
-  if (!site.on_cpu() && is_worth_sorting(rows, terms, product(with(sizes, dim, 1)))) {
-    return site.compute([&](Body& body, const Position& at) {
+  const Expr width = product(with(sizes, dim, 1));
+  if (!site.on_cpu() && is_worth_sorting(rows, terms, width)) {
+    Tensor sums = site.lowering().allocate(type, site.device(), site.layout_for(0));
+    site.fill(sums, [&](Body& body, const Position& at) {
       return Window(body, sources).fold(Combine::Sum, [&](const Position& source) {
         const Contribution one = contribute(body, source, at);
         const Value key =
@@ -55,17 +95,25 @@ void give_sums_by_row(const Site& site, int dim, const std::vector<Expr>& source
         return select(equal(key, body.index(at[dim])), one.value, 0);
       });
     });
+    return sums;
   }
+  if (site.on_cpu() && has_hot_rows(rows, terms) && width->hint <= kWidestPrivateTable)
+    return sums_of_private_tables(site, type, dim, sources, contribute);
   std::vector<Expr> walked = sizes;
   walked.insert(walked.erase(walked.begin() + dim), sources.begin(), sources.end());
-  const Tensor zeros = site.filled(math_type(site.result().dtype), sizes, 0);
   const auto write = [&](Body& body, Position at) {
     const Position source(at.begin() + dim, at.begin() + dim + count(sources));
     at.insert(at.erase(at.begin() + dim, at.begin() + dim + count(sources)), 0);
     const Contribution one = contribute(body, source, at);
     return Write{with(at, dim, one.row), one.value, one.mask};
   };
-  give_converted(site, 0, scattered(site, zeros, {Combine::Sum, true}, walked, write));
+  return scattered(site, site.filled(math_type(type), sizes, 0), {Combine::Sum, true}, walked,
+                   write);
+}
+
+void give_sums_by_row(const Site& site, int dim, const std::vector<Expr>& sources,
+                      const Contribute& contribute) {
+  give_converted(site, 0, sums_by_row(site, site.result().dtype, dim, sources, contribute));
 }
 
 void give_converted(const Site& site, int result, const Tensor& tensor) {

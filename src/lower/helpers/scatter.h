@@ -30,11 +30,17 @@ struct Contribution {
 // Gets a position among the sources, and one in the result whose row means nothing.
 using Contribute = std::function<Contribution(Body&, const Position& source, const Position& at)>;
 
-// Gives result 0: zeros, to which contributions are added along `dim`, the same way on every run.
+// Gives zeros in the sizes of result 0, to which contributions are added along `dim`, the same way
+// on every run. Its type is `type`, or the one that this is summed in.
+Tensor sums_by_row(const Site& site, DType type, int dim, const std::vector<Expr>& sources,
+                   const Contribute& contribute);
 void give_sums_by_row(const Site& site, int dim, const std::vector<Expr>& sources,
                       const Contribute& contribute);
 
 // Gives `tensor` as a result, in that result's type.
 void give_converted(const Site& site, int result, const Tensor& tensor);
+
+// Tells whether so many terms go to each row that atomics would wait for each other.
+bool has_hot_rows(Expr rows, Expr terms);
 
 }  // namespace fw

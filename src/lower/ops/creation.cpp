@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "lower/site.h"
+#include "symbolic/magnitude.h"
 
 namespace fw {
 namespace {
@@ -47,6 +48,13 @@ Rule progression(int start, int step) {
     const DType result = site.result().dtype;
     DType type = is_float(result) ? math_type(result) : DType::I64;
     if (result == DType::F32 && site.on_cpu()) type = DType::F64;
+    const auto is_small = [&](int arg) {
+      const Argument& given = site.argument(arg).literal;
+      return given.is(Argument::Kind::Size) && magnitude(given.number) < kNarrowMagnitude;
+    };
+    // As an index, other rules can see what the range holds.
+    if (!is_float(result) && step != kNone && is_small(start) && is_small(step))
+      return body.index(site.size(start) + site.size(step) * at[0]);
     Value value = body.index(at[0], type);
     if (start == kNone) return value;
     const Value first = site.operand(body, start, {}, type);

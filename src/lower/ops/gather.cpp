@@ -40,6 +40,17 @@ void advanced_index(const Site& site) {
   });
 }
 
+// It takes a tensor, a mask, indices, and the number to give where the mask is false.
+void masked_index(const Site& site) {
+  const Tensor input = site.tensor(0);
+  const AdvancedIndex index(site, input, 2, site.result().layout.sizes);
+  site.require_fitting(3, input.dtype);
+  site.compute([&](Body& body, const Position& at) {
+    return select(body.load(site.tensor(1), at), body.load(input, index.locate(body, at, true)),
+                  site.operand(body, 3, {}, input.dtype));
+  });
+}
+
 void take(const Site& site) {
   const Tensor input = site.tensor(0);
   site.compute([&](Body& body, const Position& at) {
@@ -71,6 +82,7 @@ Rule search_sorted(int sequence, int values) {
 
 void add_gather_rules(Rules& rules) {
   rules.add("take", take);
+  rules.add("_unsafe_masked_index", masked_index);
   rules.add("searchsorted.Tensor", search_sorted(0, 1));
   rules.add("bucketize.Tensor", search_sorted(1, 0));
   rules.add("embedding", embedding);

@@ -8,8 +8,32 @@ namespace {
 
 bool is_set(const Site& site, int arg) { return site.argument(arg).literal.number != 0; }
 
+// A library gives each matrix of a batch a tile of its own, however small the matrix is.
+bool multiply_as_loops(const Site& site) {
+  constexpr int64_t kLongestSide = 8;
+  constexpr int64_t kFewestMatrices = 256;
+  const AtenValue& left = site.lowering().traced(site.argument(0).value);
+  const AtenValue& right = site.lowering().traced(site.argument(1).value);
+  const auto is_short = [](Expr side) {
+    return side.constant() && side != 0 && side->number <= kLongestSide;
+  };
+  if (site.name() != "aten.bmm.default" || !is_float(left.dtype) ||
+      left.layout.sizes[0]->hint < kFewestMatrices || !is_short(left.layout.sizes[1]) ||
+      !is_short(left.layout.sizes[2]) || !is_short(right.layout.sizes[2]))
+    return false;
+  site.compute([&](Body& body, const Position& at) {
+    return Window(body, {left.layout.sizes[2]}, kLongestSide)
+        .fold(Combine::Sum, [&](const Position& k) {
+          return body.read(site.tensor(0), with(at, 2, k[0])) *
+                 body.read(site.tensor(1), with(at, 1, k[0]));
+        });
+  });
+  return true;
+}
+
 Rule matmul(bool has_addend, bool is_gemm) {
   return [=](const Site& site) {
+    if (multiply_as_loops(site)) return;
     const bool has_loop_form = is_gemm && site.name().ends_with(".default");
     site.lowering().add_call(
         site.node(),
@@ -76,8 +100,11 @@ class Convolution {
     call_.results.resize(node.results.size());
     // Tensor cores and oneDNN want channels innermost, and transpose on each call otherwise.
     const Tensor image = site.tensor(input);
+    // On a CPU that pays only where one convolution hands its result on to another.
+    const bool pays =
+        site.size(groups) == 1 && (!site.on_cpu() || site.lowering().has_another(node));
     relays_ = image.rank() == 4 && image.dtype != DType::F64 && is_float(image.dtype) &&
-              (site.size(groups) == 1 || image.addresses_like(channels_last(image.sizes)));
+              (pays || image.addresses_like(channels_last(image.sizes)));
     for (int arg = 0; relays_ && arg <= input + 1; ++arg) {
       Tensor given = site.tensor(arg);
       const Layout wanted = channels_last(given.sizes);

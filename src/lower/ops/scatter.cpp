@@ -44,6 +44,26 @@ class Along {
   }
   void give(Combine combine) const { give(combine, source()); }
 
+  void give_sums(const Element& element) const {
+    const Tensor base = site_.tensor(0);
+    const Tensor indices = site_.tensor(2);
+    const int dim = site_.dim(1, base.rank());
+    const bool is_by_row = indices.rank() == 1 && (unit_ == Unit::Slice || base.rank() == 1);
+    if (!is_by_row || base.rank() == 0 || base.numel() == 0 || size_of(math_type(base.dtype)) < 4 ||
+        !has_hot_rows(base.sizes[dim], indices.numel()))
+      return give(Combine::Sum, element);
+    const DType type = math_type(base.dtype);
+    const Tensor sums = sums_by_row(
+        site_, type, dim, indices.sizes,
+        [&](Body& body, const Position& source, const Position& at) {
+          return Contribution{
+              indirect_position(site_, body, indices, source, base.sizes[dim], negatives_),
+              element(body, with(at, dim, source[0])).to(type)};
+        });
+    site_.compute(
+        [&](Body& body, const Position& at) { return body.read(base, at) + body.load(sums, at); });
+  }
+
  private:
   const Site& site_;
   Unit unit_;
@@ -58,7 +78,7 @@ void scatter(const Site& site) {
 
 void index_add(const Site& site) {
   const Along along(site, Along::Unit::Slice);
-  along.give(Combine::Sum, [&](Body& body, const Position& at) {
+  along.give_sums([&](Body& body, const Position& at) {
     const DType math = math_type(site.tensor(0).dtype);
     return along.source()(body, at).to(math) * site.operand(body, 4, {}, math);
   });
@@ -157,6 +177,18 @@ void index_put(const Site& site) {
       }));
 }
 
+// It takes a tensor, a mask, indices and values.
+void masked_index_add(const Site& site) {
+  const AdvancedIndex index(site, site.tensor(0), 2, {});
+  give_converted(site, 0,
+                 scattered(site, site.tensor(0), {Combine::Sum}, index.sizes(),
+                           [&](Body& body, const Position& at) {
+                             return Write{index.locate(body, at, true),
+                                          body.load(site.tensor(3), at),
+                                          body.load(site.tensor(1), at)};
+                           }));
+}
+
 void put(const Site& site) {
   const Tensor base = site.tensor(0);
   const Tensor indices = site.tensor(1);
@@ -216,7 +248,10 @@ void add_scatter_rules(Rules& rules) {
   using S = const Site&;
   using enum Along::Unit;
   rules.add("scatter", scatter);
-  rules.add("scatter_add", [](S site) { Along(site, Element).give(Combine::Sum); });
+  rules.add("scatter_add", [](S site) {
+    const Along along(site, Element);
+    along.give_sums(along.source());
+  });
   rules.add("scatter_reduce", [](S site) { reduce_along(site, Element); });
   rules.add("index_reduce", [](S site) { reduce_along(site, Slice); });
   rules.add("index_add", index_add);
@@ -224,6 +259,7 @@ void add_scatter_rules(Rules& rules) {
   rules.add("index_fill",
             [](S site) { Along(site, Slice, Negatives::Wrap).give(Combine::Assign); });
   rules.add("index_put _unsafe_index_put", index_put);
+  rules.add("_unsafe_masked_index_put_accumulate", masked_index_add);
   rules.add("put", put);
   rules.add("max_unpool2d", [](S site) { max_unpool(site, 2); });
   rules.add("max_unpool3d", [](S site) { max_unpool(site, 3); });

@@ -70,11 +70,8 @@ void view_as_dtype(const Site& site) {
       site.lowering().is_read_beyond(site.node().results[0])) {
     return site.lowering().add_call(site.node(), HostCall());
   }
-  site.compute([&](Body& body, const Position& at) {
-    return body.wrap(body.builder().add({.kind = OpKind::Bitcast,
-                                         .dtype = result.dtype,
-                                         .args = {body.load(source, at).id, kNone, kNone}}));
-  });
+  site.compute(
+      [&](Body& body, const Position& at) { return bitcast(body.load(source, at), result.dtype); });
 }
 
 void overwrite(const Site& site) {
@@ -89,15 +86,21 @@ void overwrite(const Site& site) {
 }  // namespace
 
 void add_view_rules(Rules& rules) {
-  rules.add(
-      "view _unsafe_view _reshape_alias expand permute transpose t squeeze unsqueeze "
+  // The host makes a view of a tensor that only it knows, which is no work to fall back on.
+  const auto add = [&](std::string_view names, const Rule& rule) {
+    rules.add(names, [rule](const Site& site) {
+      const AtenValue& base = site.lowering().traced(site.argument(0).value);
+      base.dtype == DType::Opaque ? site.lowering().add_call(site.node(), HostCall()) : rule(site);
+    });
+  };
+  add("view _unsafe_view _reshape_alias expand permute transpose t squeeze unsqueeze "
       "narrow diagonal unfold split split_with_sizes unsafe_split "
       "unsafe_split_with_sizes unbind prims.broadcast_in_dim",
       view);
   rules.add("as_strided", as_strided);
-  rules.add("slice", part(Strip::of_slice));
-  rules.add("select", part(Strip::of_select));
-  rules.add("alias detach lift_fresh", same_tensor);
+  add("slice", part(Strip::of_slice));
+  add("select", part(Strip::of_select));
+  add("alias detach lift_fresh", same_tensor);
   rules.add("view.dtype", view_as_dtype);
   rules.add("copy_", overwrite);
 }

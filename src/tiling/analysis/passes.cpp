@@ -2,14 +2,34 @@
 
 #include <bit>
 
+#include "ir/rewrite.h"
 #include "support/containers.h"
 
 namespace fw {
 namespace {
 
+// Tells whether points that differ along an axis of the index hit different elements, whichever
+// positions the data holds.
+bool keeps_axes_apart(const Loop& loop, Expr index) {
+  std::vector<Expr> sizes(loop.extents.size(), 1);
+  for (const int axis : axes_in(index->axes)) sizes[axis] = loop.extents[axis];
+  const std::vector<ValueId> indirects = indirects_in(index);
+  for (const ValueId value : indirects) sizes.push_back(loop.ops[value].index);
+  const Expr as_axes = substitute(index, [&](Expr variable) -> std::optional<Expr> {
+    if (!variable.is(Expr::Kind::Indirect)) return std::nullopt;
+    const auto place = std::ranges::find(indirects, variable->number) - indirects.begin();
+    return Expr::axis(loop.rank() + static_cast<int>(place), variable->operands.back());
+  });
+  const auto view = view_at(kNone, sizes, as_axes);
+  return view && view->is_injective();
+}
+
 // Along any other axis, different points of the store hit different elements.
 AxisSet colliding_axes(const Loop& loop, const Op& store) {
-  return (store.axes & ~store.index->axes) | indirect_axes(loop, store);
+  const AxisSet absent = store.axes & ~store.index->axes;
+  // A GPU's warps divide the targets by the data, which so may vary only along the reduction axes.
+  if (loop.device == kCpu && keeps_axes_apart(loop, store.index)) return absent;
+  return absent | indirect_axes(loop, store);
 }
 
 // A sub-row's length must be a constant, because a longer one would have no tiling.

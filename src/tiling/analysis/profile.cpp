@@ -332,7 +332,14 @@ Profile::Work Profile::work(const Traversal& traversal, const Target& target,
     if (step > 1 && !is_staged) {
       const double overfetch =
           std::min(static_cast<double>(step), line_bytes / access.element_size);
-      again += access.bytes * (overfetch - 1) * (access.is_store ? 2 : 1);
+      // The rest of each line is for later rows, and a CPU loses it if one row overflows the cache.
+      const bool is_lost = !target.is_gpu &&
+                           points(axis_bit(mapping.vector_axis)) * line_bytes * target.threads >
+                               static_cast<double>(target.cache_bytes) &&
+                           static_cast<double>(step) * access.element_size >= line_bytes &&
+                           is_large;
+      (is_lost ? total.memory_bytes : again) +=
+          access.bytes * (overfetch - 1) * (access.is_store ? 2 : 1);
     }
     total.cache_bytes += again;
   }

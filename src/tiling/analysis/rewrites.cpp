@@ -8,6 +8,7 @@ namespace {
 
 constexpr int kMostSlices = 4;
 constexpr int kMostRepeats = 8;
+constexpr int kMostUnrolledOps = 800;
 constexpr int64_t kShortestSlice = 8;
 
 std::optional<OpKind> step_of(Combine combine) {
@@ -105,6 +106,18 @@ std::optional<Loop> without_repeated_dots(const Loop& loop) {
       return canonical(unrolled(loop, axis, 1, static_cast<int>(length)));
   }
   return std::nullopt;
+}
+
+std::optional<Loop> without_short_axis(const Loop& loop, int axis) {
+  // Bits and random numbers are fast only in runs.
+  const auto needs_runs = [](const Op& op) {
+    return op.is(OpKind::Random) || (op.is(OpKind::Store) && op.in_bits);
+  };
+  const auto length = static_cast<int>(loop.extents[axis]->number);
+  if (loop.size() * length > kMostUnrolledOps || !can_unroll(loop, axis) ||
+      std::ranges::any_of(loop.ops, needs_runs))
+    return std::nullopt;
+  return canonical(unrolled(loop, axis, 1, length));
 }
 
 std::optional<Loop> with_pairs_in_vectors(const Loop& loop) {

@@ -16,6 +16,10 @@ std::optional<Loop> unroll_concatenation(const Loop& loop);
 // Heads that are repeated become several stores, and a matmul twice as wide as another two dots.
 std::optional<Loop> without_repeated_dots(const Loop& loop);
 
+// Has each point of a pointwise loop compute all of a short axis, so that vectors can lie along a
+// longer one.
+std::optional<Loop> without_short_axis(const Loop& loop, int axis);
+
 // Joins a last axis of two points, such as that of stacked pairs, with the one before it. A vector
 // then holds whole pairs, and each element knows its position in its pair.
 std::optional<Loop> with_pairs_in_vectors(const Loop& loop);

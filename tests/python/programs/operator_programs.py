@@ -5,9 +5,10 @@ import torch.nn.functional as F
 from torch import nn
 
 from harness.checking import ints, param, randn
+from programs.layer_programs import LAYER_PROGRAMS
 
 BF16, F16, F64 = torch.bfloat16, torch.float16, torch.float64
-PROGRAMS = {}
+PROGRAMS = dict(LAYER_PROGRAMS)
 
 
 def program(build):

@@ -1,5 +1,5 @@
-// Functions of floats. The common ones for f32, and exp for f64, are vector code within 3 units in
-// the last place; the rest call the C library for each lane. f32's polynomials are minimax fits.
+// Roots, exponentials, logarithms and sines of floats, as vector code within 3 units in the last
+// place. f32's polynomials are minimax fits, and f64's are Taylor's series.
 namespace fw {
 
 #define FW_PER_ELEMENT(function, ...)              \
@@ -94,6 +94,9 @@ FW_INLINE V polynomial(V x, Element<V> lowest_term, Higher... higher) {
   }
 }
 
+template <class V>
+constexpr bool is_single = is<Element<V>, f32>;
+
 constexpr f32 kLog2OfE = 0x1.715476p+0f;
 constexpr f32 kLn2 = 0x1.62e43p-1f;
 constexpr f32 kLn2Rest = -0x1.05c61p-29f;
@@ -163,28 +166,51 @@ FW_INLINE V exp_f32(V x) {
   const V n = nearest_power(inside);
   return V(bitcast<i32>(scaled_exp(minus_multiple_of_ln2(inside, n), n)) & counts);
 }
-// Uses Taylor's series, whose 14 terms suffice for |r| <= ln(2) / 2.
+constexpr f64 kWideLog2OfE = 0x1.71547652b82fep+0;
+constexpr f64 kWideLn2 = 0x1.62e42fefa39efp-1;
+constexpr f64 kWideLn2Rest = 0x1.abc9e3b39803fp-56;
+
+// Adding 2^52 leaves a whole number in the lowest bits. AVX2 has no such conversion.
+template <class V>
+FW_INLINE V wide_two_to(V whole) {
+  return V(bitcast<u64>(whole + (0x1p52 + 1023)) << 52);
+}
+// Needs |r| <= ln(2) / 2.
+template <class V>
+FW_INLINE V wide_expm1_near_zero(V r) {
+  const V higher =
+      polynomial(r, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040, 1.0 / 40320,
+                 1.0 / 362880, 1.0 / 3628800, 1.0 / 39916800, 1.0 / 479001600, 1.0 / 6227020800);
+  return fma(r * r, higher, r);
+}
+template <class V>
+FW_INLINE V wide_minus_multiple_of_ln2(V x, V n) {
+  return fma(n, fill<V>(-kWideLn2Rest), fma(n, fill<V>(-kWideLn2), x));
+}
+template <class V>
+FW_INLINE V wide_scaled_exp(V r, V n) {
+  const V half = floor(n * 0.5);
+  return (wide_expm1_near_zero(r) + 1.0) * wide_two_to(half) * wide_two_to(n - half);
+}
 template <class V>
 FW_INLINE V exp_f64(V x) {
   const V inside = x < -746.0 ? V{} : x > 710.0 ? fill<V>(710) : x;
-  const V n = round(inside * 0x1.71547652b82fep+0);
-  const V r =
-      fma(n, fill<V>(-0x1.abc9e3b39803fp-56), fma(n, fill<V>(-0x1.62e42fefa39efp-1), inside));
-  const V series =
-      polynomial(r, 1, 1, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040, 1.0 / 40320,
-                 1.0 / 362880, 1.0 / 3628800, 1.0 / 39916800, 1.0 / 479001600, 1.0 / 6227020800);
-  // Adding 2^52 leaves a whole number in the lowest bits. AVX2 has no such conversion.
-  const auto power = [](V whole) { return V(bitcast<u64>(whole + (0x1p52 + 1023)) << 52); };
-  const V half = floor(n * 0.5);
-  return x < -746.0 ? V{} : series * power(half) * power(n - half);
+  const V n = round(inside * kWideLog2OfE);
+  return x < -746.0 ? V{} : wide_scaled_exp(wide_minus_multiple_of_ln2(inside, n), n);
 }
 template <class V>
-FW_INLINE V exp(V x) {
-  if constexpr (is<Element<V>, f32>) {
-    return exp_f32(x);
-  } else {
-    return exp_f64(x);
-  }
+FW_INLINE V exp2_f64(V x) {
+  const V inside = x < -1076.0 ? V{} : x > 1025.0 ? fill<V>(1025) : x;
+  return x < -1076.0 ? V{} : wide_scaled_exp((inside - round(inside)) * kWideLn2, round(inside));
+}
+template <class V>
+FW_INLINE V expm1_f64(V x) {
+  const V inside = x < -40.0 ? fill<V>(-40) : x > 710.0 ? fill<V>(710) : x;
+  const V n = round(inside * kWideLog2OfE);
+  const V half_scale = wide_two_to(n - 1.0);
+  const V half = fma(half_scale, wide_expm1_near_zero(wide_minus_multiple_of_ln2(inside, n)),
+                     half_scale - 0.5);
+  return abs(x) < 0x1p-54 ? x : half + half;
 }
 template <class V>
 FW_INLINE V exp2_f32(V x) {
@@ -200,119 +226,114 @@ FW_INLINE V expm1_f32(V x) {
       fma(half_scale, expm1_near_zero(minus_multiple_of_ln2(inside, n)), half_scale - 0.5f);
   return abs(x) < 0x1p-25f ? x : half + half;
 }
-template <class V>
-FW_INLINE V tanh_f32(V x) {
-  const V rise = expm1_f32(abs(x) > 10.0f ? fill<V>(20) : abs(x + x));
-  return copysign(rise / (rise + 2.0f), x);
-}
+#define FW_BY_TYPE(name)          \
+  template <class V>              \
+  FW_INLINE V name(V x) {         \
+    if constexpr (is_single<V>) { \
+      return name##_f32(x);       \
+    } else {                      \
+      return name##_f64(x);       \
+    }                             \
+  }
+// clang-format off
+FW_BY_TYPE(exp) FW_BY_TYPE(exp2) FW_BY_TYPE(expm1)
+    // clang-format on
 
-// x = 2^exponent * m with m near 1; `finish` gets the exponent and log(m).
-template <class V, class Finish>
-FW_INLINE V logarithm(V x, Finish finish) {
-  const auto is_subnormal = x < 0x1p-126f;
-  const auto bits = bitcast<i32>(is_subnormal ? x * 0x1p24f : x);
-  const auto exponent = (bits - 0x3f3504f3) >> 23;
-  const V f = bitcast<f32>(bits - (exponent << 23)) - 1.0f;
-  const V tail = polynomial(f, -0.5f, 0.333333164f, -0.250008106f, 0.200022802f, -0.166245207f,
-                            0.141813099f, -0.131292373f, 0.128809616f, -0.0785731077f);
-  const V result = finish(convert<f32>(exponent - (is_subnormal & 24)), fma(f * f, tail, f));
-  const V special = x == 0.0f ? lowest<V>() : x < 0.0f ? fill<V>(__builtin_nanf("")) : x;
-  return x > 0.0f ? (x < highest<V>() ? result : x) : special;
+    // x = 2^exponent * m with m near 1; `finish` gets the exponent and log(m).
+    template <class V, class Finish>
+    FW_INLINE V logarithm(V x, Finish finish) {
+  V result;
+  if constexpr (is_single<V>) {
+    const auto is_subnormal = x < 0x1p-126f;
+    const auto bits = bitcast<i32>(is_subnormal ? x * 0x1p24f : x);
+    const auto exponent = sub(bits, fill<Mask<V>>(0x3f3504f3)) >> 23;
+    const V f = bitcast<f32>(sub(bits, exponent << 23)) - 1.0f;
+    const V tail = polynomial(f, -0.5f, 0.333333164f, -0.250008106f, 0.200022802f, -0.166245207f,
+                              0.141813099f, -0.131292373f, 0.128809616f, -0.0785731077f);
+    result = finish(convert<f32>(exponent - (is_subnormal & 24)), fma(f * f, tail, f));
+  } else {
+    constexpr u64 kRootOfHalf = 0x3fe6a09e667f3bcd;
+    const auto is_subnormal = x < 0x1p-1022;
+    const auto bits =
+        bitcast<u64>(is_subnormal ? x * 0x1p54 : x) + ((u64(1023) << 52) - kRootOfHalf);
+    const V exponent = V(bits >> 52 | u64(1023 + 52) << 52) - (0x1p52 + 1023);
+    const V f = V((bits & ((u64(1) << 52) - 1)) + kRootOfHalf) - 1.0;
+    // log(1 + f) = 2 * atanh(s), and 2 * s = f - f * s.
+    const V s = f / (f + 2.0);
+    const V tail = s * s *
+                   polynomial(s * s, 2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9, 2.0 / 11, 2.0 / 13,
+                              2.0 / 15, 2.0 / 17, 2.0 / 19, 2.0 / 21);
+    result = finish(is_subnormal ? exponent - 54.0 : exponent, fma(s, tail - f, f));
+  }
+  const V special = x == 0 ? lowest<V>() : x < 0 ? fill<V>(__builtin_nanf("")) : x;
+  return x > 0 ? (x < highest<V>() ? result : x) : special;
 }
 template <class V>
-FW_INLINE V log_f32(V x) {
-  return logarithm(
-      x, [](V n, V rest) { return fma(n, fill<V>(kLn2), fma(n, fill<V>(kLn2Rest), rest)); });
+FW_INLINE V log(V x) {
+  return logarithm(x, [](V n, V rest) {
+    return fma(n, fill<V>(kWideLn2), fma(n, fill<V>(is_single<V> ? kLn2Rest : kWideLn2Rest), rest));
+  });
 }
 template <class V>
-FW_INLINE V log2_f32(V x) {
-  return logarithm(x, [](V n, V rest) { return fma(rest, fill<V>(kLog2OfE), n); });
+FW_INLINE V log2(V x) {
+  return logarithm(x, [](V n, V rest) { return fma(rest, fill<V>(kWideLog2OfE), n); });
 }
 template <class V>
-FW_INLINE V log1p_f32(V x) {
-  const V sum = x + 1.0f;
-  const V lost = (x - (sum - 1.0f)) / sum;
-  return sum == 1.0f ? x : log_f32(sum) + (lost == lost ? lost : V{});
+FW_INLINE V log10(V x) {
+  constexpr f64 kOfTwo = 0x1.34413509f79ffp-2;
+  constexpr f64 kOfTwoRest = is_single<V> ? kOfTwo - f32(kOfTwo) : -0x1.9dc1da994fd21p-59;
+  return logarithm(x, [](V n, V rest) {
+    return fma(n, fill<V>(kOfTwo),
+               fma(rest, fill<V>(0x1.bcb7b1526e50ep-2), n * fill<V>(kOfTwoRest)));
+  });
 }
-
 template <class V>
-FW_INLINE V erf_f32(V x) {
-  const V size = abs(x) > 4.0f ? fill<V>(4) : abs(x);
-  const V near = fma(size,
-                     polynomial(size * size, 0.128379166f, -0.37612626f, 0.112836003f,
-                                -0.0268544443f, 0.00518953521f, -0.000802084105f, 7.8891193e-05f),
-                     size);
-  const V log_erfc =
-      fma(size,
-          polynomial(size, -0.128697157f, -0.634958327f, -0.106549107f, 0.0240255091f,
-                     -0.00376466033f, 0.000352332165f, -1.41338387e-05f),
-          -size);
-  const V n = round(log_erfc * kLog2OfE);
-  const V erfc =
-      (expm1_near_zero(minus_multiple_of_ln2(log_erfc, n)) + 1.0f) * two_to(convert<i32>(n));
-  return copysign(size < 1.0f ? near : 1.0f - erfc, x);
+FW_INLINE V log1p(V x) {
+  const V sum = x + 1;
+  const V lost = (x - (sum - 1)) / sum;
+  return sum == 1 ? x : log(sum) + (lost == lost ? lost : V{});
 }
 
 // sin(x + turns * pi / 2). With pi / 2 in three terms, x reduces accurately up to kLargestReduced.
 constexpr f32 kLargestReduced = 1e5f;
 template <class V>
 FW_INLINE V shifted_sine(V x, int turns) {
-  const V n = round(x * 0x1.45f306p-1f);
-  const V r = fma(n, fill<V>(0x1.ee59dap-50f),
-                  fma(n, fill<V>(0x1.777a5cp-25f), fma(n, fill<V>(-0x1.921fb6p+0f), x)));
-  const V s = r * r;
-  const V sine = fma(
-      r * s, polynomial(s, -0.166666672f, 0.00833332911f, -0.000198392518f, 2.71751924e-06f), r);
-  const V cosine = polynomial(s, 1.0f, -0.5f, 0.0416666195f, -0.00138866727f, 2.4381754e-05f);
-  const auto quadrant = convert<i32>(n) + turns;
-  const V size = (quadrant & 1) != 0 ? cosine : sine;
-  return (quadrant & 2) != 0 ? -size : size;
-}
-template <class V>
-FW_INLINE V sin_f32(V x) {
-  const V near = x == 0.0f ? x : shifted_sine(x, 0);
-  return any(abs(x) > kLargestReduced)
-             ? (abs(x) > kLargestReduced ? FW_PER_ELEMENT(sin, x[e]) : near)
-             : near;
-}
-template <class V>
-FW_INLINE V cos_f32(V x) {
-  const V near = shifted_sine(x, 1);
-  return any(abs(x) > kLargestReduced)
-             ? (abs(x) > kLargestReduced ? FW_PER_ELEMENT(cos, x[e]) : near)
-             : near;
-}
-
-#define FW_OURS(name)                    \
-  template <class V>                     \
-  FW_INLINE V name(V x) {                \
-    if constexpr (is<Element<V>, f32>) { \
-      return name##_f32(x);              \
-    } else {                             \
-      return FW_PER_ELEMENT(name, x[e]); \
-    }                                    \
+  const V n = round(x * fill<V>(0x1.45f306dc9c883p-1));
+  const auto reduced = [&](f64 first, f64 second, f64 third) {
+    return fma(n, fill<V>(third), fma(n, fill<V>(second), fma(n, fill<V>(first), x)));
+  };
+  V sine;
+  V cosine;
+  if constexpr (is_single<V>) {
+    const V r = reduced(-0x1.921fb6p+0, 0x1.777a5cp-25, 0x1.ee59dap-50);
+    const V s = r * r;
+    sine = fma(r * s,
+               polynomial(s, -0.166666672f, 0.00833332911f, -0.000198392518f, 2.71751924e-06f), r);
+    cosine = polynomial(s, 1.0f, -0.5f, 0.0416666195f, -0.00138866727f, 2.4381754e-05f);
+  } else {
+    const V r = reduced(-0x1.921fb54442d18p+0, -0x1.1a62633145c07p-54, 0x1.f1976b7ed8fbcp-110);
+    const V s = r * r;
+    sine = fma(r * s,
+               polynomial(s, -1.0 / 6, 1.0 / 120, -1.0 / 5040, 1.0 / 362880, -1.0 / 39916800,
+                          1.0 / 6227020800, -1.0 / 1307674368000, 1.0 / 355687428096000),
+               r);
+    cosine = polynomial(s, 1, -1.0 / 2, 1.0 / 24, -1.0 / 720, 1.0 / 40320, -1.0 / 3628800,
+                        1.0 / 479001600, -1.0 / 87178291200, 1.0 / 20922789888000);
   }
-#define FW_LIBM(name)                  \
-  template <class V>                   \
-  FW_INLINE V name(V x) {              \
-    return FW_PER_ELEMENT(name, x[e]); \
+  const auto quadrant = add(convert<i32>(n), fill<Mask<V>>(turns));
+  const V size = select(quadrant & 1, cosine, sine);
+  return select(quadrant & 2, -size, size);
+}
+// The C library takes the lanes that are too large.
+#define FW_PERIODIC(name, reduced)                                            \
+  template <class V>                                                          \
+  FW_INLINE V name(V x) {                                                     \
+    const V near = reduced;                                                   \
+    const auto is_far = abs(x) > kLargestReduced;                             \
+    return any(is_far) ? (is_far ? FW_PER_ELEMENT(name, x[e]) : near) : near; \
   }
-#define FW_LIBM_OR_INTEGER(name, function)                                                  \
-  template <class V>                                                                        \
-  FW_INLINE V name(V a, V b) {                                                              \
-    if constexpr (is_real<Element<V>>) {                                                    \
-      return FW_PER_ELEMENT(function, a[e], b[e]);                                          \
-    } else {                                                                                \
-      return by_element<V>(lanes_of<V>, [&](int e) { return integer_##name(a[e], b[e]); }); \
-    }                                                                                       \
-  }
-// clang-format off
-FW_OURS(exp2) FW_OURS(expm1) FW_OURS(tanh) FW_OURS(log) FW_OURS(log2) FW_OURS(log1p)
-FW_OURS(erf) FW_OURS(sin) FW_OURS(cos)
-FW_LIBM(log10) FW_LIBM(tan) FW_LIBM(asin) FW_LIBM(acos) FW_LIBM(atan) FW_LIBM(sinh) FW_LIBM(cosh)
-FW_LIBM(asinh) FW_LIBM(acosh) FW_LIBM(atanh) FW_LIBM(erfc) FW_LIBM(lgamma)
-FW_LIBM_OR_INTEGER(rem, fmod) FW_LIBM_OR_INTEGER(pow, pow)
-FW_BINARY(atan2, V, FW_PER_ELEMENT(atan2, a[e], b[e]))
-// clang-format on
+FW_PERIODIC(sin, x == 0 ? x : shifted_sine(x, 0))
+FW_PERIODIC(cos, shifted_sine(x, 1))
+FW_PERIODIC(tan, x == 0 ? x : shifted_sine(x, 0) / shifted_sine(x, 1))
 
 }  // namespace fw

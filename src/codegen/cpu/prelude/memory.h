@@ -21,10 +21,10 @@ FW_INLINE vec<Register<S>, lanes_of<Raw>> decode(Raw raw) {
 
 // Unrolled, this puts the lanes straight into a register. Going through memory would stall.
 template <int N, class S>
-FW_INLINE auto gather_raw(const S* address, idx step, idx count, vec<i32, N> mask) {
+FW_INLINE auto gather_raw(const S* address, idx step, idx count) {
   vec<Stored<S>, N> raw = {};
   FW_UNROLL for (int e = 0; e < N; ++e) {
-    if (e < count && mask[e]) raw[e] = ((const Stored<S>*)address)[e * step];
+    if (e < count) raw[e] = ((const Stored<S>*)address)[e * step];
   }
   return raw;
 }
@@ -41,15 +41,9 @@ FW_INLINE vec<Register<S>, N> load(const S* address, idx count = N) {
         : "m"(*(const char(*)[sizeof raw])address), "Yk"((u64(1) << count * sizeof(S)) - 1));
 #endif
   } else {
-    raw = gather_raw<N>(address, 1, count, ~vec<i32, N>{});
+    raw = gather_raw<N>(address, 1, count);
   }
   return decode<S>(raw);
-}
-
-template <int N, class S>
-FW_INLINE vec<Register<S>, N> load_strided(const S* address, idx step, idx count,
-                                           vec<i32, N> mask = ~vec<i32, N>{}) {
-  return decode<S>(gather_raw<N>(address, step, count, mask));
 }
 
 // A narrow float must have been rounded already.
@@ -104,19 +98,6 @@ FW_INLINE void end_streams() {
 #ifdef __AVX__
   asm volatile("sfence" ::: "memory");
 #endif
-}
-
-template <class V>
-FW_INLINE u32 sign_bits(V x) {
-#ifdef __AVX512DQ__
-  if constexpr (sizeof x == 64) return __builtin_ia32_cvtd2mask512(x);
-#endif
-#ifdef __AVX__
-  if constexpr (sizeof x == 32) return __builtin_ia32_movmskps256(bitcast<f32>(x));
-#endif
-  u32 bits = 0;
-  FW_UNROLL for (int e = 0; e < lanes_of<V>; ++e) bits |= x[e] & 1u << e;
-  return bits;
 }
 
 // Loads N bools that are stored as bits, from bit `first` on.

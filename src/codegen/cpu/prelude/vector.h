@@ -215,11 +215,25 @@ FW_INLINE V abs(V x) {
   }
 }
 
+template <class V>
+FW_INLINE u32 sign_bits(V x) {
+#ifdef __AVX512DQ__
+  if constexpr (sizeof x == 64) return __builtin_ia32_cvtd2mask512(x);
+#endif
+#ifdef __AVX__
+  if constexpr (sizeof x == 32) return __builtin_ia32_movmskps256(bitcast<f32>(x));
+#endif
+#ifdef __SSE__
+  if constexpr (sizeof x == 16) return __builtin_ia32_movmskps(bitcast<f32>(x));
+#endif
+  u32 bits = 0;
+  FW_UNROLL for (int e = 0; e < lanes_of<V>; ++e) bits |= x[e] & 1u << e;
+  return bits;
+}
+
 template <class M>
 FW_INLINE bool any(M mask) {
-  i32 found = 0;
-  for (int e = 0; e < lanes_of<M>; ++e) found |= mask[e];
-  return found != 0;
+  return sign_bits(convert<i32>(mask)) != 0;
 }
 template <int N>
 FW_INLINE vec<i32, N> first_elements(idx count) {
@@ -232,12 +246,19 @@ FW_INLINE void require(M holds, M is_active, const char** failure, const char* m
   if (any(is_active & ~holds) && *failure == nullptr) *failure = message;
 }
 
+template <class V>
+FW_INLINE Mask<V> is_below(V position, i64 size) {
+  return le(V{}, position) & le(position, fill<V>(least(size - 1, highest<V>()[0])));
+}
+template <class V>
+FW_INLINE V check_index(V position, i64 size) {
+  return select(is_below(position, size), position, V{});
+}
 template <class V, class M>
 FW_INLINE V check_index(V position, i64 size, M is_active, const char** failure,
                         const char* message) {
-  const M is_inside = le(V{}, position) & lt(position, fill<V>(size));
-  require(is_inside, is_active, failure, message);
-  return select(is_inside, position, V{});
+  require(is_below(position, size), is_active, failure, message);
+  return check_index(position, size);
 }
 
 }  // namespace fw

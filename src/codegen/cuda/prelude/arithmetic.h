@@ -114,7 +114,8 @@ FW_INLINE To bitcast(From x) {
   }
 }
 
-FW_INLINE i64 check_index(i64 position, i64 size, bool is_active, const char* message) {
+template <class T>
+FW_INLINE T check_index(T position, i64 size, bool is_active, const char* message) {
   const bool is_inside = u64(position) < u64(size);
   if (is_active && !is_inside) raise(message);
   return is_inside ? position : 0;

@@ -1,6 +1,6 @@
 // Padding with a constant, by reflection and by replication.
 
-#include "lower/site.h"
+#include "lower/helpers/separable.h"
 #include "support/containers.h"
 
 namespace fw {
@@ -49,49 +49,69 @@ Expr reflected(Expr position, Expr last) {
 
 Expr clamped(Expr position, Expr last) { return min(max(position, 0), last); }
 
-// What the padding along one dimension adds to the gradient of the input at `position`.
-// gradient(position, counts) reads the padded gradient, and gives 0 outside it.
-using Read = std::function<Value(Expr position, Value counts)>;
-using FoldBack = Value (*)(Body&, const Read& gradient, Expr position, Expr size, Expr before,
-                           Expr after);
+// A padded gradient along one dimension.
+struct Padded {
+  Tensor gradient;
+  int dim;
+  Expr size;  // It does not count the padding.
+  Expr before;
 
-Value from_mirrors(Body& body, const Read& gradient, Expr position, Expr size, Expr before,
-                   Expr /*after*/) {
-  return gradient(before - position, body.is_nonnegative(position - 1)) +
-         gradient(before + 2 * (size - 1) - position, body.is_nonnegative(size - 2 - position));
-}
-
-Value from_replicas(Body& body, const Read& gradient, Expr position, Expr size, Expr before,
-                    Expr after) {
-  return Window(body, {max(max(before, after), 1)}).fold(Combine::Sum, [&](const Position& step) {
-    return gradient(before - 1 - step[0], body.is_nonnegative(-position)) +
-           gradient(before + size + step[0], body.is_nonnegative(position - (size - 1)));
-  });
-}
-
-// Folds back one dimension after the other, and fusion then joins those loops.
-Rule edge_pad_backward(FoldBack fold_back) {
-  return [fold_back](const Site& site) {
-    Tensor gradient = site.tensor(0);
-    for (const auto& padded : padding_before(site, 2, gradient.rank())) {
-      const int dim = padded.first;
-      const Expr before = padded.second;
-      const Expr size = site.result().layout.sizes[dim];
-      const Expr length = gradient.sizes[dim];
-      gradient = site.computed(
-          math_type(gradient.dtype), with(gradient.sizes, dim, size),
-          [&](Body& body, const Position& at) {
-            const Read read = [&](Expr position, Value counts) {
-              counts = counts & body.is_in_range(position, length);
-              return select(
-                  counts,
+  // Gives 0 outside the gradient, and where it does not count.
+  Value read(Body& body, const Position& at, Expr position, Value counts = {}) const {
+    const Expr length = gradient.sizes[dim];
+    counts = counts & body.is_in_range(position, length);
+    return select(counts,
                   body.read(gradient, with(at, dim, Expr::within(position, length)), counts), 0);
-            };
-            return read(at[dim] + before, {}) +
-                   fold_back(body, read, at[dim], size, before, length - size - before);
-          });
-    }
-    site.compute([&](Body& body, const Position& at) { return body.load(gradient, at); });
+  }
+};
+
+Site::Element with_mirrors(const Site& /*site*/, const Padded& padded) {
+  return [=](Body& body, const Position& at) {
+    const auto& [gradient, dim, size, before] = padded;
+    return padded.read(body, at, before + at[dim]) +
+           (padded.read(body, at, before - at[dim], body.is_nonnegative(at[dim] - 1)) +
+            padded.read(body, at, before + 2 * (size - 1) - at[dim],
+                        body.is_nonnegative(size - 2 - at[dim])));
+  };
+}
+
+// Each border is summed once, and not by every element.
+Site::Element with_replicas(const Site& site, const Padded& padded) {
+  const auto border = [&](Expr start, Expr width) {
+    const Tensor& gradient = padded.gradient;
+    Tensor sums = between_passes(site, gradient, math_type(gradient.dtype),
+                                 with(gradient.sizes, padded.dim, 1));
+    site.fill(sums, [&](Body& body, const Position& at) {
+      return Window(body, {max(width, 1)}).fold(Combine::Sum, [&](const Position& step) {
+        return padded.read(body, at, start + step[0], body.is_nonnegative(width - 1));
+      });
+    });
+    return sums;
+  };
+  const Expr end = padded.before + padded.size;
+  const Tensor first = border(0, padded.before);
+  const Tensor last = border(end, padded.gradient.sizes[padded.dim] - end);
+  return [=](Body& body, const Position& at) {
+    const Expr position = at[padded.dim];
+    const auto read = [&](const Tensor& sums, Value counts) {
+      return select(counts, body.load(sums, with(at, padded.dim, 0)), 0);
+    };
+    return padded.read(body, at, padded.before + position) +
+           (read(first, body.is_nonnegative(-position)) +
+            read(last, body.is_nonnegative(position - (padded.size - 1))));
+  };
+}
+
+Rule edge_pad_backward(Site::Element (*fold_back)(const Site&, const Padded&)) {
+  return [fold_back](const Site& site) {
+    const Tensor gradient = site.tensor(0);
+    const auto padded = padding_before(site, 2, gradient.rank());
+    const auto pass = [&](const Tensor& from, int dim) {
+      const Expr before = padded[gradient.rank() - 1 - dim].second;
+      return fold_back(site, {from, dim, site.result().layout.sizes[dim], before});
+    };
+    give_copy(site, separably(site, gradient, last_dims(gradient, count(padded)),
+                              math_type(gradient.dtype), pass));
   };
 }
 
@@ -102,8 +122,8 @@ void add_padding_rules(Rules& rules) {
   for (const int dims : {1, 2, 3}) {
     rules.add(cat("reflection_pad", dims, "d"), edge_pad(reflected));
     rules.add(cat("replication_pad", dims, "d"), edge_pad(clamped));
-    rules.add(cat("reflection_pad", dims, "d_backward"), edge_pad_backward(from_mirrors));
-    rules.add(cat("replication_pad", dims, "d_backward"), edge_pad_backward(from_replicas));
+    rules.add(cat("reflection_pad", dims, "d_backward"), edge_pad_backward(with_mirrors));
+    rules.add(cat("replication_pad", dims, "d_backward"), edge_pad_backward(with_replicas));
   }
 }
 

@@ -1,13 +1,16 @@
-// Sampling an image at the points of a grid. PyTorch traces upsampling as indexing, so that needs
-// no rule.
+// Sampling an image at the points of a grid.
 
+#include <numeric>
+#include "lower/helpers/cubic.h"
 #include "lower/helpers/scatter.h"
+#include "lower/helpers/separable.h"
 #include "support/containers.h"
 
 namespace fw {
 namespace {
 
 constexpr int64_t kMostUnrolledTaps = 16;
+constexpr int64_t kFewestChannelsInVectors = 8;
 
 enum class Interpolation : uint8_t { Linear, Nearest, Cubic };
 enum class Padding : uint8_t { Zeros, Border, Reflection };
@@ -25,19 +28,34 @@ struct Tap {
   Value slope;  // The weight's derivative by the grid's value.
 };
 
-// Keys' cubic convolution kernel with A = -0.75, at a distance in [0, 1] or in [1, 2].
 Coordinate cubic(Value x, bool is_near) {
-  constexpr double kA = -0.75;
-  if (is_near)
-    return {((kA + 2) * x - (kA + 3)) * x * x + 1, (3 * (kA + 2) * x - 2 * (kA + 3)) * x};
-  return {((kA * x - 5 * kA) * x + 8 * kA) * x - 4 * kA, (3 * kA * x - 10 * kA) * x + 8 * kA};
+  constexpr double kA = kKeysA;
+  if (is_near) return {near_cubic(x, kA), (3 * (kA + 2) * x - 2 * (kA + 3)) * x};
+  return {far_cubic(x, kA), (3 * kA * x - 10 * kA) * x + 8 * kA};
+}
+
+// With the channels innermost, a CPU's vector takes one pixel and needs no gather.
+Layout sampling_layout(const Site& site, const Layout& given) {
+  if (!site.on_cpu() || given.sizes[1]->hint < kFewestChannelsInVectors)
+    return Layout::dense(given.sizes, given.order());
+  std::vector<int> order(given.rank(), 1);
+  std::iota(order.begin(), order.end() - 1, 1);
+  order[0] = 0;
+  return Layout::dense(given.sizes, order);
+}
+
+// Fusion removes the copy where it does not pay.
+Tensor for_sampling(const Site& site, const Tensor& tensor) {
+  const Layout wanted = sampling_layout(site, tensor);
+  if (!site.on_cpu() || tensor.addresses_like(wanted)) return tensor;
+  return site.lowering().copy(tensor, tensor.dtype, wanted);
 }
 
 class Sampler {
  public:
   // The grid, the interpolation, the padding and align_corners follow the image.
   Sampler(const Site& site, int image)
-      : image(site.tensor(image)),
+      : image(for_sampling(site, site.tensor(image))),
         grid(site.tensor(image + 1)),
         interpolation_(static_cast<Interpolation>(site.integer(image + 2))),
         padding_(static_cast<Padding>(site.integer(image + 3))),
@@ -133,13 +151,18 @@ class Sampler {
 
 void grid_sample(const Site& site) {
   const Sampler sampler(site, 0);
-  site.compute([&](Body& body, const Position& at) { return sampler.sample(body, at); });
+  const Tensor samples = site.lowering().allocate(site.result().dtype, site.device(),
+                                                  sampling_layout(site, site.layout_for(0)));
+  site.fill(samples, [&](Body& body, const Position& at) { return sampler.sample(body, at); });
+  give_copy(site, samples);
 }
 
 void image_gradient(const Site& site, const Sampler& sampler, const Tensor& gradient) {
   std::vector<Expr> sizes = gradient.sizes;
   extend(sizes, sampler.window());
-  const Tensor zeros = site.filled(math_type(gradient.dtype), sampler.image.sizes, 0);
+  const Tensor zeros = site.lowering().allocate(math_type(gradient.dtype), site.device(),
+                                                sampling_layout(site, site.layout_for(0)));
+  site.fill(zeros, [&](Body& body, const Position&) { return body.constant(0, zeros.dtype); });
   give_converted(
       site, 0, scattered(site, zeros, {Combine::Sum}, sizes, [&](Body& body, const Position& both) {
         const Position at(both.begin(), both.begin() + gradient.rank());
@@ -151,31 +174,54 @@ void image_gradient(const Site& site, const Sampler& sampler, const Tensor& grad
 
 void grid_sample_backward(const Site& site) {
   const Sampler sampler(site, 1);
-  const Tensor gradient = site.tensor(0);
+  const Tensor gradient = for_sampling(site, site.tensor(0));
   // No tiling covers loops over taps inside the sum over channels.
   decline_unless(!site.wants(1) || product(sampler.window())->hint <= kMostUnrolledTaps,
                  "a sample has too many taps");
   if (site.wants(0)) image_gradient(site, sampler, gradient);
   if (!site.wants(1)) return;
   const int dims = sampler.dims();
-  site.fill(site.output(1), [&](Body& body, const Position& in_grid) {
-    if (sampler.is_stepwise()) return body.constant(0, sampler.grid.dtype);
-    return Window(body, {gradient.sizes[1]}, 1).fold(Combine::Sum, [&](const Position& channel) {
-      Position at(in_grid.begin(), in_grid.end() - 1);
-      at.insert(at.begin() + 1, channel[0]);
-      Value slope = sampler.sample(body, at, dims - 1);
-      for (int coordinate = 1; coordinate < dims; ++coordinate) {
-        slope = select(body.is_nonnegative(in_grid.back() - coordinate),
-                       sampler.sample(body, at, dims - 1 - coordinate), slope);
-      }
-      return slope * body.read(gradient, at);
-    });
+  const Tensor result = site.output(1);
+  // All coordinates of a point share its pixels.
+  site.loop({result.sizes.begin(), result.sizes.end() - 1}, [&](Body& body, const Position& point) {
+    const Window channels(body, {gradient.sizes[1]}, 1);
+    for (int coordinate = 0; coordinate < dims; ++coordinate) {
+      const auto slope = [&](const Position& channel) {
+        Position at = point;
+        at.insert(at.begin() + 1, channel[0]);
+        return sampler.sample(body, at, dims - 1 - coordinate) * body.read(gradient, at);
+      };
+      Position in_grid = point;
+      in_grid.emplace_back(coordinate);
+      body.store(result, in_grid,
+                 sampler.is_stepwise() ? body.constant(0, result.dtype)
+                                       : channels.fold(Combine::Sum, slope));
+    }
+  });
+}
+
+// Gives theta times (x, y, 1) or (x, y, z, 1), for points that span [-1, 1].
+void affine_grid(const Site& site) {
+  const Tensor theta = site.tensor(0);
+  const std::vector<Expr>& sizes = site.result().layout.sizes;
+  const int dims = count(sizes) - 2;
+  const DType type = math_type(theta.dtype);
+  site.compute([&](Body& body, const Position& at) {
+    Value total = body.read(theta, {at[0], at.back(), dims});
+    for (int dim = 1; dim <= dims; ++dim) {
+      const Expr span = site.flag(2) ? max(sizes[dim] - 1, 1) : sizes[dim];
+      const Value base = body.index(2 * at[dim] - (sizes[dim] - 1), type) / body.index(span, type);
+      total =
+          total + base.rounded_to(theta.dtype) * body.read(theta, {at[0], at.back(), dims - dim});
+    }
+    return total;
   });
 }
 
 }  // namespace
 
-void add_resampling_rules(Rules& rules) {
+void add_grid_sampling_rules(Rules& rules) {
+  rules.add("affine_grid_generator", affine_grid);
   rules.add("grid_sampler_2d grid_sampler_3d", grid_sample);
   rules.add("grid_sampler_2d_backward grid_sampler_3d_backward", grid_sample_backward);
 }

@@ -1,0 +1,71 @@
+#include "schedule/fusion/transposes.h"
+
+#include <utility>
+
+#include "ir/canonical.h"
+#include "ir/rewrite.h"
+#include "support/containers.h"
+#include "tiling/plan.h"
+
+namespace fw {
+namespace {
+
+// The copy takes memory, so it has to bring the time down to this share.
+constexpr double kWorthACopy = 0.7;
+constexpr int64_t kShortestCrossingStep = 16;
+
+// Tells whether a load walks all points, and jumps along the loop's innermost axis.
+bool crosses(const Loop& loop, const Op& op) {
+  if (!op.is(OpKind::Load) || op.mask != kNone || op.in_bits || op.index->has_indirect ||
+      op.support != loop.all_axes())
+    return false;
+  const auto step_along = [&](int axis) { return stride_along(op.index, axis).value_or(0)->hint; };
+  return step_along(loop.rank() - 1) >= kShortestCrossingStep &&
+         std::ranges::any_of(axes_in(op.support), [&](int axis) { return step_along(axis) == 1; });
+}
+
+// If it pays, changes `loop` to read a copy in place of `load`, and gives the loop that makes it.
+std::optional<Loop> with_copy(Program& program, Loop& loop, ValueId load, const Target& target) {
+  const Op original = loop.ops[load];
+  const BufferId copy =
+      program.add({original.dtype, loop.device, Layout::contiguous(loop.extents)});
+  const Expr index = program.whole(copy).index();
+  LoopBuilder builder(loop.device, loop.extents);
+  builder.add({.kind = OpKind::Store,
+               .dtype = original.dtype,
+               .args = {builder.add(original), kNone, kNone},
+               .buffer = copy,
+               .index = index,
+               .axes = loop.all_axes()});
+  Loop copying = canonical(std::move(builder).finish());
+  Loop reading = loop;
+  reading.ops[load].buffer = copy;
+  reading.ops[load].index = index;
+  const auto time_of = [&](const Loop& timed) {
+    return estimate_kernel(timed, program.buffers, target).value_or(Estimate{HUGE_VAL}).ns;
+  };
+  if (time_of(copying) + time_of(reading) > kWorthACopy * time_of(loop)) {
+    program.buffers.pop_back();
+    return std::nullopt;
+  }
+  loop = canonical(std::move(reading));
+  return copying;
+}
+
+}  // namespace
+
+Program transpose_operands(Program program, const Targets& targets) {
+  for (Node& node : std::exchange(program.nodes, {})) {
+    auto* loop = std::get_if<Loop>(&node.work);
+    const bool reduces = loop != nullptr && std::ranges::any_of(loop->ops, &Op::combines_axes);
+    for (ValueId id = 0; reduces && id < loop->size(); ++id) {
+      if (!crosses(*loop, loop->ops[id])) continue;
+      if (auto copying = with_copy(program, *loop, id, targets.of(loop->device)))
+        program.nodes.push_back({std::move(*copying), node.origins, node.waits});
+    }
+    program.nodes.push_back(std::move(node));
+  }
+  return program;
+}
+
+}  // namespace fw
