@@ -79,4 +79,7 @@ def reported(backend: str) -> Iterator[dict[str, Any]]:
         for stage, seconds in graph["seconds"].items():
             stages[stage] += seconds
     fallbacks = Counter(call["operator"] for graph in graphs for call in graph["fallbacks"])
-    fields.update(graphs=len(graphs), fallbacks=dict(fallbacks), stages=dict(stages))
+    kernels = sum(len(graph["kernels"]) for graph in graphs)
+    fields.update(
+        graphs=len(graphs), kernels=kernels, fallbacks=dict(fallbacks), stages=dict(stages)
+    )

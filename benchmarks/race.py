@@ -109,7 +109,9 @@ def as_text(value: Any) -> str:
 
 
 def show(name: str, backend: str, row: Row, fields: str) -> None:
-    wanted = list(row) if fields == "all" else dict.fromkeys([*fields.split(","), "failed"])
+    wanted = (
+        list(row) if fields == "all" else dict.fromkeys([*fields.split(","), "failed", "skipped"])
+    )
     figures = (f"{field}={as_text(row[field])}" for field in wanted if field in row)
     print(f"{name:26} {backend:10}", *figures, flush=True)
 

@@ -15,7 +15,7 @@ import timing
 from backends import compiled, reported
 from steps import Row, Step, Trial, distance, failure, make_step, on_new_inputs, worst
 from workers import Job, Pool, note
-from workload import Entry, Workload
+from workload import Entry, Skipped, Workload
 
 Result = TypeVar("Result")
 
@@ -136,6 +136,8 @@ def work_through(entries: list[Entry], args: argparse.Namespace, pool: Pool) -> 
     for entry in entries:
         try:
             rows = race(entry, args, pool)
+        except Skipped as reason:
+            rows = {backend: {"skipped": str(reason)} for backend in args.backends}
         except Exception as error:  # One workload's failure must not hide the others.
             rows = dict.fromkeys(args.backends, failure(error))
         pool.leave(entry.name, rows)

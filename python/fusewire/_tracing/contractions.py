@@ -41,13 +41,18 @@ def trilinear(*args: Any) -> Any:
     sizes = dict(
         zip("".join(names), (size for model in models for size in model.shape), strict=True)
     )
-    partial = (set(names[0]) | set(names[1])) & (set(names[2]) | set(result))
-    if (
-        set(sizes) != set(letters(()))
-        or math.prod(sizes[name] for name in partial) > MOST_PARTIAL_ELEMENTS
-    ):
+    if set(sizes) != set(letters(())):
         return NotImplemented
-    return aten.einsum(f"{','.join(names)}->{result}", tensors).contiguous()
+
+    def partial_elements(order: Sequence[int]) -> int:
+        first, second, third = (set(names[i]) for i in order)
+        return math.prod(sizes[name] for name in (first | second) & (third | set(result)))
+
+    order = min([(0, 1, 2), (0, 2, 1), (1, 2, 0)], key=partial_elements)
+    if partial_elements(order) > MOST_PARTIAL_ELEMENTS:
+        return NotImplemented
+    equation = f"{','.join(names[i] for i in order)}->{result}"
+    return aten.einsum(equation, [tensors[i] for i in order]).contiguous()
 
 
 CONTRACTIONS = {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "lower/helpers/indexing.h"
 #include "lower/site.h"
 #include "symbolic/magnitude.h"
 
@@ -63,6 +64,31 @@ Rule progression(int start, int step) {
   });
 }
 
+// Lists the rows and then the columns of a triangle. It takes the matrix's sizes and the offset.
+Rule triangle_positions(bool is_upper) {
+  return creation([=](const Site& site, Body& body, const Position& at) {
+    const Value columns = body.index(site.size(1));
+    const Value offset = body.index(site.size(2) + (is_upper ? 0 : 1));
+    // Sums min(max(n, 0), columns) over all n below `end`.
+    const auto clamped_sum = [&](Value end) {
+      const Value rising = minimum(maximum(end, 0), columns);
+      return apply(OpKind::ShiftRight, rising * (rising - 1), 1) +
+             maximum(end - columns, 0) * columns;
+    };
+    const auto before = [&](Value row) {
+      const Value left = clamped_sum(row + offset) - clamped_sum(offset);
+      return is_upper ? row * columns - left : left;
+    };
+    const Value element = body.index(at[1]);
+    const Value row = binary_search(body, site.size(0), [&](Expr candidate) {
+      return before(body.index(candidate) + 1) <= element;
+    });
+    const Value column =
+        element - before(row) + (is_upper ? maximum(row + offset, 0) : row.like(0));
+    return select(body.is_nonnegative(-at[0]), row, column);
+  });
+}
+
 // Counts from the nearer end, which keeps both exact. It takes start, end, steps and maybe a base.
 Rule spaced(bool is_logarithmic) {
   return creation([=](const Site& site, Body& body, const Position& at) {
@@ -95,6 +121,8 @@ void add_creation_rules(Rules& rules) {
   rules.add("arange.default", progression(kNone, kNone));
   rules.add("arange.start", progression(0, kNone));
   rules.add("arange.start_step", progression(0, 2));
+  rules.add("tril_indices", triangle_positions(false));
+  rules.add("triu_indices", triangle_positions(true));
   rules.add("prims.iota", progression(1, 2));
   rules.add("linspace.default", spaced(false));
   rules.add("logspace.default", spaced(true));

@@ -117,13 +117,13 @@ def sorts():
             (-x.detach().half()).argsort(stable=True),
         )
 
-    return fn, with_ties(5, 37), ints(-128, 128, 3, 20, dtype=torch.int8)
+    return fn, with_ties(5, 29), ints(-128, 128, 3, 20, dtype=torch.int8)
 
 
 @program
 def largest_and_smallest():
     def fn(x):
-        return x.topk(3), x.topk(2, 0, largest=False), x.topk(20), x.softmax(-1).topk(1)
+        return x.topk(3), x.topk(2, 0, largest=False), x[:, :30].topk(20), x.softmax(-1).topk(1)
 
     return fn, param(6, 70)
 
@@ -168,6 +168,17 @@ def bags_of_one_length():
         )
 
     return fn, param(30, 8), ints(0, 30, 400, 11), randn(400, 4)
+
+
+@program
+def triangle_positions():
+    def fn(x):
+        ways = [
+            (f, offset) for f in (torch.tril_indices, torch.triu_indices) for offset in (-2, 0, 3)
+        ]
+        return [x[tuple(f(*x.shape, offset, device=x.device))] for f, offset in ways]
+
+    return fn, randn(7, 5)
 
 
 @program

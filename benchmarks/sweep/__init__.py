@@ -1,0 +1,1 @@
+"""Every operator and module of PyTorch's test databases, as suites for race.py."""
