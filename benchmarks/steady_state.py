@@ -150,10 +150,16 @@ def measure(
 ) -> Iterator[tuple[Entry, str, Row]]:
     import torch._inductor.compile_fx  # noqa: F401  Forked workers share this slow import.
 
-    batches = (entries[i : i + args.batch] for i in range(0, len(entries), args.batch))
-    jobs = {Job(b[0].name, partial(work_through, b, args, pool)): b for b in batches}
-    for job, cause in pool.run(list(jobs), "fork"):
-        for entry in jobs[job]:
-            rows = pool.collect(entry.name) or {name: {"failed": cause} for name in args.backends}
-            for backend, row in rows.items():
-                yield entry, backend, row
+    batches = [entries[i : i + args.batch] for i in range(0, len(entries), args.batch)]
+    while batches:
+        jobs = {Job(b[0].name, partial(work_through, b, args, pool)): b for b in batches}
+        batches = []
+        for job, cause in pool.run(list(jobs), "fork"):
+            for done, entry in enumerate(jobs[job], 1):
+                rows = pool.collect(entry.name)
+                failed = {backend: {"failed": cause} for backend in args.backends}
+                for backend, row in (rows or failed).items():
+                    yield entry, backend, row
+                if not rows and (rest := jobs[job][done:]):  # They never started.
+                    batches.append(rest)
+                    break

@@ -47,6 +47,10 @@ def with_buffers(work: Workload, results: list[Tensors]) -> list[Tensors]:
     return [*results, copies] if copies else results
 
 
+def widened(x: torch.Tensor) -> torch.Tensor:
+    return x if x.is_complex() else x.float()
+
+
 @torch.no_grad()
 def distance(work: Workload, got: list[Tensors], want: list[Tensors]) -> Row:
     """Relative error of the worst group, and of the worst tensor that is not nearly zero."""
@@ -55,8 +59,8 @@ def distance(work: Workload, got: list[Tensors], want: list[Tensors]) -> Row:
     groups, tensors = [], []
     for ours, theirs in zip(got, want, strict=True):
         pairs = zip(ours, theirs, strict=True)
-        off = torch.stack([(g.float() - w.float()).norm() for g, w in pairs])
-        size = torch.stack([w.float().norm() for w in theirs])
+        off = torch.stack([(widened(g) - widened(w)).norm() for g, w in pairs])
+        size = torch.stack([widened(w).norm() for w in theirs])
         groups.append(off.norm() / size.norm())
         tensors.append((off / size.clamp_min(0.05 * size.median() + 1e-30)).max())
     group, tensor = (float(torch.stack(x).max().nan_to_num(torch.inf)) for x in (groups, tensors))

@@ -60,8 +60,15 @@ PyTorch runs these, and any operator that this page does not list, such as those
 
 {listed(fallbacks)}
 
-A lowered operator falls back too for complex, sparse and quantized tensors, for more than 12
-dimensions, and when it copies between devices. A few decline some arguments; the report says why.
+A lowered operator falls back too for sparse and quantized tensors, for more than 12 dimensions, and
+when it copies between devices. Of complex tensors, only views, copies, sums and products are
+lowered. A few operators decline some arguments, and the report says why:
+
+| Operator | Lowered for |
+|---|---|
+| `sort` | Rows of constant length up to 512 on a CPU and 32 on a GPU, in types of up to 32 bits |
+| `topk` | Such rows in `float32`; and up to 16 elements of longer ones, to 4,096 on a GPU |
+| `histc` | A range that is given |
 
 ## Library calls
 

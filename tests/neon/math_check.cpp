@@ -52,6 +52,13 @@ int check_instructions() {
              [](T x) { return std::fma(x, x + 1, -x); });
 }
 
+template <class T>
+int check_functions() {
+  return CHECK(T, exp, exp, 3) + CHECK(T, log, log, 3) + CHECK(T, tanh, tanh, 3) +
+         CHECK(T, erf, erf, 3) + CHECK(T, sin, sin, 3) + CHECK(T, atan, atan, 5) +
+         CHECK(T, asinh, asinh, 5) + CHECK(T, erfc, erfc, 5);
+}
+
 int check_halves() {
   return count_misses<float>(
       "f16", 0, [](auto x) { return fw::cast<fw::f16, fw::f32>(x); },
@@ -63,9 +70,7 @@ int check_halves() {
 }  // namespace
 
 int main() {
-  const int misses = check_instructions<float>() + check_instructions<double>() +
-                     CHECK(float, exp, exp, 3) + CHECK(float, log, log, 3) +
-                     CHECK(float, tanh, tanh, 3) + CHECK(float, erf, erf, 3) +
-                     CHECK(float, sin, sin, 3) + CHECK(double, exp, exp, 3) + check_halves();
+  const int misses = check_instructions<float>() + check_instructions<double>() + check_halves() +
+                     check_functions<float>() + check_functions<double>();
   return misses == 0 ? 0 : 1;
 }

@@ -93,7 +93,7 @@ class Checked(nn.Module):
             x.isfinite().all(),
             '</script><img src=x onerror="alert(1)"><!-- */ \\ \' {{script}} -->',
         )
-        return x.sin().sort().values
+        return x.sin().median(0).values
 
 
 def hostile_report(engine="cpu"):
@@ -139,7 +139,7 @@ def test_users_text_stays_text_for_graphviz(tmp_path):
     )
     texts = list(ElementTree.fromstring(drawn.stdout).itertext())
     assert any(text.endswith(HOSTILE) for text in texts)
-    assert "aten.sort.default" in texts
+    assert "aten.median.dim" in texts
 
 
 def repeated(graph, times):

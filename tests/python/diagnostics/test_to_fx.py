@@ -23,7 +23,7 @@ def test_each_launch_is_a_call(engine):
     def fn(x, w):
         hidden = torch.cat([x.sin(), x.t().cos()]) @ w
         picked = hidden.index_fill(0, torch.tensor([1, 3], device=x.device), 0)
-        return picked.softmax(1), hidden.sort().values[2:], x[:0] + 1
+        return picked.softmax(1), hidden.median(1).values[2:], x[:0] + 1
 
     args = on(engine, randn(64, 64), randn(64, 40))
     module, graph = scheduled(engine, fn, *args)

@@ -133,7 +133,7 @@ def test_flex_attention_is_right_and_warns(engine):
         return flex_attention(q * 2, k, v, causal_with_bias).tanh()
 
     make = param if engine == "cuda" else randn  # PyTorch has no backward for it on a CPU.
-    fallbacks = ["aten.sort.stable", "flex_attention"]
+    fallbacks = ["flex_attention"]
     fallbacks += ["flex_attention_backward"] * (engine == "cuda")
     with pytest.warns(UserWarning, match="Fusewire .* whole score matrix"):
         check(engine, fn, *(make(2, 3, 20, 16) for _ in range(3)), randn(3), fallbacks=fallbacks)

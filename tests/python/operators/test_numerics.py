@@ -1,5 +1,6 @@
 """Fusion changes no bit outside long sums, and operators round where eager rounds."""
 
+import ctypes
 import math
 
 import pytest
@@ -84,21 +85,55 @@ def every_kind_of_float():
     return torch.cat([patterns, randn(200_000), randn(200_000) * 30, special])
 
 
-@pytest.mark.parametrize("width", ["cpu", "cpu-128"])
-@pytest.mark.parametrize(
-    "name", ["exp", "exp2", "expm1", "log", "log2", "log1p", "tanh", "erf", "sin", "cos"]
-)
-def test_vector_math_is_within_three_ulps(name, width):
-    function, x = getattr(torch, name), every_kind_of_float()
-    got = torch.compile(lambda x: function(x), backend=engines.backend(width))(x)
-    exact = function(x.double())
-    want = exact.float()
+# The most units in the last place by which each function may miss.
+ULPS = {
+    **dict.fromkeys(["exp", "exp2", "expm1", "log", "log2", "log1p", "log10"], 3),
+    **dict.fromkeys(["tanh", "erf", "sin", "cos"], 3),
+    **dict.fromkeys(["tan", "sinh", "cosh", "asinh", "acosh", "atanh", "erfc"], 5),
+    **dict.fromkeys(["atan", "asin", "acos", "atan2", "pow", "fmod"], 5),
+}
+
+
+def every_function(x, y):
+    return {
+        name: getattr(torch, name)(*((x, y) if name in ("atan2", "pow", "fmod") else (x,)))
+        for name in ULPS
+    }
+
+
+def ulps_apart(got, exact):
+    """`exact` is in float64. Infinities, NaNs and the signs of zeros must be equal."""
+    want, info = exact.to(got.dtype), torch.finfo(got.dtype)
     finite = want.isfinite()
     torch.testing.assert_close(got[~finite], want[~finite], equal_nan=True)
-    ulp = torch.ldexp(torch.ones_like(exact), (want.frexp().exponent - 24).clamp_min(-149))
-    ulp[want == 0] = 2.0**-149
-    assert ((got - exact).abs() / ulp)[finite].max() <= 3
     assert torch.equal(got[finite].signbit(), want[finite].signbit())
+    size = want.abs().clamp_min(info.smallest_normal).double()
+    ulp = size / size.frexp().mantissa * (info.eps / 2)
+    return ((got - exact).abs() / ulp)[finite].max()
+
+
+@pytest.mark.parametrize("width", ["cpu", "cpu-128"])
+def test_vector_math_is_within_a_few_ulps(width):
+    x = every_kind_of_float()
+    y = x[torch.randperm(len(x))]
+    got = torch.compile(every_function, backend=engines.backend(width))(x, y)
+    for name, exact in every_function(x.double(), y.double()).items():
+        assert ulps_apart(got[name], exact) <= ULPS[name], name
+
+
+@pytest.mark.parametrize("width", ["cpu", "cpu-128"])
+def test_vector_math_in_doubles_is_within_a_few_ulps(width):
+    """The C library is the reference, and may itself miss by one unit."""
+    patterns = torch.randint(-(2**63), 2**63 - 1, (20_000,)).view(torch.float64)
+    spread = torch.cat([randn(20_000, dtype=torch.float64) * scale for scale in (1, 30, 300)])
+    x = torch.cat([patterns, spread, every_kind_of_float()[-10:].double()])
+    y = x[torch.randperm(len(x))]
+    got = torch.compile(every_function, backend=engines.backend(width))(x, y)
+    for name, bound in ULPS.items():
+        function = getattr(ctypes.CDLL("libm.so.6"), name)
+        function.restype, function.argtypes = ctypes.c_double, [ctypes.c_double] * 2
+        exact = torch.tensor(list(map(function, x.tolist(), y.tolist())), dtype=torch.float64)
+        assert ulps_apart(got[name], exact) <= bound + 1, name
 
 
 @pytest.mark.parametrize("width", ["cpu", "cpu-128"])

@@ -217,3 +217,14 @@ def complex_arithmetic():
 
     a, b = (torch.randn(4, 9, dtype=torch.complex64, requires_grad=True) for _ in range(2))
     return fn, a, b, param(4, 9)
+
+
+@program
+def complex_results_are_changed_in_place():
+    def fn(x, y):
+        z = torch.complex(x, y) * 2j
+        real = torch.view_as_real(z)
+        z.mul_(3)
+        return z, real + 1
+
+    return fn, randn(4, 6), randn(4, 6)

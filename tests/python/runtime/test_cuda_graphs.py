@@ -261,7 +261,7 @@ CUTS = {
     "unsafe": unsafe,
     "custom_operator": untagged,
     "random": lambda x: x + torch.poisson(x.abs()),
-    "foreign": lambda x: torch.complex(x, x).abs(),
+    "foreign": lambda x: torch.fft.fft(x).abs(),
     "hidden_state": lambda x: x * torch.linalg.det(x[:, :8]).clamp(-1, 1),
 }
 
