@@ -66,7 +66,7 @@ lowered. A few operators decline some arguments, and the report says why:
 
 | Operator | Lowered for |
 |---|---|
-| `sort` | Rows of constant length up to 512 on a CPU and 32 on a GPU, in types of up to 32 bits |
+| `sort` | Rows of constant length up to 256 on a CPU and 32 on a GPU, in types of up to 32 bits |
 | `topk` | Such rows in `float32`; and up to 16 elements of longer ones, to 4,096 on a GPU |
 | `histc` | A range that is given |
 

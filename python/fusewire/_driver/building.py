@@ -5,7 +5,7 @@ import functools
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,6 +46,20 @@ def outside_autocast(graph: Boxed) -> Boxed:
     def run(arguments: list[Any]) -> list[Any]:
         with _torch.without_autocast():
             return graph(arguments)
+
+    return run
+
+
+def with_tangents_as_traced(graph: Boxed, tangents: Mapping[int, bool]) -> Boxed:
+    """AOTAutograd gives a gradient its traced strides, but not its lazy negation or conjugation."""
+
+    def run(arguments: list[Any]) -> list[Any]:
+        for index, is_conj in tangents.items():
+            x = arguments[index]
+            if x is not None and (x.is_neg() or x.is_conj() != is_conj):
+                x = x.resolve_neg().resolve_conj()
+                arguments[index] = x.conj_physical().conj() if is_conj else x
+        return graph(arguments)
 
     return run
 
@@ -119,6 +133,7 @@ class Builder:
         if translated.takes_subclasses:
             run = on_plain_tensors(run)
         if translated.kind == "backward":
+            run = with_tangents_as_traced(run, translated.tangents)
             return outside_autocast(self.loans.backward(run) if self.loans else run), compilation
         self.may_decline = self.can_decline and compilation.has_preconditions
         self.merges_inputs = self.can_decline and translated.merges_inputs

@@ -159,6 +159,7 @@ class GraphCompiler:
             kind == "inference" and self._is_kept and aot.wrappers_have_no_work(self._plain_inputs),
             kind != "backward" and aot.merges_inputs(module),
             self._exposure_of(module, inputs) if kind == "forward" else Exposure(),
+            aot.tangents_of(module),
             earlier | {"import": time.perf_counter() - start},
         )
 

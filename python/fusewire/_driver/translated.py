@@ -27,6 +27,9 @@ class TranslatedGraph:
     is_whole_call: bool  # Nothing of AOTAutograd's has to run around the graph.
     merges_inputs: bool  # The graph takes one tensor for several of the caller's that overlap.
     exposure: Exposure
+    # For each input that is a gradient, whether it was traced as a lazy conjugate.
+    tangents: Mapping[int, bool]
+
     seconds: Mapping[str, float]  # The time of each stage so far.
 
     def user_kernels(self) -> dict[int, UserKernel]:

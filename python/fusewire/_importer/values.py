@@ -128,6 +128,8 @@ class Values:
 
     def share_storage(self, base: Any, views: list[int]) -> None:
         """When the partitioner merges equal nodes, a view's traced storage is the twin's."""
+        if base[0] != "value":  # The conjugate of a number is traced as a view too.
+            return
         storage = self._values[base[1]].storage
         for view in views:
             self._values[view] = self._values[view]._replace(storage=storage)

@@ -118,6 +118,15 @@ def mutated_inputs(module: GraphModule) -> set[str]:
     }
 
 
+def tangents_of(module: GraphModule) -> dict[int, bool]:
+    """Finds the tensors among a backward's gradients, and whether each is a lazy conjugate."""
+    return {
+        index: node.meta["val"].is_conj()
+        for index, node in enumerate(module.graph.find_nodes(op="placeholder"))
+        if node.name.startswith("tangents") and isinstance(node.meta.get("val"), torch.Tensor)
+    }
+
+
 def merges_inputs(module: GraphModule) -> bool:
     """True if the graph takes one tensor in place of several that overlap."""
     kinds = (type(node.meta.get("desc")) for node in module.graph.find_nodes(op="placeholder"))

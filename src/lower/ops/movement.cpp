@@ -1,5 +1,6 @@
 // Operators that move elements by a rule that does not depend on data.
 
+#include <utility>
 #include "lower/helpers/strip.h"
 #include "support/arithmetic.h"
 #include "support/containers.h"
@@ -154,6 +155,36 @@ void select_one(const Site& site, const Tensor& input, Position& at) {
   at.insert(at.begin() + strip.dim, strip.start);
 }
 
+void narrow(const Site& site, const Tensor& input, Position& at) {
+  const int dim = site.dim(1, input.rank());
+  const Expr start = site.size(2);
+  decline_unless(is_nonnegative(start), "it may count from the end");
+  at[dim] += start;
+}
+
+void diagonal(const Site& site, const Tensor& input, Position& at) {
+  const Expr offset = site.size(1);
+  const int rows = site.dim(2, input.rank());
+  const int columns = site.dim(3, input.rank());
+  const Position others = std::exchange(at, {});
+  for (int dim = 0, next = 0; dim < input.rank(); ++dim) {
+    at.push_back(dim == rows      ? others.back() + max(-offset, 0)
+                 : dim == columns ? others.back() + max(offset, 0)
+                                  : others[next++]);
+  }
+}
+
+void unbind(const Site& site) {
+  const Tensor input = site.tensor(0);
+  const int dim = site.dim(1, input.rank());
+  for (int part = 0; site.wants(part); ++part) {
+    site.fill(site.output(part), [&](Body& body, Position at) {
+      at.insert(at.begin() + dim, part);
+      return body.load(input, at);
+    });
+  }
+}
+
 Rule triangle(int side) {
   return [side](const Site& site) {
     site.compute([&](Body& body, const Position& at) {
@@ -180,6 +211,9 @@ void add_movement_rules(Rules& rules) {
   rules.add("t_copy transpose_copy", moved(transpose));
   rules.add("slice_copy", moved(slice));
   rules.add("select_copy", moved(select_one));
+  rules.add("narrow_copy", moved(narrow));
+  rules.add("diagonal_copy", moved(diagonal));
+  rules.add("unbind_copy", unbind);
   rules.add("rot90", moved(rotate));
   rules.add("pixel_shuffle", moved(shuffle_pixels));
   rules.add("pixel_unshuffle", moved(unshuffle_pixels));

@@ -84,6 +84,28 @@ void index_add(const Site& site) {
   });
 }
 
+// Many slices are filled through a mask, which leaves the work pointwise.
+void index_fill(const Site& site) {
+  constexpr int64_t kMostSlicesForEachFilled = 16;
+  const Along along(site, Along::Unit::Slice, Negatives::Wrap);
+  const Tensor base = site.tensor(0);
+  const Tensor indices = site.tensor(2).with_a_dimension();
+  const int dim = site.dim(1, base.rank());
+  if (base.rank() < 2 || !is_less(0, base.numel()) ||
+      indices.numel()->hint * kMostSlicesForEachFilled < base.sizes[dim]->hint)
+    return along.give(Combine::Assign);
+  const Expr length = base.sizes[dim];
+  const Tensor is_filled = scattered(
+      site, site.filled(DType::Bool, {length}, 0), {}, indices.sizes,
+      [&](Body& body, const Position& at) {
+        return Write{{indirect_position(site, body, indices, at, length, Negatives::Wrap)},
+                     body.constant(1, DType::Bool)};
+      });
+  site.compute([&](Body& body, const Position& at) {
+    return select(body.load(is_filled, {at[dim]}), along.source()(body, at), body.load(base, at));
+  });
+}
+
 // Integers round down, as in eager.
 Value mean_of(Value total, Value count) {
   if (is_float(total.dtype())) return total / count;
@@ -256,8 +278,7 @@ void add_scatter_rules(Rules& rules) {
   rules.add("index_reduce", [](S site) { reduce_along(site, Slice); });
   rules.add("index_add", index_add);
   rules.add("index_copy", [](S site) { Along(site, Slice).give(Combine::Assign); });
-  rules.add("index_fill",
-            [](S site) { Along(site, Slice, Negatives::Wrap).give(Combine::Assign); });
+  rules.add("index_fill", index_fill);
   rules.add("index_put _unsafe_index_put", index_put);
   rules.add("_unsafe_masked_index_put_accumulate", masked_index_add);
   rules.add("put", put);

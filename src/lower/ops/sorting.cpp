@@ -6,7 +6,7 @@ namespace fw {
 namespace {
 
 // Ranking compares all pairs of a row, and beats eager's sort up to these lengths.
-constexpr int64_t kLongestRankedOnCpu = 512;
+constexpr int64_t kLongestRankedOnCpu = 256;
 constexpr int64_t kLongestRankedOnGpu = 32;
 // Each selected element takes a pass over the row, which a GPU must hold in registers.
 constexpr int64_t kMostSelected = 16;

@@ -31,6 +31,21 @@ double merging_cost(const Traversal& traversal, const Target& target, bool is_su
   return threads * (3 * std::log2(threads) + (threads > 32 ? 10 : 0));
 }
 
+int64_t typical_stride(Expr index, int axis) {
+  if (!has_axis(index->axes, axis)) return 0;
+  if (const auto step = stride_along(index, axis)) return std::abs((*step)->hint);
+  // Under a division or a clamp, the factor outside it still says how far apart neighbours are.
+  int64_t least = INT64_MAX;
+  for (const Term& term : index.terms()) {
+    if (!has_axis(term.monomial->axes, axis)) continue;
+    int64_t inner = 1;
+    if (const auto& operands = term.monomial->operands; term.monomial.is(Expr::Kind::Div))
+      inner = typical_stride(operands[0], axis) / std::max<int64_t>(1, operands[1]->hint);
+    least = std::min(least, std::abs(term.coefficient) * std::max<int64_t>(1, inner));
+  }
+  return least;
+}
+
 }  // namespace
 
 bool is_worth_keeping(const Op& op) { return info(op.kind).cost >= 8; }
@@ -87,17 +102,7 @@ double Profile::points(AxisSet axes) const {
 }
 
 int64_t Profile::stride(const Access& access, int axis) const {
-  if (axis == kNone) return 0;
-  const Op& op = loop.ops[access.value];
-  if (!has_axis(op.index->axes, axis)) return 0;
-  const Expr index = op.index;
-  if (const auto step = stride_along(index, axis)) return std::abs((*step)->hint);
-  // Under a division or a clamp, the factor outside it still says how far apart neighbours are.
-  int64_t least = INT64_MAX;
-  for (const Term& term : index.terms()) {
-    if (has_axis(term.monomial->axes, axis)) least = std::min(least, std::abs(term.coefficient));
-  }
-  return least;
+  return axis == kNone ? 0 : typical_stride(loop.ops[access.value].index, axis);
 }
 
 int Profile::best_vector_axis() const {

@@ -8,6 +8,7 @@ namespace {
 constexpr double kOpsOfMask = 3;
 constexpr double kOpsOfNearGather = 16;
 constexpr double kOpsForEachLane = 2;
+constexpr double kOpsOfRandomBlocks = 200;
 
 // Gives the further instructions for one vector of an access.
 double ops_of_access(const Loop& loop, ValueId id, const Mapping& mapping) {
@@ -81,6 +82,16 @@ double ops_to_move_lanes(const Profile& profile, const Mapping& mapping) {
     ops += profile.points(runs) * ops_of_access(profile.loop, access.value, mapping);
   }
   return ops;
+}
+
+double ops_to_draw_across(const Profile& profile, const Mapping& mapping) {
+  const auto draws_across = [&](const Op& op) {
+    return op.is(OpKind::Random) && has_axis(op.index->axes, mapping.vector_axis) &&
+           stride_along(op.index, mapping.vector_axis).value_or(1)->hint > kLongestShuffledStep;
+  };
+  if (mapping.vector_axis == kNone) return 0;
+  return static_cast<double>(std::ranges::count_if(profile.loop.ops, draws_across)) *
+         profile.points(profile.loop.all_axes()) * kOpsOfRandomBlocks * mapping.vector_width;
 }
 
 }  // namespace fw

@@ -24,4 +24,7 @@ std::vector<ValueId> interleaved_stores(const Loop& loop, ValueId store, int vec
 // Counts the ops that masks, shuffles and gathers add to the loop's accesses.
 double ops_to_move_lanes(const Profile& profile, const Mapping& mapping);
 
+// Counts the ops of random numbers whose stream runs across the lanes. Each lane then refills it.
+double ops_to_draw_across(const Profile& profile, const Mapping& mapping);
+
 }  // namespace fw

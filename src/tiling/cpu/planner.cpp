@@ -253,7 +253,8 @@ Estimate estimate_on_cpu(const Profile& profile, const Tiling& tiling, const Tar
   const double memory = fragmentation(profile, as<CpuColumnReduction>(tiling)) *
                         (work.memory_bytes + work.cache_bytes * target.cache_cost) /
                         target.bytes_per_ns;
-  const double lane_ops = walk.staged.empty() ? ops_to_move_lanes(profile, mapping) : 0;
+  const double lane_ops = (walk.staged.empty() ? ops_to_move_lanes(profile, mapping) : 0) +
+                          ops_to_draw_across(profile, mapping);
   const double compute = (work.ops + lane_ops) / target.ops_per_ns *
                          (target.vector_bytes / 4.0 / std::max(mapping.vector_width, 4));
   const double busy = std::max(memory, compute) + target.exposed_share * std::min(memory, compute);

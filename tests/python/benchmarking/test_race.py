@@ -117,6 +117,14 @@ def test_a_failure_hides_no_other_result(tmp_path):
         assert rows[key]["error"] == 0
 
 
+def test_a_workload_that_dies_does_not_take_its_batch_with_it(tmp_path):
+    (tmp_path / "trouble.py").write_text(TROUBLE)
+    flags = ["--backends=eager", "--only=dies,add_relu", "--batch=2", "--rounds=1"]
+    _, rows = run_race(tmp_path, tmp_path / "trouble.py", *flags)
+    assert "code 7" in rows["dies", "eager"]["failed"]
+    assert rows["add_relu", "eager"]["error"] == 0
+
+
 @pytest.mark.long
 def test_first_calls_start_from_empty_caches(tmp_path):
     flags = ["--only=add_relu", "--backends=fusewire", "--dynamic", "--own-limit=1e-6"]

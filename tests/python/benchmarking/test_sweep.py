@@ -17,7 +17,7 @@ BUILDERS = {b.__name__: b for b in databases.workloads("large", ELEMENTS, gpu_fa
 @pytest.mark.parametrize("name", ["add", "F.avg_pool2d", "index_select", "nn.LayerNorm"])
 def test_a_sample_grows_to_the_size_that_is_asked_for(name):
     work = built(BUILDERS[f"{name}:large"], "cpu")
-    assert work.backward
+    assert work.train
     assert ELEMENTS / 4 <= elements_in((work.args, work.fn(*work.args))) <= ELEMENTS * 4
 
 

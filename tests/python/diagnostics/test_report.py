@@ -19,7 +19,7 @@ def explained(fn, *args, **settings):
 
 def model(x, w):
     hidden = F.gelu(x @ w)
-    return hidden.cummax(1).values.softmax(1)
+    return hidden.median(0).values[None].softmax(1)
 
 
 def test_dict_lists_kernels_calls_and_fallbacks():
@@ -30,7 +30,7 @@ def test_dict_lists_kernels_calls_and_fallbacks():
     assert [kernel["name"] for kernel in graph["kernels"]] == ["fw_gelu", "fw_softmax"]
     assert [call["operator"] for call in graph["library_calls"]] == ["aten.mm.default"]
     (fallback,) = graph["fallbacks"]
-    assert fallback["operator"].startswith("aten.cummax")
+    assert fallback["operator"].startswith("aten.median")
     assert fallback["reason"] == "no lowering exists for it"
     assert "hidden = F.gelu(x @ w)" in graph["kernels"][0]["sources"][0]
     assert {"import", "lower", "fuse", "compile"} <= graph["seconds"].keys()

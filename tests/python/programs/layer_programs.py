@@ -212,7 +212,7 @@ def complex_rotation():
 @program
 def complex_arithmetic():
     def fn(a, b, x):
-        joined = torch.cat([a.t() * 2j, -b.conj().t()]).flip(0)
+        joined = torch.cat([a.t() * b.t(), -b.conj().t()]).flip(0)
         return a * b.conj() + x, torch.sub(x, a, alpha=1 - 2j), joined, (a * x).sum(0)
 
     a, b = (torch.randn(4, 9, dtype=torch.complex64, requires_grad=True) for _ in range(2))
@@ -228,3 +228,20 @@ def complex_results_are_changed_in_place():
         return z, real + 1
 
     return fn, randn(4, 6), randn(4, 6)
+
+
+@program
+def filled_slices():
+    def fn(x, many, few):
+        return x.index_fill(1, many, -2.5), x.index_fill(1, few, x[0, 0].detach()), x.index_fill(0, few, 1)
+
+    return fn, param(5, 70), ints(-70, 70, 30), ints(0, 5, 2)
+
+
+@program
+def copies_of_views():
+    def fn(x):
+        diagonals = [torch.diagonal_copy(x, offset, 2, 0) for offset in (-1, 0, 2)]
+        return diagonals, x.narrow_copy(1, 1, 2), torch.unbind_copy(x, 1)
+
+    return fn, randn(5, 3, 4)

@@ -55,8 +55,8 @@ def test_generated_matmuls_are_replayed(graphs):
     def fn(x, w):
         return ((x @ w).tanh() @ w).relu()
 
-    w = graphs.randn(512, 512).half()
-    calls = [(graphs.randn(64, 512).half(), w) for _ in range(3)]
+    w = graphs.randn(1024, 1024).half() / 32
+    calls = [(graphs.randn(256, 1024).half(), w) for _ in range(3)]
     with fusewire.explain() as report:
         against_plain_runs(graphs, fn, calls, options=FORCED)
     assert "pipelined" in str(report)
