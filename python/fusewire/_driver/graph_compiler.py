@@ -12,7 +12,7 @@ from typing import Any
 from torch import fx
 
 from fusewire import _core, _torch
-from fusewire._autograd import partition
+from fusewire._autograd import partition, region_split
 from fusewire._autograd.lending import Exposure, exposure_of
 from fusewire._driver import trace_cache
 from fusewire._driver.building import Builder, is_subclass, unboxed
@@ -25,7 +25,8 @@ from fusewire._runtime import disk_cache
 from fusewire._runtime.host import Services
 from fusewire._support import progress
 from fusewire._torch import aot, aot_cache, resizing
-from fusewire._tracing import mistraced, probed_layouts
+from fusewire._torch.regions import with_one_schema_each
+from fusewire._tracing import mistraced, probed_layouts, regions
 from fusewire._tracing.aliasing import TracedAliasing, or_eagerly
 from fusewire._tracing.decompositions import DECOMPOSITIONS
 
@@ -74,6 +75,8 @@ class GraphCompiler:
     def _trace(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         if not _torch.STREAMS and streams.other_streams(module):
             raise mistraced.Mistraced("it switches streams, which this PyTorch does not name")
+        if isinstance(module, fx.GraphModule):
+            regions.flatten_nested(module)
         self._risks = mistraced.risks_of(module, example_inputs)
         collectives.replace_in_place_forms(module)
         self._plain_inputs = len(example_inputs) if aot.is_plain_call(example_inputs) else None
@@ -105,6 +108,7 @@ class GraphCompiler:
             disk_cache.in_use(),
             aot.backward_outside_autocast(),
             resizing.kept_whole(),
+            with_one_schema_each(),
             probed_layouts.correcting_composites(module),
             trace_cache.serving(module, example_inputs, self._builder)
             if self._is_kept
@@ -122,6 +126,10 @@ class GraphCompiler:
     def partition(
         self, joint: fx.GraphModule, inputs: Any, **options: Any
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
+        is_region = not inputs
+        if is_region and regions.can_be_copied(joint):
+            return region_split.split(joint, options["num_fwd_outputs"])
+        regions.inline_all(joint)
         self._visible_outputs = options["num_fwd_outputs"]
         self._guard_collectives(joint)
         partitioner = partition.Partitioner(
@@ -181,6 +189,7 @@ class GraphCompiler:
                 return CompiledGraph(translated, self._builder.build_for_kept_trace(translated))
             return CompiledGraph(translated, self._builder.build(translated)[0])
 
+        regions.inline_all(module)
         self._risks.check(module)
         if kind == "inference":
             self._guard_collectives(module)

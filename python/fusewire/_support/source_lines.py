@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+MODULE_STACKS = ("nn_module_stack", "fwd_nn_module_stack")
 FRAME = re.compile(r'File "(.*)", line (\d+), in .*\n(?!  File ")(.*)')
 # Dynamo spells a path as the expression that reaches the module from a variable.
 STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -38,7 +39,12 @@ def readable_path(expression: str) -> str:
     return printable(path.removeprefix(".").removeprefix("self."))
 
 
+def innermost_module(meta: Mapping[str, Any]) -> str:
+    """The expression for it. A node of a backward has that of its forward."""
+    stack = next(filter(None, map(meta.get, MODULE_STACKS)), None)
+    return next(reversed(stack.values()))[0] if stack else ""
+
+
 def module_path(meta: Mapping[str, Any]) -> str:
-    """The innermost module, as "blocks.0.up". A node of a backward has that of its forward."""
-    stack = meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack")
-    return readable_path(next(reversed(stack.values()))[0]) if stack else ""
+    """The innermost module, as "blocks.0.up"."""
+    return readable_path(innermost_module(meta))

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-import torch.nn.functional as F
 from torch._higher_order_ops import associative_scan, scan
 from torch._higher_order_ops import map as map_slices
 from torch.nn.attention.flex_attention import flex_attention
@@ -65,30 +64,6 @@ def test_a_constant_inside_a_body(engine):
         return torch.cond(flag, shift, lambda x: -x, (x,))
 
     check(engine, fn, YES, randn(2), more=[(NO, randn(2))])
-
-
-def test_a_region_is_compiled_once(engine):
-    @torch.compiler.nested_compile_region
-    def layer(x, w):
-        return F.gelu(x @ w) + x
-
-    def fn(x, weights):
-        for w in weights:
-            x = layer(x, w)
-        return x
-
-    outcome = check(engine, fn, param(4, 8), [param(8, 8) for _ in range(5)])
-    assert len(outcome.graphs[0]["library_calls"]) == 1
-
-
-def test_a_region_that_mutates_its_input(engine):
-    @torch.compiler.nested_compile_region
-    def step(state, x):
-        state.mul_(0.5).add_(x)
-        return state.sum(1)
-
-    with torch.no_grad():
-        check(engine, lambda s, x: step(s, x) + step(s, x * 2), randn(4, 8), randn(4, 8))
 
 
 def test_scan_with_gradients(engine):

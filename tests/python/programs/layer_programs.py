@@ -233,7 +233,11 @@ def complex_results_are_changed_in_place():
 @program
 def filled_slices():
     def fn(x, many, few):
-        return x.index_fill(1, many, -2.5), x.index_fill(1, few, x[0, 0].detach()), x.index_fill(0, few, 1)
+        return (
+            x.index_fill(1, many, -2.5),
+            x.index_fill(1, few, x[0, 0].detach()),
+            x.index_fill(0, few, 1),
+        )
 
     return fn, param(5, 70), ints(-70, 70, 30), ints(0, 5, 2)
 
