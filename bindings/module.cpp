@@ -14,6 +14,7 @@
 #include "driver/text_programs.h"
 #include "graph_import.h"
 #include "ir/parser.h"
+#include "jit/nvrtc.h"
 #include "lower/lower.h"
 #include "lower/storage_offsets.h"
 #include "python_host.h"
@@ -22,6 +23,7 @@
 #include "support/disk_cache.h"
 #include "support/error.h"
 #include "support/float_environment.h"
+#include "support/version.h"
 #include "triton_bridge.h"
 
 namespace nb = nanobind;
@@ -154,6 +156,20 @@ void bind_cache(nb::module_& module) {
     store(Namespace::Traces, key, text_of(value));
   });
   module.def("clear_cache", &clear);
+  module.def("start_bundle", &start_bundle);
+  module.def("finish_bundle", [] {
+    nb::dict entries;
+    for (const Artifact& entry : finish_bundle())
+      entries[entry.name.c_str()] = bytes_of(entry.contents);
+    return entries;
+  });
+  module.def("supply_bundle", [](const nb::dict& entries) {
+    std::vector<Artifact> bundle;
+    for (const auto& [name, file] : entries)
+      bundle.push_back({nb::cast<std::string>(name), text_of(nb::cast<nb::bytes>(file))});
+    supply(std::move(bundle));
+  });
+  module.def("release", [] { return std::string(source_digest()); });
   module.def("cache_contents", [] {
     const Contents found = contents();
     nb::list namespaces;
@@ -204,7 +220,13 @@ void bind_text_programs(nb::module_& module) {
 }
 
 void bind_compiler(nb::module_& module) {
+  nb::enum_<Options::Saving>(module, "Saving")
+      .value("NO", Options::Saving::No)
+      .value("IS_BEING_SAVED", Options::Saving::IsBeingSaved)
+      .value("WAS_SAVED", Options::Saving::WasSaved);
   nb::class_<Options>(module, "Options")
+      .def_static("names", &Options::names)
+      .def_rw("saving", &Options::saving)
       .def_static("parse", &make_options, nb::arg("mode"), nb::arg("options"),
                   nb::arg("allows_tf32") = false)
       .def_ro("autotune", &Options::autotune)
@@ -228,6 +250,8 @@ void bind_compiler(nb::module_& module) {
   module.def("compile", &compile_graph, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
              nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg("unlike") = nb::dict());
   module.def("activity", &activity);
+  module.def("load_nvrtc",
+             [](const std::vector<std::string>& files) { return Nvrtc(files).identity(); });
   module.def("inherits_storage", &inherits_storage);
   module.def("library_operators", &library_operators);
   module.def("lowered_operators", &lowered_operators);

@@ -5,9 +5,11 @@ from typing import Any
 
 from torch import fx
 
-from fusewire import _core, _torch
+from fusewire import _torch
 from fusewire._driver.graph_compiler import GraphCompiler
+from fusewire._driver.settings import settings_of
 from fusewire._runtime.host import Services
+from fusewire._saved import compiling as saved
 
 
 def compile_with(
@@ -18,8 +20,10 @@ def compile_with(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    parsed = _core.Options.parse(mode or "default", dict(options or {}), _torch.allows_tf32())
-    return GraphCompiler(parsed, services).trace(module, example_inputs)
+    settings = settings_of(mode, options or {}, _torch.allows_tf32())
+    if saved.is_wanted(module, example_inputs):
+        return saved.compile_to_save(settings, services, module, example_inputs)
+    return GraphCompiler(settings.parsed(), services).trace(module, example_inputs)
 
 
 def fusewire(
@@ -28,6 +32,7 @@ def fusewire(
     *,
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
+    name: str | None = None,
 ) -> Callable[..., Any]:
     services = Services(keeps_traces=True)
     return compile_with(services, module, example_inputs, mode=mode, options=options)

@@ -51,6 +51,10 @@ struct Job {
   std::string digest;  // It is empty if the program is not to be cached.
   std::optional<Refusal> splice_veto = {};
   bool trusts_traced_sizes = true;
+
+  [[nodiscard]] bool is_deterministic() const {
+    return graph.deterministic || options.deterministic;
+  }
 };
 
 Compilation run_stages(const Job& job);
@@ -110,7 +114,7 @@ PassSettings pass_settings(const Job& job) {
   // Whether a matmul has a tiling depends on the GPU, and the schedule knows only one.
   if (!job.platforms.unlike.empty()) settings.options.generate_products = false;
   // Fusion decides the order of later sums, so under determinism no timing may steer it.
-  if (job.options.autotune && !job.graph.deterministic) {
+  if (job.options.autotune && !job.is_deterministic()) {
     settings.fusion.measure = [&job](const Loop& loop, const Program& program) {
       return measure_loop(loop, program, job.platforms.of(loop.device));
     };
@@ -144,9 +148,9 @@ Program recall_or_schedule(const Job& job, const LoweringSettings& settings, Tra
 
 Executable build(const Job& job, const Program& program, const UserFusion& user) {
   const Options& options = job.options;
-  const Tuning tuning = !options.autotune         ? Tuning::Off
-                        : job.graph.deterministic ? Tuning::SameBits
-                                                  : Tuning::Any;
+  const Tuning tuning = !options.autotune        ? Tuning::Off
+                        : job.is_deterministic() ? Tuning::SameBits
+                                                 : Tuning::Any;
   Executable executable =
       assemble(program, job.platforms.devices(), make_jit_provider(job.platforms, tuning),
                user.kernels, user.assumptions);
@@ -155,9 +159,14 @@ Executable build(const Job& job, const Program& program, const UserFusion& user)
   if (options.check_memory) executable.plan_to_check = plan_memory(program);
   executable.checks = {options.synchronize, options.check_finite, options.check_kernels};
   // A general variant may sum in another order, and whether it runs depends on earlier calls.
-  if (!job.graph.deterministic) executable.history = std::make_shared<SizeHistory>();
+  if (!job.is_deterministic()) executable.history = std::make_shared<SizeHistory>();
   executable.replayer = Replayer::make(executable, options.capture);
+  executable.has_universal_variants = options.saving != Options::Saving::No;
   build_for_traced_sizes(executable);
+  if (options.saving == Options::Saving::IsBeingSaved) {
+    build_universal_variants(executable);
+    if (executable.replayer) executable.provider->copy_kernel();
+  }
   return executable;
 }
 
@@ -201,7 +210,11 @@ Compilation run_stages(const Job& job) {
   Executable executable =
       trace.stage("compile", &program, [&] { return build(job, program, user); });
   executable.bodies = std::move(bodies);
-  if (!executable.assumptions.empty()) executable.fallback = fallback_for(job);
+  if (!executable.assumptions.empty()) {
+    executable.fallback = fallback_for(job);
+    if (options.saving == Options::Saving::IsBeingSaved)
+      run_stages(without_assumptions({graph, job.user_kernels, options, job.platforms, false, ""}));
+  }
   return {std::move(executable),
           std::move(trace.stages),
           output_arrangements(graph, program),

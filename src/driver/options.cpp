@@ -68,6 +68,7 @@ constexpr auto kOptions = std::to_array<Option>({
     {"check_kernels", set_flag<&Options::check_kernels>},
     {"check_memory", set_flag<&Options::check_memory>},
     {"cuda_graphs", set_capture},
+    {"deterministic", set_flag<&Options::deterministic>},
     {"eager_random", set_flag<&Options::eager_random>},
     {"fusion", set_flag<&Options::fusion>},
     {"generate_products", set_flag<&Options::generate_products>},
@@ -79,18 +80,24 @@ constexpr auto kOptions = std::to_array<Option>({
     {"synchronize", set_flag<&Options::synchronize>},
 });
 constexpr auto kModes = std::to_array<std::string_view>(
-    {"default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"});
+    {"default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite"});
 
 }  // namespace
 
 void Options::set(const std::string& name, const Value& value) {
   const auto* option = std::ranges::find(kOptions, name, &Option::name);
   if (option == kOptions.end()) {
-    fail("Fusewire has no option ", quote(name), ". The options are: ",
-         join(kOptions, ", ", [](const Option& known) { return known.name; }));
+    fail("Fusewire has no option ", quote(name), ". The options are: ", join(names(), ", "));
   }
   if (!option->set(*this, value))
     fail("the option ", quote(name), " takes ", option->takes, ", not ", value.text);
+}
+
+std::vector<std::string> Options::names() {
+  std::vector<std::string> all;
+  all.reserve(kOptions.size());
+  for (const Option& option : kOptions) all.emplace_back(option.name);
+  return all;
 }
 
 void Options::set_mode(const std::string& mode) {
@@ -98,7 +105,12 @@ void Options::set_mode(const std::string& mode) {
     fail("Fusewire has no mode ", quote(mode), ". The modes are: ", join(kModes, ", "));
   autotune = mode.starts_with("max-autotune");
   if (mode == "reduce-overhead") capture = Capture::Always;
-  if (mode.ends_with("no-cudagraphs")) capture = Capture::Never;
+  if (mode.ends_with("no-cudagraphs") || mode == "lite") capture = Capture::Never;
+  if (mode == "lite") {
+    fusion = false;
+    eager_random = true;
+    generate_products = false;
+  }
 }
 
 std::string Options::text() const {
@@ -106,10 +118,10 @@ std::string Options::text() const {
   return cat("fusion=", fusion, " eager_random=", eager_random, " mixed=", mixed_reductions,
              " checks=", check_memory, check_finite, check_kernels, synchronize,
              " products=", generate_products.has_value(), generate_products.value_or(false),
-             " tf32=", allows_tf32, " autotune=", autotune, " capture=", static_cast<int>(capture),
-             " overlap=", communication.overlaps, " room=", communication.room_bytes.value_or(-1),
-             " buckets=", communication.buckets, " link=", shortest_decimal(link.bytes_per_ns), " ",
-             shortest_decimal(link.latency_ns));
+             " deterministic=", deterministic, " tf32=", allows_tf32, " autotune=", autotune,
+             " capture=", static_cast<int>(capture), " overlap=", communication.overlaps,
+             " room=", communication.room_bytes.value_or(-1), " buckets=", communication.buckets,
+             " link=", shortest_decimal(link.bytes_per_ns), " ", shortest_decimal(link.latency_ns));
 }
 
 }  // namespace fw

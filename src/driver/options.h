@@ -29,6 +29,11 @@ struct Options {
   std::optional<bool> generate_products;
   // This was PyTorch's setting when the function was traced.
   bool allows_tf32 = false;
+  // On, equal inputs give equal bits, as under torch.use_deterministic_algorithms.
+  bool deterministic = false;
+  // A graph that is being saved builds every kernel that a later call can need.
+  enum class Saving : uint8_t { No, IsBeingSaved, WasSaved };
+  Saving saving = Saving::No;
   // The mode sets this. On, plans with close estimates are timed on the device.
   bool autotune = false;
   // The mode sets this, or the option cuda_graphs.
@@ -42,6 +47,7 @@ struct Options {
   };
   // Throws Error, listing what is valid, for an unknown name or value.
   void set(const std::string& name, const Value& value);
+  [[nodiscard]] static std::vector<std::string> names();
   // Throws Error unless `mode` is one of torch.compile's modes.
   void set_mode(const std::string& mode);
   // Gives a text that differs between any two sets of options that differ.

@@ -32,6 +32,21 @@ void add_to_a_unit(std::vector<Codes>& units, const Generated& code) {
 
 }  // namespace
 
+std::optional<std::string> recall_made(const std::string& source, const std::string& machine,
+                                       const std::string& identity) {
+  const auto stored = disk_cache::load(kNamespace, machine + source);
+  if (!stored) return std::nullopt;
+  const size_t end = stored->find('\0');
+  const bool serves = identity.empty() || stored->compare(0, end, identity) == 0 ||
+                      disk_cache::is_supplied(kNamespace, machine + source);
+  return serves ? std::optional(stored->substr(end + 1)) : std::nullopt;
+}
+
+void remember_made(const std::string& source, const std::string& machine,
+                   const std::string& identity, const std::string& made) {
+  disk_cache::store(kNamespace, machine + source, identity + '\0' + made);
+}
+
 std::string packed(const Binary& binary) {
   return cat(binary.registers, " ", binary.spilled_bytes, "\n", binary.image);
 }
@@ -48,10 +63,12 @@ std::vector<std::shared_ptr<const Binary>> BinaryCache::find(
   std::vector<Codes> units;
   std::set<std::string> wanted;
   std::optional<std::string> identity;
+  const std::string machine = compiler.machine();
+  const bool skips_memory = !machine.empty() && disk_cache::is_bundling();
   for (const Generated* code : codes) {
-    if (known(*code) || !wanted.insert(source_of(*code)).second) continue;
+    if ((!skips_memory && known(*code)) || !wanted.insert(source_of(*code)).second) continue;
     if (!identity) identity = compiler.identity();
-    if (identity->empty() || !recall(*code, *identity)) add_to_a_unit(units, *code);
+    if (machine.empty() || !recall(*code, machine, *identity)) add_to_a_unit(units, *code);
   }
   for (const Codes& unit : units) build(unit, identity.value_or(""), compiler);
   std::vector<std::shared_ptr<const Binary>> found;
@@ -62,12 +79,13 @@ std::vector<std::shared_ptr<const Binary>> BinaryCache::find(
 
 // On disk a kernel's source leads to the name of its unit, and that to the unit's source and
 // binary. The name is only a hash, so the unit must show that it holds the kernel.
-bool BinaryCache::recall(const Generated& code, const std::string& identity) {
-  const auto name = disk_cache::load(kNamespace, identity + source_of(code));
+bool BinaryCache::recall(const Generated& code, const std::string& machine,
+                         const std::string& identity) {
+  const auto name = recall_made(source_of(code), machine, identity);
   if (!name) return false;
   const std::lock_guard lock(mutex_);
-  if (!recalled_.contains(*name)) {
-    const auto stored = disk_cache::load(kNamespace, identity + *name);
+  if (!recalled_.contains(*name) || disk_cache::is_bundling()) {
+    const auto stored = disk_cache::load(kNamespace, machine + *name);
     if (!stored) return false;
     const size_t end = stored->find('\0');
     recalled_[*name] = {
@@ -90,11 +108,10 @@ void BinaryCache::build(std::span<const Generated* const> codes, const std::stri
     extend(unit.launches, code->launches);
   }
   const auto binary = std::make_shared<const Binary>(compiler.compile(unit));
-  if (!identity.empty()) {
-    const std::string name = digest_of(source_of(unit));
-    disk_cache::store(kNamespace, identity + name, source_of(unit) + '\0' + packed(*binary));
-    for (const Generated* code : codes)
-      disk_cache::store(kNamespace, identity + source_of(*code), name);
+  if (const std::string machine = compiler.machine(); !machine.empty()) {
+    const std::string name = digest_of(identity + source_of(unit));
+    disk_cache::store(kNamespace, machine + name, source_of(unit) + '\0' + packed(*binary));
+    for (const Generated* code : codes) remember_made(source_of(*code), machine, identity, name);
   }
   const std::lock_guard lock(mutex_);
   for (const Generated* code : codes) binaries_.emplace(source_of(*code), binary);

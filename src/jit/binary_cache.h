@@ -3,6 +3,7 @@
 
 #include <mutex>
 
+#include <optional>
 #include "codegen/generated.h"
 #include "runtime/compiled_kernel.h"
 
@@ -13,10 +14,18 @@ class Compiler {
  public:
   virtual ~Compiler() = default;
 
-  // Gives all that decides a binary besides its source. If that is empty, the disk is not used.
+  // Names the machines that its binaries run on. If that is empty, the disk is not used.
+  [[nodiscard]] virtual std::string machine() const { return ""; }
+  // Names the compiler's build. It is empty if none is installed, and any build's binaries then do.
   [[nodiscard]] virtual std::string identity() const { return ""; }
   [[nodiscard]] virtual Binary compile(const Generated& /*code*/) const { return {}; }
 };
+
+// Gives what the compiler made of `source` in an earlier process, or what stands in for that.
+std::optional<std::string> recall_made(const std::string& source, const std::string& machine,
+                                       const std::string& identity);
+void remember_made(const std::string& source, const std::string& machine,
+                   const std::string& identity, const std::string& made);
 
 // The text has a line with the assembler's report, and then the image.
 std::string packed(const Binary& binary);
@@ -36,7 +45,7 @@ class BinaryCache {
     std::shared_ptr<const Binary> binary;
   };
 
-  bool recall(const Generated& code, const std::string& identity);
+  bool recall(const Generated& code, const std::string& machine, const std::string& identity);
   void build(std::span<const Generated* const> codes, const std::string& identity,
              const Compiler& compiler);
   std::shared_ptr<const Binary> known(const Generated& code);

@@ -12,10 +12,11 @@ class CpuPlatform final : public Platform {
 
   [[nodiscard]] int batch_size() const override { return kKernelsPerCompilerRun; }
 
-  [[nodiscard]] std::string identity() const override {
-    const std::string compiler = compiler_identity();
-    return compiler.empty() ? "" : cat(compiler, " ", join(flags(), " "), "\n");
+  [[nodiscard]] std::string machine() const override {
+    const std::string& processor = processor_identity();
+    return processor.empty() ? "" : cat(processor, " ", join(flags(), " "), "\n");
   }
+  [[nodiscard]] std::string identity() const override { return compiler_identity(); }
 
   [[nodiscard]] Binary compile(const Generated& code) const override {
     return {compile_library(cpu_source(code), flags())};

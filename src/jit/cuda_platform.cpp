@@ -3,7 +3,6 @@
 #include "jit/nvrtc.h"
 #include "jit/platform.h"
 #include "runtime/cuda/cuda_device.h"
-#include "support/disk_cache.h"
 
 namespace fw {
 namespace {
@@ -35,7 +34,7 @@ class CudaPlatform final : public Platform {
  public:
   CudaPlatform(const Target& target, const std::vector<std::string>& nvrtc_files)
       : Platform(target, make_cuda_device(target.architecture.has_pdl)),
-        nvrtc_(nvrtc_files),
+        nvrtc_files_(nvrtc_files),
         sm_(target.architecture.sm) {
     if (sm_ < kOldestArchitecture) {
       fail("Fusewire needs a GPU of compute capability 7.0 (Volta) or later, and this one has ",
@@ -43,26 +42,37 @@ class CudaPlatform final : public Platform {
     }
   }
 
-  [[nodiscard]] std::string identity() const override {
-    return cat(nvrtc_.identity(), " sm_", sm_, "\n");
+  [[nodiscard]] std::string machine() const override { return cat("sm_", sm_, "\n"); }
+  [[nodiscard]] std::string identity() const override try {
+    return nvrtc().identity();
+  } catch (const Error&) {
+    return "";
   }
 
   [[nodiscard]] Binary compile(const Generated& code) const override {
-    return nvrtc_.compile(cuda_source(code), sm_, is_long(code.text));
+    return nvrtc().compile(cuda_source(code), sm_, is_long(code.text));
   }
 
  private:
   [[nodiscard]] std::string compile_functions(
       const std::vector<ScalarFunction>& functions) const override {
     const std::string source = scalar_source(functions, real_cuda());
-    const std::string key = cat("PTX ", identity(), source);
-    if (auto stored = disk_cache::load(disk_cache::Namespace::Kernels, key)) return *stored;
-    std::string library = as_llvm_module(functions, nvrtc_.compile_to_ptx(source, sm_));
-    disk_cache::store(disk_cache::Namespace::Kernels, key, library);
+    if (auto stored = recall_made("PTX " + source, machine(), identity())) return *stored;
+    std::string library = as_llvm_module(functions, nvrtc().compile_to_ptx(source, sm_));
+    remember_made("PTX " + source, machine(), identity(), library);
     return library;
   }
 
-  Nvrtc nvrtc_;
+  // NVRTC is loaded late, because a process whose kernels are all built needs none.
+  [[nodiscard]] const Nvrtc& nvrtc() const {
+    const std::lock_guard lock(loading_);
+    if (!nvrtc_) nvrtc_ = std::make_unique<Nvrtc>(nvrtc_files_);
+    return *nvrtc_;
+  }
+
+  std::vector<std::string> nvrtc_files_;
+  mutable std::mutex loading_;
+  mutable std::unique_ptr<Nvrtc> nvrtc_;
   int sm_;
 };
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <thread>
 
+#include <mutex>
 #include "ir/verifier.h"
 #include "jit/tuning.h"
 #include "support/arithmetic.h"
@@ -71,6 +72,13 @@ class JitProvider final : public KernelProvider {
     return binary;
   }
 
+  bool can_compile(DeviceId device) override {
+    const std::lock_guard lock(mutex_);
+    const auto [known, is_new] = can_compile_.emplace(device, false);
+    if (is_new) known->second = !platforms_.of(device).identity().empty();
+    return known->second;
+  }
+
   CompiledKernel copy_kernel() override { return platforms_.gpu->build_copy_kernel(); }
 
  private:
@@ -132,6 +140,8 @@ class JitProvider final : public KernelProvider {
 
   Platforms platforms_;
   Tuning tuning_;
+  std::mutex mutex_;
+  std::map<DeviceId, bool> can_compile_;
 };
 
 }  // namespace

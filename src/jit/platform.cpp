@@ -4,6 +4,7 @@
 #include "codegen/cuda/generate.h"
 #include "codegen/cuda/pack.h"
 #include "support/containers.h"
+#include "support/disk_cache.h"
 
 namespace fw {
 namespace {
@@ -98,7 +99,8 @@ std::string Platform::library_of(std::vector<ScalarFunction> functions) {
   sort_unique(functions);
   const std::lock_guard lock(mutex_);
   std::string& library = libraries_[functions];
-  if (library.empty() && !functions.empty()) library = compile_functions(functions);
+  if ((library.empty() || disk_cache::is_bundling()) && !functions.empty())
+    library = compile_functions(functions);
   return library;
 }
 

@@ -58,14 +58,18 @@ std::optional<int> compile(std::vector<std::string> command, const std::vector<s
 
 }  // namespace
 
-std::string compiler_identity() {
+const std::string& processor_identity() {
   static const std::string processor = features_of_processor();
+  return processor;
+}
+
+std::string compiler_identity() {
   for (const auto& command : candidate_commands()) {
-    if (processor.empty() || !find_program(command[0])) continue;
-    return cat(processor, " ", join(command, " ", [](const std::string& word) {
-                 const auto program = find_program(word);
-                 return program ? identity_of_program(*program) : word;
-               }));
+    if (!find_program(command[0])) continue;
+    return join(command, " ", [](const std::string& word) {
+      const auto program = find_program(word);
+      return program ? identity_of_program(*program) : word;
+    });
   }
   return "";
 }

@@ -24,7 +24,8 @@ Times& times() {
 
 std::optional<double> recall_time(const std::string& what) {
   const std::lock_guard lock(times().mutex);
-  if (const auto found = times().known.find(what); found != times().known.end())
+  if (const auto found = times().known.find(what);
+      found != times().known.end() && !disk_cache::is_bundling())
     return found->second;
   const auto stored = disk_cache::load(disk_cache::Namespace::Times, what);
   if (!stored) return std::nullopt;

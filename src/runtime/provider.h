@@ -25,6 +25,8 @@ class KernelProvider {
   virtual UserBinary user_kernel(const UserKernel& kernel, int config,
                                  const std::vector<int64_t>& values, DeviceId device) = 0;
   virtual CompiledKernel copy_kernel() = 0;
+  // False if it can give only kernels that were built before.
+  virtual bool can_compile(DeviceId device) = 0;
 };
 
 }  // namespace fw

@@ -26,6 +26,8 @@ constexpr double kSecondsUntilATemporaryIsAbandoned = 3600;
 
 constexpr std::string_view kArtifactPrefix = "fusewire-";
 
+using Bundle = std::map<std::string, std::string>;  // It holds each file by its name.
+
 struct State {
   std::mutex mutex;
   Settings settings;
@@ -34,6 +36,8 @@ struct State {
   std::set<std::string> objections;
   Events events;
   std::atomic<bool> has_events = false;
+  Bundle supplied;
+  std::optional<Bundle> bundled;
 };
 
 State& state() {
@@ -114,6 +118,15 @@ class Entry {
     return std::nullopt;
   }
 
+  [[nodiscard]] std::optional<std::string> read_in(const Bundle& bundle) const {
+    const auto found = bundle.find(name_);
+    return found == bundle.end() ? std::nullopt : if_intact(found->second);
+  }
+
+  void add_to_bundle(const std::string& file) const {
+    if (auto& bundle = state().bundled) (*bundle)[name_] = file;
+  }
+
   void write(const std::string& file) const {
     if (const auto folder = open_below(root_path(), space_, {.creates = true}))
       folder->write(name_, file);
@@ -189,13 +202,20 @@ bool is_on() { return state().settings.is_on && state().limit > 0; }
 std::optional<std::string> load(Namespace space, const std::string& key) {
   const Entry entry(space, key);
   const std::lock_guard lock(state().mutex);
+  auto file = entry.read_in(state().supplied);
+  if (const auto& bundle = state().bundled; bundle && !file) file = entry.read_in(*bundle);
+  if (file) {
+    entry.add_to_bundle(*file);
+    return entry.value_in(*file);
+  }
   if (!is_on()) return std::nullopt;
-  auto file = entry.read();
+  file = entry.read();
   if (!file) {
     file = entry.read_imported();
     if (!file) return std::nullopt;
     keep(entry, *file);
   }
+  entry.add_to_bundle(*file);
   entry.announce(*file);
   return entry.value_in(*file);
 }
@@ -204,6 +224,7 @@ void store(Namespace space, const std::string& key, const std::string& value) {
   const Entry entry(space, key);
   std::string file = entry.sealed(value);
   const std::lock_guard lock(state().mutex);
+  entry.add_to_bundle(file);
   if (!is_on()) return;
   keep(entry, file);
   entry.announce(std::move(file));
@@ -233,6 +254,35 @@ Contents contents() {
 void clear() {
   const std::lock_guard lock(state().mutex);
   shrink_to(-1);
+}
+
+void start_bundle() {
+  const std::lock_guard lock(state().mutex);
+  state().bundled.emplace();
+}
+
+std::vector<Artifact> finish_bundle() {
+  const std::lock_guard lock(state().mutex);
+  std::vector<Artifact> entries;
+  for (auto& [name, file] : std::exchange(state().bundled, {}).value_or(Bundle()))
+    entries.push_back({name, std::move(file)});
+  return entries;
+}
+
+bool is_bundling() {
+  const std::lock_guard lock(state().mutex);
+  return state().bundled.has_value();
+}
+
+void supply(std::vector<Artifact> bundle) {
+  const std::lock_guard lock(state().mutex);
+  for (Artifact& entry : bundle) state().supplied[entry.name] = std::move(entry.contents);
+}
+
+bool is_supplied(Namespace space, const std::string& key) {
+  const Entry entry(space, key);
+  const std::lock_guard lock(state().mutex);
+  return entry.read_in(state().supplied).has_value();
 }
 
 bool has_events() { return state().has_events; }

@@ -49,4 +49,14 @@ bool has_events();
 // Gives the events since the last call.
 Events take_events();
 
+// A bundle is a set of entries that travels with a saved function, whatever the settings are.
+// From this call on, each entry that is loaded or stored is also added to a new bundle.
+void start_bundle();
+std::vector<Artifact> finish_bundle();
+// A cache in memory must then pass its requests on, or the bundle would miss them.
+bool is_bundling();
+// The process keeps these entries, and prefers them to the folder's.
+void supply(std::vector<Artifact> bundle);
+bool is_supplied(Namespace space, const std::string& key);
+
 }  // namespace fw::disk_cache

@@ -82,7 +82,7 @@ def gpu() -> str:
 def nvrtc() -> str:
     if torch.version.cuda is None:
         raise Absent("only a GPU needs it. It comes with PyTorch's builds for CUDA.")
-    _core.Platform.cuda(_core.Target.card("h100"), host.nvrtc_files())
+    _core.load_nvrtc(host.nvrtc_files())
     return host.nvrtc_files()[-1]
 
 

@@ -93,7 +93,7 @@ class Builder:
     merges_inputs: bool = False
     loans: Loans | None = None
 
-    def _compile(
+    def compiler_of(
         self, translated: TranslatedGraph, check: Callable[[], None] = lambda: None
     ) -> Callable[[], _core.Compilation]:
         """A compile that any thread may run. An exception from `check` stops it."""
@@ -118,7 +118,7 @@ class Builder:
                 start = time.perf_counter()
                 head_start.join()
                 seconds["wait"] = time.perf_counter() - start
-            compilation = self._compile(translated)()
+            compilation = self.compiler_of(translated)()
         before = ""
         for stage, name, text in compilation.printed():
             if text != before:
@@ -154,7 +154,7 @@ class Builder:
         head_start = None
         # Other work would disturb the timing of kernels.
         if len(translated.graph.nodes) >= FEWEST_NODES_TO_BUILD_AHEAD and not self.options.autotune:
-            compile_ahead = self._compile(translated, stop_at_exit)
+            compile_ahead = self.compiler_of(translated, stop_at_exit)
             head_start = threading.Thread(
                 target=fill_caches, args=(compile_ahead,), name="fusewire", daemon=False
             )

@@ -7,8 +7,10 @@ import itertools
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import fx
 
 from fusewire import _core, _torch
@@ -24,10 +26,10 @@ from fusewire._importer.fx_import import Importer, with_mutations
 from fusewire._runtime import disk_cache
 from fusewire._runtime.host import Services
 from fusewire._support import progress
-from fusewire._torch import aot, aot_cache, resizing
+from fusewire._torch import aot, aot_cache, precompiled, resizing
 from fusewire._torch.regions import with_one_schema_each
 from fusewire._tracing import mistraced, probed_layouts, regions
-from fusewire._tracing.aliasing import TracedAliasing, or_eagerly
+from fusewire._tracing.aliasing import Conditions, TracedAliasing, or_eagerly
 from fusewire._tracing.decompositions import DECOMPOSITIONS
 
 log = logging.getLogger("fusewire")
@@ -45,11 +47,23 @@ def without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
+@dataclass
+class Capture:
+    """What a compile leaves for a graph that is to be saved."""
+
+    entry: Any = None  # AOTAutograd's, with our compiled graphs inside.
+    conditions: Conditions | None = None
+    threads: int = field(default_factory=torch.get_num_threads)
+
+
 class GraphCompiler:
     """Compiles the graphs that AOTAutograd makes of one graph of Dynamo's."""
 
-    def __init__(self, options: _core.Options, services: Services) -> None:
+    def __init__(
+        self, options: _core.Options, services: Services, capture: Capture | None = None
+    ) -> None:
         self._builder = Builder(options, services)
+        self._capture = capture
         self._visible_outputs: int | None = None
         self._plain_inputs: int | None = None
         self._has_subclasses = False
@@ -62,6 +76,7 @@ class GraphCompiler:
         self._passed_through: set[str] = set()
         # How the backward gets its inputs. The forward may save a tensor in a layout of its choice.
         self._saved: dict[str, Input] = {}
+        self._output_places: dict[str, int] = {}
 
     def trace(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         try:
@@ -90,7 +105,9 @@ class GraphCompiler:
         # Compiled autograd passes lists, which a call empties.
         self._builder.can_decline = not any(isinstance(x, list) for x in example_inputs)
         may_keep = self._builder.services.keeps_traces and not self._risks.restrided_inputs
-        self._is_kept = may_keep and trace_cache.can_cache(module, example_inputs)
+        self._is_kept = bool(self._capture) or (
+            may_keep and trace_cache.can_cache(module, example_inputs)
+        )
         forward: Any = functools.partial(self.compile, "forward")
         compile_all = _torch.aot_autograd(
             inference_compiler=functools.partial(self.compile, "inference"),
@@ -110,18 +127,28 @@ class GraphCompiler:
             resizing.kept_whole(),
             with_one_schema_each(),
             probed_layouts.correcting_composites(module),
-            trace_cache.serving(module, example_inputs, self._builder)
-            if self._is_kept
-            else contextlib.nullcontext() as request,
+            self._keeping(module, example_inputs) as request,
         ):
             wrapped = compile_all(module, example_inputs)
         # The wrappers take a third of the host's time for a small graph.
         compiled = unboxed(request.whole_call) if request and request.whole_call else wrapped
-        conditions = self._risks.conditions()
-        if self._builder.merges_inputs and isinstance(module, fx.GraphModule):
-            conditions.append(TracedAliasing(module, example_inputs).holds_for)
-        may_decline = conditions or self._builder.may_decline
-        return or_eagerly(compiled, module, conditions) if may_decline else compiled
+        is_merged = self._builder.merges_inputs and isinstance(module, fx.GraphModule)
+        aliasing = TracedAliasing.of(module, example_inputs) if is_merged else None
+        conditions = Conditions(self._risks.filling_inputs(), aliasing)
+        if not any(conditions) and not self._builder.may_decline:
+            return compiled
+        if self._capture:
+            self._capture.conditions = conditions
+        return or_eagerly(compiled, module, conditions)
+
+    def _keeping(
+        self, module: fx.GraphModule, inputs: Sequence[Any]
+    ) -> contextlib.AbstractContextManager[trace_cache.Request | None]:
+        if self._capture:
+            return precompiled.capturing_entry(functools.partial(setattr, self._capture, "entry"))
+        if self._is_kept:
+            return trace_cache.serving(module, inputs, self._builder)
+        return contextlib.nullcontext()
 
     def partition(
         self, joint: fx.GraphModule, inputs: Any, **options: Any
@@ -155,6 +182,8 @@ class GraphCompiler:
         # Autograd itself orders a backward's stream against those of its forward.
         importer.streams = streams.other_streams(module) if kind != "backward" else []
         importer.run(inputs, self._visible_outputs if kind == "forward" else None)
+        names = [node.name for node in module.graph.find_nodes(op="placeholder")]
+        places = self._output_places if kind == "backward" else {}
         earlier = {"partition": self._partition_seconds} if kind == "forward" else {}
         return TranslatedGraph(
             kind,
@@ -168,6 +197,7 @@ class GraphCompiler:
             kind != "backward" and aot.merges_inputs(module),
             self._exposure_of(module, inputs) if kind == "forward" else Exposure(),
             aot.tangents_of(module),
+            {i: places[name] for i, name in enumerate(names) if name in places},
             earlier | {"import": time.perf_counter() - start},
         )
 
@@ -199,16 +229,23 @@ class GraphCompiler:
         run, compilation = self._builder.build(translated)
         if kind == "forward":
             aot.forget_donated_buffers()
-            self._saved = inputs | saved_forms(module, translated, compilation, inputs)
+            self._output_places = places_of_outputs(module, translated)
+            self._saved = inputs | saved_forms(module, self._output_places, compilation, inputs)
             # As a rule only the backward still holds what an earlier graph has handed to this one.
             for name in itertools.compress(names, self._activations):
                 self._saved[name] = self._saved.get(name, Input())._replace(is_donated=True)
         return CompiledGraph(translated, run)
 
 
+def places_of_outputs(forward: fx.GraphModule, translated: TranslatedGraph) -> dict[str, int]:
+    outputs: Any = forward.graph.output_node().args[0]
+    pairs = zip(outputs, translated.output_places, strict=True)
+    return {node.name: place for node, place in pairs if isinstance(node, fx.Node)}
+
+
 def saved_forms(
     forward: fx.GraphModule,
-    translated: TranslatedGraph,
+    places: Mapping[str, int],
     compilation: _core.Compilation,
     parameters: Mapping[str, Input],
 ) -> dict[str, Input]:
@@ -219,15 +256,13 @@ def saved_forms(
             node = node.all_input_nodes[0]
         return node.name in parameters
 
-    outputs: Any = forward.graph.output_node().args[0]
     arrangements, donated = compilation.output_arrangements, compilation.donated_outputs
     return {
         node.name: Input(
-            order=arrangements[index].order,
-            padding=arrangements[index].padding,
-            is_donated=donated[index],
+            order=arrangements[places[node.name]].order,
+            padding=arrangements[places[node.name]].padding,
+            is_donated=donated[places[node.name]],
             is_static=is_parameter(node),
         )
-        for node, index in zip(outputs, translated.output_places, strict=True)
-        if isinstance(node, fx.Node)
+        for node in forward.graph.output_node().all_input_nodes
     }

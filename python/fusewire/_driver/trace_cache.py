@@ -47,26 +47,26 @@ class CompiledGraph(aot_cache.OutputCode):  # type: ignore[misc]
     def __init__(self, translated: TranslatedGraph, run: Boxed) -> None:
         super().__init__()
         self._boxed_call = True
-        self._translated = translated
+        self.translated = translated
         self._sources = _requests[-1].sources if _requests else []
         self._bind(run)
 
     def _bind(self, run: Boxed) -> None:
         self._run = run
-        if self._translated.is_whole_call:
+        if self.translated.is_whole_call and _requests:
             _requests[-1].whole_call = run
 
     def __call__(self, inputs: Any) -> list[Any]:
         return self._run(inputs)
 
     def prepare_for_serialization(self) -> None:
-        if not all(map(is_portable, self._translated.table)):
+        if not all(map(is_portable, self.translated.table)):
             raise aot_cache.TRACES.Bypass("the graph holds an object that only this process has")
         del self._run
 
     def post_compile(self, *_given: Any) -> None:  # type: ignore[override]
         request = _requests[-1]
-        moved = self._translated.moved(dict(zip(self._sources, request.sources, strict=True)))
+        moved = self.translated.moved(dict(zip(self._sources, request.sources, strict=True)))
         translated = replace(moved, seconds=dict.fromkeys(moved.seconds, 0.0))
         self._bind(request.builder.build_for_kept_trace(translated))
 
@@ -134,7 +134,7 @@ def serving(module: fx.GraphModule, inputs: Sequence[Any], builder: Builder) -> 
         targets_of(nodes, builder),
         settings_of_tracing(),
         aot_cache.facts_about_symbols(),
-        TracedAliasing(module, inputs).placements,
+        TracedAliasing.of(module, inputs).placements,
         [getattr(given, "is_leaf", None) for given in inputs],
     ]
     tag = "fusewire " + hashlib.sha256(repr(facts).encode()).hexdigest()

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fusewire import _torch
+from fusewire import _core, _torch
 from fusewire._autograd.lending import Exposure
 from fusewire._graph import Graph, UserKernel
 from fusewire._importer.table import Callee
+from fusewire._importer.values import value_ids
 
 
 def digest_of(graph: Graph) -> str:
@@ -30,6 +31,8 @@ class TranslatedGraph:
     # For each input that is a gradient, whether it was traced as a lazy conjugate.
     tangents: Mapping[int, bool]
 
+    # For each input of a backward that the forward saves, its index among the forward's outputs.
+    saved_outputs: Mapping[int, int]
     seconds: Mapping[str, float]  # The time of each stage so far.
 
     def user_kernels(self) -> dict[int, UserKernel]:
@@ -51,5 +54,18 @@ class TranslatedGraph:
 
         if all(old == new for old, new in sources.items()):
             return self
-        graph = move(self.graph)
-        return replace(self, graph=graph, digest=digest_of(graph))
+        return self.with_graph(move(self.graph))
+
+    def with_graph(self, graph: Graph) -> "TranslatedGraph":
+        return self if graph == self.graph else replace(self, graph=graph, digest=digest_of(graph))
+
+    def after(self, forward: "TranslatedGraph", built: _core.Compilation) -> "TranslatedGraph":
+        """This backward, taking each saved tensor in the form that its forward was built to give."""
+        inputs, handed_on = list(self.graph.inputs), {given.value for given in forward.graph.inputs}
+        arrangements, donated = built.output_arrangements, built.donated_outputs
+        for index, output in self.saved_outputs.items():
+            form = arrangements[output]
+            inputs[index] = inputs[index]._replace(order=form.order, padding=form.padding)
+            if handed_on.isdisjoint(value_ids(forward.graph.outputs[output])):
+                inputs[index] = inputs[index]._replace(is_donated=donated[output])
+        return self.with_graph(replace(self.graph, inputs=inputs))

@@ -34,6 +34,10 @@ DTYPES = {
 }
 
 
+# Saved graphs refer to a table's other items by index, so the host functions have a fixed room.
+TABLE_START = 32
+
+
 def draw_seeds(count: int, device: int) -> torch.Tensor:
     """Seeds come from PyTorch's generator, so that manual_seed and CUDA graph capture work."""
     where = torch.device("cpu") if device == CPU else torch.device("cuda", device)
@@ -197,7 +201,7 @@ class Services:
 
     def host_functions(self) -> list[Any]:
         """The start of every table, in the order of HostFunction in src/lower/aten_graph.h."""
-        return [
+        functions = [
             self.draw_seeds,
             scalar_to_tensor,
             nonzero,
@@ -208,3 +212,4 @@ class Services:
             wait,
             as_complex,
         ]
+        return [*functions, *[None] * (TABLE_START - len(functions))]

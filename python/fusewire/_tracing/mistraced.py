@@ -1,8 +1,7 @@
 """Finds the graphs that AOTAutograd traces wrongly, so that they can run eagerly."""
 
-import functools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +11,7 @@ from torch import fx
 from fusewire import _core, _torch
 from fusewire._importer.values import is_strided, nodes_in
 from fusewire._torch import aot
+from fusewire._tracing.aliasing import fill_their_storages
 
 aten = torch.ops.aten
 UNFOLDS = ("unfold", torch.Tensor.unfold, aten.unfold, aten.unfold.default)
@@ -68,11 +68,6 @@ def written_and_restrided(module: torch.nn.Module) -> list[int]:
     storages = set(map(_torch.storage_identity, filter(is_strided, examples)))  # type: ignore[arg-type]
     written = written_inputs(module) if storages else {}
     return [index for index, x in written.items() if _torch.storage_identity(x) in storages]
-
-
-def fill_their_storages(inputs: Sequence[Any], indices: Sequence[int]) -> bool:
-    tensors = (inputs[index] for index in indices)
-    return all(x.is_contiguous() and x.nbytes == x.untyped_storage().nbytes() for x in tensors)
 
 
 def source_of_storage(node: fx.Node) -> fx.Node:
@@ -150,11 +145,9 @@ class Risks:
         is_pytorchs = type(error) in (AssertionError, RuntimeError)
         return (self.writes_shared_activation and is_pytorchs) or is_about_tracing(error)
 
-    def conditions(self) -> list[Callable[[Sequence[Any]], bool]]:
-        """What a later call's inputs must satisfy for the trace to hold."""
-        if not self.restrided_inputs or self.loses_storage:
-            return []
-        return [functools.partial(fill_their_storages, indices=self.restrided_inputs)]
+    def filling_inputs(self) -> Sequence[int]:
+        """Those that must fill their storages in later calls too."""
+        return () if self.loses_storage else self.restrided_inputs
 
 
 def risks_of(module: fx.GraphModule, inputs: Sequence[Any]) -> Risks:

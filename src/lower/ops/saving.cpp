@@ -1,4 +1,4 @@
-// What the partition adds to a forward and its backward. python/fusewire/_saving.py defines them.
+// What the partition adds to a forward and its backward. saving_functions.py defines them.
 
 #include "lower/site.h"
 
@@ -45,11 +45,15 @@ void from_bits(const Site& site) {
 void add_saving_rules(Rules& rules) {
   rules.add("fusewire_to_bits", to_bits);
   rules.add("fusewire_from_bits", from_bits);
+  // A negative ordinal voids the pair, so the backward computes that temporary itself.
   rules.add("fusewire_temporary", [](const Site& site) {
     const int ordinal = static_cast<int>(site.integer(1));
+    if (ordinal < 0)
+      return site.give(0, site.filled(site.result().dtype, site.result().layout.sizes, 0));
     site.give(0, site.lowering().temporary_of(first_value(site.argument(0)), ordinal));
   });
   rules.add("fusewire_supply", [](const Site& site) {
+    if (site.integer(1) < 0) return;
     site.lowering().replace_temporary(first_value(site.argument(0)),
                                       static_cast<int>(site.integer(1)), site.tensor(2));
   });

@@ -78,6 +78,7 @@ struct Executable {
   LaunchCosts launch_costs = {};              // They decide what is worth a CUDA graph.
   std::shared_ptr<Replayer> replayer = {};    // This is null if no CUDA graph is used.
   std::shared_ptr<SizeHistory> history = {};  // If null, no variant is a general one.
+  bool has_universal_variants = false;        // If so, the provider gives them with no compiler.
   std::vector<Executable> bodies = {};        // These are the bodies of its control flow.
   std::vector<bool> is_addressed = {};        // Indexed by buffer. See Receive.
   std::optional<MemoryPlan> plan_to_check = {};

@@ -151,12 +151,12 @@ class Execution final : public Frame {
     const DeviceId device = program_.nodes[step.node].loop()->device;
     enter(device);
     gather_arguments(step);
-    LaunchVariants& kernel = *executable_.kernels[step.kernel];
+    const LaunchVariants& kernel = *executable_.kernels[step.kernel];
     kernel.write_key(members_, key_);
     const Runnable* variant = kernel.find(key_);
     if (variant == nullptr) {
       if (executable_.history) executable_.history->update(visit_, symbols);
-      key_ = kernel.key_to_serve(key_, visit_);
+      key_ = key_to_serve(executable_, step, key_, visit_);
       variant = &built(step);
     }
     if (!variant->fits(device, host_)) {

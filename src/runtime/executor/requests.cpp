@@ -25,6 +25,21 @@ LaunchVariants::Key key_for(const Executable& executable, const RunKernel& run, 
   return key;
 }
 
+LaunchVariants::Key universal_key(const Executable& executable, const RunKernel& run,
+                                  const LaunchVariants::Key& exact, bool may_be_aligned) {
+  const LaunchVariants& launch = *executable.kernels[run.kernel];
+  auto keys = launch.keys_of_members(exact);
+  bool is_aligned = may_be_aligned;
+  for (int member = 0; member < count(keys); ++member)
+    is_aligned &= launch.kernel(member).is_aligned(keys[member]);
+  for (int member = 0; member < count(keys); ++member) {
+    std::vector<bool> varies;
+    for (const Expr size : run.members[member].symbols) varies.push_back(!size.constant());
+    keys[member] = launch.kernel(member).universal(keys[member], varies, is_aligned);
+  }
+  return LaunchVariants::joined(keys);
+}
+
 class Builder {
  public:
   explicit Builder(const Executable& executable) : executable_(executable) {}
@@ -71,6 +86,29 @@ void build_for_traced_sizes(const Executable& executable) {
   builder.build();
 }
 
+void build_universal_variants(const Executable& executable) {
+  Builder builder(executable);
+  for (const auto& instruction : executable.instructions) {
+    const auto* run = std::get_if<RunKernel>(&instruction);
+    if (run == nullptr) continue;
+    for (const bool is_aligned : {true, false})
+      builder.want(*run, universal_key(executable, *run, traced_key(executable, *run), is_aligned));
+  }
+  builder.build();
+}
+
+LaunchVariants::Key key_to_serve(const Executable& executable, const RunKernel& run,
+                                 const LaunchVariants::Key& exact,
+                                 const SizeHistory::Visit& visit) {
+  LaunchVariants& launch = *executable.kernels[run.kernel];
+  if (!executable.has_universal_variants) return launch.key_to_serve(exact, visit);
+  const DeviceId device = executable.program.nodes[run.node].loop()->device;
+  const bool is_worth_building = visit.is_recurring && executable.provider->can_compile(device);
+  return is_worth_building || launch.find(exact) != nullptr
+             ? exact
+             : universal_key(executable, run, exact, true);
+}
+
 void build_for_launch(const Executable& executable, const RunKernel& run, LaunchVariants::Key key,
                       std::span<const int64_t> symbols, const SizeHistory::Visit& visit) {
   Builder builder(executable);
@@ -80,7 +118,7 @@ void build_for_launch(const Executable& executable, const RunKernel& run, Launch
     const auto* other = std::get_if<RunKernel>(&instruction);
     if (other == nullptr || !other->is_sized_by_inputs || other->node <= run.node) continue;
     const auto exact = key_for(executable, *other, value_of);
-    builder.want(*other, executable.kernels[other->kernel]->key_to_serve(exact, visit));
+    builder.want(*other, key_to_serve(executable, *other, exact, visit));
   }
   builder.build();
 }

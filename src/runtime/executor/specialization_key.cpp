@@ -21,6 +21,8 @@ constexpr size_t kNumbersPerSymbol = 3;
 constexpr int64_t kLeastOrdinarySize = 2;
 constexpr std::array<int64_t, kNumbersPerSymbol> kBlankBucket = {8, kLeastOrdinarySize, 0};
 
+constexpr std::array<int64_t, kNumbersPerSymbol> kAnySize = {1, 1, 0};
+
 // Each doubling has two buckets, so a row fills at least two thirds of the registers meant for it.
 Bucket bucket_of(int64_t value, bool decides_alignment) {
   if (value < 0 || value > kLargestBucket) return {1, {}};
@@ -108,6 +110,22 @@ void Specializer::widen(std::span<int64_t> general, std::span<const int64_t> key
   }
 }
 
+std::vector<int64_t> Specializer::universal(std::span<const int64_t> exact,
+                                            const std::vector<bool>& varies,
+                                            bool is_aligned) const {
+  std::vector<int64_t> key(exact.begin(),
+                           exact.begin() + std::ssize(varies) * std::ssize(kAnySize));
+  for (int id = 0; id < kernel_.symbols; ++id) {
+    if (varies[id]) std::ranges::copy(kAnySize, key.begin() + id * std::ssize(kAnySize));
+  }
+  if (!is_aligned) key.insert(key.end(), widely_accessed_.begin(), widely_accessed_.end());
+  return key;
+}
+
+bool Specializer::is_aligned(std::span<const int64_t> key) const {
+  return key.size() == kNumbersPerSymbol * kernel_.symbols;
+}
+
 Specializer::Special Specializer::specialize(std::span<const int64_t> key,
                                              bool narrows_sizes) const {
   const auto unaligned = key.subspan(kNumbersPerSymbol * kernel_.symbols);
@@ -117,6 +135,7 @@ Specializer::Special Specializer::specialize(std::span<const int64_t> key,
 
   const Replace narrow = [&](Expr symbol) -> std::optional<Expr> {
     const auto bucket = key.subspan(kNumbersPerSymbol * symbol->number);
+    if (std::ranges::equal(bucket.first(kNumbersPerSymbol), kAnySize)) return symbol;
     const Range range{ceil_quotient(bucket[1], bucket[0]), bucket[2] / bucket[0]};
     if (range.low == range.high) return range.low * bucket[0];
     const int64_t hint = range.is_bounded() ? range.high : symbol->hint;

@@ -20,6 +20,13 @@ class Specializer {
   void forget_magnitudes(std::span<int64_t> key) const;
   void widen(std::span<int64_t> general, std::span<const int64_t> key) const;
 
+  // Makes a universal key of `exact`: it assumes nothing of the symbols that vary, and of pointers
+  // either that all are aligned or nothing.
+  [[nodiscard]] std::vector<int64_t> universal(std::span<const int64_t> exact,
+                                               const std::vector<bool>& varies,
+                                               bool is_aligned) const;
+  [[nodiscard]] bool is_aligned(std::span<const int64_t> key) const;
+
   struct Special {
     Kernel kernel;
     std::vector<int64_t> symbol_units;  // It takes each symbol divided by this.

@@ -61,6 +61,15 @@ std::vector<LaunchVariants::Key> LaunchVariants::keys_of_members(const Key& key)
   return keys;
 }
 
+LaunchVariants::Key LaunchVariants::joined(const std::vector<Key>& keys) {
+  Key whole;
+  for (const Key& key : keys) {
+    whole.insert(whole.end(), key.begin(), key.end());
+    whole.push_back(kEndOfMember);
+  }
+  return whole;
+}
+
 const Runnable* LaunchVariants::find(const Key& key) const {
   const std::lock_guard lock(mutex_);
   const auto found = variants_.find(key);

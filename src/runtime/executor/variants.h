@@ -27,6 +27,8 @@ class LaunchVariants {
   // Splits a key into one for each member.
   [[nodiscard]] std::vector<Key> keys_of_members(const Key& key) const;
   void write_key(std::span<const Arguments> members, Key& key) const;
+  // Joins a key for each member.
+  [[nodiscard]] static Key joined(const std::vector<Key>& keys);
   // Gives null until the variant is built.
   [[nodiscard]] const Runnable* find(const Key& key) const;
   // Gives the key of a general variant, unless `exact` is worth a variant of its own.

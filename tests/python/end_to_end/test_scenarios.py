@@ -7,18 +7,20 @@ import pytest
 
 import run_scenarios
 import scenarios
+import starting
 from harness.marks import needs_gpu
 
 RUNS = [
-    pytest.param(name, device, marks=marks, id=f"{name}-{label}")
-    for name, scenario in scenarios.SCENARIOS.items()
+    pytest.param(module, name, device, marks=marks, id=f"{name}-{label}")
+    for module in (scenarios, starting)
+    for name, scenario in module.SCENARIOS.items()
     for device, label, marks in (("cpu", "cpu", ()), ("cuda", "gpu", needs_gpu))
     if scenario.device in (None, device)
 ]
 
 
-@pytest.mark.parametrize(("name", "device"), RUNS)
-def test_scenario(name, device):
-    command = [sys.executable, run_scenarios.__file__, scenarios.__file__, "--backend", "fusewire"]
+@pytest.mark.parametrize(("module", "name", "device"), RUNS)
+def test_scenario(module, name, device):
+    command = [sys.executable, run_scenarios.__file__, module.__file__, "--backend", "fusewire"]
     command += ["--device", device, "--only", name]
     assert subprocess.run(command, capture_output=True, text=True).stdout == "1 passed, 0 failed\n"

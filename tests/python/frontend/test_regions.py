@@ -83,12 +83,12 @@ def test_each_call_reads_its_own_slice(engine):
     check(engine, fn, param(3, 4), param(4, 5, 4), param(4, 4, 4))
 
 
-def test_operands_may_share_memory_in_one_call_only():
+def test_operands_may_have_another_layout_in_each_call():
     @nested_compile_region
     def pair(a, b):
         return a[1:].sin() * b.t()[1:].cos()
 
-    check("cpu", lambda x, y: pair(x, x.view(4, 4)) + pair(x, y) + pair(y.t(), x), param(4, 4), param(4, 4))
+    check("cpu", lambda x, y: pair(y, x) + pair(x, y) + pair(y.t(), x), param(4, 4), param(4, 4))
 
 
 @pytest.mark.parametrize("form", ["plain", "nested", "checkpoint_inside", "checkpoint_outside"])

@@ -9,7 +9,7 @@ from harness.paths import ROOT
 PACKAGE = ROOT / "python" / "fusewire"
 LAYERS = [
     *("_graph", "_core", "_torch", "_triton", "_support", "_runtime", "_inspection", "_importer"),
-    *("_tracing", "_autograd", "_report", "_driver", "_backend", "_cli"),
+    *("_tracing", "_autograd", "_report", "_driver", "_saved", "_backend", "_cli"),
 ]
 
 
