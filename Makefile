@@ -41,7 +41,7 @@ test-python: $(VENV)/.fusewire $(VENV)/.test
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n $(JOBS) --dist worksteal -m 'not long' \
 	  $(PYTEST_ARGS)
 
-test-long: $(VENV)/.fusewire $(VENV)/.test
+test-long: $(VENV)/.fusewire $(VENV)/.test $(VENV)/.recipes
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n $(JOBS) --dist worksteal -m long
 
 test-sanitized: build/.sanitized $(VENV)/.test
@@ -128,8 +128,8 @@ $(VENV)/.torch:
 	$(BIN)/python $(PIP_INSTALL) '$(TORCH)' numpy
 	touch $@
 
-$(VENV)/.test: $(VENV)/.torch requirements/test.txt
-	$(BIN)/python $(PIP_INSTALL) -r requirements/test.txt \
+$(VENV)/.test $(VENV)/.recipes: $(VENV)/.%: requirements/%.txt $(VENV)/.torch
+	$(BIN)/python $(PIP_INSTALL) -r $< \
 	  "torch==$$($(BIN)/python -c 'from importlib.metadata import version; print(version("torch"))')"
 	touch $@
 

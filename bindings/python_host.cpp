@@ -42,7 +42,7 @@ nb::handle borrowed(void* object) { return static_cast<PyObject*>(object); }
 nb::object tuple_of(Host::Numbers numbers) {
   auto tuple = nb::steal(PyTuple_New(std::ssize(numbers)));
   for (Py_ssize_t i = 0; i < std::ssize(numbers); ++i) {
-    PyTuple_SET_ITEM(tuple.ptr(), i, PyLong_FromLongLong(numbers[i]));
+    PyTuple_SetItem(tuple.ptr(), i, PyLong_FromLongLong(numbers[i]));
   }
   return tuple;
 }

@@ -19,11 +19,12 @@ def compile_with(
     *,
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
+    name: str | None = None,
 ) -> Callable[..., Any]:
     settings = settings_of(mode, options or {}, _torch.allows_tf32())
     if saved.is_wanted(module, example_inputs):
-        return saved.compile_to_save(settings, services, module, example_inputs)
-    return GraphCompiler(settings.parsed(), services).trace(module, example_inputs)
+        return saved.compile_to_save(settings, services, module, example_inputs, name)
+    return GraphCompiler(settings.parsed(), services).trace(module, example_inputs, name)
 
 
 def fusewire(
@@ -35,4 +36,4 @@ def fusewire(
     name: str | None = None,
 ) -> Callable[..., Any]:
     services = Services(keeps_traces=True)
-    return compile_with(services, module, example_inputs, mode=mode, options=options)
+    return compile_with(services, module, example_inputs, mode=mode, options=options, name=name)

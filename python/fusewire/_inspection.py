@@ -22,6 +22,7 @@ BYTES_TO_COPY = 256 << 20
 class Timing(NamedTuple):
     seconds: float
     device: int
+    host_seconds: float = 0  # The host takes so long to launch it on a GPU.
 
 
 class Stopwatch:
@@ -50,28 +51,32 @@ def is_capturing(device: int) -> bool:
     return device != CPU and torch.cuda.is_current_stream_capturing()
 
 
-def seconds_of(work: Callable[[], Any], device: int) -> float:
+def on_the_host(work: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def timing_of(work: Callable[[], Any], device: int) -> Timing:
     if device == CPU:
-        start = time.perf_counter()
-        work()
-        return time.perf_counter() - start
+        return Timing(on_the_host(work), device)
     with torch.cuda.device(device):
         begin, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         _torch.spin_on_gpu(CYCLES_OF_HEAD_START)
         begin.record()
-        work()
+        host_seconds = on_the_host(work)
         end.record()
         end.synchronize()
-    return begin.elapsed_time(end) / 1e3
+    return Timing(begin.elapsed_time(end) / 1e3, device, host_seconds)
 
 
 def run_watched(label: str, site: tuple[int, int], device: int, work: Callable[[], None]) -> None:
     with _torch.profiled_range(label):
         if not _stopwatches or is_capturing(device):
             return work()
-        timing = Timing(seconds_of(work, device), device)
+        timing = timing_of(work, device)
     for stopwatch in tuple(_stopwatches):
-        stopwatch.timings[site] = min(timing, stopwatch.timings.get(site, timing))
+        stopwatch.timings[site] = Timing(*map(min, timing, stopwatch.timings.get(site, timing)))  # type: ignore[arg-type]
 
 
 @functools.cache
@@ -79,9 +84,8 @@ def bytes_copied_per_second(device: int) -> float:
     """The bandwidth of a copy, counting bytes read and bytes written."""
     where = "cpu" if device == CPU else f"cuda:{device}"
     source, target = torch.ones(2, BYTES_TO_COPY // 4, dtype=torch.int32, device=where)
-    return (
-        2 * BYTES_TO_COPY / min(seconds_of(lambda: target.copy_(source), device) for _ in range(5))
-    )
+    best = min(timing_of(lambda: target.copy_(source), device) for _ in range(5))
+    return 2 * BYTES_TO_COPY / best.seconds
 
 
 def synchronize(device: int) -> str:

@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import importlib.util
 import os
 import runpy
 import sys
@@ -22,11 +23,22 @@ THREADS_OF_NAMED_CPUS = 8
 MOST_BYTES_TO_READ = (256 << 20) + 4  # Enough for the reader to see that a text is too long.
 
 
+def file_of_module(name: str) -> str | None:
+    try:
+        spec = importlib.util.find_spec(name)
+    except (ImportError, ValueError):
+        spec = None
+    if spec is None:
+        raise _core.Error(f"there is no module named {name!r}")
+    return spec.origin
+
+
 def explain(args: argparse.Namespace) -> int:
     script = Path(args.script).absolute()
     # The script may change the folder, and should not run in vain.
     page, dot = (path and Path(path).absolute() for path in (args.output, args.dot))
-    script.open("rb").close()
+    if not args.is_module:
+        script.open("rb").close()
     for path in filter(None, (page, dot)):
         if not can_write(path) or is_same_file(path, script):
             raise _core.Error(f"cannot write the report to {path}")
@@ -35,10 +47,17 @@ def explain(args: argparse.Namespace) -> int:
     # PyTorch is imported before the script's folder can shadow one of its modules.
     recording = fusewire.explain(measure=args.measure)
     sys.argv = [args.script, *args.arguments]
-    sys.path.insert(0, str(script.resolve().parent))
+    sys.path.insert(0, os.getcwd() if args.is_module else str(script.resolve().parent))
+    if args.is_module and (source := file_of_module(args.script)):
+        for path in filter(None, (page, dot)):
+            if is_same_file(path, source):
+                raise _core.Error(f"cannot write the report to {path}")
     with recording as report:
         try:
-            runpy.run_path(str(script), run_name="__main__")
+            if args.is_module:
+                runpy.run_module(args.script, run_name="__main__", alter_sys=True)
+            else:
+                runpy.run_path(str(script), run_name="__main__")
         except SystemExit:
             raise
         except Exception as error:
@@ -57,6 +76,7 @@ def save(report: "Report", page: Path, dot: Path | None) -> None:
     report.save_html(page)
     if dot:
         report.save_dot(dot)
+    print(report.summary(), file=sys.stderr)
     print(plain(f"fusewire: {counted(graphs, 'graph')} in {page}"), file=sys.stderr)
 
 
@@ -149,6 +169,9 @@ def parser() -> argparse.ArgumentParser:
     one.add_argument("-o", "--output", default="fusewire.html", help="default: %(default)s")
     one.add_argument("--dot", metavar="FILE", help="also write the graphs for Graphviz")
     one.add_argument("--measure", action="store_true", help="time each launch")
+    one.add_argument(
+        "-m", dest="is_module", action="store_true", help="the script is a module's name"
+    )
     one.add_argument("script")
     one.add_argument("arguments", nargs=argparse.REMAINDER, help="for the script")
     one.set_defaults(run=explain)

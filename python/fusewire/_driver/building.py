@@ -6,7 +6,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from fusewire import _core, _torch
 from fusewire._autograd.lending import Boxed, Loans
 from fusewire._driver.translated import TranslatedGraph
 from fusewire._report import explain
+from fusewire._report.origin import UNKNOWN
 from fusewire._runtime import disk_cache
 from fusewire._runtime.host import Services
 from fusewire._runtime.platforms import platforms_for, unlike_gpus
@@ -87,6 +88,7 @@ class Builder:
 
     options: _core.Options
     services: Services
+    origin: Mapping[str, Any] = field(default_factory=UNKNOWN.copy)  # It is for the report.
     can_decline: bool = False  # Whether anything would catch UnsuitableInputs.
     # The rest is known once the first graph is built.
     may_decline: bool = False
@@ -127,7 +129,7 @@ class Builder:
         bound = _core.BoundGraph(
             compilation, self.services, translated.callable_table(), translated.output_places
         )
-        explain.record(translated.kind, compilation, bound, seconds)
+        explain.record(translated.kind, self.origin, compilation, bound, seconds)
 
         run: Boxed = bound
         if translated.takes_subclasses:

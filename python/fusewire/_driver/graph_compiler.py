@@ -23,6 +23,7 @@ from fusewire._driver.translated import TranslatedGraph, digest_of
 from fusewire._graph import CPU, Input
 from fusewire._importer import collectives, streams
 from fusewire._importer.fx_import import Importer, with_mutations
+from fusewire._report.origin import origin_of
 from fusewire._runtime import disk_cache
 from fusewire._runtime.host import Services
 from fusewire._support import progress
@@ -78,7 +79,10 @@ class GraphCompiler:
         self._saved: dict[str, Input] = {}
         self._output_places: dict[str, int] = {}
 
-    def trace(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+    def trace(
+        self, module: fx.GraphModule, example_inputs: Sequence[Any], name: str | None = None
+    ) -> Callable[..., Any]:
+        self._builder.origin = origin_of(module, name)
         try:
             return self._trace(module, example_inputs)
         except Exception as error:

@@ -50,8 +50,8 @@ def note_ignored(names: tuple[str, ...]) -> None:
 def unknown_option(name: Any, inductors: Mapping[str, Any]) -> _core.Error:
     ours = _core.Options.names()
     nearest = difflib.get_close_matches(str(name), [*ours, *inductors], n=1)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    return _core.Error(f"Fusewire has no option {name!r}.{hint} The options are: {', '.join(ours)}")
+    hint = f' Did you mean "{nearest[0]}"?' if nearest else ""
+    return _core.Error(f'Fusewire has no option "{name}".{hint} The options are: {", ".join(ours)}')
 
 
 def settings_of(mode: str | None, given: Mapping[str, Any], allows_tf32: bool) -> Settings:

@@ -10,7 +10,9 @@ from typing import Any
 from torch import fx
 
 from fusewire import _core, _inspection
+from fusewire._graph import CPU
 from fusewire._report import export, text, to_fx
+from fusewire._report.summary import summarize
 from fusewire._support.files import write_whole
 
 log = logging.getLogger("fusewire")
@@ -36,6 +38,8 @@ class Report:
             if timing is None:
                 continue
             entry["measured_seconds"] = timing.seconds
+            if timing.device != CPU:
+                entry["host_seconds"] = timing.host_seconds
             if "bytes" in entry:
                 copy_speed = _inspection.bytes_copied_per_second(timing.device)
                 entry["share_of_copy"] = entry["bytes"] / timing.seconds / copy_speed
@@ -55,11 +59,15 @@ class Report:
             raise IndexError(f"there is no graph {index}: the report has {len(self._bound)}")
         return to_fx.module_of(self._bound[index])
 
+    def summary(self) -> str:
+        """A few lines on why there are several graphs, and where the time goes."""
+        return "\n".join(summarize(self.to_dict()["graphs"])) if self._graphs else text.NO_GRAPH
+
     def __str__(self) -> str:
-        if not self._graphs:
-            return text.NO_GRAPH
         graphs = enumerate(self.to_dict()["graphs"])
-        return "\n\n".join("\n".join(text.describe(i, graph)) for i, graph in graphs)
+        return "\n\n".join(
+            [*("\n".join(text.describe(i, graph)) for i, graph in graphs), self.summary()]
+        )
 
 
 # Not thread-local: autograd compiles a CUDA backward on a thread of its own.
@@ -82,12 +90,16 @@ def explain(*, measure: bool = False) -> Iterator[Report]:
 
 
 def record(
-    kind: str, compilation: _core.Compilation, bound: _core.BoundGraph, seconds: Mapping[str, float]
+    kind: str,
+    origin: Mapping[str, Any],
+    compilation: _core.Compilation,
+    bound: _core.BoundGraph,
+    seconds: Mapping[str, float],
 ) -> None:
     is_logged = log.isEnabledFor(logging.INFO)
     if not _open_reports and not is_logged:
         return
-    graph: dict[str, Any] = {"kind": kind, **compilation.report()}
+    graph: dict[str, Any] = {"kind": kind, **origin, **compilation.report()}
     graph["seconds"] = {**seconds, **graph["seconds"]}
     if is_logged:
         log.info("%s", "\n".join(text.describe(None, graph)))

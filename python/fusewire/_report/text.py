@@ -1,7 +1,7 @@
 """A graph of the report as lines for a terminal."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 MOST_MODULES = 4
@@ -63,6 +63,18 @@ def describe_kernels(kernels: list[dict[str, Any]]) -> Iterator[str]:
             yield f"    {plain(source)}"
 
 
+def describe_calls(
+    calls: list[dict[str, Any]], title_of: Callable[[dict[str, Any]], str]
+) -> Iterator[str]:
+    alike: dict[str, list[dict[str, Any]]] = {}
+    for call in calls:
+        alike.setdefault(title_of(call), []).append(call)
+    for title, runs in alike.items():
+        yield plain(f"  {title}") + f" (x{len(runs)})" * (len(runs) > 1)
+        if times := [run["measured_seconds"] for run in runs if "measured_seconds" in run]:
+            yield f"    measured: {microseconds(sum(times))}" + " in all" * (len(runs) > 1)
+
+
 def microseconds(seconds: float) -> str:
     return f"{seconds * 1e6:.1f} us"
 
@@ -96,12 +108,24 @@ def describe(index: int | None, graph: dict[str, Any]) -> Iterator[str]:
         f"{counted(len(graph['library_calls']), 'library call')} and "
         f"{counted(len(graph['fallbacks']), 'fallback')}"
     )
+    if graph["name"]:
+        yield plain(f"  from {graph['name']}")
+    for field, words in (
+        ("recompilation", "compiled again"),
+        ("graph_break", "ends in a graph break"),
+    ):
+        if (cause := graph[field]) and graph["kind"] != "backward":
+            yield plain(f"  {words}: {cause['reason']}; {cause['source']}")
     yield from describe_kernels(kernels)
-    yield from tallied(f"  library call {call['operator']}" for call in graph["library_calls"])
-    yield from tallied(
-        plain(f"  fallback {call['operator']}: {call['reason']}")
-        + (f"; {plain(call['source'])}" if call["source"] else "")
-        for call in graph["fallbacks"]
+    yield from describe_calls(
+        graph["library_calls"], lambda call: f"library call {call['operator']}"
+    )
+    yield from describe_calls(
+        graph["fallbacks"],
+        lambda call: (
+            f"fallback {call['operator']}: {call['reason']}"
+            + f"; {call['source']}" * bool(call["source"])
+        ),
     )
     yield from tallied(
         f"  not fused: {' and '.join(kernels[i]['name'] for i in refusal['kernels'])}: "

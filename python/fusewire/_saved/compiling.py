@@ -31,10 +31,14 @@ def is_wanted(module: fx.GraphModule, inputs: Sequence[Any]) -> bool:
 
 
 def compile_to_save(
-    settings: Settings, services: Services, module: fx.GraphModule, inputs: Sequence[Any]
+    settings: Settings,
+    services: Services,
+    module: fx.GraphModule,
+    inputs: Sequence[Any],
+    name: str | None,
 ) -> Callable[..., Any]:
     capture = Capture()
-    run = GraphCompiler(settings.parsed(), services, capture).trace(module, inputs)
+    run = GraphCompiler(settings.parsed(), services, capture).trace(module, inputs, name)
     if run is module:
         return precompiled.SAVING.Eager(module) if precompiled.is_aot_compile() else module
     contents = functools.cache(lambda: saving.contents_of(capture, settings, module))

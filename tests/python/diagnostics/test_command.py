@@ -51,6 +51,18 @@ def test_explain_writes_the_page_however_the_script_ends(command, tmp_path, end,
     assert "fw_sin" in (tmp_path / "g.dot").read_text()
 
 
+def test_explain_runs_a_module_and_ends_with_a_summary(command, tmp_path):
+    (tmp_path / "my_job.py").write_text(
+        "import sys, torch\nprint(sys.argv[1:])\n"
+        "torch.compile(lambda x: x + 1, backend='fusewire')(torch.ones(2))\n"
+    )
+    status, out, err = command("explain", "-m", "my_job", "--steps", "3")
+    assert (status, out) == (0, "['--steps', '3']\n")
+    assert err.startswith("summary: 1 graph\n")
+    assert "no module named 'absent.job'" in command("explain", "-m", "absent.job")[2]
+    assert "cannot write" in command("explain", "-o", "my_job.py", "-m", "my_job")[2]
+
+
 def test_explain_checks_its_paths_before_it_runs(command, tmp_path):
     (tmp_path / "script.py").write_text("print('ran')")
     for words, complaint in (

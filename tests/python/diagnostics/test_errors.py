@@ -20,7 +20,7 @@ def run(**settings):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"options": {"fuse": True}}, 'no option "fuse". The options are: .*fusion'),
+        ({"options": {"fuse": True}}, 'no option "fuse".* The options are: .*fusion'),
         ({"options": {"fusion": "no"}}, "takes True or False, not 'no'"),
         ({"mode": "fast"}, 'no mode "fast". The modes are: default, reduce-overhead'),
     ],
@@ -47,8 +47,10 @@ def test_missing_compiler(compiler, message, monkeypatch):
 
 
 def test_missing_nvrtc():
-    with pytest.raises(_core.Error, match=r"needs NVRTC.*install the nvidia-cuda-nvrtc package"):
-        _core.Platform.cuda(_core.Target.card("h100"), ["libnvrtc.so.0"])
+    platform = _core.Platform.cuda(_core.Target.card("h100"), ["libnvrtc.so.0"])
+    backend = engines.compiling_only(engines.on_simulated_gpu(lambda: platform), engines.pretend)
+    with pytest.raises(RuntimeError, match=r"needs NVRTC.*install the nvidia-cuda-nvrtc package"):
+        torch.compile(lambda x: x.sinh() * 0.731, backend=backend)(torch.ones(37))
 
 
 def test_missing_driver():

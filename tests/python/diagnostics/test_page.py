@@ -15,11 +15,12 @@ from torch import nn
 
 import fusewire
 from harness import engines
+from programs.slow_programs import broken_and_recompiled, measured_on_a_simulated_gpu
 from suites import models
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 needs_chromium = pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
-TABS = ["Explore", "Graph", "Costs", "Memory", "Timeline", "Compile time"]
+TABS = ["Explore", "Graph", "Costs", "Memory", "Timeline", "Compile time", "All graphs"]
 HOSTILE = '</script><img src=x onerror="alert(1)"><!-- */ \\ \' {{script}} &lt; -->'
 
 
@@ -41,7 +42,7 @@ def opened(report, folder):
 
 
 def go_to(page, tab):
-    page.locator("#tabs").get_by_text(tab).click()
+    page.locator("#tabs").get_by_text(tab, exact=True).click()
 
 
 def photograph(page, name):
@@ -85,6 +86,28 @@ def test_from_a_source_line_to_its_kernel_and_a_refusal(tmp_path):
         go_to(page, "Costs")
         page.locator("#losses .link").first.click()
         expect(page.locator("#detail .refusal").first).to_be_visible()
+
+
+@needs_chromium
+def test_the_list_of_graphs_says_why_there_are_several(tmp_path):
+    report = broken_and_recompiled()
+    with opened(report, tmp_path) as page:
+        go_to(page, "All graphs")
+        rows = page.locator("#view tbody tr")
+        expect(rows).to_have_count(4)
+        expect(rows.nth(0)).to_contain_text("if y.sum() > 0:")
+        expect(rows.nth(2)).to_contain_text("dtype mismatch")
+        photograph(page, "graphs")
+        rows.nth(3).get_by_role("button").click()
+        expect(page.locator("#graphs")).to_have_value("Graph 3: inference of branching")
+        expect(page.locator("#view")).to_contain_text("Where the time goes")
+
+
+@needs_chromium
+def test_costs_compare_the_host_with_the_gpu(tmp_path):
+    with opened(measured_on_a_simulated_gpu(), tmp_path) as page:
+        go_to(page, "Costs")
+        expect(page.locator("#view")).to_contain_text("takes 30 µs to launch 10 µs of GPU work")
 
 
 class Checked(nn.Module):

@@ -61,7 +61,7 @@ def test_what_would_change_the_program_is_an_error(name):
     ("typo", "meant"), [("cuda_graph", "cuda_graphs"), ("triton.cudagraph", "triton.cudagraphs")]
 )
 def test_a_typo_gets_the_nearest_name(typo, meant):
-    with pytest.raises(RuntimeError, match=f"no option '{typo}'. Did you mean '{meant}'"):
+    with pytest.raises(RuntimeError, match=f'no option "{typo}". Did you mean "{meant}"'):
         text_of({typo: True})
 
 

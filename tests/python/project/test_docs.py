@@ -20,14 +20,14 @@ from harness.paths import ROOT
 
 
 def named(pairs):
-    def marks(item):
+    def marks(page, item):
         trains = isinstance(item, list) and any(
             word.startswith("examples/") and word.endswith(".py") for word in item
         )
-        return [pytest.mark.long] if trains else []
+        return [pytest.mark.long] if trains or page.stem == "libraries" else []
 
     return [
-        pytest.param(item, id=f"{page.stem}-{i}", marks=marks(item))
+        pytest.param(item, id=f"{page.stem}-{i}", marks=marks(page, item))
         for i, (page, item) in enumerate(pairs)
     ]
 

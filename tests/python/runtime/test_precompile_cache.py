@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import torch
+
 PROGRAM = """
 import sys, torch
 from torch._dynamo.utils import counters
@@ -22,13 +24,16 @@ def traces(**settings):
     torch.manual_seed(0)
     print(counters["stats"]["unique_graphs"], torch.allclose(got, noisy(torch.ones(9))))
 
-if sys.argv[1] == "fill":
-    traces(backend="fusewire")
+SETTINGS = {
+    "fill": {"backend": "fusewire"},
+    "same": {"backend": "fusewire", "options": {"fusion": True}},
+    "options": {"backend": "fusewire", "options": {"eager_random": True}},
+    "backend": {"backend": "eager"},
+}
+for step in sys.argv[1:]:
+    traces(**SETTINGS[step])
+if step == "fill":
     torch.compiler.save_cache_artifacts()
-else:
-    traces(backend="fusewire", options={"fusion": True})
-    traces(backend="fusewire", options={"eager_random": True})
-    traces(backend="eager")
 """
 
 
@@ -37,8 +42,13 @@ def test_an_entry_serves_only_the_options_that_it_was_made_with(tmp_path):
     script.write_text(PROGRAM)
     variables = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "torch")}
 
-    def run(step):
-        return subprocess.check_output([sys.executable, script, step], env=variables, text=True)
+    def run(*steps):
+        command = [sys.executable, script, *steps]
+        return subprocess.check_output(command, env=variables, text=True).splitlines()
 
-    assert run("fill") == "2 False\n"
-    assert run("use") == "0 False\n2 True\n2 True\n"
+    assert run("fill") == ["2 False"]
+    if torch.__version__ < "2.12":  # It cannot trace a function whose entry it has loaded.
+        lines = run("same") + run("options", "backend")
+    else:
+        lines = run("same", "options", "backend")
+    assert lines == ["0 False", "2 True", "2 True"]

@@ -7,6 +7,7 @@ const VIEWS = {
   Memory: memoryView,
   Timeline: timelineView,
   "Compile time": stagesView,
+  "All graphs": graphsView,
 };
 
 function summaryOf(graph) {
@@ -21,6 +22,10 @@ function start({ graphs, codes, no_graph }) {
   const [chooser, tabs, summary, view] = ["graphs", "tabs", "summary", "view"].map((id) => document.getElementById(id));
   const models = [];
   let current = "Explore";
+  function choose(place) {
+    chooser.selectedIndex = place;
+    show("Costs");
+  }
   function show(name) {
     const model = (models[chooser.selectedIndex] ??= new Model(graphs[chooser.selectedIndex]));
     const open = (launch) => {
@@ -30,7 +35,7 @@ function start({ graphs, codes, no_graph }) {
     current = name;
     for (const tab of tabs.children) tab.setAttribute("aria-current", tab.textContent === name);
     summary.textContent = summaryOf(model.graph);
-    const made = VIEWS[name](model, codes, open);
+    const made = VIEWS[name](model, codes, open, { graphs, choose });
     view.replaceChildren(made.element);
     view.scrollTop = 0;
     made.shown();
@@ -40,7 +45,7 @@ function start({ graphs, codes, no_graph }) {
     summary.textContent = no_graph;
     return;
   }
-  filled(chooser, { onchange: () => show(current) }, graphs.map((graph, place) => html("option", {}, `Graph ${place}: ${graph.kind}`)));
+  filled(chooser, { onchange: () => show(current) }, graphs.map((graph, place) => html("option", {}, titleOf(graph, place))));
   filled(tabs, {}, Object.keys(VIEWS).map((name) => html("button", { onclick: () => show(name) }, name)));
   show(current);
 }

@@ -5,6 +5,27 @@ const note = (text) => html("p", { class: "faint" }, text);
 const placeOf = (entry) => [html("div", {}, entry.modules[0] ?? ""), faint(shortSource(entry.sources[0] ?? ""))];
 const bar = (share) => html("div", { style: "width: 240px" }, html("div", { class: "bar", style: `width: ${100 * share}%` }));
 
+const titleOf = (graph, place) => `Graph ${place}: ${graph.kind}${graph.name ? ` of ${graph.name}` : ""}`;
+
+function hostNote(entries) {
+  const onGpu = entries.filter((entry) => "host_seconds" in entry);
+  const [host, gpu] = ["host_seconds", "measured_seconds"].map((key) => sum(onGpu, (entry) => entry[key]));
+  return onGpu.length > 0 && note(`With no CUDA graph, the host takes ${timeText(host)} to launch ${timeText(gpu)} of GPU work.`);
+}
+
+function graphsView(_model, _codes, _open, { graphs, choose }) {
+  const cause = (graph, field) =>
+    graph.kind !== "backward" && graph[field] ? [html("div", {}, graph[field].reason), faint(shortSource(graph[field].source))] : "";
+  const timeOf = (graph) => sum([...graph.kernels, ...graph.library_calls, ...graph.fallbacks], secondsOf);
+  return sheet(
+    html("h2", {}, counted(graphs.length, "graph")),
+    note("Nothing fuses across a graph break, and each recompilation traces its function anew."),
+    table(["Graph", "Time", "Compiled again because", "Ends in a graph break because"], [...graphs.entries()], ([place, graph]) => [
+      link(titleOf(graph, place), () => choose(place)), timeText(timeOf(graph)), cause(graph, "recompilation"), cause(graph, "graph_break"),
+    ]),
+  );
+}
+
 function costsView(model, _codes, open) {
   const launchLink = (launch) => html("div", {}, link(launch.name, () => open(launch)));
   const byName = new Map();
@@ -23,6 +44,7 @@ function costsView(model, _codes, open) {
         timeText(loss.seconds), String(loss.count), loss.kind, loss.launches.map(launchLink), loss.why, placeOf(loss.launches[0].entry),
       ])),
     html("h2", {}, "Where the time goes"),
+    hostNote(model.launches.map((launch) => launch.entry)),
     table(["Time", "Times", "", "Launch", "Where"], longest, ({ launch, count, seconds }) => [
       timeText(seconds), String(count), bar(seconds / longest[0].seconds), launchLink(launch), placeOf(launch.entry),
     ]),
