@@ -113,7 +113,7 @@ def inverted_bottleneck_train(t: Target) -> Workload:
 
     net = torch.nn.Sequential(*conv(40, 240, 1, 1), *conv(240, 240, 5, 240), *conv(240, 40, 1, 1))
     images = t.randn(t.rows(256), 28, 28, 40).permute(0, 3, 1, 2).requires_grad_()
-    return Workload(t.place(net).to(memory_format=torch.channels_last), (images,), True)
+    return Workload(t.place(net).to(memory_format=torch.channels_last), (images,), True)  # type: ignore[call-overload]
 
 
 WORKLOADS = [

@@ -60,7 +60,7 @@ class TranslatedGraph:
         return self if graph == self.graph else replace(self, graph=graph, digest=digest_of(graph))
 
     def after(self, forward: "TranslatedGraph", built: _core.Compilation) -> "TranslatedGraph":
-        """This backward, taking each saved tensor in the form that its forward was built to give."""
+        """This backward, taking each saved tensor in the form that its forward now gives."""
         inputs, handed_on = list(self.graph.inputs), {given.value for given in forward.graph.inputs}
         arrangements, donated = built.output_arrangements, built.donated_outputs
         for index, output in self.saved_outputs.items():

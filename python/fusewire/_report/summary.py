@@ -37,8 +37,8 @@ def where_time_goes(graphs: list[Graph]) -> Iterator[str]:
     every = [entry for each in entries.values() for entry in each]
     how = "measured" if any("measured_seconds" in entry for entry in every) else "estimated"
     shares = (
-        f"{microseconds(sum(map(seconds_of, entries[name])))} in {counted(len(entries[name]), noun)}"
-        for name, noun in LISTS.items()
+        f"{microseconds(sum(map(seconds_of, each)))} in {counted(len(each), LISTS[name])}"
+        for name, each in entries.items()
     )
     yield f"  {how} time of one run of each: {', '.join(shares)}"
     longest: Counter[str] = Counter()

@@ -158,7 +158,7 @@ def view(x: Tensor, shape: Sequence[int]) -> Any:
 BINARY = [getattr(aten, name).Tensor for name in BINARY_NAMES.split()]
 BINARY += [aten.maximum.default, aten.minimum.default]
 
-LAYOUT_CORRECTIONS = {
+LAYOUT_CORRECTIONS: dict[Any, Callable[..., Any]] = {
     aten.index.Tensor: index,
     aten.roll.default: roll,
     aten.view.default: view,

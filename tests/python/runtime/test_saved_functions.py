@@ -204,7 +204,7 @@ def test_other_threads_need_no_compiler_and_another_processor_compiles_again():
     with elsewhere(), mock.patch.object(torch, "get_num_threads", lambda: 7):
         agrees(load(data), fn, (x,))
     narrower = engines.with_vectors_of(16).cpu_platform
-    with elsewhere(cpu_platform=narrower), pytest.raises(RuntimeError, match="no C.. compiler"):
+    with elsewhere(cpu_platform=narrower), pytest.raises(RuntimeError, match=r"no C.. compiler"):
         load(data)
     with elsewhere(has_compilers=True, cpu_platform=narrower):
         agrees(load(data), fn, (x,))
