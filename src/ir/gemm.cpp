@@ -57,7 +57,7 @@ Loop Gemm::as_loop(const std::vector<Buffer>& buffers) const {
          .combine = Combine::Sum,
          .args = {operand(left, 1), operand(right, 2), kNone},
          .axes = summed};
-  if (result.sizes.end()[-1] == 1 || result.sizes.end()[-2] == 1) {
+  if (stored.device == kCpu || result.sizes.end()[-1] == 1 || result.sizes.end()[-2] == 1) {
     sum.kind = OpKind::Reduce;
     sum.args = {builder.apply(OpKind::Mul, widened(sum.args[0]), widened(sum.args[1])), kNone,
                 kNone};

@@ -9,7 +9,8 @@ struct Gemm {
   // Gives nothing for any other call, or if alpha or beta is not known at compile time.
   static std::optional<Gemm> of(const Call* call);
 
-  // Gives the same work as a loop. With M or N of 1, it has a Reduce in place of a Dot.
+  // Gives the same work as a loop. On a CPU, or with M or N of 1, it has a Reduce in place of a
+  // Dot.
   [[nodiscard]] Loop as_loop(const std::vector<Buffer>& buffers) const;
 
   View left;

@@ -32,6 +32,18 @@ int first_operand(const Call& call) {
   return std::visit(place, call.kind) ? 1 : 0;
 }
 
+// A CPU's loops have no register tiles, so they match a library only while memory is the limit.
+bool streams_one_operand(const Gemm& gemm) {
+  constexpr int64_t kMostRows = 8;
+  constexpr int64_t kFewestStreamed = 1 << 16;
+  constexpr int64_t kShortestSum = 256;
+  const auto is_short = [](Expr side) { return side.constant() && side->number <= kMostRows; };
+  const auto matrix = [](const View& view) { return product(std::span(view.sizes).last(2))->hint; };
+  return std::ranges::any_of(std::span(gemm.result.sizes).last(2), is_short) &&
+         std::max(matrix(gemm.left), matrix(gemm.right)) >= kFewestStreamed &&
+         gemm.left.sizes.back()->hint >= kShortestSum;
+}
+
 }  // namespace
 
 Expr multiply_adds(const Call& call) {
@@ -76,7 +88,7 @@ double library_ns(const Call& call, double bytes, const std::vector<Buffer>& buf
   if (uses_tensor_cores && call.is<MatmulCall>()) {
     start = type == DType::F32 ? target.library_tf32_start_ns : target.library_start_ns;
     const auto gemm = Gemm::of(&call);
-    if (gemm && obstacle_to(*gemm, buffers, target).empty() &&
+    if (gemm && target.is_gpu && obstacle_to(*gemm, buffers, target).empty() &&
         !suits_library(gemm->as_loop(buffers))) {
       const double slowdown = kUnalignedMmaSlowdown / target.architecture.mma_sync_share;
       return start + overlapped(slowdown * computing, kUnalignedTrafficSlowdown * moving);
@@ -104,9 +116,13 @@ std::string_view obstacle_to(const Gemm& gemm, const std::vector<Buffer>& buffer
     return buffers[view.buffer].dtype == result.dtype &&
            buffers[view.buffer].device == result.device;
   };
-  if (result.device == kCpu) return "it runs on the CPU";
-  if (!gpu.can_generate_matmuls()) return "the GPU is older than sm_80";
-  if (result.dtype == DType::F32 && !gemm.allows_tf32) return "TF32 is not allowed";
+  if (result.device == kCpu) {
+    if (!streams_one_operand(gemm))
+      return "it runs on the CPU, and is not a few rows times a large matrix";
+  } else {
+    if (!gpu.can_generate_matmuls()) return "the GPU is older than sm_80";
+    if (result.dtype == DType::F32 && !gemm.allows_tf32) return "TF32 is not allowed";
+  }
   if ((!is_half(result.dtype) && result.dtype != DType::F32) || !is_like_result(gemm.left) ||
       !is_like_result(gemm.right) || !is_like_result(gemm.addend.value_or(gemm.left)))
     return "no kernel is generated for its types";

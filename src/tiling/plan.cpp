@@ -49,7 +49,12 @@ class Search {
       : buffers_(buffers), target_(target), is_wide_(is_wide) {
     add_plain_forms(loop);
     if (forms.empty()) return;
-    target.is_gpu ? prefer_pairs_in_vectors(loop) : unroll_short_vectors();
+    if (target.is_gpu) {
+      prefer_pairs_in_vectors(loop);
+    } else {
+      unroll_short_vectors();
+      add_with_few_rows_unrolled();
+    }
   }
 
   [[nodiscard]] Form& best() {
@@ -111,6 +116,25 @@ class Search {
       const auto unrolled = without_short_axis(loop, pointwise->vector_axis);
       if (!unrolled || !add_with(*unrolled, 0)) return;
       forms.erase(forms.begin());
+    }
+  }
+
+  // A few rows that meet one large operand then share its loads, and all that is computed of it.
+  void add_with_few_rows_unrolled() {
+    constexpr int64_t kMostRows = 8;
+    if (forms.size() != 1 || forms[0].passes.reduced == 0 || forms[0].passes.count() > 1) return;
+    const Loop loop = forms[0].loop;
+    const AxisSet reduced = forms[0].passes.reduced;
+    for (const int axis : axes_in(loop.all_axes() & ~reduced)) {
+      const auto lacks_only_it = [&](const Op& op) {
+        return op.is(OpKind::Load) && (op.support | axis_bit(axis) | reduced) == loop.all_axes() &&
+               !has_axis(op.support, axis) && (op.support & reduced) != 0 &&
+               (op.support & ~reduced) != 0;
+      };
+      if (loop.extents[axis].constant().value_or(INT64_MAX) > kMostRows ||
+          !any_op(loop, lacks_only_it))
+        continue;
+      if (const auto unrolled = without_short_axis(loop, axis)) return add(*unrolled);
     }
   }
 

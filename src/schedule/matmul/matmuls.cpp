@@ -22,6 +22,8 @@ constexpr double kGainWorthACopy = 0.85;
 
 // With aligned rows a library has, as a rule, a kernel that is a little better than ours.
 constexpr double kLibraryMargin = 0.98;
+// For a few rows of float32, a CPU's BLAS packs the large operand or keeps to one thread.
+constexpr double kSlowdownOfFewRows = 2.5;
 constexpr int64_t kMostGrowth = 8;
 // A matmul with this M * N * K takes about as long as its launch.
 constexpr int64_t kFewTerms = int64_t{1} << 27;
@@ -29,8 +31,7 @@ constexpr int64_t kFewTerms = int64_t{1} << 27;
 // Says why a matmul stays a call in any case. The text is empty if it may be generated.
 std::string_view obstacle_to(const Gemm& matmul, const Program& program, const Targets& targets,
                              const MatmulSettings& settings) {
-  if (settings.generates == false && program.buffers[matmul.result.buffer].device != kCpu)
-    return "an option forbids generating it";
+  if (settings.generates == false) return "an option forbids generating it";
   if (const auto obstacle = obstacle_to(matmul, program.buffers, targets.gpu); !obstacle.empty())
     return obstacle;
   std::vector<Expr> symbols;
@@ -57,14 +58,16 @@ class Scheduler {
 
   Program run() && {
     std::vector<int> positions;
+    bool has_any = false;
     for (int position = 0; position < count(program_.nodes); ++position) {
       const auto matmul = Gemm::of(program_.nodes[position].call());
       if (!matmul) continue;
       std::string& reason = std::get<Call>(program_.nodes[position].work).reason;
       reason = obstacle_to(*matmul, program_, fusion_.targets, settings_);
-      if (reason.empty()) positions.push_back(position);
+      has_any |= reason.empty();
+      if (reason.empty() && !is_on_cpu(*matmul)) positions.push_back(position);
     }
-    if (positions.empty()) return std::move(program_);
+    if (!has_any) return std::move(program_);
     pad_rows(program_, positions, settings_.visible_outputs);
     for (Node& node : std::exchange(program_.nodes, {})) {
       const auto matmul = Gemm::of(node.call());
@@ -80,8 +83,12 @@ class Scheduler {
   }
 
  private:
+  [[nodiscard]] bool is_on_cpu(const Gemm& matmul) const {
+    return program_.buffers[matmul.result.buffer].device == kCpu;
+  }
+
   [[nodiscard]] double time_of(const Loop& loop) const {
-    const auto estimate = estimate_kernel(loop, program_.buffers, fusion_.targets.gpu);
+    const auto estimate = estimate_kernel(loop, program_.buffers, fusion_.targets.of(loop.device));
     if (!estimate) bug("no tiling covers a plain matmul");
     return estimate->ns;
   }
@@ -122,6 +129,10 @@ class Scheduler {
     // The library cannot give a padded result.
     if (settings_.generates == true || !program_.buffers[plain.ops.back().buffer].layout.is_dense())
       return HUGE_VAL;
+    if (plain.device == kCpu) {
+      const double slowdown = plain.ops.back().dtype == DType::F32 ? kSlowdownOfFewRows : 1;
+      return slowdown * estimate(program_, call, fusion_.targets.cpu).ns;
+    }
     if (plain.dot_axes() == 0) return generated;
     // A loop's estimate counts a trip to memory that launches in a row mostly hide.
     const Target& gpu = fusion_.targets.gpu;
@@ -134,7 +145,8 @@ class Scheduler {
     const Loop plain = matmul.as_loop(program_.buffers);
     const double generated = time_of(plain);
     const double library = time_to_beat(node, plain, generated);
-    const bool is_aligned = align_operands(matmul, node, std::min(library, generated));
+    const bool is_aligned =
+        !is_on_cpu(matmul) && align_operands(matmul, node, std::min(library, generated));
     library_ns_[result] = library;
     if (!is_aligned && library <= generated) calls_[result] = {*node.call(), plain};
     node.work = is_aligned ? matmul.as_loop(program_.buffers) : plain;

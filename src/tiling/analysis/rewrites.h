@@ -16,8 +16,8 @@ std::optional<Loop> unroll_concatenation(const Loop& loop);
 // Heads that are repeated become several stores, and a matmul twice as wide as another two dots.
 std::optional<Loop> without_repeated_dots(const Loop& loop);
 
-// Has each point of a pointwise loop compute all of a short axis, so that vectors can lie along a
-// longer one.
+// Has each point compute all of a short axis, so that vectors can lie along a longer one, or so
+// that its points share work.
 std::optional<Loop> without_short_axis(const Loop& loop, int axis);
 
 // Joins a last axis of two points, such as that of stacked pairs, with the one before it. A vector
