@@ -136,12 +136,11 @@ std::string CpuBody::load_scattered(const Point& point, const Instance& it) cons
 std::string CpuBody::load(const Point& point, const Instance& it) const {
   const Op& op = it.op;
   const int lanes = it.per_element ? point.vector_width : 1;
-  const std::string value =
-      it.spread == Spread::Scattered && lanes > 1
-          ? load_scattered(point, it)
-          : cat(op.in_bits ? "fw::load_bits<" : "fw::load<", lanes, ">(b", op.buffer,
-                op.in_bits ? ", " : " + ", text_of(it.first, point),
-                it.per_element ? count_argument(point) : "", ")");
+  std::string value = it.spread == Spread::Scattered && lanes > 1
+                          ? load_scattered(point, it)
+                          : cat(op.in_bits ? "fw::load_bits<" : "fw::load<", lanes, ">(b",
+                                op.buffer, op.in_bits ? ", " : " + ", text_of(it.first, point),
+                                it.per_element ? count_argument(point) : "", ")");
   if (op.mask == kNone || (lanes > 1 && point.values[op.mask].per_element)) return value;
   return cat(point.values[op.mask].text, "[0] ? ", value, " : ", type_of(op.dtype, lanes), "{}");
 }

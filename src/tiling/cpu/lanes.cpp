@@ -19,7 +19,7 @@ double ops_of_access(const Loop& loop, ValueId id, const Mapping& mapping) {
   const bool is_regular = step && !is_indirect;
   const bool is_masked = op.mask != kNone && has_axis(loop.ops[op.mask].support, axis);
   const double lane_by_lane = kOpsForEachLane * mapping.vector_width;
-  if (!is_masked && is_regular && (step == 0 || step == 1)) return 0;
+  if (!is_masked && is_regular && (*step == 0 || step->constant() == 1)) return 0;
   if (op.is(OpKind::Store)) {
     const int sources = count(interleaved_stores(loop, id, axis));
     return sources > 0 ? sources - 1 : lane_by_lane;

@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include <bit>
 #include "lower/helpers/cubic.h"
 #include "lower/helpers/separable.h"
 #include "lower/helpers/window.h"
