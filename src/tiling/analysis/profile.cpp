@@ -31,19 +31,11 @@ double merging_cost(const Traversal& traversal, const Target& target, bool is_su
   return threads * (3 * std::log2(threads) + (threads > 32 ? 10 : 0));
 }
 
-int64_t typical_stride(Expr index, int axis) {
-  if (!has_axis(index->axes, axis)) return 0;
-  if (const auto step = stride_along(index, axis)) return std::abs((*step)->hint);
-  // Under a division or a clamp, the factor outside it still says how far apart neighbours are.
-  int64_t least = INT64_MAX;
-  for (const Term& term : index.terms()) {
-    if (!has_axis(term.monomial->axes, axis)) continue;
-    int64_t inner = 1;
-    if (const auto& operands = term.monomial->operands; term.monomial.is(Expr::Kind::Div))
-      inner = typical_stride(operands[0], axis) / std::max<int64_t>(1, operands[1]->hint);
-    least = std::min(least, std::abs(term.coefficient) * std::max<int64_t>(1, inner));
-  }
-  return least;
+// Gives the distance between windows that start at a fraction of one axis, and 1 for all else.
+int64_t window_step(Expr atom, int axis) {
+  if (!atom.is(Expr::Kind::Div) || atom->axes != axis_bit(axis)) return 1;
+  const int64_t step = std::abs(stride_along(atom->operands[0], axis).value_or(1)->hint);
+  return std::max<int64_t>(1, step / std::max<int64_t>(1, atom->operands[1]->hint));
 }
 
 }  // namespace
@@ -102,7 +94,16 @@ double Profile::points(AxisSet axes) const {
 }
 
 int64_t Profile::stride(const Access& access, int axis) const {
-  return axis == kNone ? 0 : typical_stride(loop.ops[access.value].index, axis);
+  const Expr index = loop.ops[access.value].index;
+  if (axis == kNone || !has_axis(index->axes, axis)) return 0;
+  if (const auto step = stride_along(index, axis)) return std::abs((*step)->hint);
+  // Under a division or a clamp, the factor outside it still says how far apart neighbours are.
+  int64_t least = INT64_MAX;
+  for (const Term& term : index.terms()) {
+    if (has_axis(term.monomial->axes, axis))
+      least = std::min(least, std::abs(term.coefficient) * window_step(term.monomial, axis));
+  }
+  return least;
 }
 
 int Profile::best_vector_axis() const {

@@ -76,6 +76,7 @@ def test_ctrl_c_stops_nvrtc_within_a_second(monkeypatch):
         started.append(time.process_time())
         return compile_graph(*given)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     timer, started = threading.Timer(1, signal.raise_signal, [signal.SIGINT]), []
     compile_graph = _core.compile
     monkeypatch.setattr(_core, "compile", interrupted)
