@@ -3,16 +3,17 @@
 import argparse
 import os
 import tempfile
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any
 
 import torch
 
 import timing
-from backends import compiled, reported
+from backends import compiled, reported, settings_of
 from steps import Row, Trial, failure, make_step, worst
 from workers import Job, Pool
-from workload import Builder, Entry, choose
+from workload import Builder, Entry, Workload, built, choose
 
 CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "FUSEWIRE_CACHE_DIR", "CUDA_CACHE_PATH")
 WITHOUT_A_CACHE = ("eager", "trace")
@@ -22,12 +23,38 @@ def use_caches_in(folder: str) -> None:
     os.environ.update({name: f"{folder}/{name}" for name in CACHES})
 
 
-def first_call(build: Builder, backend: str, args: argparse.Namespace) -> Row:
+def call_with(fn: Callable[..., Any], *args: Any) -> Any:
+    return fn(*args)
+
+
+def save(build: Builder, backend: str, args: argparse.Namespace, file: str) -> Row:
+    """Dynamo cannot save all its guards on a library's model, so only those on tensors stay."""
+    work, settings = built(build, args.device), settings_of(backend)
+    options = {"guard_filter_fn": torch.compiler.keep_tensor_guards_unsafe}
+    settings["options"] = settings.get("options", {}) | options
+    function: Any = torch.compile(call_with, dynamic=args.dynamic, fullgraph=True, **settings)
+    with torch.set_grad_enabled(work.train), torch._dynamo.config.patch(enable_aot_compile=True):
+        function.aot_compile(((work.fn, *work.args), {})).save_compiled_function(file)
+    return {"saved_mib": os.path.getsize(file) / timing.MIB}
+
+
+def loaded(work: Workload, file: str) -> Callable[..., Any]:
+    """The first call loads it."""
+
+    @cache
+    def function() -> Any:
+        with open(file, "rb") as saved:
+            return torch.compiler.load_compiled_function(saved)
+
+    return lambda *args: function()(work.fn, *args)
+
+
+def first_call(build: Builder, backend: str, args: argparse.Namespace, file: str = "") -> Row:
     """The trial runs eagerly first, so loading PyTorch's own libraries does not count."""
     gpu = args.device == "cuda"
     trial = Trial(build, args.device)
     work = trial.from_the_start()
-    step = make_step(work, compiled(work, backend, args.dynamic))
+    step = make_step(work, loaded(work, file) if file else compiled(work, backend, args.dynamic))
     if gpu:
         torch.cuda.empty_cache()
         allocated, reserved = torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
@@ -44,20 +71,26 @@ def first_call(build: Builder, backend: str, args: argparse.Namespace) -> Row:
 
 
 def in_this_process(
-    suite: str, name: str, backend: str, caches: str, args: argparse.Namespace, pool: Pool
+    task: Callable[..., Row],
+    suite: str,
+    name: str,
+    backend: str,
+    caches: str,
+    args: argparse.Namespace,
+    pool: Pool,
 ) -> None:
     use_caches_in(caches)
     try:
         (entry,) = choose([suite], name)
-        row = first_call(entry.build, backend, args)
+        row = task(entry.build, backend, args)
     except Exception as error:  # The row names the cause, and the other workloads still run.
         row = failure(error)
     pool.leave(name, row)
 
 
 def cold_and_warm(entry: Entry, backend: str, args: argparse.Namespace, pool: Pool) -> Row:
-    def in_a_new_process(caches: str) -> Row:
-        call = partial(in_this_process, entry.suite, entry.name, backend, caches, args, pool)
+    def in_a_new_process(caches: str, task: Callable[..., Row] = first_call) -> Row:
+        call = partial(in_this_process, task, entry.suite, entry.name, backend, caches, args, pool)
         ((_, cause),) = pool.run([Job(entry.name, call)], "spawn")
         return pool.collect(entry.name) or {"failed": cause}
 
@@ -66,9 +99,18 @@ def cold_and_warm(entry: Entry, backend: str, args: argparse.Namespace, pool: Po
         if "failed" in cold or backend in WITHOUT_A_CACHE:
             return cold
         warm = in_a_new_process(caches)
-    if "failed" in warm:
-        return {"failed": f"with filled caches, {warm['failed']}"}
-    return cold | {"warm_s": warm["first_s"]} | worst(cold, warm)
+        if "failed" in warm:
+            return {"failed": f"with filled caches, {warm['failed']}"}
+        row = cold | {"warm_s": warm["first_s"]} | worst(cold, warm)
+        if not args.saved:
+            return row
+        file = f"{caches}/saved.bin"
+        saved = in_a_new_process(caches, partial(save, file=file))
+        if "failed" not in saved:
+            saved |= in_a_new_process(f"{caches}/empty", partial(first_call, file=file))
+    if "failed" in saved:
+        return {"failed": f"as a saved function, {saved['failed']}"}
+    return row | {"saved_s": saved["first_s"], "saved_mib": saved["saved_mib"]} | worst(row, saved)
 
 
 def measure(

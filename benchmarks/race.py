@@ -32,7 +32,7 @@ from steps import Row
 from workers import Pool
 from workload import Entry, choose
 
-SHOWN = "ms,gpu_ms,first_s,warm_s,own_s,error"
+SHOWN = "ms,gpu_ms,first_s,warm_s,saved_s,own_s,error"
 # A turn on the machine may take this long, and a second more for each round and profile.
 LONGEST_TURN = 30
 ONLY_FOR_STEPS = ("jobs", "batch", "rounds", "profiles", "peers")
@@ -60,6 +60,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--only", help="workload names, comma-separated")
     add("--dynamic", action="store_true", help="compile with symbolic sizes")
     add("--first-calls", action="store_true", help="time first calls, and not warmed-up steps")
+    add("--saved", action="store_true", help="with --first-calls, also that of a saved function")
     add("--own-limit", type=seconds, help="fail if our stages take longer in a first call")
     cores = len(os.sched_getaffinity(0))
     add("--jobs", type=count, default=max(1, cores - 1), help="processes at one time")
@@ -82,8 +83,8 @@ def prepare(args: argparse.Namespace, parser: argparse.ArgumentParser) -> list[E
             if getattr(args, flag) != parser.get_default(flag):
                 raise ValueError(f"--{flag} has no meaning with --first-calls")
         args.jobs = 1
-    elif args.own_limit:
-        raise ValueError("--own-limit needs --first-calls")
+    elif args.own_limit or args.saved:
+        raise ValueError(f"{'--saved' if args.saved else '--own-limit'} needs --first-calls")
     else:  # The workers fill the cores already.
         os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     args.device = args.device or ("cuda" if torch.cuda.is_available() else "cpu")

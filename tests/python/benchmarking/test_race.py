@@ -127,11 +127,12 @@ def test_a_workload_that_dies_does_not_take_its_batch_with_it(tmp_path):
 
 @pytest.mark.long
 def test_first_calls_start_from_empty_caches(tmp_path):
-    flags = ["--only=add_relu", "--backends=fusewire", "--dynamic", "--own-limit=1e-6"]
+    flags = ["--only=add_relu", "--backends=fusewire", "--dynamic", "--own-limit=1e-6", "--saved"]
     code, rows = run_race(tmp_path, CALLS, "--first-calls", *flags)
     row = rows["add_relu", "fusewire"]
     assert row["first_s"] > row["own_s"] == sum(row["stages"].values()) > 0
     assert row["warm_s"] > 0
+    assert row["saved_s"] > 0
     assert (code, row["failed"]) == (1, "our own stages took over 1e-06 s")
 
 
