@@ -171,6 +171,8 @@ class GraphCompiler:
             partitioner.seconds,
             partitioner.saved_by_eager,
         )
+        for half in graphs if is_region else ():
+            half.meta[regions.STAYS_A_CALL] = True
         self._passed_through = {n.name for n in graphs[1].graph.output_node().all_input_nodes}
         return graphs
 
@@ -223,7 +225,8 @@ class GraphCompiler:
                 return CompiledGraph(translated, self._builder.build_for_kept_trace(translated))
             return CompiledGraph(translated, self._builder.build(translated)[0])
 
-        regions.inline_all(module)
+        if kind == "inference":
+            regions.inline_all(module)
         self._risks.check(module)
         if kind == "inference":
             self._guard_collectives(module)

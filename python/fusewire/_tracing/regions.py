@@ -16,6 +16,8 @@ from fusewire._support.source_lines import MODULE_STACKS, innermost_module
 from fusewire._torch import regions
 from fusewire._torch.regions import REGIONS
 
+# The halves of a region that was partitioned alone have this key in their meta.
+STAYS_A_CALL = "fusewire_stays_a_call"
 # A call's place in the forward or the backward, and its checkpoint, hold for all its work.
 INHERITED = ("partitioner_tag", "recompute", "ac_graph_id")
 
@@ -34,9 +36,13 @@ def work_of(module: fx.GraphModule) -> list[fx.Node]:
 
 def can_be_copied(body: fx.GraphModule) -> bool:
     """All copies would share a symbol that comes from data."""
-    return bool(REGIONS) and not any(
-        node.meta.get("unbacked_bindings") or "with_effects" in str(node.target)
-        for node in nodes_in(body)
+    return (
+        bool(REGIONS)
+        and STAYS_A_CALL not in body.meta
+        and not any(
+            node.meta.get("unbacked_bindings") or "with_effects" in str(node.target)
+            for node in nodes_in(body)
+        )
     )
 
 

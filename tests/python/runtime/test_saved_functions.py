@@ -210,6 +210,19 @@ def test_other_threads_need_no_compiler_and_another_processor_compiles_again():
         agrees(load(data), fn, (x,))
 
 
+def test_another_release_computes_saved_statistics_itself():
+    def fn(x, w):
+        return F.rms_norm(x, (64,)).softmax(-1).exp() @ w
+
+    args = param(512, 64), param(64, 8)
+    function = compiled(fn, *args)
+    contents = zipfile.ZipFile(io.BytesIO(function._artifacts.compiled_fn.data)).read("contents")
+    assert b"fusewire_supply" in contents
+    data = type(function).serialize(function).serialized_data
+    with mock.patch.object(_core, "release", lambda: "later"):
+        agrees(load(data), fn, args)
+
+
 def test_a_loaded_function_can_be_saved_again():
     fn, *args = PROGRAMS["training"]
     function = load(saved(fn, *args))
