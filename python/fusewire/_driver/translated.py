@@ -30,7 +30,6 @@ class TranslatedGraph:
     exposure: Exposure
     # For each input that is a gradient, whether it was traced as a lazy conjugate.
     tangents: Mapping[int, bool]
-
     # For each input of a backward that the forward saves, its index among the forward's outputs.
     saved_outputs: Mapping[int, int]
     seconds: Mapping[str, float]  # The time of each stage so far.

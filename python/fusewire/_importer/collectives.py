@@ -9,7 +9,7 @@ from torch import fx
 from fusewire import _core, _torch
 from fusewire._graph import CPU, Collective, Effect
 from fusewire._importer.operation import Operation
-from fusewire._importer.values import is_native, leaves, nodes_in
+from fusewire._importer.values import is_native, leaves, nodes_in, traced_value
 
 if TYPE_CHECKING:
     from fusewire._importer.fx_import import Importer
@@ -76,16 +76,12 @@ def is_start(node: fx.Node) -> bool:
     return name_of(node.target) not in ("", *WAITS)
 
 
-def traced(given: Any) -> Any:
-    return given.meta.get("val") if isinstance(given, fx.Node) else given
-
-
 def describe(op: Operation) -> Collective:
     name, (inputs, *_) = name_of(op.target), op.args
     names = [parameter.name for parameter in _torch.schema_of(op.target).arguments]
-    given = traced(op.flattened()[1][names.index("group_name")])
+    given = traced_value(op.flattened()[1][names.index("group_name")])
     group = _torch.process_group(given)
-    device = traced(next(leaves(inputs))).device
+    device = traced_value(next(leaves(inputs))).device
     backend = _torch.backend_of(group, device)
     coalesces = backend in ("nccl", "fake") or (backend == "gloo" and device.type == "cpu")
     return Collective(
@@ -98,7 +94,7 @@ def describe(op: Operation) -> Collective:
 
 def is_understood(op: Operation) -> bool:
     inputs = list(leaves(op.args[0])) if op.args else []
-    return bool(inputs) and all(is_native(traced(given)) for given in inputs)
+    return bool(inputs) and all(is_native(traced_value(given)) for given in inputs)
 
 
 def translate(importer: "Importer", op: Operation) -> Any:
@@ -124,7 +120,7 @@ def guard_small_sizes(
         op = Operation(node, node.target, node.args, node.kwargs, None)
         if not is_understood(op):
             continue
-        collective, sent = describe(op), traced(op.args[0])
+        collective, sent = describe(op), traced_value(op.args[0])
         most = options.most_bytes_to_bucket(collective, device_id(sent.device) != CPU)
         if collective.may_share_call and most is not None:
             _torch.guard_or_false(sent.numel() * sent.element_size() <= most)

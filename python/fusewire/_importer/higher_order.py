@@ -15,7 +15,7 @@ from fusewire import _torch
 from fusewire._graph import Effect
 from fusewire._importer import user_kernels
 from fusewire._importer.operation import Operation
-from fusewire._importer.values import Translated, is_native, leaves, value_ids
+from fusewire._importer.values import Translated, is_native, leaves, traced_value, value_ids
 from fusewire._runtime import host
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ ORDERED = int(Effect.ORDERED)
 
 
 def traced_values(given: Any) -> Any:
-    return fx.map_arg(given, lambda node: node.meta.get("val"))
+    return fx.map_arg(given, traced_value)
 
 
 def control_flow(

@@ -9,7 +9,7 @@ from torch import fx
 from fusewire import _torch
 from fusewire._graph import CPU, NO_VALUE, Argument, Effect, KernelConfig, Node, UserKernel
 from fusewire._importer.operation import Operation
-from fusewire._importer.values import Values, is_native
+from fusewire._importer.values import Values, is_native, traced_value
 from fusewire._support.source_lines import module_path, printable, source_line
 
 if TYPE_CHECKING:
@@ -27,12 +27,10 @@ class Untranslatable(Exception):
     """PyTorch then runs the kernel."""
 
 
-def traced(given: Any) -> Any:
-    return given.meta.get("val") if isinstance(given, fx.Node) else given
-
-
 def storages_of(named: Mapping[str, Any]) -> dict[str, int]:
-    tensors = {name: traced(given) for name, given in named.items() if is_native(traced(given))}
+    tensors = {
+        name: traced_value(given) for name, given in named.items() if is_native(traced_value(given))
+    }
     return {name: _torch.storage_identity(tensor) for name, tensor in tensors.items()}
 
 
@@ -58,7 +56,7 @@ class Arguments:
         """What stands for it among Triton's arguments."""
         from fusewire._triton import Given
 
-        value = traced(given)
+        value = traced_value(given)
         if isinstance(value, tuple | list) and not hasattr(value, "_fields"):
             if isinstance(given, fx.Node):
                 raise Untranslatable

@@ -21,6 +21,10 @@ class Translated(NamedTuple):
     argument: Argument
 
 
+def traced_value(given: Any) -> Any:
+    return given.meta.get("val") if isinstance(given, fx.Node) else given
+
+
 def leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, list | tuple):
         for item in value:

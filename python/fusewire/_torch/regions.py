@@ -8,7 +8,7 @@ from unittest import mock
 import torch
 from torch import Tensor
 
-from fusewire._torch import outside_tracing
+from fusewire._torch import outside_tracing, without_guards
 from fusewire._torch.names import Feature
 
 REGIONS = Feature(
@@ -41,8 +41,7 @@ def with_one_schema_each() -> contextlib.AbstractContextManager[Any]:
 @contextlib.contextmanager
 def making_fakes(model: Any) -> Iterator[None]:
     """A context for the two functions below. It adds no guard to those of the fake `model`."""
-    shapes = model.fake_mode.shape_env
-    with outside_tracing(), shapes.suppress_guards() if shapes else contextlib.nullcontext():
+    with outside_tracing(), without_guards(model):
         yield
 
 

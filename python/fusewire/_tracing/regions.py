@@ -11,7 +11,7 @@ from typing import Any, cast
 from torch import Tensor, fx
 
 from fusewire import _torch
-from fusewire._importer.values import is_strided, nodes_in, sizes_in
+from fusewire._importer.values import is_strided, nodes_in, sizes_in, traced_value
 from fusewire._support.source_lines import MODULE_STACKS, innermost_module
 from fusewire._torch import regions
 from fusewire._torch.regions import REGIONS
@@ -24,10 +24,6 @@ INHERITED = ("partitioner_tag", "recompute", "ac_graph_id")
 
 def calls_in(module: fx.GraphModule) -> list[fx.Node]:
     return module.graph.find_nodes(op="call_function", target=REGIONS.invoke) if REGIONS else []
-
-
-def traced(given: Any) -> Any:
-    return given.meta.get("val") if isinstance(given, fx.Node) else given
 
 
 def work_of(module: fx.GraphModule) -> list[fx.Node]:
@@ -100,7 +96,7 @@ def instance_for(call: fx.Node, body: fx.GraphModule) -> Instance | None:
     instance = Instance()
     may_move = not any("as_strided" in str(node.target) for node in body.graph.nodes)
     for node, operand in zip(body.graph.find_nodes(op="placeholder"), call.args[2:], strict=True):
-        expected, given = traced(node), traced(operand)
+        expected, given = traced_value(node), traced_value(operand)
         if not (fits(given, expected, may_move) and instance.bind(expected, given)):
             return None
     results: Any = body.graph.output_node().args[0]
@@ -108,7 +104,7 @@ def instance_for(call: fx.Node, body: fx.GraphModule) -> Instance | None:
         if part.target is not operator.getitem:
             return None
         # A result keeps the storage that its views were traced on. A saved tensor has none yet.
-        result, seen = traced(results[part.args[1]]), traced(part)
+        result, seen = traced_value(results[part.args[1]]), traced_value(part)
         if is_strided(result) and _torch.storage_identity(result) != _torch.storage_identity(seen):
             if not fits(seen, result, may_move=False):
                 return None
