@@ -1,22 +1,19 @@
 """A workload for each operator and module of PyTorch's test databases, in two layouts."""
 
 import functools
+import multiprocessing
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.testing._internal import common_methods_invocations, common_modules
 from torch.utils._pytree import tree_map_only
 
 from sweep.enlarging import Sample, enlarged, tensors_in
 from workload import Builder, Called, Skipped, Target, Workload
 
 Samples = Callable[[], Iterator[Sample]]
-
-# Seeding inside a graph would break it.
-common_methods_invocations.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
 
 
 def of_operator(op: Any) -> Iterator[Sample]:
@@ -33,6 +30,25 @@ def of_module(info: Any) -> Iterator[Sample]:
             yield Sample(
                 make, tuple(each.constructor_input.args), tuple(forward.args), forward.kwargs
             )
+
+
+@functools.cache
+def samples_by_name() -> dict[str, Samples]:
+    from torch.testing._internal import common_methods_invocations, common_modules
+
+    # Seeding inside a graph would break it.
+    common_methods_invocations.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
+    named: dict[str, Samples] = {}
+    for op in common_methods_invocations.op_db:
+        name = f"{op.name}.{op.variant_test_name}".rstrip(".").replace("nn.functional.", "F.")
+        named[name] = functools.partial(of_operator, op)
+    for info in common_modules.module_db:
+        named[info.name] = functools.partial(of_module, info)
+    return named
+
+
+def names() -> list[str]:
+    return list(samples_by_name())
 
 
 def relaid(x: Tensor) -> Tensor:
@@ -70,11 +86,11 @@ def workload_of(sample: Sample) -> Workload:
     return Workload(whole, (sample.args, sample.kwargs), trains, fullgraph=False)
 
 
-def builders(name: str, samples: Samples, cpu_elements: int, gpu_factor: int) -> Iterator[Builder]:
+def builders(name: str, size: str, cpu_elements: int, gpu_factor: int) -> Iterator[Builder]:
     @functools.cache
     def enlargement() -> Any:
         with torch.random.fork_rng(devices=[]), torch.device("cpu"):
-            return enlarged(samples(), cpu_elements)
+            return enlarged(samples_by_name()[name](), cpu_elements)
 
     def build(target: Target, is_relaid: bool) -> Workload:
         warnings.simplefilter("ignore")
@@ -92,19 +108,12 @@ def builders(name: str, samples: Samples, cpu_elements: int, gpu_factor: int) ->
 
     for is_relaid in (False, True):
         builder = functools.partial(build, is_relaid=is_relaid)
-        builder.__name__ = name + ":relaid" * is_relaid  # type: ignore[attr-defined]
+        builder.__name__ = f"{name}:{size}" + ":relaid" * is_relaid  # type: ignore[attr-defined]
         yield builder
 
 
 def workloads(size: str, cpu_elements: int, gpu_factor: int) -> list[Builder]:
-    named: dict[str, Samples] = {}
-    for op in common_methods_invocations.op_db:
-        name = f"{op.name}.{op.variant_test_name}".rstrip(".").replace("nn.functional.", "F.")
-        named[name] = functools.partial(of_operator, op)
-    for info in common_modules.module_db:
-        named[info.name] = functools.partial(of_module, info)
-    return [
-        builder
-        for name, samples in named.items()
-        for builder in builders(f"{name}:{size}", samples, cpu_elements, gpu_factor)
-    ]
+    # Importing the databases starts CUDA, and a worker that forks from here could then not use it.
+    with multiprocessing.get_context("fork").Pool(1) as child:
+        listed = child.apply(names)
+    return [each for name in listed for each in builders(name, size, cpu_elements, gpu_factor)]

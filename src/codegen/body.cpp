@@ -25,6 +25,8 @@ FoldSpelling spelling_of(Combine combine) {
     case Combine::Max: return {"Max", "value"};
     case Combine::Min: return {"Min", "value"};
     case Combine::LogAddExp: return {"LogAddExp", "value"};
+    case Combine::RoughLogAddExp: return {"RoughLogAddExp", "value"};
+    case Combine::Sort: return {"Min", "value"};  // Its start pads a row.
     case Combine::ArgMax: return {"ArgMax", "position"};
     case Combine::ArgMin: return {"ArgMin", "position"};
     case Combine::Mean: return {"Welford", "mean"};

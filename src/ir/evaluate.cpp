@@ -172,6 +172,7 @@ Scalar combine_pair(Combine combine, DType type, Scalar total, Scalar next) {
     case Combine::OnlineMax:
     case Combine::Max: return with(Max);
     case Combine::Min: return with(Min);
+    case Combine::RoughLogAddExp:
     case Combine::LogAddExp: {
       const double high = with(Max).real();
       const double low = with(Min).real();

@@ -1,5 +1,6 @@
 #include "ir/interpreter.h"
 
+#include <algorithm>
 #include "ir/evaluate.h"
 #include "support/error.h"
 
@@ -81,6 +82,8 @@ class Interpreter {
     const Op& op = loop_.ops[value];
     tables_[value].resize(evaluate(loop_.points(op.support), {symbols_}));
     if (!op.is(OpKind::Scan)) return for_each_point(op.support, [&] { at(value) = compute(op); });
+    if (op.combine == Combine::Sort)
+      return for_each_point(op.support & ~op.axes, [&] { sort_row(value); });
     const DType wide = is_float(op.dtype) ? DType::F64 : op.dtype;
     for_each_point(op.support & ~op.axes, [&] {
       Scalar total = identity_of(op.combine, wide);
@@ -89,6 +92,15 @@ class Interpreter {
         at(value) = convert(total, wide, op.dtype);
       });
     });
+  }
+
+  void sort_row(ValueId value) {
+    const Op& op = loop_.ops[value];
+    std::vector<Scalar> row;
+    for_each_point(op.axes, [&] { row.push_back(at(op.args[0])); });
+    std::ranges::sort(row, {}, &Scalar::integer);
+    auto next = row.begin();
+    for_each_point(op.axes, [&] { at(value) = *next++; });
   }
 
   Scalar reduce(const Op& op) {

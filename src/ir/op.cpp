@@ -80,10 +80,10 @@ constexpr auto kOps = std::to_array<OpInfo>({
 });
 static_assert(kOps.size() == static_cast<size_t>(OpKind::Lgamma) + 1);
 
-constexpr auto kCombines =
-    std::to_array<std::string_view>({"assign", "sum", "prod", "max", "min", "argmax", "argmin",
-                                     "mean", "deviations", "peak", "sumexp", "logaddexp"});
-static_assert(kCombines.size() == static_cast<size_t>(Combine::LogAddExp) + 1);
+constexpr auto kCombines = std::to_array<std::string_view>(
+    {"assign", "sum", "prod", "max", "min", "argmax", "argmin", "mean", "deviations", "peak",
+     "sumexp", "logaddexp", "roughlogaddexp", "sort"});
+static_assert(kCombines.size() == static_cast<size_t>(Combine::Sort) + 1);
 
 }  // namespace
 
@@ -110,7 +110,8 @@ Scalar identity_of(Combine combine, DType type) {
     case Combine::Prod: return convert(Scalar::of_integer(1), DType::I64, type);
     case Combine::Max:
     case Combine::OnlineMax:
-    case Combine::LogAddExp: return lowest_of(type);
+    case Combine::LogAddExp:
+    case Combine::RoughLogAddExp: return lowest_of(type);
     case Combine::Min: return highest_of(type);
     case Combine::Mean: return Scalar::of_real(std::nan(""));
     default: return {};

@@ -98,6 +98,8 @@ enum class Combine : uint8_t {
   OnlineMax,  // OnlineMax and SumExp of one value share an online softmax accumulator.
   SumExp,     // The sum of exp(x - max).
   LogAddExp,
+  RoughLogAddExp,  // It keeps an f64 total, and computes each increment in f32. For GPUs.
+  Sort,            // As a scan, it gives the values in rising order. For GPUs.
 };
 
 enum class Domain : uint8_t { Special, Numbers, Floats, Integers, Bits, Compared };

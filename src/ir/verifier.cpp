@@ -31,6 +31,8 @@ bool has_valid_combine(const Op& op, DType operand) {
   if (!accepts(Domain::Numbers, operand)) return false;
   if (op.combine <= Combine::Min) return op.combines_axes() || op.is(OpKind::Store);
   if (op.combine == Combine::LogAddExp) return op.is(OpKind::Scan) && is_float(operand);
+  if (op.combine == Combine::RoughLogAddExp) return op.is(OpKind::Scan) && operand == DType::F64;
+  if (op.combine == Combine::Sort) return op.is(OpKind::Scan) && is_integer(operand);
   return op.is(OpKind::Reduce) && (is_arg_reduction(op) || is_float(operand));
 }
 

@@ -51,6 +51,7 @@ std::string describe(const Tiling& tiling, const Passes& passes) {
       [](const Histogram& t) {
         return cat(head("tally", t), ", strips of ", t.columns_per_block, parts(t.splits));
       },
+      [](const RowTables& t) { return head("tables", t); },
       [](const MatmulTiling& t) {
         return cat("product, ", t.tile_m, " x ", t.tile_n, " x ", t.tile_k, " in ", t.stages,
                    " stages, ",

@@ -31,8 +31,10 @@ bool fits(const Tiling& tiling, const Loop& loop, const Passes& passes, const Ta
           [&](const LookBackScan&) { return passes.has_scan; },
           [&](const OrderedScatter&) { return passes.has_ordered_scatter; },
           [&](const SortedSum&) { return reduces; }, [&](const Histogram&) { return reduces; },
-          [&](const Mapping&) { return !reduces; }},
+          [&](const RowTables&) { return reduces; }, [&](const Mapping&) { return !reduces; }},
       tiling);
+  const auto* rows = as<RowReduction>(tiling);
+  if (passes.has_sort && (rows == nullptr || !rows->resident || rows->unroll > 1)) return false;
   return fits_kind && axes == axes_in(loop.all_axes()) && loop.dot_axes() == 0 &&
          target.is_gpu == (as<GpuMapping>(tiling) != nullptr);
 }
@@ -58,6 +60,7 @@ Plan plan_with(Tiling tiling, const Loop& loop, const std::vector<Buffer>& buffe
   if (auto* own = as<RowReduction>(tiling)) own->layout = lay_out_tiles(loop, passes, *own);
   if (auto* own = as<SortedSum>(tiling)) own->sum = required(find_keyed_sum(loop, passes), tiling);
   if (auto* own = as<Histogram>(tiling)) own->sum = required(find_keyed_sum(loop, passes), tiling);
+  if (auto* own = as<RowTables>(tiling)) own->sum = required(find_keyed_sum(loop, passes), tiling);
   const Estimate estimate = estimate_tiling(Profile(loop, passes, buffers), tiling, target);
   return {loop, std::move(passes), std::move(tiling), estimate};
 }

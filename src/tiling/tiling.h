@@ -11,8 +11,8 @@
 namespace fw {
 
 using Tiling = std::variant<GpuPointwise, GpuTranspose, RowReduction, ColumnReduction, LookBackScan,
-                            OrderedScatter, SortedSum, Histogram, MatmulTiling, CpuPointwise,
-                            CpuTranspose, CpuRowReduction, CpuColumnReduction>;
+                            OrderedScatter, SortedSum, Histogram, RowTables, MatmulTiling,
+                            CpuPointwise, CpuTranspose, CpuRowReduction, CpuColumnReduction>;
 
 // The text names the kind, and every choice that is not at its default:
 //   row_reduction parallel_axes=[0] reduction_axes=[1] vector_axis=1 vector_width=8 resident

@@ -10,8 +10,8 @@ namespace {
 
 constexpr auto kKinds = std::to_array<std::string_view>(
     {"pointwise", "transpose", "row_reduction", "column_reduction", "look_back_scan",
-     "ordered_scatter", "sorted_sum", "histogram", "matmul", "cpu_pointwise", "cpu_transpose",
-     "cpu_row_reduction", "cpu_column_reduction"});
+     "ordered_scatter", "sorted_sum", "histogram", "row_tables", "matmul", "cpu_pointwise",
+     "cpu_transpose", "cpu_row_reduction", "cpu_column_reduction"});
 static_assert(kKinds.size() == std::variant_size_v<Tiling>);
 
 using Value = std::variant<bool*, int*, std::vector<int>*, Expr*>;

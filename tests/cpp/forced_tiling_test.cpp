@@ -81,6 +81,15 @@ std::vector<Kernel> kernels_of_every_kind(std::string_view device) {
       row_sums(device),
       keyed_sum(16),
       keyed_sum(100000),
+      kernel_of(device, "f32[1000000]", "i0 < 1000, i1 < 1000, i2 < 300", R"(
+        %0 = load i64 b2[300*i0 + i2]
+        %1 = index i64 [i1]
+        %2 = eq bool %0 %1
+        %3 = load f32 b0[300*i0 + i2]
+        %4 = constant f32 0
+        %5 = select f32 %2 %3 %4
+        %6 = reduce.sum f32 %5 over i2
+        store f32 b1[1000*i0 + i1] %6 over i0 i1)"),
       kernel_of(device, "f32[8000000]", "i0 < s0, i1 < 5001",
                 "%0 = load f32 b0[5003*i0 + i1]\nstore f32 b1[5001*i0 + i1] %0 over i0 i1"),
       kernel_of(device, "f32[1048576]", "i0 < 1024, i1 < 1024",

@@ -27,11 +27,11 @@ from fusewire._report.origin import origin_of
 from fusewire._runtime import disk_cache
 from fusewire._runtime.host import Services
 from fusewire._support import progress
-from fusewire._torch import aot, aot_cache, precompiled, resizing
+from fusewire._torch import aot, aot_cache, composites, precompiled, resizing
 from fusewire._torch.regions import with_one_schema_each
 from fusewire._tracing import mistraced, probed_layouts, regions
 from fusewire._tracing.aliasing import Conditions, TracedAliasing, or_eagerly
-from fusewire._tracing.decompositions import DECOMPOSITIONS
+from fusewire._tracing.decompositions import COMPOSITES, DECOMPOSITIONS
 
 log = logging.getLogger("fusewire")
 
@@ -128,7 +128,9 @@ class GraphCompiler:
             without_garbage_collection(),
             disk_cache.in_use(),
             aot.backward_outside_autocast(),
+            aot.gradients_laid_out_as_outputs(),
             resizing.kept_whole(),
+            composites.replaced(COMPOSITES),
             with_one_schema_each(),
             probed_layouts.correcting_composites(module),
             self._keeping(module, example_inputs) as request,

@@ -30,6 +30,11 @@ def backward_outside_autocast() -> contextlib.AbstractContextManager[Any]:
     return aot_config.patch(backward_pass_autocast="off")
 
 
+def gradients_laid_out_as_outputs() -> contextlib.AbstractContextManager[Any]:
+    """Before torch 2.12 a backward would copy any gradient that lies as a permuted output does."""
+    return aot_config.patch(guess_tangent_strides_as_outputs=True)
+
+
 def without_merging(joint: GraphModule, is_kept: Callable[[Node], bool]) -> Any:
     """A context in which splitting merges no equal nodes, if it would merge one that is kept."""
     kept = sum(map(is_kept, joint.graph.nodes))

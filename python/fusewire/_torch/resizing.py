@@ -8,13 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fusewire._torch.composites import COMPOSITES, decomposed_by
 from fusewire._torch.names import Feature
 
 RESIZING = Feature(
     "the tracing of interpolate as one operator",
     keys="torch._C:DispatchKey",
-    kernels="torch:ops.aten.upsample_nearest2d.vec.py_kernels",
-    cache="torch:ops.aten.upsample_nearest2d.vec._dispatch_cache",
     output_size="torch._decomp.decompositions:upsample_compute_output_size",
     memory_format_of="torch._prims_common:suggest_memory_format",
 )
@@ -60,22 +59,9 @@ def allow_symbolic_sizes() -> None:
 
 
 @contextlib.contextmanager
-def decomposed_by(operator: Any, kernel: Callable[..., Any] | None) -> Iterator[None]:
-    keys = (RESIZING.keys.Autograd, RESIZING.keys.CompositeImplicitAutograd)
-    before = {key: operator.py_kernels.pop(key) for key in keys if key in operator.py_kernels}
-    operator.py_kernels.update(dict.fromkeys(before, kernel) if kernel else {})
-    operator._dispatch_cache.clear()
-    try:
-        yield
-    finally:
-        operator.py_kernels.update(before)
-        operator._dispatch_cache.clear()
-
-
-@contextlib.contextmanager
 def kept_whole() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        if RESIZING:
+        if RESIZING and COMPOSITES:
             allow_symbolic_sizes()
             for packet in (getattr(torch.ops.aten, name) for name in NAMES.split()):
                 stack.enter_context(decomposed_by(packet.default, None))

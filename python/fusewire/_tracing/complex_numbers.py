@@ -39,8 +39,17 @@ def parts_of(x: Any) -> Parts:
     return real, -imaginary if x.is_conj() else imaginary
 
 
+def multiply_add(x: Tensor, factor: Any, addend: Tensor) -> Tensor:
+    if isinstance(factor, Tensor):
+        return torch.addcmul(addend, x, factor)
+    return torch.add(addend, x, alpha=factor)
+
+
 def product(a: Any, b: Any) -> Parts:
     (p, q), (r, s) = parts_of(a), parts_of(b)
+    if isinstance(p, Tensor) and p.is_cuda and is_complex(a) and is_complex(b):
+        # Eager's GPU kernel does not round the first product of each part.
+        return multiply_add(p, r, q * -s), multiply_add(p, s, q * r)
     return p * r - q * s, p * s + q * r
 
 

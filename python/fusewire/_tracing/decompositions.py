@@ -29,6 +29,21 @@ def unique(x: torch.Tensor, is_sorted: bool = True, return_inverse: bool = False
     return aten._unique2(x, is_sorted, return_inverse)[:2]
 
 
+def cumprod_backward(gradient: torch.Tensor, x: torch.Tensor, dim: int, out: torch.Tensor) -> Any:
+    """PyTorch traces a form that takes a product for each position, so as not to look for zeros."""
+    x, out = x.conj(), out.conj()
+    is_zero = x == 0
+    zeros = is_zero.cumsum(dim, dtype=torch.int32)
+    is_before, is_first = zeros == 0, is_zero & (zeros == 1)
+    later = torch.where(is_before, gradient * out, 0).flip(dim).cumsum(dim).flip(dim)
+    without_first = torch.where(is_first, 1, x).cumprod(dim)
+    at_first = torch.where(zeros == 1, gradient * without_first, 0).sum(dim, keepdim=True)
+    return torch.where(is_before, later / x, torch.where(is_first, at_first, 0))
+
+
+# Autograd expands these before any decomposition sees them.
+COMPOSITES = {aten.cumprod_backward.default: cumprod_backward}
+
 DECOMPOSITIONS = {
     aten._assert_async.default: assert_async,
     aten._unique.default: unique,

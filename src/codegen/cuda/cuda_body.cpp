@@ -291,15 +291,22 @@ Named CudaBody::random(const Point& point, const Instance& it) {
 Named CudaBody::scan(const Point& point, const Instance& it) {
   const std::string carry = cat("carry", it.id);
   const std::string& operand = point.values[it.op.args[0]].text;
-  if (!mapping.is_along_rows()) {
+  const int threads = as<GpuMapping>(plan.tiling)->reduction_threads;
+  if (it.op.combine == Combine::Sort) {
+    std::vector<std::string> exists = {point.valid.empty() ? "true" : point.valid};
+    if (!point.live.empty()) exists.push_back(element_is_live(point));
+    as_array(point, it.name, it.op.dtype,
+             cat(join(exists, " && "), " ? ", operand, " : ", carry, ".value"));
+    flush();
+    out.line("fw::sort_row<", threads, ">(", it.name, ");");
+  } else if (!mapping.is_along_rows()) {
     as_array(point, it.name, it.op.dtype,
              cat("(", carry, "[e].add(", operand, "), ", carry, "[e].value)"));
     flush();
   } else {
     as_array(point, it.name, it.op.dtype, operand);
     flush();
-    out.line("fw::scan_row<", as<GpuMapping>(plan.tiling)->reduction_threads, ">(", it.name, ", ",
-             carry, ");");
+    out.line("fw::scan_row<", threads, ">(", it.name, ", ", carry, ");");
   }
   return point.vector_width == 1 ? Named{it.name + "[0]"} : Named{it.name + "[e]", true, true};
 }

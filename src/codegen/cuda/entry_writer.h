@@ -75,6 +75,7 @@ void write_kernel(EntryWriter& w, const LookBackScan& tiling);
 void write_kernel(EntryWriter& w, const OrderedScatter& tiling);
 void write_kernel(EntryWriter& w, const SortedSum& tiling);
 void write_kernel(EntryWriter& w, const Histogram& tiling);
+void write_kernel(EntryWriter& w, const RowTables& tiling);
 void write_kernel(EntryWriter& w, const MatmulTiling& tiling);
 
 }  // namespace fw

@@ -13,7 +13,8 @@ bool fits_32_bits(const Kernel& kernel, const Plan& plan, const EntryWriter& wri
   const Loop& loop = plan.loop;
   const AxisSet reduced = loop.dot_axes() != 0 ? loop.dot_axes() : plan.passes.reduced;
   const bool walks_apart = loop.dot_axes() != 0 || as<SortedSum>(plan.tiling) != nullptr ||
-                           as<Histogram>(plan.tiling) != nullptr;
+                           as<Histogram>(plan.tiling) != nullptr ||
+                           as<RowTables>(plan.tiling) != nullptr;
   const Expr walked = walks_apart
                           ? max(loop.points(reduced), loop.points(loop.all_axes() & ~reduced))
                           : loop.points(loop.all_axes());
@@ -69,7 +70,7 @@ std::string cuda_source(const Generated& code, const CudaPreludes& preludes) {
       embedded_file("cuda/prelude/batches.h"), embedded_file("cuda/prelude/cooperation.h"),
       prelude_if_used("SortPass", "sorting.h"), prelude_if_used("Histogram", "histogram.h"),
       prelude_if_used("look_back", "look_back.h"), prelude_if_used("Table", "table.h"),
-      prelude_if_used("copy_ranges", "copy.h"),
+      prelude_if_used("copy_ranges", "copy.h"), prelude_if_used("sort_row", "bitonic.h"),
       multiplies ? cat(preludes.matmul_primitives, embedded_file("cuda/prelude/matmul.h")) : "",
       "\n", code.text);
 }

@@ -100,9 +100,10 @@ class Convolution {
     call_.results.resize(node.results.size());
     // Tensor cores and oneDNN want channels innermost, and transpose on each call otherwise.
     const Tensor image = site.tensor(input);
-    // On a CPU that pays only where one convolution hands its result on to another.
-    const bool pays =
-        site.size(groups) == 1 && (!site.on_cpu() || site.lowering().has_another(node));
+    // On a CPU that pays only where one convolution hands its result on to another. So it is in
+    // float32, where cuDNN's own transpose also rounds to TF32, which else takes another pass.
+    const bool pays_alone = !site.on_cpu() && image.dtype != DType::F32;
+    const bool pays = site.size(groups) == 1 && (pays_alone || site.lowering().has_another(node));
     relays_ = image.rank() == 4 && image.dtype != DType::F64 && is_float(image.dtype) &&
               (pays || image.addresses_like(channels_last(image.sizes)));
     for (int arg = 0; relays_ && arg <= input + 1; ++arg) {

@@ -44,6 +44,26 @@ class Stream {
     const Value leading = apply(OpKind::ShiftRight, bits(body, at, 24), 24 - digits);
     return leading.to(DType::F32) * std::ldexp(1.0, -digits);
   }
+  // Two neighbours share one Box-Muller transform, and take its cosine and its sine.
+  Value normal_in_pairs(Body& body, const Position& at) const {
+    const Expr element = layout_.offset_of(at);
+    const auto uniform = [&](int which) {
+      return body.random(seed_, 2 * floor_div(element, 2) + which, 24).to(DType::F32) * 0x1p-24;
+    };
+    const Value radius = sqrt(-2 * log(1 - uniform(0)));
+    // The Taylor series converge quickly for half the angle.
+    const Value half = (uniform(1) - 0.5) * std::numbers::pi;
+    const auto series = [&, square = half * half](int lowest) {
+      Value total = half.like(1 / std::tgamma(lowest + 11));
+      for (int power = lowest + 8; power >= lowest; power -= 2)
+        total = fused_multiply_add(-total, square, 1 / std::tgamma(power + 1));
+      return total;
+    };
+    const Value sine = half * series(1);
+    return radius * select(body.is_nonnegative(-mod(element, 2)),
+                           fused_multiply_add(-2 * sine, sine, 1), 2 * sine * series(0));
+  }
+
   Value happens(Body& body, const Position& at, double probability) const {
     const int width = std::min(probability, 1 - probability) >= kRarestFor16Bits ? 16 : 24;
     return bits(body, at, width) < std::round(std::ldexp(probability, width));
@@ -101,6 +121,7 @@ class Draw {
 
   // Uses the Box-Muller transform.
   [[nodiscard]] Value normal() const {
+    if (type() == DType::F32 && !site.on_cpu()) return Stream(site, 0).normal_in_pairs(body, at_);
     const Value radius = sqrt(-2 * log(1 - uniform()));
     return radius * apply(OpKind::Cos, uniform() * (2 * std::numbers::pi));
   }
@@ -165,8 +186,29 @@ Rule integer_between(int low, int high) {
 
 // The result is never 0, so that dividing by it, as samplers do, is safe.
 Value exponential(D draw) {
-  return maximum(-log1p(-draw.uniform()), draw.type() == DType::F64 ? 0x1p-49 : 0x1p-24) /
-         draw.operand(1);
+  return maximum(-log(1 - draw.uniform()), draw.type() == DType::F64 ? 0x1p-49 : 0x1p-24) *
+         (1 / draw.operand(1));
+}
+
+// Eager raises for a parameter that is out of range.
+Value positive(D draw, int arg) {
+  decline_unless(draw.site.literal(arg) > 0, "a parameter is not known to be positive");
+  return draw.operand(arg);
+}
+
+Value cauchy(D draw) {
+  const Value angle = (draw.uniform(23) - (0.5 - 0x1p-24)) * std::numbers::pi;
+  return fused_multiply_add(positive(draw, 2), apply(OpKind::Tan, angle), draw.operand(1));
+}
+
+Value log_normal(D draw) {
+  return exp(fused_multiply_add(draw.normal(), positive(draw, 2), draw.operand(1)));
+}
+
+Value geometric(D draw) {
+  decline_unless(draw.site.literal(1) < 1, "its probability is not below 1");
+  const Value failures = log(1 - draw.uniform()) * (1 / log1p(-positive(draw, 1)));
+  return apply(OpKind::Floor, failures) + 1;
 }
 
 }  // namespace
@@ -181,6 +223,9 @@ void add_random_rules(Rules& rules) {
   rules.add("normal_functional", normal_around(1));
   rules.add("normal", normal_around(0));
   rules.add("exponential", sampled(exponential));
+  rules.add("cauchy.default", sampled(cauchy));
+  rules.add("log_normal.default", sampled(log_normal));
+  rules.add("geometric.default", sampled(geometric));
   rules.add("randint.default", integer_between(kNone, 0));
   rules.add("randint.low", integer_between(0, 1));
   rules.add("randint_like.default", integer_between(kNone, 1));

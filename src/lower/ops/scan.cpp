@@ -7,6 +7,8 @@ namespace {
 
 Value scanned(Body& body, const Site& site, Combine combine, Value element) {
   const int rank = site.tensor(0).rank();
+  if (combine == Combine::LogAddExp && site.result().dtype == DType::F32 && !site.on_cpu())
+    combine = Combine::RoughLogAddExp;
   return rank == 0 ? element : body.scan(combine, element, site.dim(1, rank));
 }
 

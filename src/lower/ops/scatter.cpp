@@ -9,6 +9,9 @@ namespace {
 
 // On a GPU, every warp of an ordered scatter reads all the indices.
 constexpr int64_t kMostOrderedPositions = 1 << 20;
+// One warp sums a row in shared memory, so it takes many rows to fill a GPU.
+constexpr int64_t kLongestSummedRow = 8192;
+constexpr int64_t kFewestSummedRows = 512;
 
 // The operators whose first arguments are a tensor, a dimension and indices.
 class Along {
@@ -48,6 +51,7 @@ class Along {
     const Tensor base = site_.tensor(0);
     const Tensor indices = site_.tensor(2);
     const int dim = site_.dim(1, base.rank());
+    if (is_within_rows()) return give_sums_within_rows(element);
     const bool is_by_row = indices.rank() == 1 && (unit_ == Unit::Slice || base.rank() == 1);
     if (!is_by_row || base.rank() == 0 || base.numel() == 0 || size_of(math_type(base.dtype)) < 4 ||
         !has_hot_rows(base.sizes[dim], indices.numel()))
@@ -65,6 +69,37 @@ class Along {
   }
 
  private:
+  // Tells whether a warp can sum each row in shared memory, and the result is written whole anyway.
+  [[nodiscard]] bool is_within_rows() const {
+    const Tensor base = site_.tensor(0);
+    const Tensor indices = site_.tensor(2);
+    const int dim = site_.dim(1, base.rank());
+    if (site_.on_cpu() || unit_ != Unit::Element || base.rank() < 2 ||
+        indices.rank() != base.rank())
+      return false;
+    const int64_t length = base.sizes[dim].constant().value_or(0);
+    return math_type(base.dtype) == DType::F32 && length > 1 && length <= kLongestSummedRow &&
+           base.strides[dim] == 1 && with(indices.sizes, dim, length) == base.sizes &&
+           is_less(0, indices.numel()) && base.numel()->hint >= kFewestSummedRows * length &&
+           (is_narrow_float(base.dtype) || site_.lowering().is_zeros(base));
+  }
+
+  void give_sums_within_rows(const Element& element) const {
+    const Tensor base = site_.tensor(0);
+    const Tensor indices = site_.tensor(2);
+    const int dim = site_.dim(1, base.rank());
+    site_.compute([&](Body& body, const Position& at) {
+      return body.read(base, at) +
+             Window(body, {indices.sizes[dim]}).fold(Combine::Sum, [&](const Position& term) {
+               const Position source = with(at, dim, term[0]);
+               const Expr target =
+                   indirect_position(site_, body, indices, source, base.sizes[dim], negatives_);
+               return select(equal(body.index(target), body.index(at[dim])),
+                             element(body, source).to(DType::F32), 0);
+             });
+    });
+  }
+
   const Site& site_;
   Unit unit_;
   Negatives negatives_;

@@ -1,4 +1,4 @@
-// Sorting of short rows, and the few largest or smallest elements of a row.
+// Sorting of rows that fit a block, and the few largest or smallest elements of a row.
 
 #include "lower/helpers/scatter.h"
 
@@ -8,6 +8,9 @@ namespace {
 // Ranking compares all pairs of a row, and beats eager's sort up to these lengths.
 constexpr int64_t kLongestRankedOnCpu = 256;
 constexpr int64_t kLongestRankedOnGpu = 32;
+// A block sorts contiguous rows up to this length. Eager selects from long rows faster than that.
+constexpr int64_t kLongestSortedOnGpu = 4096;
+constexpr int64_t kLongestSortedForTop = 512;
 // Each selected element takes a pass over the row, which a GPU must hold in registers.
 constexpr int64_t kMostSelected = 16;
 constexpr int64_t kLongestSelectedOnGpu = 4096;
@@ -34,7 +37,20 @@ class Keys {
     return length()->hint <= (site_.on_cpu() ? kLongestRankedOnCpu : kLongestRankedOnGpu);
   }
 
-  // Gives the positions of each row's elements in order. Each goes after those with smaller keys.
+  [[nodiscard]] bool fits_block(int64_t longest) const {
+    return !site_.on_cpu() && input_.strides[dim_] == 1 && is_less(4, length()) &&
+           length()->hint <= longest;
+  }
+
+  // Gives the positions of each row's elements in order.
+  [[nodiscard]] Tensor sorted() const {
+    if (!fits_block(kLongestSortedOnGpu)) return ranked();
+    return site_.computed(DType::I32, input_.sizes, [&](Body& body, const Position& at) {
+      return body.scan(Combine::Sort, body.load(keys_, at), dim_).to(DType::I32);
+    });
+  }
+
+  // Does the same by counting: each element goes after those with smaller keys.
   [[nodiscard]] Tensor ranked() const {
     const Tensor ranks =
         site_.computed(DType::I32, input_.sizes, [&](Body& body, const Position& at) {
@@ -103,9 +119,10 @@ Rule sort(int arg) {
   return [arg](const Site& site) {
     const Keys keys(site, site.dim(arg, site.tensor(0).rank()), site.flag(arg + 1));
     // A later call must not meet a long row with a quadratic kernel.
-    decline_unless(keys.is_short() && keys.length().constant(),
-                   "its rows are long, or their length varies");
-    keys.give(keys.ranked());
+    decline_unless(
+        (keys.is_short() || keys.fits_block(kLongestSortedOnGpu)) && keys.length().constant(),
+        "its rows are long, or their length varies");
+    keys.give(keys.sorted());
   };
 }
 
@@ -118,8 +135,9 @@ void top(const Site& site) {
                  "it selects nothing, or the length of its rows varies");
   if (how_many <= kMostSelected && (site.on_cpu() || keys.length()->hint <= kLongestSelectedOnGpu))
     return keys.give(keys.selected(how_many));
-  decline_unless(keys.is_short(), "it selects many elements, or from long rows");
-  keys.give(keys.ranked());
+  decline_unless(keys.is_short() || keys.fits_block(kLongestSortedForTop),
+                 "it selects many elements, or from long rows");
+  keys.give(keys.sorted());
 }
 
 }  // namespace

@@ -43,6 +43,7 @@ bool can_be_subrow(const Loop& loop, const Op& reduction, AxisSet reduced) {
 
 bool classify_reduction(const Loop& loop, const Op& reduction, Passes& passes) {
   passes.has_scan |= reduction.is(OpKind::Scan);
+  passes.has_sort |= reduction.combine == Combine::Sort;
   if (reduction.axes == passes.reduced) return true;
   if (reduction.is(OpKind::Scan)) return false;
   if (reduction.axes == (loop.all_axes() & ~passes.reduced))
@@ -63,7 +64,9 @@ bool classify(const Loop& loop, Passes& passes) {
     passes.has_ordered_scatter = passes.reduced != 0;
     passes.has_atomics = op.combine != Combine::Assign;
   }
-  return true;
+  return !passes.has_sort ||
+         (loop.device != kCpu && !passes.has_column_reductions && passes.subrow_axis == kNone &&
+          loop.points(passes.reduced).constant().value_or(INT64_MAX) <= kLongestSortedRow);
 }
 
 // When a value can be known.

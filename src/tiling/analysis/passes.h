@@ -8,6 +8,8 @@ namespace fw {
 
 // A warp of 8-element vectors covers a sub-row this long.
 inline constexpr int64_t kLongestSubrow = 256;
+// A block sorts a row this long in its registers.
+inline constexpr int64_t kLongestSortedRow = 4096;
 
 // How often a kernel must walk its reduction axes: those that it reduces, scans or scatters along.
 // Softmax takes three passes, because its sum needs the maximum and its store needs the sum.
@@ -19,6 +21,7 @@ struct Passes {
   int subrow_axis = kNone;
   bool has_column_reductions = false;
   bool has_scan = false;
+  bool has_sort = false;  // It counts as a scan too.
   bool has_ordered_scatter = false;
   bool has_atomics = false;
   // For each pass: its reductions but for sub-row ones, and its effects that span a reduction axis.

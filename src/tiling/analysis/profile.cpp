@@ -212,6 +212,10 @@ double Profile::cost_of(const Op& op, const Target& target) const {
   double cost = info(op.kind).cost;
   if (op.is(OpKind::Reduce) && op.combine >= Combine::ArgMax)
     cost = op.combine >= Combine::OnlineMax && !target.is_gpu ? 8 : 4;
+  if (op.combine == Combine::LogAddExp || op.combine == Combine::RoughLogAddExp)
+    cost = info(OpKind::Exp).cost + info(OpKind::Log1p).cost;
+  // A bitonic sort compares each element so many times, at about two instructions a word.
+  if (op.combine == Combine::Sort) cost = std::pow(std::log2(points(op.axes)) + 0.5, 2) * 1.5;
   if (op.index->has_division) cost += 4;
   const DType type = op.args[0] != kNone && !op.is_effect() ? loop.ops[op.args[0]].dtype : op.dtype;
   if (size_of(type) == 8) cost *= !target.is_gpu && op.kind > OpKind::Rsqrt ? 10 : 2;

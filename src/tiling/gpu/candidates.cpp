@@ -22,6 +22,7 @@ class Planner : GpuPlanner {
 
   [[nodiscard]] std::vector<Tiling> candidates() const {
     if (passes.has_ordered_scatter) return {scatter()};
+    if (passes.has_sort) return {sorted_rows()};
     GpuMapping basic{profile.mapping_along(profile.best_vector_axis())};
     if (auto crossing = profile.transposed_loads(basic, kMostTransposed))
       return {transpose({std::move(basic), std::move(*crossing)})};
@@ -38,6 +39,7 @@ class Planner : GpuPlanner {
 
   // Varies the number of threads and of loads in flight.
   [[nodiscard]] std::vector<Tiling> neighbours(const Tiling& given) const {
+    if (passes.has_sort) return {};
     if (const auto* rows = as<RowReduction>(given))
       return as_tilings(neighbouring_row_tilings(*this, *rows));
     std::vector<Tiling> found;
@@ -153,6 +155,17 @@ class Planner : GpuPlanner {
     tiling.reduction_threads = 2 * kBlock / tiling.parallel_threads;
     tiling.unroll = std::min(8, 2 * preferred_unroll(tiling));
     while (tiling.unroll > 1 && estimate_registers(profile, tiling) > 96) tiling.unroll /= 2;
+    return tiling;
+  }
+
+  // A sort needs its whole row in one vector of each thread.
+  [[nodiscard]] RowReduction sorted_rows() const {
+    RowReduction tiling{{{profile.mapping_along(std::countr_zero(passes.reduced))}}};
+    const auto padded = static_cast<int>(power_of_two_above(loop.points(passes.reduced)->hint));
+    tiling.vector_width = std::min(padded, 8);
+    tiling.reduction_threads = padded / tiling.vector_width;
+    tiling.parallel_threads = tiling.reduction_threads > kWarp ? 1 : 128 / tiling.reduction_threads;
+    tiling.resident = true;
     return tiling;
   }
 

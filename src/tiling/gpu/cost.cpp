@@ -10,6 +10,11 @@ namespace fw {
 namespace {
 
 constexpr double kSpillSlowdown = 3;
+// With more operands, a persistent cluster's tiles are too small to hide its exchanges.
+constexpr int kOperandsOfLightCluster = 6;
+constexpr double kHeavyClusterSlowdown = 1.25;
+// A block of a column reduction that writes many tensors leaves short pieces of each.
+constexpr double kSlowdownPerColumnStore = 0.015;
 // A GPC has at most 18 SMs, and a cluster can count on 16 of them.
 constexpr int kSmsPerGpc = 18;
 constexpr int kUsableSmsPerGpc = 16;
@@ -27,7 +32,9 @@ double fragmentation(const Profile& profile, const GpuTraversal& walk, const Tar
   if (!walk.is_column || leading == nullptr ||
       vectors(profile, tiling, {tiling.vector_axis}) <= tiling.parallel_threads)
     return 1;
-  return slowdown_of_runs(tiling.parallel_threads * tiling.vector_width * leading->element_size,
+  const int stores = profile.streams(true) - profile.streams();
+  return (1 + kSlowdownPerColumnStore * stores) *
+         slowdown_of_runs(tiling.parallel_threads * tiling.vector_width * leading->element_size,
                           target);
 }
 
@@ -36,10 +43,15 @@ double fragmentation(const Profile& profile, const GpuTraversal& walk, const Tar
 double slowdown_of_thin_shares(const Profile& profile, const Mapping& tiling) {
   constexpr int kFewOperands = 6;
   constexpr double kFullShareBytes = 16;
+  constexpr double kBytesLostPerOperand = 0.2;
   const Access* leading = profile.leading(tiling.vector_axis);
-  if (leading == nullptr || profile.streams(true) <= kFewOperands) return 1;
-  const int bytes = leading->element_size * tiling.vector_width * tiling.unroll;
-  return std::max(1.0, std::sqrt(kFullShareBytes / bytes));
+  if (leading == nullptr) return 1;
+  const int operands = profile.streams(true);
+  const int access_bytes = leading->element_size * tiling.vector_width;
+  const double of_accesses =
+      access_bytes < 8 ? 1 + kBytesLostPerOperand * operands / access_bytes : 1;
+  if (operands <= kFewOperands) return of_accesses;
+  return std::max(of_accesses, std::sqrt(kFullShareBytes / (access_bytes * tiling.unroll)));
 }
 
 // Gives the slowdown of a block that loads nothing while it works on its tile.
@@ -48,6 +60,9 @@ double idling(const Profile& profile, const GpuTraversal& walk, const Target& ta
   if (!walk.has_row_tiles()) return 1;
   if (walk.is_persistent())
     return (walk.rows->prefetches ? target.prefetch_slowdown : 1) *
+           (walk.cluster > 1 && profile.streams(true) > kOperandsOfLightCluster
+                ? kHeavyClusterSlowdown
+                : 1) *
            slowdown_of_thin_shares(profile, walk.tiling);
   const std::array by_blocks = {target.one_block_slowdown, target.two_block_slowdown,
                                 target.three_block_slowdown, 1.0};

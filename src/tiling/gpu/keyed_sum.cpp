@@ -19,6 +19,7 @@ constexpr double kLeastBytesPerTerm = 80;
 constexpr double kLaunchesPerStep = 3;
 constexpr int kMostHistogramColumns = 8;
 constexpr int64_t kCellsForCopies = 4096;
+constexpr int64_t kBytesOfTables = 16 << 10;  // A block has several tables if they fit in so much.
 // The times for a warp's 32 terms: its turn at the histogram, and the SM's work on keys and data.
 constexpr double kNsForTurn = 66;
 constexpr double kNsToMatchKeys = 27;
@@ -55,6 +56,7 @@ class KeyedPlanner : GpuPlanner {
 
   [[nodiscard]] std::vector<Choice> choices() const {
     if (max(terms_, rows_)->range.high > kMostTermsOrRows) return {};
+    if (sum_.has_own_keys) return row_tables();
     std::vector<Choice> found = {sorted()};
     for (int columns = kMostHistogramColumns; columns > 0; --columns) {
       if (auto choice = histogram(columns)) found.push_back(std::move(*choice));
@@ -93,7 +95,31 @@ class KeyedPlanner : GpuPlanner {
     return estimate;
   }
 
+  [[nodiscard]] Estimate estimate(const RowTables& /*tiling*/) const {
+    const auto columns = static_cast<double>(vectors(Mapping(), sum_.column_axes));
+    const double steps = std::ceil(static_cast<double>(terms_->hint) / kWarp);
+    Estimate total = streaming();
+    total.ns =
+        target.launch_ns + target.latency_ns +
+        std::max({total.ns, steps * kNsForTurn, columns * steps * kNsToMatchKeys / target.sms});
+    return total;
+  }
+
  private:
+  [[nodiscard]] std::vector<Choice> row_tables() const {
+    const auto is_sum = [](const Op& op) { return op.is(OpKind::Reduce); };
+    RowTables tiling{{profile.mapping_along(sum_.row_axes.back())}, sum_};
+    tiling.vector_width = aligned_width_of(tiling.vector_axis);
+    const int64_t bytes = 4 * tiling.pitch(rows_->range.high);
+    if (bytes > room_for_tiles(target, 1) || std::ranges::count_if(loop.ops, is_sum) != 1 ||
+        std::ranges::find_if(loop.ops, is_sum)->dtype != DType::F32)
+      return {};
+    tiling.reduction_threads = kWarp;
+    tiling.parallel_threads = static_cast<int>(std::clamp<int64_t>(kBytesOfTables / bytes, 1, 4));
+    tiling.unroll = clamp_to_power_of_two(ceil_quotient(terms_->hint, kWarp), 1, 8);
+    return {{tiling, estimate(tiling)}};
+  }
+
   [[nodiscard]] GpuMapping mapping() const {
     return {profile.mapping_along(sum_.column_axes.empty() ? kNone : sum_.column_axes.back())};
   }
@@ -188,7 +214,7 @@ std::optional<KeyedSum> find_keyed_sum(const Loop& loop, const Passes& passes) {
   std::vector<ValueId> selections;
   for (const ValueId root : passes.roots[0]) {
     const Op& op = loop.ops[root];
-    if (op.is(OpKind::Assert) && (op.axes & ~passes.reduced) == 0) {
+    if (op.is(OpKind::Assert)) {
       sum.asserts.push_back(root);
       continue;
     }
@@ -201,9 +227,14 @@ std::optional<KeyedSum> find_keyed_sum(const Loop& loop, const Passes& passes) {
   sum.key = loop.ops[sum.match].args[0];
   const Op& row = loop.ops[loop.ops[sum.match].args[1]];
   const auto row_axes = row.is(OpKind::Index) ? counted_axes(loop, row.index) : std::nullopt;
-  if (!row_axes || row_axes->empty() || passes.is_inner(row) ||
-      (loop.ops[sum.key].support & ~passes.reduced) != 0)
+  const AxisSet of_key = loop.ops[sum.key].support;
+  const auto varies_apart = [&](ValueId check) {
+    return (loop.ops[check].axes & ~passes.reduced & ~of_key) != 0;
+  };
+  if (!row_axes || row_axes->empty() || passes.is_inner(row) || (of_key & row.support) != 0 ||
+      std::ranges::any_of(sum.asserts, varies_apart))
     return std::nullopt;
+  sum.has_own_keys = (of_key & ~passes.reduced) != 0;
   for (ValueId value = 0; value < loop.size(); ++value) {
     const Op& op = loop.ops[value];
     const bool is_for_a_match = value == sum.match || contains(selections, value);
@@ -225,6 +256,10 @@ Estimate estimate_keyed(const Profile& profile, const SortedSum& tiling, const T
 }
 
 Estimate estimate_keyed(const Profile& profile, const Histogram& tiling, const Target& target) {
+  return KeyedPlanner(profile, target, tiling.sum).estimate(tiling);
+}
+
+Estimate estimate_keyed(const Profile& profile, const RowTables& tiling, const Target& target) {
   return KeyedPlanner(profile, target, tiling.sum).estimate(tiling);
 }
 

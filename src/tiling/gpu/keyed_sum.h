@@ -11,5 +11,6 @@ std::vector<Choice> keyed_choices(const Profile& profile, const Target& target);
 
 Estimate estimate_keyed(const Profile& profile, const SortedSum& tiling, const Target& target);
 Estimate estimate_keyed(const Profile& profile, const Histogram& tiling, const Target& target);
+Estimate estimate_keyed(const Profile& profile, const RowTables& tiling, const Target& target);
 
 }  // namespace fw

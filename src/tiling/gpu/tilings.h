@@ -86,6 +86,7 @@ struct KeyedSum {
   std::vector<int> row_axes = {};
   std::vector<int> column_axes = {};
   std::vector<ValueId> asserts = {};  // These vary as the key does.
+  bool has_own_keys = false;  // The key varies along the columns too, as a gather's index does.
 };
 
 // A keyed sum as a stable radix sort of its terms' positions, and then a segmented sum.
@@ -112,6 +113,14 @@ struct Histogram : GpuMapping {
   [[nodiscard]] int64_t bytes(int64_t rows) const {
     return 4 * (rows * copies + 1) * columns_per_block;
   }
+};
+
+// A keyed sum whose columns have their own keys. Each warp sums one column in shared memory.
+struct RowTables : GpuMapping {
+  KeyedSum sum = {};
+
+  // Gives the cells of one table. A last vector may stick out of its rows.
+  [[nodiscard]] int64_t pitch(int64_t rows) const { return (rows + 2 * vector_width + 3) / 4 * 4; }
 };
 
 }  // namespace fw

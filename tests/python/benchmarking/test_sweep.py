@@ -1,7 +1,9 @@
 """The benchmark over PyTorch's databases of operators and modules."""
 
 import json
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -30,6 +32,13 @@ def test_the_second_layout_of_an_image_is_channels_last():
 def test_an_operator_with_no_tensor_to_grow_is_skipped():
     with pytest.raises(Skipped, match="no sample"):
         built(BUILDERS["arange:large"], "cpu")
+
+
+def test_listing_the_workloads_does_not_import_the_databases():
+    script = "import sys, sweep.small; sys.exit('torch.testing._internal.opinfo' in sys.modules)"
+    subprocess.run(
+        [sys.executable, "-c", script], cwd=Path(databases.__file__).parents[1], check=True
+    )
 
 
 def rows_of(name, ms, fallbacks=()):

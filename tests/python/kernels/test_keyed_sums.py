@@ -106,3 +106,24 @@ def test_a_bad_index_raises(engine):
     ids[-1] = 2000
     with pytest.raises(RuntimeError, match="out of"):
         torch.compile(table_gradient, backend=engines.backend(engine))(randn(3000, 64), ids, 2000)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(("length", "terms"), [(200, 70), (333, 300), (1024, 33)])
+def test_a_gathers_gradient_is_summed_within_each_row(length, terms, dtype, engine):
+    x, positions = param(2, 260, length, dtype=dtype), ints(0, length, 2, 260, terms)
+    positions[0, :9] = 5
+    outcome = check(engine, lambda x, i: (x * 2).float().gather(-1, i), x, positions)
+    if engine != "cpu":
+        assert [k["tiling"].split(",")[0] for k in outcome.graphs[1]["kernels"]] == ["tables"]
+
+
+def test_a_bad_index_within_a_row_raises():
+    positions = ints(0, 100, 512, 40)
+    positions[511, 39] = 100
+    fn = torch.compile(
+        lambda i, x: x.new_zeros(512, 100).scatter_add(1, i, x),
+        backend=engines.backend("hosted-cuda"),
+    )
+    with pytest.raises(RuntimeError, match="out of"):
+        fn(positions, torch.ones(512, 40))

@@ -97,7 +97,7 @@ def test_an_option_keeps_rows_and_columns_apart():
 
 @pytest.mark.parametrize("count", range(1, 25))
 def test_no_count_of_column_sums_spills(count):
-    work = weighted_residuals(count, GpuSized("cpu"))
+    work = weighted_residuals(512, count, GpuSized("cpu"))
     outcome = schedule(work.fn, *work.args)
     assert any("rows and columns" in tiling for tiling in outcome.tilings)
     assert [kernel["spilled_bytes"] for kernel in outcome.kernels] == [0] * len(outcome.kernels)
@@ -109,7 +109,7 @@ def gains_and_their_sums(g, xs, gains):
 
 @pytest.mark.parametrize(
     ("dtype", "width", "count", "lanes"),
-    [(BF16, 256, 12, 4), (BF16, 333, 16, 4), (torch.float32, 256, 24, 2)],
+    [(BF16, 256, 12, 4), (BF16, 333, 16, 4), (torch.float32, 256, 20, 2)],
 )
 def test_many_column_sums_take_narrower_vectors(engine, dtype, width, count, lanes):
     g, *xs = (randn(1500, width, dtype=dtype) for _ in range(count + 1))
@@ -122,9 +122,8 @@ def test_many_column_sums_take_narrower_vectors(engine, dtype, width, count, lan
 
 @pytest.mark.parametrize("width", [1024, 4096])
 def test_column_sums_split_before_a_thread_has_one_element_of_each_tile(width, monkeypatch):
-    monkeypatch.setattr("suites.column_sums.WIDTH", width)
     monkeypatch.setattr(GpuSized, "dtype", torch.float32)
-    work = weighted_residuals(14, GpuSized("cpu"))
+    work = weighted_residuals(width, 14, GpuSized("cpu"))
     tilings = schedule(work.fn, *work.args).tilings
     assert not any(" 1 lanes x 1," in tiling for tiling in tilings), tilings
 

@@ -6,13 +6,13 @@ import torch.nn.functional as F
 
 from harness import engines
 from harness.checking import check, ints, param, randn
-from harness.marks import needs_gpu
+from harness.marks import GPU_ENGINES
 
 BF16 = torch.bfloat16
 DTYPES = [torch.uint8, BF16, torch.float32, torch.float64]
 
 
-@pytest.fixture(params=["hosted-cuda", pytest.param("cuda", marks=needs_gpu, id="gpu")])
+@pytest.fixture(params=GPU_ENGINES)
 def engine(request):
     return request.param
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from harness import engines
 from harness.checking import assert_same, check, param, randn
-from harness.marks import needs_gpu
+from harness.marks import GPU_ENGINES, needs_gpu
 
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32]
 HALVES = [torch.float16, torch.bfloat16]
@@ -44,7 +44,7 @@ def test_a_constant_row_has_no_deviation(dtype, engine):
     assert [int(result.count_nonzero()) for result in run(engine, fn, inputs)] == [0] * 12
 
 
-@pytest.mark.parametrize("engine", ["hosted-cuda", pytest.param("cuda", marks=needs_gpu, id="gpu")])
+@pytest.mark.parametrize("engine", GPU_ENGINES)
 @pytest.mark.parametrize("dtype", [torch.float32, *HALVES], ids=str)
 def test_a_gpu_normalizes_rows_of_the_lowest_number(engine, dtype):
     rows = [torch.full((3, n), torch.finfo(dtype).min, dtype=dtype) for n in (768, 1000, 1024)]

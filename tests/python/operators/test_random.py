@@ -102,3 +102,20 @@ def test_an_option_draws_eagers_numbers(engine):
         torch.manual_seed(4)
         results.append((each(x), each(x), torch.rand(3, device=x.device)))
     torch.testing.assert_close(*results)
+
+
+def test_neighbouring_normal_numbers_are_independent(engine):
+    x = compiled(torch.randn_like, engine)(torch.ones(100_001, 2, device=engines.device_of(engine)))
+    moments = [x.prod(1).mean(), x.square().prod(1).mean(), *x.pow(4).mean(0) / 3, *x.mean(0)]
+    assert [float(m) for m in moments] == pytest.approx([0, 1, 1, 1, 0, 0], abs=0.04)
+
+
+def test_heavy_tailed_distributions(engine):
+    def fn(x):
+        return x.clone().cauchy_(1, 2), x.clone().log_normal_(1, 0.5), x.clone().geometric_(0.2)
+
+    with fusewire.explain() as report:
+        draws = compiled(fn, engine)(torch.ones(200_000, device=engines.device_of(engine)))
+    assert report.to_dict()["graphs"][0]["fallbacks"] == []
+    quartiles = torch.stack(draws).cpu().quantile(torch.tensor([0.25, 0.5, 0.75]), 1).t().flatten()
+    assert quartiles.tolist() == pytest.approx([-1, 1, 3, 1.94, 2.718, 3.809, 2, 4, 7], abs=0.05)

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 
 from fusewire._torch import resizing
 from harness import engines
-from harness.checking import check, ints, param, randn
+from harness.checking import check, ints, observe, param, randn
+from harness.marks import GPU_ENGINES
 
 MODES = {
     "nearest": {"mode": "nearest"},
@@ -68,7 +69,7 @@ def test_signals_and_volumes(engine):
     def fn(signal, volume):
         return (
             F.interpolate(signal, scale_factor=3.0, mode="linear"),
-            F.interpolate(signal, 100),
+            F.interpolate(signal, 101),
             F.interpolate(volume, scale_factor=2.0, mode="trilinear"),
             F.interpolate(volume, (3, 9, 4)),
         )
@@ -136,3 +137,16 @@ def test_other_backends_still_trace_it_their_own_way():
     before = dict(torch.ops.aten.upsample_nearest2d.vec.py_kernels)
     check("interpreter", resized([{"size": 5}]), randn(1, 1, 3, 3))
     assert torch.ops.aten.upsample_nearest2d.vec.py_kernels == before
+
+
+@pytest.mark.parametrize("engine", GPU_ENGINES)
+@pytest.mark.parametrize(
+    ("mode", "pixels"), [("nearest", [0, 30, 60, 89]), ("nearest-exact", [14, 44, 74, 104])]
+)
+def test_the_nearest_pixels_gradient_goes_where_eagers_gpu_kernel_puts_it(mode, pixels, engine):
+    fn = resized([{"size": 4}], mode=mode)
+    args, device = [param(1, 1, 120)], engines.device_of(engine)
+    (gradient,) = observe(torch.compile(fn, backend=engines.backend(engine)), args, device)[1]
+    if device == "cuda":
+        assert torch.equal(gradient, observe(fn, args, device)[1][0])
+    assert gradient.flatten().nonzero().flatten().tolist() == pixels

@@ -13,13 +13,13 @@ from torch.testing import assert_close
 import fusewire
 from harness import engines
 from harness.hosted_graphs import Graphs
-from harness.marks import needs_gpu
+from harness.marks import GPU_ENGINES
 
 WIDTH = 16
 OFF, FORCED = {"cuda_graphs": False}, {"cuda_graphs": True}
 
 
-@pytest.fixture(params=["hosted-cuda", pytest.param("cuda", marks=needs_gpu, id="gpu")])
+@pytest.fixture(params=GPU_ENGINES)
 def graphs(request):
     gc.collect()  # A pool that is left from another test would not count captures.
     return Graphs(request.param)

@@ -2,6 +2,12 @@
 // values combine is fixed.
 namespace fw {
 
+FW_INLINE f64 rough_log_add_exp(f64 a, f64 b) {
+  const f32 gap = -abs(f32(a - b));
+  return (a > b ? a : b) + (gap == gap ? f64(log1p(exp(gap))) : a == b ? 0 : a - b);
+}
+FW_FOLD(RoughLogAddExp, lowest<T>(), rough_log_add_exp(a, b))
+
 template <class T>
 FW_INLINE T shuffle(T x, u32 lane) {
   const u64 bits = encode<T>(x);
@@ -156,6 +162,16 @@ FW_INLINE u32 lanes_alike(u32 number) {
     lanes &= ~(ballot(own != 0) ^ own);
   }
   return lanes;
+}
+
+// Adds a term of each lane to the warp's own table. Lanes that share a cell take turns, in order.
+template <int Cells>
+FW_INLINE void add_in_order(f32* table, bool counts, u32 cell, f32 term) {
+  const u32 earlier = lanes_alike<Cells>(cell) & ballot(counts) & ((1u << thread_index() % 32) - 1);
+  for (int turns = counts ? count_bits(earlier) : -1; ballot(turns >= 0) != 0; --turns) {
+    if (turns == 0) table[cell] += term;
+    warp_barrier();
+  }
 }
 
 // Spreads scatter targets evenly over Owners warps, whatever their stride.

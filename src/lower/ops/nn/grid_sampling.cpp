@@ -34,9 +34,9 @@ Coordinate cubic(Value x, bool is_near) {
   return {far_cubic(x, kA), (3 * kA * x - 10 * kA) * x + 8 * kA};
 }
 
-// With the channels innermost, a CPU's vector takes one pixel and needs no gather.
-Layout sampling_layout(const Site& site, const Layout& given) {
-  if (!site.on_cpu() || given.sizes[1]->hint < kFewestChannelsInVectors)
+// With the channels innermost, a vector takes one pixel, and needs no gather or scatter.
+Layout sampling_layout(const Layout& given) {
+  if (given.sizes[1]->hint < kFewestChannelsInVectors)
     return Layout::dense(given.sizes, given.order());
   std::vector<int> order(given.rank(), 1);
   std::iota(order.begin(), order.end() - 1, 1);
@@ -46,8 +46,9 @@ Layout sampling_layout(const Site& site, const Layout& given) {
 
 // Fusion removes the copy where it does not pay.
 Tensor for_sampling(const Site& site, const Tensor& tensor) {
-  const Layout wanted = sampling_layout(site, tensor);
-  if (!site.on_cpu() || tensor.addresses_like(wanted)) return tensor;
+  const Layout wanted = sampling_layout(tensor);
+  if (tensor.sizes[1]->hint < kFewestChannelsInVectors || tensor.addresses_like(wanted))
+    return tensor;
   return site.lowering().copy(tensor, tensor.dtype, wanted);
 }
 
@@ -152,7 +153,7 @@ class Sampler {
 void grid_sample(const Site& site) {
   const Sampler sampler(site, 0);
   const Tensor samples = site.lowering().allocate(site.result().dtype, site.device(),
-                                                  sampling_layout(site, site.layout_for(0)));
+                                                  sampling_layout(site.layout_for(0)));
   site.fill(samples, [&](Body& body, const Position& at) { return sampler.sample(body, at); });
   give_copy(site, samples);
 }
@@ -161,7 +162,7 @@ void image_gradient(const Site& site, const Sampler& sampler, const Tensor& grad
   std::vector<Expr> sizes = gradient.sizes;
   extend(sizes, sampler.window());
   const Tensor zeros = site.lowering().allocate(math_type(gradient.dtype), site.device(),
-                                                sampling_layout(site, site.layout_for(0)));
+                                                sampling_layout(site.layout_for(0)));
   site.fill(zeros, [&](Body& body, const Position&) { return body.constant(0, zeros.dtype); });
   give_converted(
       site, 0, scattered(site, zeros, {Combine::Sum}, sizes, [&](Body& body, const Position& both) {

@@ -128,6 +128,7 @@ class Resizing {
   }
 
   [[nodiscard]] Band backward() const {
+    if (method_.is_nearest() && !site_.on_cpu()) return nearest_backward_on_gpu();
     const Band band = forward();
     const Expr taps = most_outputs_of_an_input();
     // An input's outputs are adjacent. The first is near a guess, and counting finds both ends.
@@ -160,6 +161,21 @@ class Resizing {
   }
 
  private:
+  // Eager's kernel inverts the scale, so where that rounds, its ranges are not the forward's.
+  [[nodiscard]] Band nearest_backward_on_gpu() const {
+    const auto first_output_of = [&](Expr later) {
+      return site_.computed(DType::I32, {inputs_}, [&](Body& body, const Position& at) {
+        const Value step = factor_ ? body.constant(*factor_, type_)
+                                   : body.index(outputs_, type_) / body.index(inputs_, type_);
+        const Value reached = fused_multiply_add(body.index(at[0] + later, type_), step,
+                                                 starts_at_corner() ? 0 : -0.5);
+        return minimum(apply(OpKind::Ceil, reached).to(DType::I32),
+                       body.index(outputs_, DType::I32));
+      });
+    };
+    return {most_outputs_of_an_input(), first_output_of(0), first_output_of(1)};
+  }
+
   // Some of eager's kernels ignore the factor where the output is so many times the input.
   [[nodiscard]] bool may_pass_for(int times) const {
     if (!factor_ || *factor_ == times) return false;
