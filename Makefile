@@ -24,7 +24,7 @@ SANITIZED = PYTHONPATH=$(abspath build/sanitized) CXX=$(abspath tests/trapping-c
             LD_PRELOAD="$(shell g++ -print-file-name=libasan.so) libstdc++.so.6"
 
 .PHONY: demo test test-cpp test-python test-long test-sanitized sweep fuzz fuzz-triton fuzz-text \
-        fuzz-sanitized kernel-diff scaling unrolled docs lint lint-python lint-cpp format \
+        fuzz-attention fuzz-sanitized kernel-diff scaling unrolled docs lint lint-python lint-cpp format \
         environment clean
 
 demo: $(VENV)/.fusewire
@@ -58,6 +58,9 @@ sweep: $(VENV)/.fusewire $(VENV)/.test
 
 fuzz: $(VENV)/.fusewire $(VENV)/.test
 	cd tests/python && $(FUZZ) --programs $(PROGRAMS)
+
+fuzz-attention: $(VENV)/.fusewire $(VENV)/.test
+	cd tests/python && $(BIN)/python -m fuzzers.attention --programs $(PROGRAMS)
 
 fuzz-triton: $(VENV)/.fusewire $(VENV)/.test build/.sanitized
 	$(TOOLS)/cmake --build build/cmake-sanitized --target fusewire_tests

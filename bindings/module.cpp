@@ -105,8 +105,7 @@ void bind_partition(nb::module_& module) {
         Partition found;
         run_without_gil([&] {
           const DefaultFloatEnvironment environment;
-          found =
-              partition(imported, platforms.targets(), {options.eager_random, options.allows_tf32});
+          found = partition(imported, platforms.targets(), lowering_settings(options, platforms));
         });
         return found;
       },

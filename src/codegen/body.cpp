@@ -90,6 +90,15 @@ void BodyEmitter::emit(Point& point, const std::vector<ValueId>& roots) {
   }
 }
 
+void BodyEmitter::take_shortcuts(Point& point, const std::vector<ValueId>& shortcuts,
+                                 bool in_whole_tile) {
+  for (const ValueId shortcut : shortcuts) {
+    const ValueId branch = loop.ops[shortcut].args[in_whole_tile ? 1 : 2];
+    emit(point, {branch});
+    point.values[shortcut] = point.values[branch];
+  }
+}
+
 void BodyEmitter::hoist(Point& point, const std::vector<ValueId>& roots, AxisSet axes) {
   auto values = missing(point, roots);
   std::erase_if(values, [&](ValueId id) {
@@ -257,6 +266,7 @@ std::string BodyEmitter::literal_of(const Op& constant) {
 
 std::string spell(OpKind kind, DType result, DType operand,
                   const std::vector<std::string>& operands) {
+    if (kind == OpKind::Shortcut) return operands[2];
   const std::string list = join(operands, ", ");
   if (kind == OpKind::Cast || kind == OpKind::Bitcast)
     return cat("fw::", info(kind).name, "<", tag_of(result), ", ", tag_of(operand), ">(", list,

@@ -62,6 +62,8 @@ class BodyEmitter {
   void emit(Point& point, const std::vector<ValueId>& roots);
   // Emits once what `roots` need and does not vary along `axes`.
   void hoist(Point& point, const std::vector<ValueId>& roots, AxisSet axes);
+  // Gives each of a tile program's shortcuts the value of one branch, and never asks its condition.
+  void take_shortcuts(Point& point, const std::vector<ValueId>& shortcuts, bool in_whole_tile);
   // Lists what emit() would emit for `roots`, in order.
   [[nodiscard]] std::vector<ValueId> missing(const Point& point,
                                              const std::vector<ValueId>& roots) const;

@@ -12,6 +12,7 @@
 #include "lower/lower.h"
 #include "runtime/executor/requests.h"
 #include "runtime/graphs/replayer.h"
+#include "schedule/attention/neighbours.h"
 #include "schedule/matmul/matmuls.h"
 #include "support/containers.h"
 #include "support/error.h"
@@ -112,7 +113,8 @@ PassSettings pass_settings(const Job& job) {
       job.trusts_traced_sizes,
       job.graph.visible_outputs};
   // Whether a matmul has a tiling depends on the GPU, and the schedule knows only one.
-  if (!job.platforms.unlike.empty()) settings.options.generate_products = false;
+  if (!job.platforms.unlike.empty())
+    settings.options.generate_products = settings.options.generate_attention = false;
   // Fusion decides the order of later sums, so under determinism no timing may steer it.
   if (job.options.autotune && !job.is_deterministic()) {
     settings.fusion.measure = [&job](const Loop& loop, const Program& program) {
@@ -191,10 +193,15 @@ Compilation run_stages(const Job& job) {
   Trace trace(job.keep_text);
   std::vector<Executable> bodies;
   std::map<int, UserKernelNotes> notes;
-  LoweringSettings settings{options.eager_random, options.allows_tf32};
+  LoweringSettings settings = lowering_settings(options, job.platforms);
   for (const AtenGraph& body : graph.bodies) {
-    Compilation compiled = compile(body, job.user_kernels, options, job.platforms, job.keep_text,
-                                   job.digest.empty() ? "" : cat(job.digest, " ", bodies.size()));
+    // Lowering inlines any other body.
+    const bool is_run = std::ranges::any_of(graph.nodes, [&](const AtenNode& node) {
+      return node.builtin != Builtin::None && contains(node.bodies, count(bodies));
+    });
+    Compilation compiled =
+        compile(is_run ? body : AtenGraph(), job.user_kernels, options, job.platforms,
+                job.keep_text, job.digest.empty() ? "" : cat(job.digest, " ", bodies.size()));
     settings.body_has_effect.push_back(
         std::ranges::any_of(compiled.executable.program.nodes, &Node::has_effect));
     bodies.push_back(std::move(compiled.executable));
@@ -227,6 +234,16 @@ Compilation run_stages(const Job& job) {
 }
 
 }  // namespace
+
+LoweringSettings lowering_settings(const Options& options, const Platforms& platforms) {
+  const auto time_of = [targets = platforms.targets()](const Program& program, const Node& node) {
+    if (node.loop() == nullptr) return estimate(program, node, targets).ns;
+    return time_of_tile_program(*node.loop(), program.buffers, targets);
+  };
+  // Whether a tile program has a tiling depends on the GPU, and lowering knows only one.
+  return {options.eager_random, options.allows_tf32,
+          platforms.unlike.empty() ? options.generate_attention : false, time_of};
+}
 
 std::vector<Printed> print_passes(const Program& program, const Options& options,
                                   const Platforms& platforms) {

@@ -4,6 +4,7 @@
 #include "driver/trace.h"
 #include "jit/platform.h"
 #include "lower/aten_graph.h"
+#include "lower/lower.h"
 #include "runtime/executor/executable.h"
 #include "runtime/executor/preconditions.h"
 #include "schedule/user_kernels/user_fusion.h"
@@ -34,5 +35,7 @@ std::vector<Printed> print_passes(const Program& program, const Options& options
                                   const Platforms& platforms);
 Compilation compile_program(const Program& program, const Options& options,
                             const Platforms& platforms);
+
+LoweringSettings lowering_settings(const Options& options, const Platforms& platforms);
 
 }  // namespace fw

@@ -27,6 +27,7 @@ struct Options {
   bool check_kernels = false;
   // On, each matmul that can be generated is. Off, none is. Unset, the estimates decide.
   std::optional<bool> generate_products;
+  std::optional<bool> generate_attention;  // It means the same.
   // This was PyTorch's setting when the function was traced.
   bool allows_tf32 = false;
   // On, equal inputs give equal bits, as under torch.use_deterministic_algorithms.

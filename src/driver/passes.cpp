@@ -1,5 +1,8 @@
 #include "driver/passes.h"
 
+#include "schedule/attention/block_masks.h"
+#include "schedule/attention/formation.h"
+#include "schedule/attention/neighbours.h"
 #include "schedule/collectives/overlap.h"
 #include "schedule/dead_code.h"
 #include "schedule/fusion/checks.h"
@@ -62,9 +65,14 @@ constexpr auto kPasses = std::to_array<Pass>({
   {"lower",    "keep_index_checks", FW_CALL(keep_index_checks)},
   {"lower",    "share_heads",       FW_CALL(share_heads)},
   {"lower",    "dead_code",         FW_CALL(remove_dead_code)},
+  {"fuse",     "form_tiles",        FW_CALL(form_tile_programs, c.targets, c.options.generate_attention), kFusion},
+  {"fuse",     "choose_operands",   FW_CALL(choose_operands, c.targets)},
+  {"fuse",     "dead_code",         FW_CALL(remove_dead_code)},
   {"fuse",     "fold_addends",      FW_CALL(fold_addends), kFusion},
   {"fuse",     "fuse_loops",        FW_CALL(fuse, c.settings.fusion), kFusion},
+  {"fuse",     "fuse_into_tiles",   FW_CALL(fuse_into_tile_programs, c.targets), kFusion},
   {"fuse",     "dead_code",         FW_CALL(remove_dead_code), kFusion},
+  {"fuse",     "skip_blocks",       FW_CALL(skip_masked_blocks)},
   {"fuse",     "equal_loops",       FW_CALL(share_equal_loops), kFusion},
   {"fuse",     "transpose_loads",   FW_CALL(transpose_operands, c.targets), kFusion},
   // Loops are fused by now, so that a user's kernel takes in whole chains.

@@ -149,7 +149,7 @@ ValueId LoopBuilder::share(const Op& op) {
 }
 
 ValueId LoopBuilder::apply(OpKind kind, ValueId a, ValueId b, ValueId c) {
-  DType type = op(kind == OpKind::Select ? b : a).dtype;
+  DType type = op(kind == OpKind::Select || kind == OpKind::Shortcut ? b : a).dtype;
   if (info(kind).domain == Domain::Compared) type = DType::Bool;
   return add({.kind = kind, .dtype = type, .args = {a, b, c}});
 }

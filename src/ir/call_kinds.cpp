@@ -62,7 +62,10 @@ std::vector<std::pair<std::string_view, bool*>> flags_of(CallKind& kind, Hazards
     flags = {{"backward", &own->is_backward},
              {"causal", &own->is_causal},
              {"heads_inside", &own->has_heads_inside},
-             {"groups", &own->can_group_heads}};
+             {"groups", &own->can_group_heads},
+             {"bias", &own->has_bias},
+             {"mma_sync", &own->uses_mma_sync},
+             {"general", &own->is_general}};
   }
   if (auto* own = as<OpaqueCall>(kind))
     flags = {{"custom", &own->is_custom}, {"stateful", &own->has_hidden_state}};

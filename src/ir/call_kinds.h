@@ -37,6 +37,9 @@ struct AttentionCall : LibraryCall {
   bool is_causal = false;
   bool has_heads_inside = false;  // The heads' dimension follows the sequence's.
   bool can_group_heads = false;   // Keys and values may have fewer heads than queries.
+  bool has_bias = false;
+  bool uses_mma_sync = false;  // Its kernels do so on any GPU.
+  bool is_general = false;     // It is the kernel for all that the faster ones refuse.
 
   bool operator==(const AttentionCall&) const = default;
 };

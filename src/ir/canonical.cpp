@@ -151,6 +151,7 @@ Loop joined_and_sorted(Loop loop) {
 }  // namespace
 
 Loop canonical(Loop loop) {
+  if (loop.is_tile_program()) return loop;
   const AxisSet empty = axes_of_extent(loop, 0);
   const AxisSet single = axes_of_extent(loop, 1);
   const bool folds_nothing = std::ranges::any_of(

@@ -138,7 +138,7 @@ Scalar evaluate(OpKind kind, DType operand_type, DType result_type,
                 const std::array<Scalar, 3>& operands) {
   const auto [a, b, c] = operands;
   if (kind == Cast) return convert(a, operand_type, result_type);
-  if (kind == Select) return a.integer() != 0 ? b : c;
+  if (kind == Select || kind == Shortcut) return a.integer() != 0 ? b : c;
   if (kind == Bitcast) {
     uint64_t bits = 0;
     write_scalar(&bits, operand_type, a);

@@ -127,6 +127,7 @@ class Interpreter {
       case OpKind::Test: return Scalar::of_integer(index_of(op) >= 0 ? 1 : 0);
       case OpKind::Load: return load(op);
       case OpKind::Reduce: return reduce(op);
+      case OpKind::Score:
       case OpKind::Dot: return dot(op);
       case OpKind::CheckIndex: {
         const int64_t position = at(op.args[0]).integer();

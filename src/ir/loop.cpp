@@ -19,9 +19,11 @@ Expr Loop::points(AxisSet set) const {
   return total;
 }
 
+bool Loop::is_tile_program() const { return std::ranges::count(ops, OpKind::Score, &Op::kind) > 0; }
+
 AxisSet Loop::dot_axes() const {
   AxisSet summed = 0;
-  for (const Op& op : ops) summed |= op.is(OpKind::Dot) ? op.axes : 0;
+  for (const Op& op : ops) summed |= op.is_product() ? op.axes : 0;
   return summed;
 }
 

@@ -29,8 +29,10 @@ struct Loop {
   // Counts the points that `set` spans.
   [[nodiscard]] Expr points(AxisSet set) const;
 
-  // Gives the axes that its dots sum over. A loop that has any is a matmul.
+  // Gives the axes that its dots sum over. A loop that has any is a matmul or a tile program.
   [[nodiscard]] AxisSet dot_axes() const;
+  // Tells whether it has a Score. Its axes then have the roles that tile_program.h gives them.
+  [[nodiscard]] bool is_tile_program() const;
   // Lists the buffers that it loads or stores, sorted and without repeats.
   [[nodiscard]] std::vector<BufferId> buffers_of(OpKind access) const;
   [[nodiscard]] std::vector<ValueId> effects() const;

@@ -28,9 +28,11 @@ enum class OpKind : uint8_t {
   Reduce,      // Combines args[0] over `axes`. For ArgMax and ArgMin, args[1] is the position.
   Scan,        // Inclusive prefix of args[0] along the one axis in `axes`.
   Dot,         // The sum of args[0] * args[1] over `axes`, in f32. f32 operands may become TF32.
+  Score,       // A Dot inside a tile program. Where `mask` is false its value does not matter.
   Cast,
   Bitcast,
-  Select,  // args[0] ? args[1] : args[2].
+  Select,    // args[0] ? args[1] : args[2].
+  Shortcut,  // A Select whose branches are equal wherever args[0] holds.
   Fma,
   Add,
   Sub,
@@ -141,7 +143,8 @@ struct Op {
   [[nodiscard]] bool is_access() const { return is(OpKind::Load) || is(OpKind::Store); }
   [[nodiscard]] bool is_effect() const { return is(OpKind::Store) || is(OpKind::Assert); }
   [[nodiscard]] bool may_raise() const { return message != nullptr && !message->empty(); }
-  [[nodiscard]] bool removes_axes() const { return is(OpKind::Reduce) || is(OpKind::Dot); }
+  [[nodiscard]] bool is_product() const { return is(OpKind::Dot) || is(OpKind::Score); }
+  [[nodiscard]] bool removes_axes() const { return is(OpKind::Reduce) || is_product(); }
   [[nodiscard]] bool combines_axes() const { return removes_axes() || is(OpKind::Scan); }
   // Tells whether it is a store that may hit one element more than once.
   [[nodiscard]] bool is_scatter() const {

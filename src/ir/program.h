@@ -196,6 +196,11 @@ struct Node {
     return call() != nullptr && call()->effect == Call::Effect::Mutates;
   }
   [[nodiscard]] bool has_dot() const { return loop() != nullptr && loop()->dot_axes() != 0; }
+  [[nodiscard]] bool is_tile_program() const {
+    return loop() != nullptr && loop()->is_tile_program();
+  }
+  // Gives the loop, unless it is a tile program. Those take in their neighbours by their own rules.
+  [[nodiscard]] const Loop* plain_loop() const { return is_tile_program() ? nullptr : loop(); }
   [[nodiscard]] std::vector<BufferId> writes() const;
   [[nodiscard]] bool has_effect() const;
   bool operator==(const Node&) const = default;

@@ -26,14 +26,18 @@ AxisSet AxisMap::operator()(AxisSet set) const {
   return mapped;
 }
 
-std::vector<ValueId> copy_ops(LoopBuilder& builder, const Loop& source, const AxisMap& map,
-                              const Intercept& intercept) {
+namespace {
+
+// An empty `wanted` stands for all ops.
+std::vector<ValueId> copy_some(LoopBuilder& builder, const Loop& source, const AxisMap& map,
+                               const Intercept& intercept, const std::vector<bool>& wanted) {
   AxisSet moved = 0;
   for (int axis = 0; axis < source.rank(); ++axis) {
     if (map.values[axis] != source.axis(axis)) moved |= axis_bit(axis);
   }
   std::vector<ValueId> copies(source.ops.size(), kNone);
   for (ValueId value = 0; value < source.size(); ++value) {
+    if (!wanted.empty() && !wanted[value]) continue;
     Op op = with_inputs(source.ops[value], copies);
     if ((op.index->axes & moved) != 0) op.index = substitute_axes(op.index, map.values);
     op.axes = map(op.axes);
@@ -41,6 +45,20 @@ std::vector<ValueId> copy_ops(LoopBuilder& builder, const Loop& source, const Ax
     copies[value] = replacement ? *replacement : builder.add(op);
   }
   return copies;
+}
+
+}  // namespace
+
+std::vector<ValueId> copy_ops(LoopBuilder& builder, const Loop& source, const AxisMap& map,
+                              const Intercept& intercept) {
+  return copy_some(builder, source, map, intercept, {});
+}
+
+std::vector<ValueId> copy_values(LoopBuilder& builder, const Loop& source, const AxisMap& map,
+                                 std::vector<ValueId> roots, const Intercept& intercept) {
+  const auto copies = copy_some(builder, source, map, intercept, source.needed_by(roots));
+  for (ValueId& root : roots) root = copies[root];
+  return roots;
 }
 
 Loop reindexed(const Loop& loop, std::vector<Expr> extents, const AxisMap& map) {

@@ -26,6 +26,10 @@ using Intercept = std::function<std::optional<ValueId>(ValueId source, Op& op)>;
 std::vector<ValueId> copy_ops(LoopBuilder& builder, const Loop& source, const AxisMap& map,
                               const Intercept& intercept = {});
 
+// Copies only what `roots` need, and gives their new ids.
+std::vector<ValueId> copy_values(LoopBuilder& builder, const Loop& source, const AxisMap& map,
+                                 std::vector<ValueId> roots, const Intercept& intercept = {});
+
 // Rewrites `loop` over new axes.
 Loop reindexed(const Loop& loop, std::vector<Expr> extents, const AxisMap& map);
 // Gives `loop` with each op edited by `intercept`.

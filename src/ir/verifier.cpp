@@ -26,7 +26,7 @@ bool is_arg_reduction(const Op& op) {
 }
 
 bool has_valid_combine(const Op& op, DType operand) {
-  if (op.is(OpKind::Dot)) return op.combine == Combine::Sum;
+  if (op.is_product()) return op.combine == Combine::Sum;
   if (op.combine == Combine::Assign) return !op.combines_axes();
   if (!accepts(Domain::Numbers, operand)) return false;
   if (op.combine <= Combine::Min) return op.combines_axes() || op.is(OpKind::Store);
@@ -50,10 +50,12 @@ bool has_valid_types(const Op& op, const Loop& loop) {
              op.message != nullptr;
     case OpKind::Random: return type(0) == DType::I64 && op.dtype == DType::I32;
     case OpKind::Dot:
+    case OpKind::Score:
       return math_type(type(0)) == DType::F32 && size_of(type(0)) > 1 && type(1) == type(0) &&
              op.dtype == DType::F32;
     case OpKind::Bitcast: return size_of(type(0)) == size_of(op.dtype);
     case OpKind::Select:
+    case OpKind::Shortcut:
       return type(0) == DType::Bool && type(1) == op.dtype && type(2) == op.dtype;
     case OpKind::Store:
     case OpKind::Scan:

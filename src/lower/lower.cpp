@@ -61,7 +61,8 @@ bool has_hidden_state(const std::string& name) {
 
 void lower_node(Lowering& lowering, const AtenNode& node, const LoweringSettings& settings) {
   if (node.written) return lower_user_kernel(lowering, node);
-  if (!node.bodies.empty()) return control_flow(lowering, node, settings);
+  if (!node.bodies.empty() && node.builtin != Builtin::None)
+    return control_flow(lowering, node, settings);
   if (const Rule* own = rules_of<add_saving_rules>().find(node.origin.op))
     return (*own)(Site(lowering, node));
   if (node.is_host_call) return host_call(lowering, node);
@@ -95,7 +96,8 @@ const Rules& Rules::all() {
           add_loss_rules,          add_movement_rules,   add_norm_rules,
           add_padding_rules,       add_pooling_rules,    add_random_rules,
           add_reduction_rules,     add_scan_rules,       add_scatter_rules,
-          add_softmax_rules,       add_view_rules,       add_foreach_rules}) {
+          add_softmax_rules,       add_view_rules,       add_foreach_rules,
+          add_flex_rules}) {
       add_family(built);
     }
     return built;
@@ -106,9 +108,10 @@ const Rules& Rules::all() {
 void Rules::add(std::string_view names, const Rule& rule) {
   while (!names.empty()) {
     const std::string_view name = names.substr(0, names.find(' '));
-    const std::string key = name.starts_with("prims.") || name.starts_with("fusewire_")
-                                ? std::string(name)
-                                : cat("aten.", name);
+    const std::string key =
+        name.starts_with("prims.") || name.starts_with("fusewire_") || name.starts_with("flex_")
+            ? std::string(name)
+            : cat("aten.", name);
     ensure(rules_.emplace(key, rule).second, key, " has two rules");
     names.remove_prefix(std::min(names.size(), name.size() + 1));
   }

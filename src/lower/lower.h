@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <optional>
 #include "lower/aten_graph.h"
 
 namespace fw {
@@ -7,6 +9,10 @@ namespace fw {
 struct LoweringSettings {
   bool draws_as_eager = false;
   bool allows_tf32 = false;
+  // If it is set, attention is generated wherever that is possible, or never.
+  std::optional<bool> generates_attention = {};
+  // It estimates a node in nanoseconds, and gives infinity for a loop that no tiling covers.
+  std::function<double(const Program&, const Node&)> time_of = {};
   std::vector<bool> body_has_effect = {};  // Indexed by the graph's bodies.
 };
 

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include <cmath>
 #include "lower/body.h"
 #include "lower/lower.h"
 #include "lower/ordering.h"
@@ -74,6 +75,12 @@ class Lowering {
   void join(const std::vector<Tensor>& parts, const Tensor& whole);
   // Returns false if the loop stores nothing, as when it has no points.
   bool add_loop(DeviceId device, const std::vector<Expr>& sizes, const Fill& fill);
+  void add_loop(Loop loop) { add_node(std::move(loop)); }
+  // Estimates work that is not added yet.
+  [[nodiscard]] double time_of(std::variant<Loop, Call> work) const {
+    return settings_.time_of ? settings_.time_of(program_, {std::move(work)}) : HUGE_VAL;
+  }
+  [[nodiscard]] const AtenGraph& body(int index) const { return graph_.bodies[index]; }
   Tensor copy(const Tensor& source, DType dtype, Layout layout);
   // Makes a new version of `base`. `write` adds one loop that stores to it, and says if it did.
   Tensor update(const Tensor& base, const std::function<bool(const Tensor&)>& write);

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "lower/lower.h"
+#include "schedule/attention/formation.h"
 #include "support/containers.h"
 #include "tiling/estimate.h"
 #include "tiling/plan.h"
@@ -64,6 +65,7 @@ class CostFinder {
         graph_(joint.graph),
         targets_(targets),
         lowered_(lower_to_loops(graph_, settings)),
+        scores_(find_formed_scores(lowered_.program, targets, settings.generates_attention)),
         work_(graph_.nodes.size() + 1),
         uses_(graph_.values.size()),
         follows_repeated_collective_(graph_.values.size()),
@@ -110,8 +112,27 @@ class CostFinder {
   [[nodiscard]] bool has_call(int node) const {
     return !graph_.nodes[node].bodies.empty() ||
            std::ranges::any_of(work_[node], [](const Node* work) {
-             return work->call() != nullptr && !work->call()->is<HostCall>();
+             return work->is_tile_program() ||
+                    (work->call() != nullptr && !work->call()->is<HostCall>());
            });
+  }
+
+  [[nodiscard]] bool is_unstored(int value) const {
+    const BufferId buffer = value == kNone ? kNone : lowered_.views[value].buffer;
+    return buffer != kNone && scores_.is_unstored[buffer];
+  }
+
+  // Scores are computed again inside whatever uses them, at no cost that a saved tensor could
+  // spare.
+  [[nodiscard]] bool gives_scores(int node) const {
+    return std::ranges::any_of(graph_.nodes[node].results,
+                               [&](int value) { return is_unstored(value); });
+  }
+
+  // Of its arguments, a tile program needs only the operands in memory.
+  [[nodiscard]] bool is_in_tile_program(int node) const {
+    return gives_scores(node) || std::ranges::any_of(work_[node], &Node::is_tile_program) ||
+           std::ranges::any_of(arguments_of(node), [&](int value) { return is_unstored(value); });
   }
 
   [[nodiscard]] std::vector<int> results_of(int node) const {
@@ -166,7 +187,8 @@ class CostFinder {
     const bool has_effect = traced.effect != Call::Effect::None || traced.hazards.may_communicate;
     if (phase == Phase::Either && (has_effect || has_call(node))) return Recompute::Backward;
     if (traced.is_host_call || traced.effect == Call::Effect::Mutates) return Recompute::Never;
-    if (phase == Phase::Checkpointed) return Recompute::Loops;
+    if (phase == Phase::Checkpointed || (gives_scores(node) && !has_effect))
+      return Recompute::Loops;
     // A second run would give its sizes symbols of their own.
     const auto has_new_sizes = [&](int value) {
       return std::ranges::any_of(graph_.values[value].layout.sizes,
@@ -187,7 +209,8 @@ class CostFinder {
       if (viewed != kNone) costs_.bases[value] = costs_.bases[viewed];
       costs_.values[value].maker = node;
       costs_.values[value].is_late = recompute == Recompute::Backward;
-      costs_.values[value].is_unwanted = joint_.phases[node] == Phase::Checkpointed;
+      costs_.values[value].is_unwanted =
+          joint_.phases[node] == Phase::Checkpointed || is_unstored(value);
     }
     if (graph_.nodes[node].effect == Call::Effect::Mutates &&
         joint_.phases[node] != Phase::Backward && !arguments_of(node).empty())
@@ -200,8 +223,12 @@ class CostFinder {
       if (viewed_by(node) != kNone) continue;
       const bool is_forward = joint_.phases[node] <= Phase::Checkpointed;
       const bool is_call = has_call(node);
+      const bool is_in_tiles = is_in_tile_program(node);
       for (const int value : arguments_of(node)) {
         Uses& uses = uses_[costs_.bases[value]];
+        const BufferId buffer = lowered_.views[value].buffer;
+        if (buffer != kNone && scores_.is_operand[buffer]) uses.by_forward_call |= is_forward;
+        if (is_in_tiles && (buffer == kNone || !scores_.is_operand[buffer])) continue;
         (is_forward ? uses.by_forward_call : uses.by_backward_call) |= is_call;
         if (!is_forward) continue;
         if (uses.first_section == kNone) uses.first_section = section;
@@ -367,7 +394,9 @@ class CostFinder {
     // It runs once either way, or again because the user says so.
     if (joint_.phases[node] != Phase::Forward) return;
     for (const Node* work : work_[node]) {
-      if (!is_relevant(*work)) continue;
+      if (!is_relevant(*work) ||
+          (gives_scores(node) && (work->call() != nullptr || !reduces(*work->loop()))))
+        continue;
       if (work->loop() != nullptr) cost_loop(node, *work->loop(), cost);
       if (work->call() != nullptr) cost.again_ns += estimate(lowered_.program, *work, targets_).ns;
     }
@@ -384,6 +413,7 @@ class CostFinder {
   const AtenGraph& graph_;
   const Targets& targets_;
   Lowered lowered_;
+  FormedScores scores_;
   std::vector<std::vector<const Node*>> work_;  // Indexed by node; the last is for outputs.
   std::vector<Uses> uses_;                      // Indexed by value.
   std::vector<bool> follows_user_kernel_;       // Indexed by buffer.

@@ -59,6 +59,17 @@ std::string describe(const Tiling& tiling, const Passes& passes) {
                    ", ", t.vector_width, " lanes x ", t.unroll,
                    only_if(t.is_transposed, ", transposed"), parts(t.splits));
       },
+      [](const AttentionTiling& t) {
+        return cat("attention, ", t.tile_rows(), " x ", t.tile_columns, " in ", t.step_stages,
+                   " stages, ", t.uses_wgmma ? "wgmma" : "mma.sync",
+                   only_if(t.overlaps, ", overlapped"),
+                   only_if(t.program.is_live != kNone, ", skips blocks"));
+      },
+      [](const CpuAttention& t) {
+        return cpu_words("attention", t,
+                         cat(", ", t.tile_rows(), " x ", t.tile_columns,
+                             only_if(t.program.is_live != kNone, ", skips blocks")));
+      },
       [](const CpuPointwise& t) { return cpu_words("pointwise", t); },
       [](const CpuTranspose& t) {
         return cpu_words("transpose", t, cat(", tiles of ", t.tile_size));

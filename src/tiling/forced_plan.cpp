@@ -49,6 +49,11 @@ Plan plan_with(Tiling tiling, const Loop& loop, const std::vector<Buffer>& buffe
     own->sides = operand_stacks_of(loop, own->matmul, buffers);
     own->memory = MatmulSharedMemory::of(loop, own->matmul, own->sides, *own);
     passes = own->matmul.passes;
+  } else if (auto* on_gpu = as<AttentionTiling>(tiling)) {
+    on_gpu->program = required(find_tile_program(loop, buffers), tiling);
+    on_gpu->lay_out(loop);
+  } else if (auto* on_cpu = as<CpuAttention>(tiling)) {
+    on_cpu->program = required(find_tile_program(loop, {}), tiling);
   } else {
     // A scatter's reduction axes follow from its index.
     const bool scatters = std::ranges::any_of(loop.ops, &Op::is_scatter);

@@ -12,6 +12,11 @@ constexpr double kUnalignedTrafficSlowdown = 2;
 // Attention has two matmuls, and its backward five.
 constexpr double kForwardMatmuls = 2;
 constexpr double kBackwardMatmuls = 5;
+// With narrower heads the softmax takes more of the time. A bias, or the general kernel, costs
+// more.
+constexpr double kWidthOfFullShare = 128;
+constexpr double kShareWithBias = 0.58;
+constexpr double kShareOfGeneral = 0.6;
 
 // Gives a tensor with no dimensions if there is none at that place.
 const View& tensor_at(const std::vector<Argument>& arguments, int place) {
@@ -73,7 +78,12 @@ double library_ns(const Call& call, double bytes, const std::vector<Buffer>& buf
   } else if (const auto* attention = as<AttentionCall>(call.kind)) {
     operations *= (attention->is_backward ? kBackwardMatmuls : kForwardMatmuls) /
                   (attention->is_causal ? 2 : 1);
-    share = target.library_attention_share;
+    const auto width = static_cast<double>(
+        size_from_back(tensor_at(call.arguments, first_operand(call)), 1)->hint);
+    share = target.library_attention_share * std::min(1.0, std::sqrt(width / kWidthOfFullShare)) *
+            (attention->has_bias ? kShareWithBias : 1) *
+            (attention->is_general ? kShareOfGeneral : 1) *
+            (attention->uses_mma_sync ? std::max(target.architecture.mma_sync_share, 0.25) : 1);
   } else {
     // A convolution's backward has a contraction for each gradient.
     operations *= std::clamp(count(buffers_in(call.results)), 1, 2);

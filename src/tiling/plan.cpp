@@ -4,6 +4,7 @@
 #include "support/containers.h"
 #include "support/text.h"
 #include "tiling/analysis/rewrites.h"
+#include "tiling/attention/planner.h"
 #include "tiling/cpu/lanes.h"
 #include "tiling/gpu/cost.h"
 #include "tiling/gpu/keyed_sum.h"
@@ -181,6 +182,11 @@ class Search {
   bool is_wide_;
 };
 
+std::vector<Plan> plans_with_products(const Loop& loop, const std::vector<Buffer>& buffers,
+                                      const Target& target, int most) {
+  return (loop.is_tile_program() ? attention_plans : matmul_plans)(loop, buffers, target, most);
+}
+
 Plan laid_out(Plan plan) {
   if (auto* rows = as<RowReduction>(plan.tiling))
     rows->layout = lay_out_tiles(plan.loop, plan.passes, *rows);
@@ -191,7 +197,9 @@ Plan laid_out(Plan plan) {
 
 Estimate estimate_tiling(const Profile& profile, const Tiling& tiling, const Target& target) {
   const auto estimate = [&]<class Kind>(const Kind& own) {
-    if constexpr (std::is_base_of_v<CpuMapping, Kind>) {
+    if constexpr (std::is_same_v<Kind, AttentionTiling> || std::is_same_v<Kind, CpuAttention>) {
+      return estimate_attention(profile.loop, profile.buffers, own, target);
+    } else if constexpr (std::is_base_of_v<CpuMapping, Kind>) {
       return estimate_on_cpu(profile, tiling, target);
     } else if constexpr (std::is_same_v<Kind, MatmulTiling>) {
       const MatmulWork work(profile, own.matmul, own.sides, target, own.vector_width);
@@ -206,6 +214,7 @@ Estimate estimate_tiling(const Profile& profile, const Tiling& tiling, const Tar
 }
 
 bool has_tiling(const Loop& loop) {
+  if (loop.is_tile_program()) return find_tile_program(loop, {}).has_value();
   if (loop.dot_axes() != 0) return has_matmul_tiling(loop);
   return std::ranges::any_of(reduction_choices(loop), [&](AxisSet reduced) {
     return form_with(loop, reduced, {}).has_value();
@@ -215,7 +224,7 @@ bool has_tiling(const Loop& loop) {
 std::optional<Plan> plan_kernel(const Loop& loop, const std::vector<Buffer>& buffers,
                                 const Target& target) {
   if (loop.dot_axes() != 0) {
-    auto plans = matmul_plans(loop, buffers, target, 1);
+    auto plans = plans_with_products(loop, buffers, target, 1);
     return plans.empty() ? std::nullopt : std::optional(std::move(plans[0]));
   }
   Search search(loop, buffers, target, false);
@@ -229,7 +238,8 @@ std::vector<Plan> close_plans(const Loop& loop, const std::vector<Buffer>& buffe
                               const Target& target, bool same_bits) {
   constexpr int kMostPlans = 8;
   constexpr double kCloseEstimate = 1.5;
-  if (loop.dot_axes() != 0) return matmul_plans(loop, buffers, target, same_bits ? 1 : kMostPlans);
+  if (loop.dot_axes() != 0)
+    return plans_with_products(loop, buffers, target, same_bits ? 1 : kMostPlans);
   auto first = plan_kernel(loop, buffers, target);
   if (!first) return {};
   std::vector<Plan> plans = {std::move(*first)};

@@ -4,15 +4,17 @@
 #include <variant>
 
 #include "support/variants.h"
+#include "tiling/attention/tiling.h"
 #include "tiling/cpu/tilings.h"
 #include "tiling/gpu/tilings.h"
 #include "tiling/matmul/tiling.h"
 
 namespace fw {
 
-using Tiling = std::variant<GpuPointwise, GpuTranspose, RowReduction, ColumnReduction, LookBackScan,
-                            OrderedScatter, SortedSum, Histogram, RowTables, MatmulTiling,
-                            CpuPointwise, CpuTranspose, CpuRowReduction, CpuColumnReduction>;
+using Tiling =
+    std::variant<GpuPointwise, GpuTranspose, RowReduction, ColumnReduction, LookBackScan,
+                 OrderedScatter, SortedSum, Histogram, RowTables, MatmulTiling, AttentionTiling,
+                 CpuPointwise, CpuTranspose, CpuRowReduction, CpuColumnReduction, CpuAttention>;
 
 // The text names the kind, and every choice that is not at its default:
 //   row_reduction parallel_axes=[0] reduction_axes=[1] vector_axis=1 vector_width=8 resident

@@ -10,8 +10,9 @@ namespace {
 
 constexpr auto kKinds = std::to_array<std::string_view>(
     {"pointwise", "transpose", "row_reduction", "column_reduction", "look_back_scan",
-     "ordered_scatter", "sorted_sum", "histogram", "row_tables", "matmul", "cpu_pointwise",
-     "cpu_transpose", "cpu_row_reduction", "cpu_column_reduction"});
+     "ordered_scatter", "sorted_sum", "histogram", "row_tables", "matmul", "attention",
+     "cpu_pointwise", "cpu_transpose", "cpu_row_reduction", "cpu_column_reduction",
+     "cpu_attention"});
 static_assert(kKinds.size() == std::variant_size_v<Tiling>);
 
 using Value = std::variant<bool*, int*, std::vector<int>*, Expr*>;
@@ -53,6 +54,12 @@ Choices choices_of(Kind& tiling) {
                         FW_CHOICE(tile_n), FW_CHOICE(tile_k), FW_CHOICE(stages), FW_CHOICE(warps_m),
                         FW_CHOICE(warps_n), FW_CHOICE(splits), FW_CHOICE(raster_group),
                         FW_CHOICE(most_blocks), FW_CHOICE(rounds_tile)});
+  if constexpr (std::is_base_of_v<AttentionTiling, Kind>)
+    extend(all, Choices{FW_CHOICE(uses_wgmma), FW_CHOICE(warpgroups), FW_CHOICE(tile_columns),
+                        FW_CHOICE(item_stages), FW_CHOICE(step_stages), FW_CHOICE(overlaps),
+                        FW_CHOICE(takes_turns), FW_CHOICE(most_blocks), FW_CHOICE(batch_section)});
+  if constexpr (std::is_base_of_v<CpuAttention, Kind>)
+    extend(all, Choices{FW_CHOICE(tile_columns)});
   if constexpr (std::is_base_of_v<CpuMapping, Kind>)
     extend(all, Choices{FW_CHOICE(streamed), FW_CHOICE(fetched_ahead), FW_CHOICE(ahead_axis),
                         FW_CHOICE(ahead_steps), FW_CHOICE(ahead_pass), FW_CHOICE(near_steps)});

@@ -3,11 +3,13 @@
 // TMA copies and wgmma happen as late as they may, so a missing wait, or a stage that is handed
 // back too early, gives wrong values.
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <vector>
 
 extern "C" {
@@ -62,7 +64,9 @@ const std::array<Words, kWarp>& exchange(const Words& mine) {
 char* at_shared(unsigned address) {
   return hosted_dynamic_shared_memory() + (address - kFirstSharedAddress);
 }
-char* swizzled(unsigned address) { return at_shared(address ^ (address / kLineBytes % 8 * 16)); }
+char* swizzled(unsigned address, unsigned line_bytes) {
+  return at_shared(address ^ (address / kLineBytes % (line_bytes / 16) * 16));
+}
 
 struct MBarrier {
   uint8_t members;
@@ -108,26 +112,31 @@ struct BoxCopy {
       if (is_inside) hosted_check_access(from, size, size);
       if (is_inside) std::memcpy(&bits, from, size);
       if (size == 4) bits = hosted_round_to_tf32(bits);
-      std::memcpy(swizzled(to + element * size), &bits, size);
+      std::memcpy(swizzled(to + element * size, map.box[2] * size), &bits, size);
     }
-    mbarrier->missing_bytes -= static_cast<int32_t>(map.box[1] * kLineBytes);
+    mbarrier->missing_bytes -= static_cast<int32_t>(map.box[1] * map.box[2] * size);
     mbarrier->open_if_complete();
   }
 };
+
+using Slice = std::array<float, kSliceBytes / 2>;
 
 struct Lines {
   uint64_t description;
   bool is_transposed;
 
-  [[nodiscard]] std::array<float, kSliceBytes / 2> read(Type type, unsigned line) const {
+  [[nodiscard]] Slice read(Type type, unsigned line) const {
     const auto field = [&](unsigned shift) { return (description >> shift & 0x3fffU) * 16; };
-    std::array<float, kSliceBytes / 2> values = {};
+    const unsigned line_bytes = description >> 62U == 1 ? kLineBytes : kLineBytes / 2;
+    const unsigned side = line_bytes / 2;
+    Slice values = {};
     for (unsigned depth = 0; depth < kSliceBytes / size_of(type); ++depth) {
       const unsigned outer = is_transposed ? depth : line;
       const auto inner =
-          is_transposed ? line / 64 * field(16) + line % 64 * 2UL : 1UL * depth * size_of(type);
+          is_transposed ? line / side * field(16) + line % side * 2UL : 1UL * depth * size_of(type);
       values[depth] = widened(
-          type, swizzled(field(0) + outer / 8 * field(32) + 1UL * outer % 8 * kLineBytes + inner));
+          type, swizzled(field(0) + outer / 8 * field(32) + 1UL * outer % 8 * line_bytes + inner,
+                         line_bytes));
     }
     return values;
   }
@@ -140,11 +149,16 @@ struct Multiply {
   Lines left;
   Lines right;
   int group;
+  bool adds = true;
+  std::optional<std::array<Slice, 2>> own_rows = {};  // They take the place of `left`.
 
   void run() const {
     const unsigned thread = hosted_thread_index() % (4 * kWarp);
     const unsigned first_row = thread / kWarp * 16 + thread % kWarp / 4;
-    const std::array rows = {left.read(type, first_row), left.read(type, first_row + 8)};
+    const auto rows = own_rows
+                          ? *own_rows
+                          : std::array{left.read(type, first_row), left.read(type, first_row + 8)};
+    if (!adds) std::fill_n(acc, columns / 2, 0);
     for (unsigned own = 0; own < columns / 4; ++own) {
       const auto column = right.read(type, own / 2 * 8 + thread % 4 * 2 + own % 2);
       for (unsigned half = 0; half < 2; ++half) {
@@ -242,23 +256,42 @@ void hosted_tma_load(void* to, const void* map, int x, int y, int z, void* mbarr
   std::memcpy(&copy.map, map, sizeof copy.map);
   const auto& [address, size, sizes, strides, box] = copy.map;
   const int64_t offsets = std::bit_cast<int64_t>(address) | (strides[0] | strides[1] | x) * size;
-  if (offsets % 16 != 0 || copy.to % 1024 != 0 || box[2] * size != kLineBytes || box[1] > 256 ||
-      sizes[0] < 1 || sizes[1] < 1 || sizes[2] < 1)
+  const int64_t line_bytes = box[2] * size;
+  if (offsets % 16 != 0 || copy.to % 1024 != 0 ||
+      (line_bytes != kLineBytes && 2 * line_bytes != kLineBytes) || box[1] > 256 || sizes[0] < 1 ||
+      sizes[1] < 1 || sizes[2] < 1)
     hosted_fail("TMA does not take this box");
-  hosted_check_access(to, box[1] * kLineBytes, 16);
-  std::memset(to, 0xff, box[1] * kLineBytes);
+  hosted_check_access(to, box[1] * line_bytes, 16);
+  std::memset(to, 0xff, box[1] * line_bytes);
   copies.push_back(copy);
 }
 
 void hosted_wgmma(int type, int columns, float* acc, unsigned long long left,
-                  unsigned long long right, bool transposes_left, bool transposes_right) {
+                  unsigned long long right, bool transposes_left, bool transposes_right,
+                  bool adds) {
   Multiplier& own = mma_warps[hosted_thread_index()];
   own.waiting.push_back({static_cast<Type>(type),
                          static_cast<unsigned>(columns),
                          acc,
                          {left, transposes_left},
                          {right, transposes_right},
-                         own.groups});
+                         own.groups,
+                         adds});
+}
+
+void hosted_wgmma_from_registers(int type, int columns, float* acc, const unsigned* left,
+                                 unsigned long long right) {
+  const auto& all = exchange({left[0], left[1], left[2], left[3]});
+  const unsigned quad = hosted_thread_index() % kWarp / 4 * 4;
+  std::array<Slice, 2> rows = {};
+  for (unsigned half = 0; half < 2; ++half) {
+    for (unsigned depth = 0; depth < rows[half].size(); ++depth) {
+      const unsigned bits = all[quad + depth % 8 / 2][depth / 8 * 2 + half] >> (depth % 2 * 16);
+      rows[half][depth] = widened(static_cast<Type>(type), &bits);
+    }
+  }
+  hosted_wgmma(type, columns, acc, 0, right, false, true, true);
+  mma_warps[hosted_thread_index()].waiting.back().own_rows = rows;
 }
 
 void hosted_wgmma_commit() { ++mma_warps[hosted_thread_index()].groups; }

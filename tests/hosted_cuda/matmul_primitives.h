@@ -10,7 +10,9 @@ void hosted_arrive(void* mbarrier, unsigned expected_bytes);
 void hosted_mbarrier_wait(void* mbarrier, unsigned phase);
 void hosted_tma_load(void* to, const void* map, int x, int y, int z, void* mbarrier);
 void hosted_wgmma(int type, int columns, float* acc, unsigned long long left,
-                  unsigned long long right, bool transposes_left, bool transposes_right);
+                  unsigned long long right, bool transposes_left, bool transposes_right, bool adds);
+void hosted_wgmma_from_registers(int type, int columns, float* acc, const unsigned* left,
+                                 unsigned long long right);
 void hosted_wgmma_commit();
 void hosted_wgmma_wait(int pending);
 }
@@ -29,6 +31,7 @@ template <bool Transposes>
 void ldmatrix(u32 (&into)[4], const void* row) {
   hosted_ldmatrix(into, row, Transposes);
 }
+inline f32 very_rough_tanh(f32 x) { return __builtin_tanhf(x); }
 inline u32 round_to_tf32(u32 bits) { return hosted_round_to_tf32(bits); }
 template <class S>
 void mma_sync(f32* acc, const u32 (&left)[4], u32 near, u32 far) {
@@ -64,9 +67,13 @@ template <int Pending>
 void wgmma_wait() {
   hosted_wgmma_wait(Pending);
 }
-template <class S, int N, bool TransposesLeft, bool TransposesRight>
+template <class S, int N, bool TransposesLeft, bool TransposesRight, bool Adds = true>
 void wgmma(f32* acc, u64 left, u64 right) {
-  hosted_wgmma(hosted_type<S>, N, acc, left, right, TransposesLeft, TransposesRight);
+  hosted_wgmma(hosted_type<S>, N, acc, left, right, TransposesLeft, TransposesRight, Adds);
+}
+template <class S, int N>
+void wgmma_from_registers(f32* acc, const u32* left, u64 right) {
+  hosted_wgmma_from_registers(hosted_type<S>, N, acc, left, right);
 }
 
 }  // namespace fw

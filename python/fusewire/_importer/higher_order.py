@@ -3,7 +3,6 @@
 A translation returns NotImplemented for a form that it does not know. PyTorch then runs the whole.
 """
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -137,13 +136,18 @@ def run_with_rng_state(importer: "Importer", op: Operation) -> Any:
     return result
 
 
-def flex_attention(_importer: "Importer", _op: Operation) -> Any:
-    warnings.warn(
-        "Fusewire runs flex_attention unfused, which stores the whole score matrix. For long "
-        "sequences use scaled_dot_product_attention.",
-        stacklevel=1,
-    )
-    return NotImplemented
+def flex_attention(importer: "Importer", op: Operation) -> Any:
+    """The order of the arguments is that of `Arg` in flex.cpp. The last is for PyTorch's own form."""
+    count = 7 if op.name.endswith("backward") else 3
+    *graphs, mask, scale, _options, of_score_mod, of_mask_mod = op.args[count:]
+    graphs.insert(1, mask[-1])
+    if op.kwargs or not all(isinstance(importer.attribute(g), fx.GraphModule) for g in graphs):
+        return NotImplemented
+    call, values, _ = op.flattened()
+    described = [*op.args[:3], scale, mask[2:6], mask[-3:-1], of_score_mod, of_mask_mod]
+    op = op.setting(bodies=list(map(importer.body, graphs)), effect=int(Effect.NONE))
+    arguments = [*described, *op.args[3:count], values]
+    return importer.add_node(op, lambda *given: call(*given[-1]), arguments, [])
 
 
 MAY_MUTATE = ("cond", "invoke_subgraph")
@@ -153,6 +157,7 @@ TRANSLATIONS: dict[str, Callable[["Importer", Operation], Any]] = {
     "cond": cond,
     "control_deps": control_deps,
     "flex_attention": flex_attention,
+    "flex_attention_backward": flex_attention,
     "graphsafe_run_with_rng_state": run_with_rng_state,
     "invoke_subgraph": invoke_subgraph,
     "map_impl": scan,

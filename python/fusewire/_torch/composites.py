@@ -13,7 +13,13 @@ COMPOSITES = Feature(
     keys="torch._C:DispatchKey",
     kernels="torch:ops.aten.upsample_nearest2d.vec.py_kernels",
     cache="torch:ops.aten.upsample_nearest2d.vec._dispatch_cache",
+    call="torch:ops.aten.upsample_nearest2d.vec._op_dk",
 )
+
+
+def expand(operator: Any, *args: Any, **options: Any) -> Any:
+    """Runs PyTorch's own form of a composite operator."""
+    return operator._op_dk(COMPOSITES.keys.CompositeImplicitAutograd, *args, **options)
 
 
 @contextlib.contextmanager

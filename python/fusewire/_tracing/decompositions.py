@@ -5,11 +5,13 @@ from typing import Any
 import torch
 
 from fusewire import _torch
+from fusewire._torch import composites
 from fusewire._tracing.complex_numbers import with_complex_numbers
 from fusewire._tracing.contractions import CONTRACTIONS
 from fusewire._tracing.eager_layouts import LAYOUT_CORRECTIONS
 
 aten = torch.ops.aten
+ATTENTION = aten.scaled_dot_product_attention.default
 
 
 def threshold_backward(gradient: torch.Tensor, x: torch.Tensor, threshold: float) -> Any:
@@ -41,8 +43,20 @@ def cumprod_backward(gradient: torch.Tensor, x: torch.Tensor, dim: int, out: tor
     return torch.where(is_before, later / x, torch.where(is_first, at_first, 0))
 
 
+def scaled_dot_product_attention(
+    query: torch.Tensor, key: Any, value: Any, attn_mask: Any = None, *args: Any, **options: Any
+) -> Any:
+    """A GPU's fused forms refuse a mask whose keys are not adjacent, and leave it to float32 matmuls."""
+    if query.is_cuda and attn_mask is not None and attn_mask.dim() and attn_mask.stride(-1) != 1:
+        attn_mask = attn_mask.clone(memory_format=torch.contiguous_format)
+    return composites.expand(ATTENTION, query, key, value, attn_mask, *args, **options)
+
+
 # Autograd expands these before any decomposition sees them.
-COMPOSITES = {aten.cumprod_backward.default: cumprod_backward}
+COMPOSITES: dict[Any, Any] = {
+    aten.cumprod_backward.default: cumprod_backward,
+    ATTENTION: scaled_dot_product_attention,
+}
 
 DECOMPOSITIONS = {
     aten._assert_async.default: assert_async,

@@ -32,8 +32,8 @@ std::string cpu_source(const Generated& code) {
              embedded_file("cpu/prelude/cast.h"), embedded_file("prelude/fp8.h"),
              embedded_file("cpu/prelude/math.h"), embedded_file("cpu/prelude/special.h"),
              embedded_file("prelude/accumulators.h"), embedded_file("cpu/prelude/memory.h"),
-             embedded_file("cpu/prelude/gather.h"), embedded_file("cpu/prelude/random.h"), "\n",
-             code.text);
+             embedded_file("cpu/prelude/gather.h"), embedded_file("cpu/prelude/random.h"),
+             embedded_file("cpu/prelude/tile_program.h"), "\n", code.text);
 }
 
 }  // namespace fw

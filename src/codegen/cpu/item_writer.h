@@ -54,5 +54,6 @@ void write_kernel(ItemWriter& w, const CpuPointwise& tiling);
 void write_kernel(ItemWriter& w, const CpuTranspose& tiling);
 void write_kernel(ItemWriter& w, const CpuRowReduction& tiling);
 void write_kernel(ItemWriter& w, const CpuColumnReduction& tiling);
+void write_kernel(ItemWriter& w, const CpuAttention& tiling);
 
 }  // namespace fw

@@ -15,6 +15,27 @@ std::string guarded(const std::vector<std::string>& conditions, const std::strin
   return conditions.empty() ? statement : cat("if (", join(conditions, " && "), ") ", statement);
 }
 
+bool is_only_rounded_to_bf16(const Loop& loop, ValueId value) {
+  return std::ranges::all_of(loop.ops, [&](const Op& op) {
+    return !contains(op.args, value) || (op.is(OpKind::Cast) && op.dtype == DType::BF16);
+  });
+}
+
+// Spells a sum with a product in it as one instruction.
+std::optional<std::string> contracted(const Loop& loop, const Point& point, const Op& sum) {
+  for (int arg = 0; arg < 2 && sum.dtype == DType::F32; ++arg) {
+    const Op& product = loop.ops[sum.args[arg]];
+    if (!product.is(OpKind::Mul) || product.support != sum.support ||
+        !point.knows(product.args[0]) || !point.knows(product.args[1]))
+      continue;
+    const auto sign = [&](int of_arg) { return sum.is(OpKind::Sub) && of_arg == 1 ? "-" : ""; };
+    return cat("fw::fma(", sign(arg), point.values[product.args[0]].text, ", ",
+               point.values[product.args[1]].text, ", ", sign(1 - arg),
+               point.values[sum.args[1 - arg]].text, ")");
+  }
+  return std::nullopt;
+}
+
 std::string element_is_live(const Point& point) { return cat("(", point.live, " >> e & 1)"); }
 
 }  // namespace
@@ -340,6 +361,20 @@ Named CudaBody::emit_op(Point& point, const Instance& it) {
     case OpKind::Reduce: return subrow(point, it);
     case OpKind::CheckIndex:
     case OpKind::Assert: break;
+    case OpKind::Add:
+    case OpKind::Sub:
+      if (const auto fused = is_rough ? contracted(loop, point, op) : std::nullopt)
+        return defined(*fused);
+      return defined(spell(op, operands));
+    case OpKind::Exp:
+    case OpKind::Tanh:
+    case OpKind::Div:
+      if (is_rough && op.dtype == DType::F32) {
+        const bool may_be_off = op.is(OpKind::Tanh) && is_only_rounded_to_bf16(loop, it.id);
+        return defined(cat(may_be_off ? "fw::very_rough_" : "fw::rough_", info(op.kind).name, "(",
+                           join(operands, ", "), ")"));
+      }
+      [[fallthrough]];
     default: return defined(spell(op, operands));
   }
   auto conditions = guards(point, it);

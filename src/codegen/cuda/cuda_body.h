@@ -31,6 +31,8 @@ class CudaBody final : public BodyEmitter {
   // Gives an expression for the value's elements, packed as in memory. It is valid after flush().
   std::string words_of(const Point& point, const std::string& name, ValueId value);
 
+  // If set, exp, tanh and division of f32 take the hardware's approximations, and sums contract.
+  bool is_rough = false;
   std::vector<int> tile_of;  // For each access, the row tile that serves it, or kNone.
 
  private:

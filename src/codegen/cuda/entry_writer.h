@@ -77,5 +77,6 @@ void write_kernel(EntryWriter& w, const SortedSum& tiling);
 void write_kernel(EntryWriter& w, const Histogram& tiling);
 void write_kernel(EntryWriter& w, const RowTables& tiling);
 void write_kernel(EntryWriter& w, const MatmulTiling& tiling);
+void write_kernel(EntryWriter& w, const AttentionTiling& tiling);
 
 }  // namespace fw

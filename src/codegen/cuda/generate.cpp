@@ -15,9 +15,11 @@ bool fits_32_bits(const Kernel& kernel, const Plan& plan, const EntryWriter& wri
   const bool walks_apart = loop.dot_axes() != 0 || as<SortedSum>(plan.tiling) != nullptr ||
                            as<Histogram>(plan.tiling) != nullptr ||
                            as<RowTables>(plan.tiling) != nullptr;
-  const Expr walked = walks_apart
-                          ? max(loop.points(reduced), loop.points(loop.all_axes() & ~reduced))
-                          : loop.points(loop.all_axes());
+  const Expr walked =
+      loop.is_tile_program() ? max(loop.extents[kRowAxis], loop.extents[kColumnAxis]) *
+                                   loop.points(loop.all_axes() & ~first_axes(kFirstBatchAxis))
+      : walks_apart ? max(loop.points(reduced), loop.points(loop.all_axes() & ~reduced))
+                    : loop.points(loop.all_axes());
   const auto fits = [&](const Op& op) {
     return magnitude(op.index) < kLimit && (!op.is(OpKind::Load) || op.index->axes == 0 ||
                                             magnitude(kernel.reach(op.buffer)) < kLimit);
@@ -59,7 +61,8 @@ std::string cuda_source(const Generated& code, const CudaPreludes& preludes) {
     const bool is_used = code.text.find(cat("fw::", name, "<")) != std::string::npos;
     return is_used ? embedded_file(cat("cuda/prelude/", file)) : std::string_view();
   };
-  const bool multiplies = code.text.find("fw::matmul_by_") != std::string::npos;
+  const std::string_view tiles = prelude_if_used("Rings", "tile_program.h");
+  const bool multiplies = !tiles.empty() || code.text.find("fw::matmul_by_") != std::string::npos;
   return cat(
       code.prologue, preludes.macros,
       "#define FW_ELEMENTS(count) FW_UNROLL for (int e = 0; e < count; ++e)\n",
@@ -72,7 +75,7 @@ std::string cuda_source(const Generated& code, const CudaPreludes& preludes) {
       prelude_if_used("look_back", "look_back.h"), prelude_if_used("Table", "table.h"),
       prelude_if_used("copy_ranges", "copy.h"), prelude_if_used("sort_row", "bitonic.h"),
       multiplies ? cat(preludes.matmul_primitives, embedded_file("cuda/prelude/matmul.h")) : "",
-      "\n", code.text);
+      tiles, "\n", code.text);
 }
 
 }  // namespace fw

@@ -22,9 +22,8 @@ bool is_worth_sorting(Expr rows, Expr terms, Expr width) {
 }
 
 // Each run of terms goes to a table of its own, so that a CPU's threads can share the terms.
-Tensor sums_of_private_tables(const Site& site, DType type, int dim,
+Tensor sums_of_private_tables(const Site& site, DType type, const std::vector<Expr>& sizes, int dim,
                               const std::vector<Expr>& sources, const Contribute& contribute) {
-  const std::vector<Expr>& sizes = site.result().layout.sizes;
   const Expr terms = product(sources);
   const Expr run = ceil_div(terms, kPrivateTables);
   const auto in_table = [](Expr table, Position at) {
@@ -81,12 +80,17 @@ bool has_hot_rows(Expr rows, Expr terms) {
 
 Tensor sums_by_row(const Site& site, DType type, int dim, const std::vector<Expr>& sources,
                    const Contribute& contribute) {
-  const std::vector<Expr>& sizes = site.result().layout.sizes;
+  return sums_by_row(site, type, site.layout_for(0), dim, sources, contribute);
+}
+
+Tensor sums_by_row(const Site& site, DType type, const Layout& layout, int dim,
+                   const std::vector<Expr>& sources, const Contribute& contribute) {
+  const std::vector<Expr>& sizes = layout.sizes;
   const Expr rows = sizes[dim];
   const Expr terms = product(sources);
   const Expr width = product(with(sizes, dim, 1));
   if (!site.on_cpu() && is_worth_sorting(rows, terms, width)) {
-    Tensor sums = site.lowering().allocate(type, site.device(), site.layout_for(0));
+    Tensor sums = site.lowering().allocate(type, site.device(), layout);
     site.fill(sums, [&](Body& body, const Position& at) {
       return Window(body, sources).fold(Combine::Sum, [&](const Position& source) {
         const Contribution one = contribute(body, source, at);
@@ -98,7 +102,7 @@ Tensor sums_by_row(const Site& site, DType type, int dim, const std::vector<Expr
     return sums;
   }
   if (site.on_cpu() && has_hot_rows(rows, terms) && width->hint <= kWidestPrivateTable)
-    return sums_of_private_tables(site, type, dim, sources, contribute);
+    return sums_of_private_tables(site, type, sizes, dim, sources, contribute);
   std::vector<Expr> walked = sizes;
   walked.insert(walked.erase(walked.begin() + dim), sources.begin(), sources.end());
   const auto write = [&](Body& body, Position at) {

@@ -34,6 +34,9 @@ using Contribute = std::function<Contribution(Body&, const Position& source, con
 // on every run. Its type is `type`, or the one that this is summed in.
 Tensor sums_by_row(const Site& site, DType type, int dim, const std::vector<Expr>& sources,
                    const Contribute& contribute);
+// Does the same for a tensor of this layout.
+Tensor sums_by_row(const Site& site, DType type, const Layout& layout, int dim,
+                   const std::vector<Expr>& sources, const Contribute& contribute);
 void give_sums_by_row(const Site& site, int dim, const std::vector<Expr>& sources,
                       const Contribute& contribute);
 

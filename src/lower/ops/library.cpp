@@ -1,4 +1,4 @@
-// Matmuls, convolution and attention go to PyTorch's libraries, in layouts that suit them.
+// Matmuls and convolution go to PyTorch's libraries, in layouts that suit them.
 
 #include "lower/helpers/reduction.h"
 #include "support/containers.h"
@@ -39,43 +39,6 @@ Rule matmul(bool has_addend, bool is_gemm) {
         site.node(),
         MatmulCall{{}, has_addend, has_loop_form, site.lowering().settings().allows_tf32});
   };
-}
-
-struct AttentionOperator {
-  std::string_view name;
-  int causal;  // The argument at this index is not 0 for a causal mask.
-  AttentionCall kind;
-};
-
-// The flags are: backward, causal, heads inside, and grouped heads.
-constexpr AttentionCall kPlain;
-constexpr AttentionCall kGrouped{{}, false, false, false, true};
-constexpr AttentionCall kBackward{{}, true};
-constexpr AttentionCall kHeadsInside{{}, false, false, true};
-constexpr AttentionCall kHeadsInsideBackward{{}, true, false, true};
-
-constexpr auto kAttentionOperators = std::to_array<AttentionOperator>({
-    {"_scaled_dot_product_flash_attention", 4, kGrouped},
-    {"_scaled_dot_product_flash_attention_backward", 11, kBackward},
-    {"_scaled_dot_product_efficient_attention", 6, kPlain},
-    {"_scaled_dot_product_efficient_attention_backward", 11, kBackward},
-    {"_scaled_dot_product_cudnn_attention", 6, kGrouped},
-    {"_scaled_dot_product_cudnn_attention_backward", 14, kBackward},
-    {"_scaled_dot_product_flash_attention_for_cpu", 4, kGrouped},
-    {"_scaled_dot_product_flash_attention_for_cpu_backward", 7, kBackward},
-    {"_flash_attention_forward", 8, kHeadsInside},
-    {"_flash_attention_backward", 11, kHeadsInsideBackward},
-    {"_efficient_attention_forward", 9, kHeadsInside},
-    {"_efficient_attention_backward", 14, kHeadsInsideBackward},
-});
-
-void attention(const Site& site, const AttentionOperator& known) {
-  AttentionCall kind = known.kind;
-  // Other overloads have other arguments.
-  const bool is_default = site.name().ends_with(".default");
-  kind.is_causal = is_default && is_set(site, known.causal);
-  kind.can_group_heads &= is_default;
-  site.lowering().add_call(site.node(), kind);
 }
 
 ConvolutionCall convolution_kind(const Site& site, bool is_backward) {
@@ -186,8 +149,7 @@ void add_library_rules(Rules& rules) {
   rules.add("addmm baddbmm", matmul(true, true));
   rules.add("mv _int_mm _scaled_mm _grouped_mm", matmul(false, false));
   rules.add("addbmm addmv _addmm_activation", matmul(true, false));
-  for (const AttentionOperator& known : kAttentionOperators)
-    rules.add(known.name, [&known](const Site& site) { attention(site, known); });
+  add_attention_rules(rules);
   rules.add("convolution", convolution);
   rules.add("convolution_backward", convolution_backward);
 }

@@ -105,7 +105,7 @@ class Fuser {
 
  private:
   [[nodiscard]] bool is_loop(NodeId id) const {
-    return id != kNone && graph_.exists(id) && graph_.node(id).loop() != nullptr;
+    return id != kNone && graph_.exists(id) && graph_.node(id).plain_loop() != nullptr;
   }
 
   [[nodiscard]] double bytes_of(BufferId id) const { return bytes_[id]; }

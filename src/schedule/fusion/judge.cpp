@@ -230,7 +230,7 @@ Verdict Judge::inlining_all(const std::vector<BufferId>& inlined) const {
   Accept all;
   std::vector<NodeId> served;
   for (const NodeId reader : graph_.readers(buffer)) {
-    const Loop* consumer = graph_.node(reader).loop();
+    const Loop* consumer = graph_.node(reader).plain_loop();
     if (consumer == nullptr || check_placement(producer, reader) ||
         std::ranges::any_of(graph_.writes(reader), updates_it)) {
       continue;

@@ -17,7 +17,7 @@ constexpr int64_t kShortestCrossingStep = 16;
 // Tells whether a load walks all points, and jumps along the loop's innermost axis.
 bool crosses(const Loop& loop, const Op& op) {
   if (!op.is(OpKind::Load) || op.mask != kNone || op.in_bits || op.index->has_indirect ||
-      op.support != loop.all_axes())
+      op.support != loop.all_axes() || loop.is_tile_program())
     return false;
   const auto step_along = [&](int axis) { return stride_along(op.index, axis).value_or(0)->hint; };
   return step_along(loop.rank() - 1) >= kShortestCrossingStep &&

@@ -190,7 +190,7 @@ Program schedule_matmuls(Program program, const FusionSettings& fusion,
 std::vector<Expr> limits_of_matmuls(const Program& program, const Target& gpu) {
   std::vector<Expr> limits;
   for (const Node& node : program.nodes) {
-    if (!node.has_dot()) continue;
+    if (!node.has_dot() || node.is_tile_program()) continue;
     const Expr terms = node.loop()->points(node.loop()->all_axes());
     const Expr room = std::max(kFewTerms, kMostGrowth * terms->hint) - terms;
     if (!is_nonnegative(room) && !contains(limits, room) &&

@@ -184,7 +184,7 @@ Program place_updates(Program program) {
 }
 
 bool can_overwrite(const Loop& loop, BufferId old, BufferId next) {
-  if (may_throw(loop)) return false;
+  if (may_throw(loop) || loop.is_tile_program()) return false;
   // With several sets of reduction axes, effects may run in different launches.
   const bool may_take_two_launches = reduced_axis_sets(loop).size() > 1;
   const AxisSet summed = loop.dot_axes();

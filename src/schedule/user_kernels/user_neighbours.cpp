@@ -60,7 +60,7 @@ class Absorber {
     std::vector<NodeId> found;
     for (const BufferId output : outputs_) {
       for (const NodeId id : graph_.readers(output)) {
-        if (graph_.node(id).loop() != nullptr) push_unique(found, id);
+        if (graph_.node(id).plain_loop() != nullptr) push_unique(found, id);
       }
     }
     return found;
@@ -235,7 +235,7 @@ class Absorber {
 
   void try_prologue(BufferId operand) {
     const NodeId producer = graph_.writer(operand);
-    if (producer == kNone || graph_.node(producer).loop() == nullptr) return;
+    if (producer == kNone || graph_.node(producer).plain_loop() == nullptr) return;
     const auto refuse = [&](Refusal refusal) { refusals_.insert_or_assign(operand, refusal); };
     Node rest = graph_.node(producer);
     const Loop loop = *rest.loop();

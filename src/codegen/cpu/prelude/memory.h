@@ -35,7 +35,7 @@ FW_INLINE vec<Register<S>, N> load(const S* address, idx count = N) {
   if (count == N) {
     __builtin_memcpy(&raw, address, sizeof raw);
 #if defined(__AVX512BW__) && defined(__AVX512VL__)
-  } else if constexpr (sizeof raw >= 16) {
+  } else if constexpr (sizeof raw >= 16 && sizeof raw <= 64) {
     asm("vmovdqu8 %1, %0%{%2%}%{z%}"
         : "=v"(raw)
         : "m"(*(const char(*)[sizeof raw])address), "Yk"((u64(1) << count * sizeof(S)) - 1));
@@ -70,7 +70,7 @@ FW_INLINE void store(S* address, V x, idx count = lanes_of<V>) {
   if (count == lanes_of<V>) {
     __builtin_memcpy(address, &raw, sizeof raw);
 #if defined(__AVX512BW__) && defined(__AVX512VL__)
-  } else if constexpr (sizeof raw >= 16) {
+  } else if constexpr (sizeof raw >= 16 && sizeof raw <= 64) {
     asm("vmovdqu8 %1, %0%{%2%}"
         : "+m"(*(char(*)[sizeof raw])address)
         : "v"(raw), "Yk"((u64(1) << count * sizeof(S)) - 1));

@@ -22,6 +22,12 @@ FW_INLINE void ldmatrix(u32 (&into)[4], const void* row) {
   }
 }
 
+// The relative error is below 2^-10.
+FW_INLINE f32 very_rough_tanh(f32 x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 FW_INLINE u32 round_to_tf32(u32 bits) {
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(f32_from_bits(bits)));
   return bits;
@@ -44,8 +50,6 @@ FW_INLINE void mma_sync(f32* acc, const u32 (&left)[4], u32 near, u32 far) {
   }
 }
 
-// The rest needs sm_90a.
-
 // This lives in shared memory. A phase ends once its members and the expected bytes have arrived.
 struct MBarrier {
   u64 state;
@@ -65,13 +69,19 @@ struct MBarrier {
   }
   // Phases alternate between 0 and 1. At the start, phase 1 counts as complete.
   FW_INLINE void await(u32 phase) {
-    asm volatile(
-        "{.reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra "
-        "AGAIN;}" ::"r"(shared_address(this)),
-        "r"(phase)
-        : "memory");
+#if __CUDA_ARCH__ >= 900
+#define FW_POLL "mbarrier.try_wait"
+#else
+#define FW_POLL "mbarrier.test_wait"
+#endif
+    asm volatile("{.reg .pred p; AGAIN: " FW_POLL
+                 ".parity.shared::cta.b64 p, [%0], %1; @!p bra AGAIN;}" ::"r"(shared_address(this)),
+                 "r"(phase)
+                 : "memory");
   }
 };
+// The rest needs sm_90a, as does arrive_expecting.
+
 FW_INLINE void fence_mbarrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
 }
@@ -122,23 +132,38 @@ FW_INLINE void wgmma_wait() {
 #define FW_SUMS_64 FW_SUMS_48, FW_EIGHT(24)
 #define FW_SUMS_96 FW_SUMS_64, FW_EIGHT(32), FW_EIGHT(40)
 #define FW_SUMS_128 FW_SUMS_96, FW_EIGHT(48), FW_EIGHT(56)
-#define FW_WGMMA_FORM(n, form, operands) \
-  asm volatile("{.reg .pred adds; setp.eq.u32 adds, 0, 0; wgmma.mma_async.sync.aligned.m64n" #n form " {" FW_NAMES_##n "}, " operands ";}" \
-               : FW_SUMS_##n : "l"(left), "l"(right), "n"(int(TransposesLeft)), "n"(int(TransposesRight)))
-#define FW_WGMMA_WIDTH(n, operands, transposes) \
-  if constexpr (N == n && is<S, bf16>) FW_WGMMA_FORM(n, "k16.f32.bf16.bf16", operands ", adds, 1, 1, " transposes); \
-  if constexpr (N == n && is<S, f16>) FW_WGMMA_FORM(n, "k16.f32.f16.f16", operands ", adds, 1, 1, " transposes); \
-  if constexpr (N == n && is<S, f32>) FW_WGMMA_FORM(n, "k8.f32.tf32.tf32", operands ", adds, 1, 1");
+#define FW_WGMMA_FORM(n, form, adds, operands, ...) \
+  asm volatile("{.reg .pred adds; setp.ne.u32 adds, " adds ", 0; wgmma.mma_async.sync.aligned.m64n" #n form " {" FW_NAMES_##n "}, " operands ";}" \
+               : FW_SUMS_##n : __VA_ARGS__)
+#define FW_FROM_SHARED "l"(left), "l"(right), "n"(int(TransposesLeft)), "n"(int(TransposesRight)), "n"(int(Adds))
+#define FW_WGMMA_WIDTH(n, operands, transposes, adds) \
+  if constexpr (N == n && is<S, bf16>) FW_WGMMA_FORM(n, "k16.f32.bf16.bf16", adds, operands ", adds, 1, 1, " transposes, FW_FROM_SHARED); \
+  if constexpr (N == n && is<S, f16>) FW_WGMMA_FORM(n, "k16.f32.f16.f16", adds, operands ", adds, 1, 1, " transposes, FW_FROM_SHARED); \
+  if constexpr (N == n && is<S, f32>) FW_WGMMA_FORM(n, "k8.f32.tf32.tf32", adds, operands ", adds, 1, 1", FW_FROM_SHARED);
 
-// A warpgroup starts to accumulate a 64 x N matmul over 32 bytes of K.
-template <class S, int N, bool TransposesLeft, bool TransposesRight>
+// A warpgroup starts a 64 x N matmul over 32 bytes of K, which it adds to `acc` or puts there.
+template <class S, int N, bool TransposesLeft, bool TransposesRight, bool Adds = true>
 FW_INLINE void wgmma(f32* acc, u64 left, u64 right) {
-  FW_WGMMA_WIDTH(16, "%8, %9", "%10, %11")
-  FW_WGMMA_WIDTH(32, "%16, %17", "%18, %19")
-  FW_WGMMA_WIDTH(48, "%24, %25", "%26, %27")
-  FW_WGMMA_WIDTH(64, "%32, %33", "%34, %35")
-  FW_WGMMA_WIDTH(96, "%48, %49", "%50, %51")
-  FW_WGMMA_WIDTH(128, "%64, %65", "%66, %67")
+  FW_WGMMA_WIDTH(16, "%8, %9", "%10, %11", "%12")
+  FW_WGMMA_WIDTH(32, "%16, %17", "%18, %19", "%20")
+  FW_WGMMA_WIDTH(48, "%24, %25", "%26, %27", "%28")
+  FW_WGMMA_WIDTH(64, "%32, %33", "%34, %35", "%36")
+  FW_WGMMA_WIDTH(96, "%48, %49", "%50, %51", "%52")
+  FW_WGMMA_WIDTH(128, "%64, %65", "%66, %67", "%68")
+}
+
+#define FW_FROM_REGISTERS "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right)
+#define FW_WGMMA_FROM_REGISTERS(n, operands) \
+  if constexpr (N == n && is<S, bf16>) FW_WGMMA_FORM(n, "k16.f32.bf16.bf16", "1", operands ", adds, 1, 1, 1", FW_FROM_REGISTERS); \
+  if constexpr (N == n && is<S, f16>) FW_WGMMA_FORM(n, "k16.f32.f16.f16", "1", operands ", adds, 1, 1, 1", FW_FROM_REGISTERS);
+
+// Adds such a matmul of four words, laid out as for mma.sync, and an operand that is N-major.
+template <class S, int N>
+FW_INLINE void wgmma_from_registers(f32* acc, const u32* left, u64 right) {
+  FW_WGMMA_FROM_REGISTERS(32, "{%16, %17, %18, %19}, %20")
+  FW_WGMMA_FROM_REGISTERS(64, "{%32, %33, %34, %35}, %36")
+  FW_WGMMA_FROM_REGISTERS(96, "{%48, %49, %50, %51}, %52")
+  FW_WGMMA_FROM_REGISTERS(128, "{%64, %65, %66, %67}, %68")
 }
 // clang-format on
 

@@ -1,0 +1,97 @@
+"""scaled_dot_product_attention, in each of the forms that PyTorch traces it to."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from harness.attention import assert_generated, check_attention, dense, tile_programs
+from harness.checking import param
+from harness.planning import schedule
+
+BF16 = torch.bfloat16
+aten = torch.ops.aten
+
+
+def heads(*shape, dtype=BF16):
+    return [param(*shape, dtype=dtype) for _ in range(3)]
+
+
+def causal(q, k, v):
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+
+def padded_causal(q, k, v, lengths):
+    at = torch.arange(q.shape[-2], device=q.device)
+    return F.scaled_dot_product_attention(q, k, v, (at[:, None] >= at) & (at < lengths))
+
+
+@pytest.mark.parametrize("width", [16, 80, 128, 256])
+def test_heads_of_any_width(width, engine):
+    assert_generated(
+        check_attention(engine, causal, *heads(1, 1, 140, width)), 3 + (width > 128), skips=True
+    )
+
+
+def test_a_mask_of_indices_is_never_stored(engine):
+    outcome = check_attention(
+        engine, padded_causal, *heads(2, 1, 260, 16), torch.tensor([0, 150]).view(2, 1, 1, 1)
+    )
+    assert_generated(outcome, 3, skips=True)
+    assert not any(
+        "where" in kernel["name"] and kernel["tiling"].startswith("pointwise")
+        for kernel in outcome.kernels
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, BF16], ids=str)
+def test_layers_share_the_summary_of_a_mask(dtype, engine):
+    def fn(q, k, v, mask):
+        mask = mask if mask.dtype == torch.bool else mask.to(q.dtype)
+        return F.scaled_dot_product_attention(
+            F.scaled_dot_product_attention(q, k, v, mask), k, v, mask
+        )
+
+    at = torch.arange(200)
+    mask = (at[:, None] - at).abs() < 90
+    mask = mask if dtype == torch.bool else torch.where(mask, 0, -torch.inf).to(dtype)
+    outcome = check_attention(engine, fn, *(x.detach() for x in heads(1, 2, 200, 16)), mask)
+    assert_generated(outcome, 2, skips=True)
+    assert len(outcome.kernels) <= 5
+
+
+def by_efficient(q, k, v, bias):
+    bias = bias.expand(*q.shape[:3], k.shape[2])
+    return aten._scaled_dot_product_efficient_attention(q, k, v, bias, True)[0]
+
+
+@pytest.mark.parametrize("batch", [2, 11])
+def test_a_bias_gets_its_gradient_summed_over_the_batch(batch, engine):
+    eager = dense(lambda s, b, h, i, j, bias: s + bias[h, i, j])
+    args = (*heads(batch, 2, 48, 16), param(2, 48, 48, dtype=BF16))
+    outcome = check_attention(engine, by_efficient, *args, eager=eager)
+    assert_generated(outcome, 4)
+
+
+def test_the_form_of_cudnn(engine):
+    def fn(q, k, v):
+        return aten._scaled_dot_product_cudnn_attention(q, k, v, None, True, 0.0, True, scale=0.3)[
+            0
+        ]
+
+    eager = dense(mask_mod=lambda b, h, i, j: i >= j, scale=0.3)
+    assert_generated(check_attention(engine, fn, *heads(1, 2, 50, 16), eager=eager), 3)
+
+
+def test_operands_that_start_anywhere(engine):
+    def fn(q, k, v):
+        return causal(*(x[..., 1:21] for x in (q, k, v)))
+
+    assert_generated(check_attention(engine, fn, *heads(1, 1, 50, 23)), 3)
+
+
+def test_by_default_the_library_keeps_only_what_it_does_well():
+    q, k, v = (torch.empty(4, 16, 2048, 128, dtype=BF16) for _ in range(3))
+    assert not tile_programs(schedule(causal, q, k, v))
+    assert_generated(
+        schedule(padded_causal, q, k, v, torch.zeros(4, 1, 1, 1).long()), 1, skips=True
+    )
