@@ -242,7 +242,8 @@ LoweringSettings lowering_settings(const Options& options, const Platforms& plat
   };
   // Whether a tile program has a tiling depends on the GPU, and lowering knows only one.
   return {options.eager_random, options.allows_tf32,
-          platforms.unlike.empty() ? options.generate_attention : false, time_of};
+          platforms.unlike.empty() ? options.generate_attention : false, time_of,
+          platforms.targets().gpu.architecture.has_wgmma};
 }
 
 std::vector<Printed> print_passes(const Program& program, const Options& options,

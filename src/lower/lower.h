@@ -13,6 +13,7 @@ struct LoweringSettings {
   std::optional<bool> generates_attention = {};
   // It estimates a node in nanoseconds, and gives infinity for a loop that no tiling covers.
   std::function<double(const Program&, const Node&)> time_of = {};
+  bool has_wgmma = false;
   std::vector<bool> body_has_effect = {};  // Indexed by the graph's bodies.
 };
 

@@ -79,6 +79,14 @@ std::vector<Kernel> kernels_of_every_kind(std::string_view device) {
   };
   std::vector kernels = {
       row_sums(device),
+      kernel_of(device, "f32[65536]", "i0 < 1024, i1 < 1024, i2 < 64, i3 < 64", R"(
+        %0 = load bf16 b3[64*i0 + i2]
+        %1 = load bf16 b3[64*i1 + i2 + 65536]
+        %2 = score.sum f32 %0 %1 over i2
+        %3 = cast bf16 %2
+        %4 = load bf16 b3[64*i1 + i3 + 131072]
+        %5 = dot.sum f32 %3 %4 over i1
+        store f32 b1[64*i0 + i3] %5 over i0 i3)"),
       keyed_sum(16),
       keyed_sum(100000),
       kernel_of(device, "f32[1000000]", "i0 < 1000, i1 < 1000, i2 < 300", R"(

@@ -60,7 +60,7 @@ def check_position(position: int, size: int) -> None:
 
 def check_length(length: int, promised: int) -> None:
     if length != promised:
-        raise RuntimeError(f"a slice has the length {length}, but {promised} was promised")
+        raise RuntimeError(f"a dimension has the length {length}, but {promised} was promised")
 
 
 def add_matmul(

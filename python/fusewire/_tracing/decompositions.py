@@ -49,6 +49,8 @@ def scaled_dot_product_attention(
     """A GPU's fused forms refuse a mask whose keys are not adjacent, and leave it to float32 matmuls."""
     if query.is_cuda and attn_mask is not None and attn_mask.dim() and attn_mask.stride(-1) != 1:
         attn_mask = attn_mask.clone(memory_format=torch.contiguous_format)
+    if key.dim() == value.dim() == 4:  # A guard is cheaper than the kernel's own check.
+        torch._check(key.size(2) == value.size(2), lambda: "keys and values differ in length")
     return composites.expand(ATTENTION, query, key, value, attn_mask, *args, **options)
 
 

@@ -10,36 +10,50 @@ namespace {
 constexpr int kBatchAxis = kFirstBatchAxis;
 constexpr int kSharedHeadAxis = kFirstBatchAxis + 1;
 constexpr int kGroupAxis = kFirstBatchAxis + 2;
+constexpr int kPartAxis = kFirstBatchAxis + 3;
+// A forward with fewer items than this splits its keys, into parts of at least so many.
+constexpr int64_t kItemsToFill = 128;
+constexpr int64_t kFewestKeysOfPart = 256;
+constexpr int64_t kKeysOfTile = 128;
+constexpr int64_t kFewRows = 64;
+
 // The accumulators of keys and values fit in registers together up to this width.
 constexpr int64_t kWidestTogether = 256;
 // A kernel needs so many keys, of all heads, to fill a GPU.
 constexpr int64_t kKeysToFill = 1 << 15;
+
+// A row that is masked entirely has a peak of -inf.
+Value normalised(Value sum, Value peak, Value total) {
+  return select(equal(peak, -HUGE_VAL), 0, sum * (1 / total));
+}
+Value log_of_total(Value peak, Value total) {
+  return select(equal(peak, -HUGE_VAL), peak, peak + log(total));
+}
 
 }  // namespace
 
 // The body of one tile program, with queries as its rows.
 class Attention::Tiles {
  public:
-  explicit Tiles(const Attention& of)
-      : body(of.site_.device(),
-             {of.queries_.sizes[2], of.keys_.sizes[2], of.keys_.sizes[3], of.values_.sizes[3],
-              of.queries_.sizes[0], of.keys_.sizes[1], of.group_},
-             false),
+  explicit Tiles(const Attention& of) : Tiles(of, Spread()) {}
+  Tiles(const Attention& of, const Spread& spread)
+      : body(of.site_.device(), extents(of, spread), false),
         axes(body.builder().loop().axes()),
-        at{axes[kBatchAxis], axes[kSharedHeadAxis] * of.group_ + axes[kGroupAxis], axes[kRowAxis],
-           axes[kColumnAxis]},
+        part(spread.keys_of_part ? axes[kPartAxis] : 0),
+        at(position(of, spread)),
         row(at.begin(), at.end() - 1),
         query(body.load(of.queries_, of_query(kKeyAxis))),
         key(body.load(of.keys_, of_key(kKeyAxis))),
         value(body.load(of.values_, of_key(kValueAxis))),
         score(product(OpKind::Score, query, key, axis_bit(kKeyAxis)) * of.scale_),
-        kept(of.keeps ? of.keeps(body, at) : Value()),
+        kept(keeps(of, spread)),
         logit(masked(of.modify ? of.modify(score, at) : score, -HUGE_VAL)) {}
 
   [[nodiscard]] Position of_query(int head) const { return with(at, 3, axes[head]); }
   [[nodiscard]] Position of_key(int head) const {
     return {at[0], axes[kSharedHeadAxis], at[3], axes[head]};
   }
+  [[nodiscard]] Position of_part() const { return {at[0], at[1], at[2], part, axes[kValueAxis]}; }
   [[nodiscard]] Value masked(Value x, double otherwise) const {
     return kept ? select(kept, x, otherwise) : x;
   }
@@ -79,6 +93,7 @@ class Attention::Tiles {
 
   Body body;
   std::vector<Expr> axes;
+  Expr part;
   Position at;
   Position row;
   Value query;
@@ -87,6 +102,41 @@ class Attention::Tiles {
   Value score;
   Value kept;
   Value logit;
+
+ private:
+  static std::vector<Expr> extents(const Attention& of, const Spread& spread) {
+    std::vector<Expr> found = {spread.has_heads_as_rows ? of.group_ : of.queries_.sizes[2],
+                               spread.keys_of_part.value_or(of.keys_.sizes[2]),
+                               of.keys_.sizes[3],
+                               of.values_.sizes[3],
+                               of.queries_.sizes[0],
+                               of.keys_.sizes[1],
+                               spread.has_heads_as_rows ? 1 : of.group_};
+    if (spread.keys_of_part) found.push_back(spread.parts);
+    return found;
+  }
+
+  [[nodiscard]] static bool parts_overlap(const Attention& of, const Spread& spread) {
+    return spread.keys_of_part && spread.parts * *spread.keys_of_part != of.keys_.sizes[2];
+  }
+
+  // A part that would pass the last key starts earlier, since operands are fetched unmasked.
+  [[nodiscard]] Position position(const Attention& of, const Spread& spread) const {
+    const Expr length = spread.keys_of_part.value_or(0);
+    const Expr first =
+        parts_overlap(of, spread) ? min(part * length, of.keys_.sizes[2] - length) : part * length;
+    return {
+        axes[kBatchAxis],
+        axes[kSharedHeadAxis] * of.group_ + axes[spread.has_heads_as_rows ? kRowAxis : kGroupAxis],
+        spread.has_heads_as_rows ? 0 : axes[kRowAxis], first + axes[kColumnAxis]};
+  }
+
+  Value keeps(const Attention& of, const Spread& spread) {
+    const Value asked = of.keeps ? of.keeps(body, at) : Value();
+    if (!parts_overlap(of, spread)) return asked;
+    const Value is_own = body.is_nonnegative(at[3] - part * spread.keys_of_part.value_or(0));
+    return asked ? asked & is_own : is_own;
+  }
 };
 
 Attention::Attention(const Site& site, int first, double scale)
@@ -94,6 +144,7 @@ Attention::Attention(const Site& site, int first, double scale)
       queries_(site.tensor(first)),
       keys_(site.tensor(first + 1)),
       values_(site.tensor(first + 2)),
+      traced_values_(values_.sizes),
       scale_(scale) {
   decline_unless(queries_.rank() == 4 && keys_.rank() == 4 && values_.rank() == 4,
                  "its tensors do not have four dimensions");
@@ -108,7 +159,10 @@ Attention::Attention(const Site& site, int first, double scale)
                      !site.lowering().depends_on_data(queries_.numel() * keys_.numel()),
                  "it may be empty or have one key, or its sizes depend on data");
   group_ = exact_div(queries_.sizes[1], keys_.sizes[1]).value_or(0);
+  // Tracing may give keys and values a length each. The forward then checks that they are equal.
+  if (values_.sizes[2]->hint == keys_.sizes[2]->hint) values_.sizes[2] = keys_.sizes[2];
   decline_unless(group_ != 0 && with(values_.sizes, 3, keys_.sizes[3]) == keys_.sizes &&
+
                      (keys_.sizes[0] == queries_.sizes[0] || keys_.sizes[0] == 1),
                  "it is not known that its sizes agree");
 }
@@ -122,42 +176,138 @@ void Attention::add(Loop loop) const {
   site_.lowering().add_loop(std::move(loop));
 }
 
-Loop Attention::forward(const Tensor& result, const StoreRow& store_row) const {
-  Tiles tiles(*this);
+Attention::Spread Attention::spread() const {
+  Spread found{.has_heads_as_rows = queries_.sizes[2] == 1 && group_ != 1};
+  const Expr length = keys_.sizes[2];
+  const Expr tiles = found.has_heads_as_rows ? 1 : group_ * ceil_div(queries_.sizes[2], kMaskBlock);
+  const int64_t items = (queries_.sizes[0] * keys_.sizes[1] * tiles)->hint;
+  const int64_t parts = std::min(kItemsToFill / items, length->hint / kFewestKeysOfPart);
+  if (site_.on_cpu() || parts < 2) return found;
+  const Expr each = min(length, ceil_div(length, parts * kKeysOfTile) * kKeysOfTile);
+  found.keys_of_part = each;
+  found.parts = length.constant() ? ceil_div(length, each) : parts;
+  return found;
+}
+
+Loop Attention::weigh_values(const Spread& spread, const StorePart& store) const {
+  Tiles tiles(*this, spread);
   const Value peak = tiles.over_keys(Combine::Max, tiles.logit);
   const Value weight = exp(tiles.logit - peak);
   const Value total = tiles.over_keys(Combine::Sum, weight);
-  const Value sum = tiles.product(OpKind::Dot, weight, tiles.value, axis_bit(kColumnAxis));
-  const Value is_masked = equal(peak, -HUGE_VAL);
-  tiles.body.store(result, tiles.of_query(kValueAxis), select(is_masked, 0, sum * (1 / total)));
-  store_row(tiles.row, peak, select(is_masked, peak, peak + log(total)));
+  store(tiles, peak, total, tiles.product(OpKind::Dot, weight, tiles.value, axis_bit(kColumnAxis)));
   return tiles.finish();
 }
 
-Tensor Attention::deltas(const Tensor& result, const Tensor& gradient,
-                         const Site::Element& more) const {
-  const std::vector rows(queries_.sizes.begin(), queries_.sizes.end() - 1);
-  const Tensor sums =
-      site_.lowering().allocate(DType::F32, site_.device(), Layout::contiguous(rows));
+Tensor Attention::allocate_rows(std::initializer_list<Expr> more) const {
+  std::vector sizes(queries_.sizes.begin(), queries_.sizes.end() - 1);
+  sizes.insert(sizes.end(), more);
+  return site_.lowering().allocate(DType::F32, site_.device(), Layout::contiguous(sizes));
+}
+
+double Attention::time_of_forward() const {
+  const Spread own = spread();
+  Tensor sums = allocate_rows({own.parts, values_.sizes[3]});
+  if (!own.keys_of_part)
+    sums = site_.lowering().allocate(queries_.dtype, sums.device, Layout::contiguous(sums.sizes));
+  return site_.lowering().time_of(
+      weigh_values(own, [&](Tiles& tiles, Value, Value total, Value sum) {
+        tiles.body.store(sums, tiles.of_part(), sum * (1 / total));
+      }));
+}
+
+void Attention::forward(const Tensor& result, const StoreRow& store_row) const {
+  if (traced_values_ != values_.sizes)
+    site_.lowering().check_sizes(HostFunction::CheckLength, traced_values_[2], keys_.sizes[2]);
+  const Spread own = spread();
+  if (own.keys_of_part) return forward_in_parts(own, result, store_row);
+  add(weigh_values(own, [&](Tiles& tiles, Value peak, Value total, Value sum) {
+    tiles.body.store(result, tiles.of_query(kValueAxis), normalised(sum, peak, total));
+    store_row(tiles.row, peak, log_of_total(peak, total));
+  }));
+}
+
+void Attention::forward_in_parts(const Spread& spread, const Tensor& result,
+                                 const StoreRow& store_row) const {
+  const Tensor peaks = allocate_rows({spread.parts});
+  const Tensor totals = allocate_rows({spread.parts});
+  const Tensor sums = allocate_rows({spread.parts, values_.sizes[3]});
+  add(weigh_values(spread, [&](Tiles& tiles, Value peak, Value total, Value sum) {
+    tiles.body.store(peaks, with(tiles.at, 3, tiles.part), peak);
+    tiles.body.store(totals, with(tiles.at, 3, tiles.part), total);
+    tiles.body.store(sums, tiles.of_part(), sum);
+  }));
+  const Tensor peak = allocate_rows({});
+  const Tensor total = allocate_rows({});
+  // It sums a tensor over the parts, each brought to the peak of the whole row.
+  const auto merged = [&](Body& body, const Tensor& terms, const Position& at) {
+    const Position row(at.begin(), at.begin() + 3);
+    return Window(body, {spread.parts}).fold(Combine::Sum, [&](const Position& part) {
+      Position own = at;
+      own.insert(own.begin() + 3, part[0]);
+      const Value lower = body.load(peaks, {own.begin(), own.begin() + 4});
+      return select(equal(lower, -HUGE_VAL), 0,
+                    body.load(terms, own) * exp(lower - body.load(peak, row)));
+    });
+  };
+  site_.fill(peak, [&](Body& body, const Position& row) {
+    return Window(body, {spread.parts}).fold(Combine::Max, [&](const Position& part) {
+      return body.load(peaks, {row[0], row[1], row[2], part[0]});
+    });
+  });
+  site_.fill(total, [&](Body& body, const Position& row) { return merged(body, totals, row); });
+  site_.fill(result, [&](Body& body, const Position& at) {
+    const Position row(at.begin(), at.end() - 1);
+    return normalised(merged(body, sums, at), body.load(peak, row), body.load(total, row));
+  });
+  site_.loop(peak.sizes, [&](Body& body, const Position& row) {
+    const Value top = body.load(peak, row);
+    store_row(row, top, log_of_total(top, body.load(total, row)));
+  });
+}
+
+Tensor Attention::deltas_from_result(const Upstream& upstream) const {
+  const Tensor sums = allocate_rows({});
   site_.fill(sums, [&](Body& body, const Position& row) {
     const Value sum =
         Window(body, {values_.sizes[3]}).fold(Combine::Sum, [&](const Position& element) {
           const Position at = {row[0], row[1], row[2], element[0]};
-          return body.read(result, at) * body.read(gradient, at);
+          return body.read(upstream.result, at) * body.read(upstream.gradient, at);
         });
-    return more ? sum + more(body, row) : sum;
+    return upstream.added_to_delta ? sum + upstream.added_to_delta(body, row) : sum;
   });
   return sums;
 }
 
-void Attention::give_gradients(const Upstream& upstream) const {
+// A delta from the result carries its rounding, and every score of the row shares that error. It
+// shows in sums of scores' gradients, and where there are too few rows for errors to even out.
+void Attention::give_gradients(Upstream& upstream, bool goes_on) const {
   decline_unless(upstream.gradient.dtype == values_.dtype, "its gradient has another type");
+  upstream.deltas = deltas_from_result(upstream);
+  const bool is_rounded = is_half(values_.dtype);
+  const bool has_few_rows = upstream.deltas.numel()->hint <= kFewRows;
+  sum_over_keys(upstream, false, is_rounded && has_few_rows);
+  sum_over_keys(upstream, site_.wants(0), is_rounded && !has_few_rows && goes_on);
   give_gradients_of_keys_and_values(upstream);
-  if (!site_.wants(0)) return;
+}
+
+void Attention::sum_over_keys(Upstream& upstream, bool gives_queries, bool corrects_deltas) const {
+  if (!gives_queries && !corrects_deltas) return;
   Tiles tiles(*this);
-  const Value sum = tiles.product(OpKind::Dot, tiles.gradient_of_score(*this, upstream), tiles.key,
-                                  axis_bit(kColumnAxis));
-  tiles.body.store(site_.output(0), tiles.of_query(kKeyAxis), sum * scale_);
+  if (gives_queries) {
+    const Value sum = tiles.product(OpKind::Dot, tiles.gradient_of_score(*this, upstream),
+                                    tiles.key, axis_bit(kColumnAxis));
+    tiles.body.store(site_.output(0), tiles.of_query(kKeyAxis), sum * scale_);
+  }
+  if (corrects_deltas) {
+    // With the true delta, the gradients of a row's logits would add up to zero.
+    const Value excess = tiles.over_keys(Combine::Sum, tiles.gradient_of_logit(upstream));
+    const Value total = tiles.over_keys(Combine::Sum, tiles.weight(upstream));
+    Value delta =
+        tiles.body.load(upstream.deltas, tiles.row) + select(equal(total, 0), 0, excess / total);
+    if (upstream.added_to_delta) delta = delta + upstream.added_to_delta(tiles.body, tiles.row);
+    upstream.deltas = allocate_rows({});
+    tiles.body.store(upstream.deltas, tiles.row, delta);
+  }
   add(tiles.finish());
 }
 

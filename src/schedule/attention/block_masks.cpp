@@ -17,6 +17,7 @@ namespace {
 // A score with this added has no weight beside one without. Float16's lowest number is below it.
 constexpr double kMaskedBelow = -60000;
 constexpr double kLeastScaleOfMask = 1.0 / 64;
+constexpr int kMostStepsToAConstant = 3;
 // A block's own coordinates take axes that no loop has.
 constexpr int kSpareAxis = 60;
 
@@ -109,21 +110,28 @@ class BlockMasks {
   // A tensor from elsewhere may be a mask, and is worth a look if several scores share each
   // element.
   [[nodiscard]] bool may_mask(ValueId addend) const {
-    const auto has_masking_constant = [](const Loop& loop, const std::vector<bool>& among) {
-      for (ValueId value = 0; value < loop.size(); ++value) {
-        if (among[value] && is_masking(loop, value)) return true;
-      }
-      return false;
-    };
     const Op& op = loop_.ops[addend];
     if (!has_axis(op.support, kColumnAxis) ||
         2 * loop_.points(op.support)->hint > loop_.points(loop_.all_axes() & ~kHeadAxes)->hint)
       return false;
-    if (!op.is(OpKind::Load)) return has_masking_constant(loop_, loop_.needed_by({addend}));
-    const Loop* writer = writers_[op.buffer];
-    return !op.index->has_indirect &&
-           (writer == nullptr ||
-            has_masking_constant(*writer, std::vector<bool>(writer->ops.size(), true)));
+    if (op.is(OpKind::Load) && op.index->has_indirect) return false;
+    return (op.is(OpKind::Load) && writers_[op.buffer] == nullptr) ||
+           has_masking_constant(loop_, loop_.needed_by({addend}), kMostStepsToAConstant);
+  }
+
+  // Before fusion, the constant is written by a loop of its own.
+  [[nodiscard]] bool has_masking_constant(const Loop& loop, const std::vector<bool>& among,
+                                          int steps) const {
+    for (ValueId value = 0; value < loop.size(); ++value) {
+      if (!among[value]) continue;
+      const Op& op = loop.ops[value];
+      const Loop* writer = op.is(OpKind::Load) && steps > 0 ? writers_[op.buffer] : nullptr;
+      if (is_masking(loop, value) ||
+          (writer != nullptr && !writer->is_tile_program() &&
+           has_masking_constant(*writer, std::vector<bool>(writer->ops.size(), true), steps - 1)))
+        return true;
+    }
+    return false;
   }
 
   [[nodiscard]] bool vanishes_with(ValueId exponential) const {
@@ -337,29 +345,38 @@ class BlockMasks {
 
 }  // namespace
 
-Program skip_masked_blocks(Program program) {
-  if (std::ranges::none_of(program.nodes, &Node::is_tile_program)) return program;
-  const std::vector<Node> nodes = std::exchange(program.nodes, {});
-  std::vector<const Loop*> writers(program.buffers.size());
+std::vector<const Loop*> writing_loops(const std::vector<Node>& nodes, int buffers) {
+  std::vector<const Loop*> writers(buffers);
   for (const Node& node : nodes) {
     for (const BufferId id : node.writes()) writers[id] = node.loop();
   }
+  return writers;
+}
+
+std::vector<Loop> with_blocks_skipped(Program& program, const std::vector<const Loop*>& writers,
+                                      const Loop& loop) {
+  const auto found = find_tile_program(loop, {});
+  if (!found || found->exponential == kNone || found->is_live != kNone ||
+      found->is_whole != kNone ||
+      std::max(loop.extents[kRowAxis]->hint, loop.extents[kColumnAxis]->hint) <= 2 * kMaskBlock)
+    return {loop};
+  const bool turns = found->is_transposed(loop);
+  const auto turned = [&](const Loop& own) { return turns ? with_tiles_transposed(own) : own; };
+  std::vector<Loop> loops = BlockMasks(program, writers, turned(loop)).run();
+  if (loops.empty()) return {loop};
+  loops.back() = turned(loops.back());
+  return loops;
+}
+
+Program skip_masked_blocks(Program program) {
+  if (std::ranges::none_of(program.nodes, &Node::is_tile_program)) return program;
+  const std::vector<Node> nodes = std::exchange(program.nodes, {});
+  const std::vector<const Loop*> writers = writing_loops(nodes, count(program.buffers));
   for (Node node : nodes) {
-    const auto found = node.is_tile_program() ? find_tile_program(*node.loop(), {}) : std::nullopt;
-    const bool is_large =
-        found && std::max(node.loop()->extents[kRowAxis]->hint,
-                          node.loop()->extents[kColumnAxis]->hint) > 2 * kMaskBlock;
-    if (is_large && found->exponential != kNone && found->is_live == kNone &&
-        found->is_whole == kNone) {
-      const bool turns = found->is_transposed(*node.loop());
-      const auto turned = [&](const Loop& loop) {
-        return turns ? with_tiles_transposed(loop) : loop;
-      };
-      std::vector<Loop> loops = BlockMasks(program, writers, turned(*node.loop())).run();
-      if (!loops.empty()) {
-        node.work = turned(loops.back());
-        loops.pop_back();
-      }
+    if (node.is_tile_program()) {
+      std::vector<Loop> loops = with_blocks_skipped(program, writers, *node.loop());
+      node.work = std::move(loops.back());
+      loops.pop_back();
       for (Loop& summary : loops)
         program.nodes.push_back({std::move(summary), node.origins, node.waits});
     }

@@ -6,6 +6,7 @@
 
 #include <utility>
 #include "ir/gemm.h"
+#include "schedule/attention/block_masks.h"
 #include "schedule/attention/merging.h"
 #include "schedule/attention/neighbours.h"
 #include "schedule/attention/score_web.h"
@@ -28,6 +29,8 @@ class Formation {
 
   std::vector<ScoreWeb> find_webs() {
     const BufferUses uses(program_);
+    writers_ = writing_loops(program_.nodes, count(program_.buffers));
+
     std::vector<ScoreWeb> webs;
     std::vector<bool> is_taken(program_.nodes.size());
     for (int seed = 0; seed < count(program_.nodes) && generates_ != false; ++seed) {
@@ -92,22 +95,32 @@ class Formation {
       if (!is_merged) loops.push_back(own);
     }
     if (generates_ == true || program_.nodes[web.members[0]].is_tile_program()) return true;
-    // The loops between the matmuls would fuse, and move each of their tiles once.
+    // The loops between the matmuls would fuse: they move each tile once, and skip none.
     const Target& target = targets_.of(loops[0].device);
     const Buffer& scores = program_.buffers[program_.nodes[web.members[0]].writes()[0]];
     double gain = target.launch_ns;
     for (const int position : replaced) {
-      if (program_.nodes[position].call() != nullptr)
-        gain += estimate(program_, program_.nodes[position], target).ns +
+      const Node& node = program_.nodes[position];
+      if (node.call() != nullptr) {
+        gain += estimate(program_, node, target).ns +
                 traffic_of(scores.layout, scores.dtype) / target.bytes_per_ns;
+        continue;
+      }
+      for (const Op& op : node.loop()->ops) {
+        if (!op.is_access() && !op.is(OpKind::Cast) && !op.is_product())
+          gain += info(op.kind).cost * static_cast<double>(node.loop()->points(op.support)->hint) /
+                  target.ops_per_ns;
+      }
     }
-    for (const Loop& loop : loops) gain -= time_of(loop);
+    for (const Loop& loop : loops)
+      gain -= time_of(with_blocks_skipped(program_, writers_, loop).back());
     return gain > 0;
   }
 
   Program& program_;
   const Targets& targets_;
   std::optional<bool> generates_;
+  std::vector<const Loop*> writers_;
 };
 
 }  // namespace

@@ -62,7 +62,9 @@ std::vector<Loop> with_aligned_operands(const Loop& loop, std::vector<Buffer>& b
     const int64_t elements = loop.points(loop.ops[bias.load].support)->hint;
     const bool is_shared =
         kFewestUsesOfCopy * elements <= loop.points(loop.all_axes() & ~kHeadAxes)->hint;
-    if (with_biases && is_shared) copied.push_back(bias);
+    // An item of one step would spend more on fetching the bias than on reading it directly.
+    const bool has_steps = loop.extents[kColumnAxis]->hint > kMaskBlock;
+    if (with_biases && is_shared && has_steps) copied.push_back(bias);
   }
   std::vector<Loop> loops;
   Loop own = rewritten(loop, [&](ValueId source, Op& op) {

@@ -1,7 +1,6 @@
 #include "tiling/attention/planner.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "support/arithmetic.h"
 #include "support/containers.h"
@@ -53,10 +52,9 @@ bool fit_stages(AttentionTiling& tiling, const Target& target) {
 }
 
 std::vector<AttentionTiling> gpu_tilings(const Loop& loop, TileProgram program,
-                                         const Target& target, const char* x) {
+                                         const Target& target) {
   AttentionTiling tiling;
   tiling.uses_wgmma = target.architecture.has_wgmma && suits_wgmma(loop, program);
-  if (x != nullptr && x[5] == 'm') tiling.uses_wgmma = false;
   tiling.batch_section = batch_section(loop, program, target);
   tiling.program = std::move(program);
   const bool may_overlap = tiling.uses_wgmma && !tiling.program.dots.empty();
@@ -71,17 +69,11 @@ std::vector<AttentionTiling> gpu_tilings(const Loop& loop, TileProgram program,
         tiling.overlaps = overlaps;
         tiling.takes_turns = tiling.moves_registers();
         tiling.lay_out(loop);
-        if (x != nullptr) {  // EXPERIMENT
-          if (x[0] - '0' != groups || x[1] - '0' != blocks || (x[2] - '0') * 16 != columns ||
-              (x[3] == '1' && may_overlap) != overlaps)
-            continue;
-          tiling.takes_turns &= x[4] == '1';
-        }  // EXPERIMENT
         if ((may_overlap || !overlaps) && fit_stages(tiling, target)) found.push_back(tiling);
       }
     }
   }
-  return found.empty() && x != nullptr ? gpu_tilings(loop, tiling.program, target, nullptr) : found;
+  return found;
 }
 
 }  // namespace
@@ -102,7 +94,7 @@ std::vector<Plan> attention_plans(const Loop& loop, const std::vector<Buffer>& b
     return {{loop, {}, tiling, estimate_attention(loop, buffers, tiling, target)}};
   }
   std::vector<Choice> choices;
-  for (const AttentionTiling& tiling : gpu_tilings(loop, *program, target, std::getenv("FW_X")))
+  for (const AttentionTiling& tiling : gpu_tilings(loop, *program, target))
     choices.push_back({tiling, estimate_attention(loop, buffers, tiling, target)});
   std::ranges::stable_sort(choices, {}, [](const Choice& choice) { return choice.estimate.ns; });
   std::vector<Plan> plans;

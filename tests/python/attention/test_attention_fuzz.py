@@ -10,6 +10,6 @@ def test_random_attention(first):
     assert sum(check_seed(seed) for seed in range(first, first + 4)) > 0
 
 
-def test_a_mask_of_keys_alone_that_is_added_to_a_bias_of_keys():
-    assert check_seed(73) > 0
-
+@pytest.mark.parametrize("seed", [73, 770], ids=["a mask of keys alone", "two rows that cancel"])
+def test_a_program_that_found_a_fault(seed):
+    assert check_seed(seed) > 0

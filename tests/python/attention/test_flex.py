@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn.attention import flex_attention as flex
 
+import fusewire
 from harness import engines
 from harness.attention import assert_generated, check_attention, dense
 from harness.checking import check, param, randn
@@ -148,3 +149,27 @@ def test_what_is_not_covered_runs_in_pytorch_and_says_why():
 
     outcome = check("cpu", flex.flex_attention, *args, fallbacks=["flex_attention"])
     assert "its types" in outcome.graphs[0]["fallbacks"][0]["reason"]
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 1024), (1, 900), (3, 700)])
+def test_few_queries_split_their_keys(queries, keys, engine):
+    args = [param(1, 4, queries, 16, dtype=BF16), *heads(1, 2, keys, 16)[:2], randn(4)]
+    outcome = check_flex(
+        engine,
+        args,
+        lambda s, b, h, i, j, slopes: s + slopes[h] * j / 512,
+        lambda b, h, i, j, _: (j < 200 * h) | (j > 850 + 500 * i),
+    )
+    assert_generated(outcome, 4)
+
+
+def test_keys_and_values_may_have_a_dynamic_length_each():
+    compiled = torch.compile(flex.flex_attention, backend="fusewire", fullgraph=True)
+    q = randn(1, 2, 5, 16)
+    with fusewire.explain() as report:
+        for length in (40, 50, 70):
+            k, v = randn(1, 2, length, 16), randn(1, 2, length, 16)
+            torch.testing.assert_close(compiled(q, k, v), dense()(q, k, v))
+    assert not any(graph["fallbacks"] for graph in report.to_dict()["graphs"])
+    with pytest.raises(RuntimeError):
+        compiled(q, k, randn(1, 2, 30, 16))

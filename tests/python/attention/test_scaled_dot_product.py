@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from harness.attention import assert_generated, check_attention, dense, tile_programs
-from harness.checking import param
+from harness.checking import param, randn
 from harness.planning import schedule
 
 BF16 = torch.bfloat16
@@ -86,12 +86,28 @@ def test_operands_that_start_anywhere(engine):
     def fn(q, k, v):
         return causal(*(x[..., 1:21] for x in (q, k, v)))
 
-    assert_generated(check_attention(engine, fn, *heads(1, 1, 50, 23)), 3)
+    assert_generated(check_attention(engine, fn, *heads(1, 2, 50, 23)), 3)
 
 
 def test_by_default_the_library_keeps_only_what_it_does_well():
     q, k, v = (torch.empty(4, 16, 2048, 128, dtype=BF16) for _ in range(3))
-    assert not tile_programs(schedule(causal, q, k, v))
+    assert not tile_programs(schedule(F.scaled_dot_product_attention, q, k, v))
+    assert not tile_programs(schedule(causal, q, k, v, target="a100"))
     assert_generated(
         schedule(padded_causal, q, k, v, torch.zeros(4, 1, 1, 1).long()), 1, skips=True
     )
+
+
+@pytest.mark.parametrize("low", [-torch.inf, torch.finfo(torch.float16).min])
+def test_decoding_from_a_cache_of_any_length(low, engine):
+    def fn(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
+
+    def step(keys):
+        mask = torch.where(torch.arange(keys) < torch.tensor([[0], [keys - 1]]), 0, low)
+        shapes = (2, 4, 1, 32), (2, 2, keys, 32), (2, 2, keys, 32)
+        args = [randn(*shape, dtype=torch.float16) for shape in shapes]
+        return *args, mask.half().view(2, 1, 1, keys)
+
+    outcome = check_attention(engine, fn, *step(700), more=[step(1100), step(5), step(300)])
+    assert not outcome.library_calls

@@ -4,7 +4,6 @@ import pytest
 import torch
 from torch._higher_order_ops import associative_scan, scan
 from torch._higher_order_ops import map as map_slices
-from torch.nn.attention.flex_attention import flex_attention
 
 from harness.checking import check, param, randn
 
@@ -98,17 +97,3 @@ def test_pointwise_associative_scan(engine):
         return associative_scan(lambda a, b: a + b, x.sin(), 0, combine_mode="pointwise") * 2
 
     check(engine, fn, randn(37, 3), fallbacks=["associative_scan"])
-
-
-def test_flex_attention_is_right_and_warns(engine):
-    def fn(q, k, v, slopes):
-        def causal_with_bias(score, batch, head, row, column):
-            return torch.where(row >= column, score + slopes[head] * (column - row), -torch.inf)
-
-        return flex_attention(q * 2, k, v, causal_with_bias).tanh()
-
-    make = param if engine == "cuda" else randn  # PyTorch has no backward for it on a CPU.
-    fallbacks = ["flex_attention"]
-    fallbacks += ["flex_attention_backward"] * (engine == "cuda")
-    with pytest.warns(UserWarning, match="Fusewire .* whole score matrix"):
-        check(engine, fn, *(make(2, 3, 20, 16) for _ in range(3)), randn(3), fallbacks=fallbacks)

@@ -6,7 +6,6 @@ import os
 import random
 import sys
 import tempfile
-
 from dataclasses import dataclass
 from unittest import mock
 
@@ -71,6 +70,7 @@ class Program:
             [pick.randint(2, 70), pick.randint(2, longest), pick.choice([64, 128, 192, 256])]
         )
         queries = pick.choice([keys, keys, pick.randint(1, longest), pick.randint(1, 4)])
+        keys += 600 * (queries <= 4 and seed % 3 == 0)  # So many keys are split.
         group = pick.choice([1, 1, 2])
         width = pick.choice([8, 16, 16, 20, 32, 32, 64, 72, 80, 96, 128, 160, 256])
         usable = list(MODIFICATIONS) if way != "scaled dot product" else ADDITIVE
@@ -183,7 +183,7 @@ class Program:
             return flex.flex_attention(q, k, v, modify, blocks, enable_gqa=True)
 
         with mock.patch.object(flex, "_validate_device", lambda *_: None):
-            return check_attention(engine, fn, *args, eager=dense(self.modify, self.keeps))
+            return check_attention(engine, fn, *args, exact=dense(self.modify, self.keeps))
 
 
 def check_seed(seed, engine=None):

@@ -38,8 +38,8 @@ def assert_as_near(got, eager, exact, least):
         )
 
 
-def check_attention(engine, fn, *args, eager=None, more=(), options=FORCED, **settings):
-    """`eager` gives the same results by operators that have gradients in float64."""
+def check_attention(engine, fn, *args, eager=None, exact=None, more=(), options=FORCED, **settings):
+    """`eager` stands for an `fn` that eager cannot run, and `exact` for one with no float64 backward."""
     device, eager = engines.device_of(engine), eager or fn
     backend = engines.backend(engine)
     compiled = torch.compile(fn, backend=backend, fullgraph=True, options=options, **settings)
@@ -47,10 +47,12 @@ def check_attention(engine, fn, *args, eager=None, more=(), options=FORCED, **se
         for call in (args, *more):
             got, gradients = observe(compiled, call, device)
             want, wanted = observe(eager, call, device)
-            exact = observe(eager, tree_map_only(torch.Tensor, widened, call), device)
+            true, true_gradients = observe(
+                exact or eager, tree_map_only(torch.Tensor, widened, call), device
+            )
             least = LEAST_ERRORS[call[0].dtype]
-            assert_as_near(got + gradients, want + wanted, exact[0] + exact[1], least)
-            assert eager is not fn or layouts(got) == layouts(want)
+            assert_as_near(got + gradients, want + wanted, true + true_gradients, least)
+            assert exact or eager is not fn or layouts(got) == layouts(want)
     return Outcome(report.to_dict()["graphs"])
 
 

@@ -230,8 +230,20 @@ def test_a_loaded_function_can_be_saved_again():
 
 
 def test_what_only_this_process_has_is_named():
-    with pytest.warns(UserWarning), pytest.raises(RuntimeError, match="cannot be saved: "):
+    with pytest.raises(RuntimeError, match="cannot be saved: "):
         saved(lambda q: flex_attention(q, q, q), randn(1, 2, 16, 16))
+
+
+def test_generated_attention_loads_in_this_release_and_in_another():
+    def fn(q, bias):
+        return F.scaled_dot_product_attention(q, q, q, bias)
+
+    args = param(1, 2, 16, 16), randn(16, 16)
+    data = saved(fn, *args, options={"generate_attention": True})
+    with elsewhere():
+        agrees(load(data), fn, args)
+    with mock.patch.object(_core, "release", lambda: "later"):
+        agrees(load(data), fn, args)
 
 
 def test_triton_kernels_are_saved_by_name(triton_engine):

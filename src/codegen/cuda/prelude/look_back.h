@@ -52,14 +52,24 @@ FW_INLINE void scan_columns(Accumulator (&mine)[N], Accumulator (&total)[N], voi
     mine[i].value = lane >= Across ? above : Accumulator::start().value;
   }
   barrier();
-  FW_UNROLL for (int i = 0; i < N; ++i) {
-    total[i] = Accumulator::start();
-    FW_UNROLL for (u32 warp = 0; warp < Across * Down / 32; ++warp) {
-      if (warp == thread_index() / 32)
-        mine[i].value = Accumulator::combine(total[i].value, mine[i].value);
-      total[i].merge(of_warp[warp][i][lane % Across]);
+  // One thread scans the warps of each column, because combining may be costly.
+  constexpr u32 kWarps = Across * Down / 32;
+  for (u32 column = thread_index(); column < N * Across; column += Across * Down) {
+    Accumulator running = Accumulator::start();
+    FW_UNROLL for (u32 warp = 0; warp < kWarps; ++warp) {
+      Accumulator& entry = of_warp[warp][column / Across][column % Across];
+      running.merge(entry);
+      entry = running;
     }
   }
+  barrier();
+  const u32 warp = thread_index() / 32;
+  FW_UNROLL for (int i = 0; i < N; ++i) {
+    const Accumulator above = warp > 0 ? of_warp[warp - 1][i][lane % Across] : Accumulator::start();
+    mine[i].value = Accumulator::combine(above.value, mine[i].value);
+    total[i] = of_warp[kWarps - 1][i][lane % Across];
+  }
+
   barrier();
 }
 

@@ -10,8 +10,6 @@
 namespace fw {
 namespace {
 
-// A backward has seven matmuls where the library's has five. Masks more than make up for that.
-constexpr double kSlowdownWithoutMask = 1.25;
 // A kernel must gain this much to be worth compiling.
 constexpr double kLeastGainNs = 5000;
 
@@ -89,8 +87,8 @@ class ScaledDotProduct {
     const auto sizes = with(site_.tensor(first_).sizes, 3, site_.tensor(first_ + 2).sizes[3]);
     const Tensor result =
         lowering.allocate(site_.tensor(first_).dtype, site_.device(), Layout::contiguous(sizes));
-    const double generated =
-        lowering.time_of(attention_.forward(result, [](const Position&, Value, Value) {}));
+    const double generated = attention_.time_of_forward();
+
     decline_unless(std::isfinite(generated), "its tiles do not fit this device");
     if (lowering.settings().generates_attention == true) return;
     AttentionCall dense = kind_;
@@ -99,10 +97,9 @@ class ScaledDotProduct {
     for (int arg = first_; arg < first_ + 3; ++arg)
       call.arguments.push_back(Argument::of(site_.tensor(arg)));
     if (kind_.has_bias) call.arguments.push_back(Argument::of(site_.tensor(signature_.bias)));
-    decline_unless(
-        !site_.on_cpu() && generated * (kind_.has_bias ? 1 : kSlowdownWithoutMask) + kLeastGainNs <
-                               lowering.time_of(std::move(call)),
-        "the library is as fast");
+    decline_unless(!site_.on_cpu() && generated * slowdown_of_backward() + kLeastGainNs <
+                                          lowering.time_of(std::move(call)),
+                   "the library is as fast");
   }
 
   void forward() const {
@@ -115,10 +112,9 @@ class ScaledDotProduct {
         is_padded ? lowering.allocate(DType::F32, site_.device(),
                                       Layout::contiguous(with(given.sizes, 2, length)))
                   : given;
-    lowering.add_loop(
-        attention_.forward(site_.output(0), [&](const Position& row, Value, Value log_total) {
-          if (wants_rows) log_total.body->store(logarithms, in(logarithms, row), log_total);
-        }));
+    attention_.forward(site_.output(0), [&](const Position& row, Value, Value log_total) {
+      if (wants_rows) log_total.body->store(logarithms, in(logarithms, row), log_total);
+    });
     if (is_padded) {
       site_.fill(given, [&](Body& body, const Position& at) {
         const Value exists = body.is_in_range(at[2], length);
@@ -140,11 +136,11 @@ class ScaledDotProduct {
 
   void backward() const {
     const Tensor logarithms = site_.tensor(signature_.result + 1);
-    const Attention::Upstream upstream{
-        site_.tensor(0),
-        [&](Body& body, const Position& row) { return body.load(logarithms, in(logarithms, row)); },
-        attention_.deltas(site_.tensor(signature_.result), site_.tensor(0))};
-    attention_.give_gradients(upstream);
+    Attention::Upstream upstream{site_.tensor(signature_.result), site_.tensor(0),
+                                 [&](Body& body, const Position& row) {
+                                   return body.load(logarithms, in(logarithms, row));
+                                 }};
+    attention_.give_gradients(upstream, site_.wants(3));
     if (!site_.wants(3)) return;
     // This is stored only if the graph does not go on to sum it.
     const Tensor of_bias = site_.output(3);
@@ -156,6 +152,17 @@ class ScaledDotProduct {
   }
 
  private:
+  // A backward has seven matmuls where the library's has five. That shows where the tensor cores
+  // are the limit: with wide heads, or without wgmma.
+  [[nodiscard]] double slowdown_of_backward() const {
+    const Tensor& queries = site_.tensor(first_);
+    const int64_t width = queries.sizes[3]->hint;
+    if (kind_.has_bias) return 1;
+    if (width > 128 || !is_half(queries.dtype) || !site_.lowering().settings().has_wgmma)
+      return 1.4;
+    return width <= 96 ? 1 : kind_.is_causal ? 1.1 : 1.25;
+  }
+
   [[nodiscard]] double scale() const {
     if (site_.has(signature_.scale)) return site_.real(signature_.scale);
     return 1 / std::sqrt(static_cast<double>(site_.tensor(first_).sizes.back()->hint));

@@ -77,16 +77,12 @@ class Flex {
     std::vector<Tensor> rows;
     for (const int result : {1, 2})
       rows.push_back(site_.wants(result) ? site_.output(result) : Tensor());
-    Loop loop = attention_.forward(site_.output(0), [&](const Position& row, Value peak,
-                                                        Value log_total) {
+    attention_.forward(site_.output(0), [&](const Position& row, Value peak, Value log_total) {
       for (const int which : {0, 1}) {
         if (rows[which].rank() == 3)
           peak.body->store(rows[which], row, (which == 0 ? log_total : peak) * std::numbers::log2e);
       }
     });
-    decline_unless(std::isfinite(site_.lowering().time_of(loop)),
-                   "its tiles do not fit this device");
-    site_.lowering().add_loop(std::move(loop));
   }
 
   void backward() {
@@ -100,17 +96,18 @@ class Flex {
     const Site::Element through_logarithm = [&](Body& body, const Position& row) {
       return body.read(site_.tensor(kGradientOfLogarithms), row) * -std::numbers::log2e;
     };
-    const Attention::Upstream upstream{
-        gradient,
-        [&](Body& body, const Position& row) {
-          return body.load(site_.tensor(kLogarithms), row) * std::numbers::ln2;
-        },
-        attention_.deltas(result, gradient,
-                          site_.has(kGradientOfLogarithms) ? through_logarithm : nullptr)};
-    attention_.give_gradients(upstream);
+    Attention::Upstream upstream{result, gradient,
+                                 [&](Body& body, const Position& row) {
+                                   return body.load(site_.tensor(kLogarithms), row) *
+                                          std::numbers::ln2;
+                                 },
+                                 site_.has(kGradientOfLogarithms) ? through_logarithm : nullptr};
+    std::vector<int> learned;
     for (int captured = 0; captured + 3 < count(site_.node().results); ++captured) {
-      if (site_.wants(captured + 3)) give_captured_gradient(upstream, captured);
+      if (site_.wants(captured + 3)) learned.push_back(captured);
     }
+    attention_.give_gradients(upstream, !learned.empty());
+    for (const int captured : learned) give_captured_gradient(upstream, captured);
   }
 
  private:
