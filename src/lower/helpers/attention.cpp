@@ -75,7 +75,8 @@ class Attention::Tiles {
 
   Value weight(const Upstream& upstream) {
     const Value log_total = upstream.log_total(body, row);
-    return exp(logit - select(equal(log_total, -HUGE_VAL), 0, log_total));
+    const Value own = exp(logit - select(equal(log_total, -HUGE_VAL), 0, log_total));
+    return upstream.scales ? own * body.load(*upstream.scales, row) : own;
   }
   Value gradient_of_logit(const Upstream& upstream) {
     const Value of_weight =
@@ -285,29 +286,34 @@ void Attention::give_gradients(Upstream& upstream, bool goes_on) const {
   upstream.deltas = deltas_from_result(upstream);
   const bool is_rounded = is_half(values_.dtype);
   const bool has_few_rows = upstream.deltas.numel()->hint <= kFewRows;
-  sum_over_keys(upstream, false, is_rounded && has_few_rows);
+  if (is_rounded && has_few_rows) sum_over_keys(upstream, false, true);
   sum_over_keys(upstream, site_.wants(0), is_rounded && !has_few_rows && goes_on);
   give_gradients_of_keys_and_values(upstream);
 }
 
 void Attention::sum_over_keys(Upstream& upstream, bool gives_queries, bool corrects_deltas) const {
-  if (!gives_queries && !corrects_deltas) return;
+  // Beside such a mask, a row's logarithm has rounded its total away. The first kernel finds it.
+  const bool finds_scales = adds_mask && !upstream.scales;
+  if (!gives_queries && !corrects_deltas && !finds_scales) return;
   Tiles tiles(*this);
+  const Value total = tiles.over_keys(Combine::Sum, tiles.weight(upstream));
+  const Value inverse = select(equal(total, 0), 0, 1 / total);
   if (gives_queries) {
     const Value sum = tiles.product(OpKind::Dot, tiles.gradient_of_score(*this, upstream),
                                     tiles.key, axis_bit(kColumnAxis));
-    tiles.body.store(site_.output(0), tiles.of_query(kKeyAxis), sum * scale_);
+    tiles.body.store(site_.output(0), tiles.of_query(kKeyAxis),
+                     finds_scales ? sum * (inverse * scale_) : sum * scale_);
   }
   if (corrects_deltas) {
     // With the true delta, the gradients of a row's logits would add up to zero.
     const Value excess = tiles.over_keys(Combine::Sum, tiles.gradient_of_logit(upstream));
-    const Value total = tiles.over_keys(Combine::Sum, tiles.weight(upstream));
-    Value delta =
-        tiles.body.load(upstream.deltas, tiles.row) + select(equal(total, 0), 0, excess / total);
+    Value delta = tiles.body.load(upstream.deltas, tiles.row) + excess * inverse;
     if (upstream.added_to_delta) delta = delta + upstream.added_to_delta(tiles.body, tiles.row);
     upstream.deltas = allocate_rows({});
     tiles.body.store(upstream.deltas, tiles.row, delta);
   }
+  if (finds_scales)
+    tiles.body.store(upstream.scales.emplace(allocate_rows({})), tiles.row, inverse);
   add(tiles.finish());
 }
 

@@ -20,6 +20,7 @@ class Attention {
     Site::Element added_to_delta = {};  // This stands for the gradient of `log_total`.
     // A row's delta is the sum of its weights times their gradients. give_gradients() sets them.
     Tensor deltas = {};
+    std::optional<Tensor> scales = {};  // These make each row's weights add up to one.
   };
   using StoreRow = std::function<void(const Position& row, Value peak, Value log_total)>;
   using StoreScore = std::function<void(const Position& at, Value score, Value gradient)>;
@@ -41,6 +42,7 @@ class Attention {
   // These may be left empty. `keeps` is false where a score is masked.
   std::function<Value(Value score, const Position& at)> modify;
   Site::Element keeps;
+  bool adds_mask = false;  // `modify` may lower a whole row by a huge finite number.
   // It turns the gradient of the result of `modify` into that of its score.
   std::function<Value(Value score, Value gradient, const Position& at)> differentiate;
 

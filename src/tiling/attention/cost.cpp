@@ -22,8 +22,8 @@ constexpr double kSharedBytesPerClock = 128;
 constexpr double kCacheBytesPerClock = 45;
 constexpr double kSpecialsPerClock = 16;
 constexpr double kExposedShare = 0.22;
-// Float32 takes three products in TF32, each at half the rate.
-constexpr double kSlowdownOfFloat32 = 7;
+// Float32 takes three products in TF32, each at half the rate, and splits their operands.
+constexpr double kSlowdownOfFloat32 = 13;
 constexpr double kSpillSlowdown = 2.5;
 // Nothing is known of a mask when it is compiled. A causal one leaves this share.
 constexpr double kShareLeftByMask = 0.5;

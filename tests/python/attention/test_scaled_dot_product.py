@@ -111,3 +111,15 @@ def test_decoding_from_a_cache_of_any_length(low, engine):
 
     outcome = check_attention(engine, fn, *step(700), more=[step(1100), step(5), step(300)])
     assert not outcome.library_calls
+
+
+@pytest.mark.parametrize("dtype", [BF16, torch.float32], ids=str)
+@pytest.mark.parametrize("queries", [3, 150])
+def test_a_row_under_the_lowest_number_has_the_gradients_of_equal_weights(queries, dtype, engine):
+    def written(q, k, v, mask):
+        return (q @ k.mT / 4 + mask).softmax(-1) @ v
+
+    mask = torch.full((queries, 200), torch.finfo(dtype).min, dtype=dtype).triu()
+    args = [param(1, 2, length, 16, dtype=dtype) for length in (queries, 200, 200)]
+    outcome = check_attention(engine, F.scaled_dot_product_attention, *args, mask, eager=written)
+    assert not outcome.library_calls

@@ -1,6 +1,7 @@
 """Random attention, judged by float64: python -m fuzzers.attention --programs 2000"""
 
 import argparse
+import functools
 import multiprocessing
 import os
 import random
@@ -163,12 +164,23 @@ class Program:
         mask = mask if self.masks or self.modifications else None
         return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=self.group > 1)
 
+    def on_copies(self, q, k, v, t):
+        return self.scaled_dot_product(q.clone(), k.clone(), v.clone(), t)
+
     def check(self, engine):
         args = self.arguments()
+        # The ratio of two rounding errors is noise, so a gradient of a few elements takes many inputs.
+        is_noisy = (
+            engine == "cuda" and "slopes" in self.modifications and self.trains and self.learns
+        )
+        more = [(*self.arguments()[:3], args[3]) for _ in range(31 * is_noisy)]
+        judge = functools.partial(check_attention, engine, more=more, pools=True)
+        if self.way == "written":
+            return judge(self.written, *args)
         if self.way != "flex":
-            return check_attention(
-                engine, self.written if self.way == "written" else self.scaled_dot_product, *args
-            )
+            # On a GPU, eager's kernels fail on operands that start unaligned.
+            eager = self.on_copies if engine == "cuda" and self.layout == "offset" else None
+            return judge(self.scaled_dot_product, *args, eager=eager)
         device = engines.device_of(engine)
         held = {name: x.detach().to(device) for name, x in args[3].items()}
         side = 64 if self.masking == "fill" else 128
@@ -183,7 +195,7 @@ class Program:
             return flex.flex_attention(q, k, v, modify, blocks, enable_gqa=True)
 
         with mock.patch.object(flex, "_validate_device", lambda *_: None):
-            return check_attention(engine, fn, *args, exact=dense(self.modify, self.keeps))
+            return judge(fn, *args, exact=dense(self.modify, self.keeps))
 
 
 def check_seed(seed, engine=None):

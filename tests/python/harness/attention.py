@@ -38,11 +38,21 @@ def assert_as_near(got, eager, exact, least):
         )
 
 
-def check_attention(engine, fn, *args, eager=None, exact=None, more=(), options=FORCED, **settings):
-    """`eager` stands for an `fn` that eager cannot run, and `exact` for one with no float64 backward."""
+def joined(calls):
+    return [torch.stack(tensors) for tensors in zip(*calls, strict=True)]
+
+
+def check_attention(
+    engine, fn, *args, eager=None, exact=None, more=(), pools=False, options=FORCED, **settings
+):
+    """`eager` stands for an `fn` that eager cannot run, and `exact` for one with no float64 backward.
+
+    With `pools`, distances are taken over all calls together.
+    """
     device, eager = engines.device_of(engine), eager or fn
     backend = engines.backend(engine)
     compiled = torch.compile(fn, backend=backend, fullgraph=True, options=options, **settings)
+    judged = []
     with fusewire.explain() as report:
         for call in (args, *more):
             got, gradients = observe(compiled, call, device)
@@ -50,9 +60,10 @@ def check_attention(engine, fn, *args, eager=None, exact=None, more=(), options=
             true, true_gradients = observe(
                 exact or eager, tree_map_only(torch.Tensor, widened, call), device
             )
-            least = LEAST_ERRORS[call[0].dtype]
-            assert_as_near(got + gradients, want + wanted, true + true_gradients, least)
+            judged.append((got + gradients, want + wanted, true + true_gradients))
             assert exact or eager is not fn or layouts(got) == layouts(want)
+    for results in [map(joined, zip(*judged, strict=True))] if pools else judged:
+        assert_as_near(*results, LEAST_ERRORS[args[0].dtype])
     return Outcome(report.to_dict()["graphs"])
 
 

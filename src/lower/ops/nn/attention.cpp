@@ -74,6 +74,7 @@ class ScaledDotProduct {
       attention_.keeps = [](Body& body, const Position& at) {
         return body.is_nonnegative(at[2] - at[3]);
       };
+    attention_.adds_mask = kind.has_bias;
     if (kind.has_bias) {
       attention_.modify = [bias = site.tensor(signature.bias)](Value score, const Position& at) {
         return score + score.body->load(bias, at).to(DType::F32);
