@@ -66,13 +66,14 @@ lowered. A few operators decline some arguments, and the report says why:
 
 | Operator | Lowered for |
 |---|---|
-| `sort` | Rows of constant length up to 256 on a CPU and 4,096 on a GPU, in types of up to 32 bits |
-| `topk` | Such rows in `float32`, but only up to 512 on a GPU; and up to 16 elements of longer ones, to 4,096 on a GPU |
+| `sort` | Rows of constant length up to 256 on a CPU and 4,096 on a GPU, of up to 32-bit types |
+| `topk` | Such rows in `float32`, to 512 on a GPU; up to 16 elements of longer ones, to 4,096 there |
 | `histc` | A range that is given |
 
 ## Library calls
 
-On a GPU, `mm`, `addmm`, `bmm` and `baddbmm` may be [generated](products.md) instead, and so may [attention](attention.md).
+On a GPU, `mm`, `addmm`, `bmm` and `baddbmm` may be [generated](products.md) instead, and so may
+[attention](attention.md).
 
 {listed(libraries)}
 

@@ -137,7 +137,7 @@ def run_with_rng_state(importer: "Importer", op: Operation) -> Any:
 
 
 def flex_attention(importer: "Importer", op: Operation) -> Any:
-    """The order of the arguments is that of `Arg` in flex.cpp. The last is for PyTorch's own form."""
+    """Arguments are in the order of `Arg` in flex.cpp. The last is for PyTorch's own form."""
     count = 7 if op.name.endswith("backward") else 3
     *graphs, mask, scale, _options, of_score_mod, of_mask_mod = op.args[count:]
     graphs.insert(1, mask[-1])

@@ -46,7 +46,7 @@ def cumprod_backward(gradient: torch.Tensor, x: torch.Tensor, dim: int, out: tor
 def scaled_dot_product_attention(
     query: torch.Tensor, key: Any, value: Any, attn_mask: Any = None, *args: Any, **options: Any
 ) -> Any:
-    """A GPU's fused forms refuse a mask whose keys are not adjacent, and leave it to float32 matmuls."""
+    """A GPU's fused forms would refuse a mask whose keys are not adjacent."""
     if query.is_cuda and attn_mask is not None and attn_mask.dim() and attn_mask.stride(-1) != 1:
         attn_mask = attn_mask.clone(memory_format=torch.contiguous_format)
     if key.dim() == value.dim() == 4:  # A guard is cheaper than the kernel's own check.

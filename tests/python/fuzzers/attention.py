@@ -169,7 +169,7 @@ class Program:
 
     def check(self, engine):
         args = self.arguments()
-        # The ratio of two rounding errors is noise, so a gradient of a few elements takes many inputs.
+        # The ratio of two rounding errors is noise, so a tiny gradient takes many inputs.
         is_noisy = (
             engine == "cuda" and "slopes" in self.modifications and self.trains and self.learns
         )

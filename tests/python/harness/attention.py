@@ -45,7 +45,7 @@ def joined(calls):
 def check_attention(
     engine, fn, *args, eager=None, exact=None, more=(), pools=False, options=FORCED, **settings
 ):
-    """`eager` stands for an `fn` that eager cannot run, and `exact` for one with no float64 backward.
+    """`eager` stands for an `fn` that eager cannot run, and `exact` for it in float64.
 
     With `pools`, distances are taken over all calls together.
     """
