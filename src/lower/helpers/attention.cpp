@@ -267,7 +267,7 @@ void Attention::forward_in_parts(const Spread& spread, const Tensor& result,
 }
 
 Tensor Attention::deltas_from_result(const Upstream& upstream) const {
-  const Tensor sums = allocate_rows({});
+  Tensor sums = allocate_rows({});
   site_.fill(sums, [&](Body& body, const Position& row) {
     const Value sum =
         Window(body, {values_.sizes[3]}).fold(Combine::Sum, [&](const Position& element) {

@@ -48,11 +48,12 @@ class WebFinder {
     for (const auto& [position, product] : products_)
       add_consumer(position, {product_loop(product)});
     for (const auto& [position, reduction] : reductions_) {
-      auto loops = as_tile_reduction(reduction.loop, reduction.map, shape_, enough_items_, program_,
-                                     [&](LoopBuilder& builder, const std::vector<ValueId>& roots) {
-                                       inlined_.clear();
-                                       return copy(builder, reduction, roots);
-                                     });
+      auto loops = as_tile_reduction(
+          reduction.loop, reduction.map, shape_, enough_items_, program_,
+          [&, &placed = reduction](LoopBuilder& builder, const std::vector<ValueId>& roots) {
+            inlined_.clear();
+            return copy(builder, placed, roots);
+          });
       if (loops.empty()) return std::nullopt;
       add_consumer(position, std::move(loops));
     }
