@@ -27,8 +27,8 @@ constexpr double kSlowdownOfFloat32 = 13;
 constexpr double kSpillSlowdown = 2.5;
 // Nothing is known of a mask when it is compiled. A causal one leaves this share.
 constexpr double kShareLeftByMask = 0.5;
-// A CPU's register tiles reach this share of its rate of multiply-adds.
-constexpr double kCpuMultiplyAddShare = 0.8;
+// A CPU's register tiles use two pipes, and so do so many multiply-adds in the time of one op.
+constexpr double kCpuMultiplyAddsPerOp = 1.6;
 
 double hint(Expr size) { return static_cast<double>(size->hint); }
 
@@ -177,7 +177,7 @@ Estimate estimate_attention(const Loop& loop, const std::vector<Buffer>& buffers
   double ops = cover.work.instructions + cover.work.specials * info(OpKind::Exp).cost;
   for (const Op& op : loop.ops) {
     if (op.is_product())
-      ops += hint(loop.points((op.axes | op.support) & kHeadAxes)) / kCpuMultiplyAddShare;
+      ops += hint(loop.points((op.axes | op.support) & kHeadAxes)) / kCpuMultiplyAddsPerOp;
   }
   const double items = std::ceil(cover.items / target.threads) * target.threads;
   const double computing =
