@@ -266,7 +266,7 @@ std::string BodyEmitter::literal_of(const Op& constant) {
 
 std::string spell(OpKind kind, DType result, DType operand,
                   const std::vector<std::string>& operands) {
-    if (kind == OpKind::Shortcut) return operands[2];
+  if (kind == OpKind::Shortcut) return operands[2];
   const std::string list = join(operands, ", ");
   if (kind == OpKind::Cast || kind == OpKind::Bitcast)
     return cat("fw::", info(kind).name, "<", tag_of(result), ", ", tag_of(operand), ">(", list,

@@ -10,6 +10,9 @@ def test_random_attention(first):
     assert sum(check_seed(seed) for seed in range(first, first + 4)) > 0
 
 
-@pytest.mark.parametrize("seed", [73, 770], ids=["a mask of keys alone", "two rows that cancel"])
+FAULTS = {"a mask of keys alone": 73, "two rows that cancel": 770, "the library's backward": 1565}
+
+
+@pytest.mark.parametrize("seed", FAULTS.values(), ids=FAULTS)
 def test_a_program_that_found_a_fault(seed):
     assert check_seed(seed) > 0

@@ -12,6 +12,7 @@ from unittest import mock
 
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention import flex_attention as flex
 
 from harness import engines
@@ -167,6 +168,11 @@ class Program:
     def on_copies(self, q, k, v, t):
         return self.scaled_dot_product(q.clone(), k.clone(), v.clone(), t)
 
+    def unfused(self, *args):
+        """PyTorch's fused kernels give wrong gradients for a row under the lowest number."""
+        with sdpa_kernel(SDPBackend.MATH):
+            return self.scaled_dot_product(*args)
+
     def check(self, engine):
         args = self.arguments()
         # The ratio of two rounding errors is noise, so a tiny gradient takes many inputs.
@@ -180,7 +186,7 @@ class Program:
         if self.way != "flex":
             # On a GPU, eager's kernels fail on operands that start unaligned.
             eager = self.on_copies if engine == "cuda" and self.layout == "offset" else None
-            return judge(self.scaled_dot_product, *args, eager=eager)
+            return judge(self.scaled_dot_product, *args, eager=eager, exact=self.unfused)
         device = engines.device_of(engine)
         held = {name: x.detach().to(device) for name, x in args[3].items()}
         side = 64 if self.masking == "fill" else 128

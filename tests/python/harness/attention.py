@@ -61,7 +61,7 @@ def check_attention(
                 exact or eager, tree_map_only(torch.Tensor, widened, call), device
             )
             judged.append((got + gradients, want + wanted, true + true_gradients))
-            assert exact or eager is not fn or layouts(got) == layouts(want)
+            assert eager is not fn or layouts(got) == layouts(want)
     for results in [map(joined, zip(*judged, strict=True))] if pools else judged:
         assert_as_near(*results, LEAST_ERRORS[args[0].dtype])
     return Outcome(report.to_dict()["graphs"])

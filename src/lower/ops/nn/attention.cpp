@@ -114,7 +114,9 @@ class ScaledDotProduct {
                                       Layout::contiguous(with(given.sizes, 2, length)))
                   : given;
     attention_.forward(site_.output(0), [&](const Position& row, Value, Value log_total) {
-      if (wants_rows) log_total.body->store(logarithms, in(logarithms, row), log_total);
+      // The backward may be the library's, which makes NaN of a masked row's -inf.
+      const Value finite = select(equal(log_total, -HUGE_VAL), 0, log_total);
+      if (wants_rows) finite.body->store(logarithms, in(logarithms, row), finite);
     });
     if (is_padded) {
       site_.fill(given, [&](Body& body, const Position& at) {
