@@ -1,6 +1,7 @@
 // The GPU tiling of a keyed sum whose columns have their own keys, as a gather's gradient has.
 
 #include "codegen/cuda/entry_writer.h"
+#include "support/containers.h"
 
 namespace fw {
 namespace {
