@@ -66,7 +66,7 @@ lowered. A few operators decline some arguments, and the report says why:
 
 | Operator | Lowered for |
 |---|---|
-| `sort` | Rows of constant length up to 256 on a CPU and 4,096 on a GPU, of up to 32-bit types |
+| `sort` | Rows of constant length up to 256 on a CPU and 4,096 on a GPU, where 64-bit types have 32 |
 | `topk` | Such rows in `float32`, to 512 on a GPU; up to 16 of longer ones, to 4,096 there |
 | `histc` | A range that is given |
 

@@ -21,12 +21,13 @@ constexpr int64_t kLongestSelectedOnGpu = 4096;
 class Keys {
  public:
   Keys(const Site& site, int dim, bool descends) : site_(site), input_(site.tensor(0)), dim_(dim) {
-    decline_unless(input_.rank() > 0 && size_of(input_.dtype) <= 4 && input_.dtype != DType::U32,
-                   "it has no dimension, or its elements have 64 bits");
+    decline_unless(input_.rank() > 0 && input_.dtype != DType::U32 && input_.dtype != DType::U64,
+                   "it has no dimension, or its elements are wide and unsigned");
     keys_ = site.lowering().allocate(DType::I64, site.device(),
                                      Layout::dense(input_.sizes, input_.order()));
     site.fill(keys_, [&](Body& body, const Position& at) {
       const Value upper = ordered_bits(body.read(input_, at));
+      if (is_wide()) return descends ? ~upper : upper;
       return apply(OpKind::ShiftLeft, (descends ? ~upper : upper).to(DType::I64), 32) |
              body.index(at[dim]);
     });
@@ -38,7 +39,7 @@ class Keys {
   }
 
   [[nodiscard]] bool fits_block(int64_t longest) const {
-    return !site_.on_cpu() && input_.strides[dim_] == 1 && is_less(4, length()) &&
+    return !site_.on_cpu() && !is_wide() && input_.strides[dim_] == 1 && is_less(4, length()) &&
            length()->hint <= longest;
   }
 
@@ -55,8 +56,11 @@ class Keys {
     const Tensor ranks =
         site_.computed(DType::I32, input_.sizes, [&](Body& body, const Position& at) {
           return Window(body, {length()}).fold(Combine::Sum, [&](const Position& other) {
-            return (body.load(keys_, with(at, dim_, other[0])) < body.load(keys_, at))
-                .to(DType::I32);
+            const Value key = body.load(keys_, with(at, dim_, other[0]));
+            const Value own = body.load(keys_, at);
+            if (!is_wide()) return (key < own).to(DType::I32);
+            const Value wins_tie = equal(key, own) & body.is_nonnegative(at[dim_] - other[0] - 1);
+            return ((key < own) | wins_tie).to(DType::I32);
           });
         });
     return scattered(site_, site_.filled(DType::I32, input_.sizes, 0), {}, input_.sizes,
@@ -101,11 +105,15 @@ class Keys {
   }
 
  private:
+  // Such keys have no room for positions.
+  [[nodiscard]] bool is_wide() const { return size_of(input_.dtype) == 8; }
+
   // NaN is the largest, and the two zeros are equal.
   static Value ordered_bits(Value x) {
-    if (!is_float(x.dtype())) return x.to(DType::I32);
-    const Value size = bitcast(abs(x), DType::I32);
-    return select(is_nan(x), INT32_MAX, select(x < 0, -size, size));
+    const DType type = size_of(x.dtype()) == 8 ? DType::I64 : DType::I32;
+    if (!is_float(x.dtype())) return x.to(type);
+    const Value size = bitcast(abs(x), type);
+    return select(is_nan(x), x.body->constant(highest_of(type), type), select(x < 0, -size, size));
   }
 
   const Site& site_;

@@ -3,7 +3,7 @@ import torch
 
 import fusewire
 from harness import engines
-from harness.checking import Outcome, check, observe
+from harness.checking import Outcome, check, observe, param
 from programs.operator_programs import PROGRAMS
 
 
@@ -27,3 +27,12 @@ def test_nvrtc_compiles_it(name, engine):
     kernels = Outcome(report.to_dict()["graphs"]).kernels
     assert kernels
     assert all(kernel["registers"] > 0 for kernel in kernels)
+
+
+@pytest.mark.parametrize(("offset", "rows", "columns"), [(0, 1, 2), (3, 2, 0), (-5, 0, 1)])
+def test_a_large_diagonal_is_written_over_its_surroundings(offset, rows, columns, engine):
+    def fn(x):
+        whole = torch.diag_embed(x, offset, rows, columns)
+        return whole, torch.diagonal_scatter(whole + 1, x * 2, offset, rows, columns)
+
+    check(engine, fn, param(30, 100), exact=True)

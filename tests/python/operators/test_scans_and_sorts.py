@@ -36,6 +36,21 @@ def test_a_block_sorts_its_rows(length, engine):
     check(engine, fn, x.requires_grad_(), ints(-9, 9, 3, length, dtype=torch.int32), exact=True)
 
 
+@pytest.mark.parametrize("descending", [False, True])
+def test_short_rows_of_64_bit_types(descending, engine):
+    x = (randn(7, 30) * 3).round().double()
+    x[0, 1], x[1, :3], x[2, 2], x[3] = torch.nan, torch.inf, -0.0, x[3] + 1e-12 * randn(30)
+    whole = ints(-3, 3, 30, 4) << 61
+
+    def fn(x, whole):
+        return [
+            each.sort(dim=dim, stable=True, descending=descending)
+            for each, dim in ((x, 1), (whole, 0))
+        ]
+
+    assert not check(engine, fn, x, whole, exact=True).fallbacks
+
+
 def test_a_sort_fuses_with_its_row():
     def fn(x):
         return x.softmax(-1).sort(descending=True).indices

@@ -47,6 +47,17 @@ void embed(const Site& site, const Strip& strip, const Tensor& part, std::option
   });
 }
 
+// A result that is stored anyway is best written with no test for each element.
+bool is_worth_filling_first(const Site& site, const Tensor& part) {
+  constexpr int64_t kFewestElementsForEach = 32;
+  const AtenValue& result = site.result();
+  const int64_t elements = result.layout.numel()->hint;
+  return (site.lowering().is_returned(result.storage) ||
+          site.lowering().is_materialized(result.storage)) &&
+         elements * size_of(result.dtype) >= kFewestBytesInPlace && is_less(0, part.numel()) &&
+         elements >= kFewestElementsForEach * part.numel()->hint;
+}
+
 // The offset and the two dimensions are the arguments from `arg` on.
 void embed_diagonal(const Site& site, int arg, const Tensor& part, std::optional<Tensor> base) {
   const int rank = site.result().layout.rank();
@@ -54,6 +65,18 @@ void embed_diagonal(const Site& site, int arg, const Tensor& part, std::optional
   const int rows = site.dim(arg + 1, rank);
   const int columns = site.dim(arg + 2, rank);
   if (base) site.inherit_storage();
+  if (is_worth_filling_first(site, part)) {
+    const Tensor whole =
+        base ? *base : site.filled(site.result().dtype, site.result().layout.sizes, 0);
+    return site.give(0, site.lowering().update(whole, [&](const Tensor& target) {
+      return site.loop(part.sizes, [&](Body& body, const Position& source) {
+        Position at(source.begin(), source.end() - 1);
+        for (const int dim : {std::min(rows, columns), std::max(rows, columns)})
+          at.insert(at.begin() + dim, source.back() + max(dim == rows ? -offset : offset, 0));
+        body.store(target, at, body.load(part, source));
+      });
+    }));
+  }
   site.compute([&](Body& body, const Position& at) {
     const Value other = base ? body.load(*base, at) : body.constant(0, site.result().dtype);
     if (part.numel() == 0) return other;
