@@ -19,6 +19,11 @@ PARTITION = Feature(
     must_recompute="torch._functorch.partitioners:must_recompute",
     saved_output="torch._functorch._aot_autograd.descriptors:SavedForBackwardsAOTOutput",
 )
+GRADIENTS = Feature(
+    "the choice of gradients' layouts",
+    layout="torch._functorch._aot_autograd.schemas:MemoryFormatMeta",
+    is_dense="torch._prims_common:is_non_overlapping_and_dense_or_false",
+)
 is_any_autocast_enabled = find("torch._C:_is_any_autocast_enabled", lambda: True)
 top_hooks = find("torch:_C._autograd._top_saved_tensors_default_hooks", lambda _ignored: True)
 
@@ -31,8 +36,22 @@ def backward_outside_autocast() -> contextlib.AbstractContextManager[Any]:
 
 
 def gradients_laid_out_as_outputs() -> contextlib.AbstractContextManager[Any]:
-    """Before torch 2.12 a backward would copy any gradient that lies as a permuted output does."""
-    return aot_config.patch(guess_tangent_strides_as_outputs=True)
+    """A backward copies each gradient that does not lie as it expects.
+
+    The gradient of a dense output mostly lies as that does. That of a slice is contiguous, and a
+    copy with the slice's strides would take the memory of its whole base.
+    """
+    if not GRADIENTS:
+        return contextlib.nullcontext()
+    guess = GRADIENTS.layout.from_tensor
+
+    def from_tensor(output: torch.Tensor, *args: Any, **options: Any) -> Any:
+        has_numbers = output.layout == torch.strided and all(type(n) is int for n in output.shape)
+        is_dense = has_numbers and GRADIENTS.is_dense(output)
+        with aot_config.patch(guess_tangent_strides_as_outputs=is_dense):
+            return guess(output, *args, **options)
+
+    return mock.patch.object(GRADIENTS.layout, "from_tensor", staticmethod(from_tensor))
 
 
 def without_merging(joint: GraphModule, is_kept: Callable[[Node], bool]) -> Any:
