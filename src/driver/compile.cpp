@@ -104,17 +104,21 @@ std::string key_of(const Job& job) {
               "\n");
 }
 
+// Whether a contraction has a tiling depends on the GPU, and the compiler knows only one.
+Options usable_options(Options options, const Platforms& platforms) {
+  if (!platforms.unlike.empty()) options.generate_products = options.generate_attention = false;
+  return options;
+}
+
 PassSettings pass_settings(const Job& job) {
   PassSettings settings{
-      job.options,
+      usable_options(job.options, job.platforms),
       {job.platforms.targets(), job.options.mixed_reductions, job.options.communication},
       job.user_kernels,
       job.splice_veto,
       job.trusts_traced_sizes,
       job.graph.visible_outputs};
-  // Whether a matmul has a tiling depends on the GPU, and the schedule knows only one.
-  if (!job.platforms.unlike.empty())
-    settings.options.generate_products = settings.options.generate_attention = false;
+
   // Fusion decides the order of later sums, so under determinism no timing may steer it.
   if (job.options.autotune && !job.is_deterministic()) {
     settings.fusion.measure = [&job](const Loop& loop, const Program& program) {
@@ -240,9 +244,9 @@ LoweringSettings lowering_settings(const Options& options, const Platforms& plat
     if (node.loop() == nullptr) return estimate(program, node, targets).ns;
     return time_of_tile_program(*node.loop(), program.buffers, targets);
   };
-  // Whether a tile program has a tiling depends on the GPU, and lowering knows only one.
+
   return {options.eager_random, options.allows_tf32,
-          platforms.unlike.empty() ? options.generate_attention : false, time_of,
+          usable_options(options, platforms).generate_attention, time_of,
           platforms.targets().gpu.architecture.has_wgmma};
 }
 

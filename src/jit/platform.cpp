@@ -61,6 +61,10 @@ std::optional<PlannedLaunch> with_more_registers(PlannedLaunch launch) {
   for (PlannedKernel& family : launch.families) {
     int& blocks_per_sm = as<GpuMapping>(family.plan.tiling)->blocks_per_sm;
     has_changed |= blocks_per_sm != 1;
+    // A persistent block that had to wait for room would run its share of the items alone.
+    if (auto* attention = as<AttentionTiling>(family.plan.tiling);
+        attention != nullptr && blocks_per_sm > 1)
+      attention->most_blocks -= attention->most_blocks / blocks_per_sm;
     blocks_per_sm = launch.is_pack() ? 1 : std::max(1, blocks_per_sm - 1);
   }
   return has_changed ? std::optional(std::move(launch)) : std::nullopt;

@@ -31,6 +31,17 @@ template <bool Transposes>
 void ldmatrix(u32 (&into)[4], const void* row) {
   hosted_ldmatrix(into, row, Transposes);
 }
+// Rounding to float32 first changes nothing for the sums and products that kernels ask for.
+template <class S>
+u32 fma_of_pair(u32 a, u32 b, u32 c) {
+  const auto result = [&](int shift) {
+    const auto half = [&](u32 word) {
+      return is<S, bf16> ? f32_from_bits(word >> shift << 16) : widen_f16(u16(word >> shift));
+    };
+    return __builtin_fmaf(half(a), half(b), half(c));
+  };
+  return (is<S, bf16> ? pack_bf16 : pack_f16)(result(0), result(16));
+}
 inline f32 very_rough_tanh(f32 x) { return __builtin_tanhf(x); }
 inline u32 round_to_tf32(u32 bits) { return hosted_round_to_tf32(bits); }
 template <class S>
@@ -44,6 +55,7 @@ struct MBarrier {
 
   void set_up(u32 members) { hosted_mbarrier_init(this, members); }
   void arrive() { hosted_arrive(this, 0); }
+  void expect_copies() { cp_async_commit(), cp_async_wait<0>(); }
   void arrive_expecting(u32 bytes) { hosted_arrive(this, bytes); }
   void await(u32 phase) { hosted_mbarrier_wait(this, phase); }
 };

@@ -361,6 +361,11 @@ Named CudaBody::emit_op(Point& point, const Instance& it) {
     case OpKind::Reduce: return subrow(point, it);
     case OpKind::CheckIndex:
     case OpKind::Assert: break;
+    case OpKind::Cast:
+      if (packs_halves && it.per_element && is_half(op.dtype) &&
+          loop.ops[op.args[0]].dtype == DType::F32)
+        return rounded_in_pairs(point, it);
+      return defined(spell(op, operands));
     case OpKind::Add:
     case OpKind::Sub:
       if (const auto fused = is_rough ? contracted(loop, point, op) : std::nullopt)

@@ -33,6 +33,8 @@ class CudaBody final : public BodyEmitter {
 
   // If set, exp, tanh and division of f32 take the hardware's approximations, and sums contract.
   bool is_rough = false;
+  // If set, what is rounded to a half type stays packed. Vectors must have an even width.
+  bool packs_halves = false;
   std::vector<int> tile_of;  // For each access, the row tile that serves it, or kNone.
 
  private:
@@ -44,6 +46,7 @@ class CudaBody final : public BodyEmitter {
   Named random(const Point& point, const Instance& it);
   Named scan(const Point& point, const Instance& it);
   Named subrow(const Point& point, const Instance& it);
+  Named rounded_in_pairs(const Point& point, const Instance& it);
   // Defines an array that holds `value` for each element, and gives its name.
   std::string as_array(const Point& point, const std::string& name, DType dtype,
                        const std::string& value);

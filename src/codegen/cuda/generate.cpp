@@ -63,19 +63,21 @@ std::string cuda_source(const Generated& code, const CudaPreludes& preludes) {
   };
   const std::string_view tiles = prelude_if_used("Rings", "tile_program.h");
   const bool multiplies = !tiles.empty() || code.text.find("fw::matmul_by_") != std::string::npos;
-  return cat(
-      code.prologue, preludes.macros,
-      "#define FW_ELEMENTS(count) FW_UNROLL for (int e = 0; e < count; ++e)\n",
-      embedded_file("prelude/types.h"), preludes.primitives,
-      embedded_file("cuda/prelude/arithmetic.h"), embedded_file("prelude/fp8.h"),
-      embedded_file("prelude/accumulators.h"), embedded_file("cuda/prelude/memory.h"),
-      embedded_file("cuda/prelude/unaligned.h"), prelude_if_used("origin_of", "staging.h"),
-      embedded_file("cuda/prelude/batches.h"), embedded_file("cuda/prelude/cooperation.h"),
-      prelude_if_used("SortPass", "sorting.h"), prelude_if_used("Histogram", "histogram.h"),
-      prelude_if_used("look_back", "look_back.h"), prelude_if_used("Table", "table.h"),
-      prelude_if_used("copy_ranges", "copy.h"), prelude_if_used("sort_row", "bitonic.h"),
-      multiplies ? cat(preludes.matmul_primitives, embedded_file("cuda/prelude/matmul.h")) : "",
-      tiles, "\n", code.text);
+  return cat(code.prologue, preludes.macros,
+             "#define FW_ELEMENTS(count) FW_UNROLL for (int e = 0; e < count; ++e)\n",
+             embedded_file("prelude/types.h"), preludes.primitives,
+             embedded_file("cuda/prelude/arithmetic.h"), embedded_file("prelude/fp8.h"),
+             embedded_file("prelude/accumulators.h"), embedded_file("cuda/prelude/memory.h"),
+             embedded_file("cuda/prelude/unaligned.h"), prelude_if_used("origin_of", "staging.h"),
+             embedded_file("cuda/prelude/batches.h"), embedded_file("cuda/prelude/cooperation.h"),
+             prelude_if_used("SortPass", "sorting.h"), prelude_if_used("Histogram", "histogram.h"),
+             prelude_if_used("look_back", "look_back.h"), prelude_if_used("Table", "table.h"),
+             prelude_if_used("copy_ranges", "copy.h"), prelude_if_used("sort_row", "bitonic.h"),
+             multiplies
+                 ? cat(preludes.matmul_primitives, embedded_file("cuda/prelude/packed_halves.h"),
+                       embedded_file("cuda/prelude/matmul.h"))
+                 : "",
+             tiles, "\n", code.text);
 }
 
 }  // namespace fw

@@ -8,6 +8,7 @@
 #include <utility>
 #include "ir/canonical.h"
 #include "ir/rewrite.h"
+#include "schedule/attention/neighbours.h"
 #include "support/containers.h"
 #include "tiling/attention/analysis.h"
 
@@ -370,18 +371,9 @@ std::vector<Loop> with_blocks_skipped(Program& program, const std::vector<const 
 
 Program skip_masked_blocks(Program program) {
   if (std::ranges::none_of(program.nodes, &Node::is_tile_program)) return program;
-  const std::vector<Node> nodes = std::exchange(program.nodes, {});
-  const std::vector<const Loop*> writers = writing_loops(nodes, count(program.buffers));
-  for (Node node : nodes) {
-    if (node.is_tile_program()) {
-      std::vector<Loop> loops = with_blocks_skipped(program, writers, *node.loop());
-      node.work = std::move(loops.back());
-      loops.pop_back();
-      for (Loop& summary : loops)
-        program.nodes.push_back({std::move(summary), node.origins, node.waits});
-    }
-    program.nodes.push_back(std::move(node));
-  }
+  const std::vector<const Loop*> writers = writing_loops(program.nodes, count(program.buffers));
+  expand_tile_programs(
+      program, [&](const Loop& loop) { return with_blocks_skipped(program, writers, loop); });
   return program;
 }
 

@@ -79,26 +79,32 @@ class Factoring {
 
 }  // namespace
 
-std::optional<Loop> merge_tile_programs(const Loop& earlier, const Loop& later) {
-  if (earlier.extents != later.extents) return std::nullopt;
+std::optional<Loop> followed_by(const Loop& earlier, const Loop& later, const AxisMap& map) {
   LoopBuilder builder(earlier.device, earlier.extents);
   const std::vector<ValueId> copies = copy_ops(builder, earlier, AxisMap::identity(earlier));
   bool reads_elsewhere = false;
-  copy_ops(builder, later, AxisMap::identity(later),
-           [&](ValueId, Op& op) -> std::optional<ValueId> {
-             const auto store = std::ranges::find_if(earlier.ops, [&](const Op& other) {
-               return op.is(OpKind::Load) && other.is(OpKind::Store) && other.buffer == op.buffer;
-             });
-             if (store == earlier.ops.end()) return std::nullopt;
-             reads_elsewhere |= store->index != op.index;
-             return copies[store->args[0]];
-           });
+  copy_ops(builder, later, map, [&](ValueId, Op& op) -> std::optional<ValueId> {
+    const auto store = std::ranges::find_if(earlier.ops, [&](const Op& other) {
+      return op.is(OpKind::Load) && other.is(OpKind::Store) && other.buffer == op.buffer;
+    });
+    if (store == earlier.ops.end()) return std::nullopt;
+    reads_elsewhere |= store->index != op.index;
+    return copies[store->args[0]];
+  });
   if (reads_elsewhere) return std::nullopt;
-  const Loop merged = std::move(builder).finish();
+  return std::move(builder).finish();
+}
+
+std::optional<Loop> merge_tile_programs(const Loop& earlier, const Loop& later) {
+  const auto merged = earlier.extents == later.extents
+                          ? followed_by(earlier, later, AxisMap::identity(later))
+                          : std::nullopt;
+  if (!merged) return std::nullopt;
   const auto scores = [](const Loop& loop) {
     return std::ranges::count(loop.ops, OpKind::Score, &Op::kind);
   };
-  return scores(merged) < scores(earlier) + scores(later) ? Factoring(merged).run() : std::nullopt;
+  return scores(*merged) < scores(earlier) + scores(later) ? Factoring(*merged).run()
+                                                           : std::nullopt;
 }
 
 }  // namespace fw

@@ -8,6 +8,7 @@
 #include "ir/canonical.h"
 #include "ir/rewrite.h"
 #include "schedule/attention/index_folding.h"
+#include "schedule/attention/merging.h"
 #include "schedule/dependencies.h"
 #include "schedule/fusion/recompute.h"
 #include "support/arithmetic.h"
@@ -19,7 +20,7 @@ namespace fw {
 namespace {
 
 constexpr int kVectorElements = 8;
-constexpr int kFewestUsesOfCopy = 4;
+
 // These count instructions for each score. A mask's count little, since most tiles skip them.
 constexpr double kCostOfMaskOp = 0.25;
 constexpr double kCostOfDirectLoad = 8;
@@ -58,14 +59,7 @@ std::vector<Loop> with_aligned_operands(const Loop& loop, std::vector<Buffer>& b
   const auto found = loop.device == kCpu ? std::nullopt : find_tile_program(loop, buffers);
   if (!found) return {loop};
   std::vector<TileOperand> copied = found->operands;
-  for (const TileOperand& bias : found->unaligned_biases) {
-    const int64_t elements = loop.points(loop.ops[bias.load].support)->hint;
-    const bool is_shared =
-        kFewestUsesOfCopy * elements <= loop.points(loop.all_axes() & ~kHeadAxes)->hint;
-    // An item of one step would spend more on fetching the bias than on reading it directly.
-    const bool has_steps = loop.extents[kColumnAxis]->hint > kMaskBlock;
-    if (with_biases && is_shared && has_steps) copied.push_back(bias);
-  }
+  if (with_biases) extend(copied, found->unaligned_biases);
   std::vector<Loop> loops;
   Loop own = rewritten(loop, [&](ValueId source, Op& op) {
     const auto operand = std::ranges::find(copied, source, &TileOperand::load);
@@ -74,20 +68,20 @@ std::vector<Loop> with_aligned_operands(const Loop& loop, std::vector<Buffer>& b
     extend(axes, {operand->line_axis, operand->inner_axis});
     std::vector<Expr> sizes;
     std::vector<Expr> position;
-    std::vector<int> order;
     for (const int axis : axes) {
-      order.push_back(count(sizes));
       sizes.push_back(loop.extents[axis]);
       position.push_back(loop.axis(axis));
     }
-    std::vector<Expr> padded = sizes;
-    padded.back() = ceil_div(sizes.back(), kVectorElements) * kVectorElements;
-    const Layout layout{sizes, Layout::contiguous(padded).strides};
+    // Whole vectors can then be read with no check, since the last element fills the padding.
+    const Expr last = sizes.back() - 1;
+    sizes.back() = ceil_div(sizes.back(), kVectorElements) * kVectorElements;
+    const Layout layout = Layout::contiguous(sizes);
     buffers.push_back({op.dtype, loop.device, layout});
 
     LoopBuilder copy(loop.device, sizes);
     std::vector<Expr> point(loop.extents.size());
-    for (const int dim : order) point[axes[dim]] = copy.loop().axis(dim);
+    for (int dim = 0; dim < count(axes); ++dim) point[axes[dim]] = copy.loop().axis(dim);
+    point[axes.back()] = min(point[axes.back()], last);
     op.index = substitute_axes(op.index, point);
     const Expr target = layout.offset_of(copy.loop().axes());
     copy.add({.kind = OpKind::Store,
@@ -106,15 +100,9 @@ std::vector<Loop> with_aligned_operands(const Loop& loop, std::vector<Buffer>& b
 }
 
 void align_operands(Program& program, bool with_biases) {
-  for (Node& node : std::exchange(program.nodes, {})) {
-    if (node.is_tile_program()) {
-      std::vector<Loop> loops = with_aligned_operands(*node.loop(), program.buffers, with_biases);
-      node.work = std::move(loops.back());
-      loops.pop_back();
-      for (Loop& copy : loops) program.nodes.push_back({std::move(copy), node.origins, node.waits});
-    }
-    program.nodes.push_back(std::move(node));
-  }
+  expand_tile_programs(program, [&](const Loop& loop) {
+    return with_aligned_operands(loop, program.buffers, with_biases);
+  });
 }
 
 class Neighbours {
@@ -256,21 +244,12 @@ class Neighbours {
     if (!map || std::ranges::any_of(next.ops, &Op::combines_axes)) return std::nullopt;
     const int head = inner_axis_of(store);
     const bool is_along_head = stride_along(store.index, head) == 1;
-    LoopBuilder builder(loop.device, loop.extents);
-    const std::vector<ValueId> copies = copy_ops(builder, loop, AxisMap::identity(loop));
-    bool fits = true;
-    copy_ops(builder, next, *map, [&](ValueId, Op& op) -> std::optional<ValueId> {
-      if (op.is(OpKind::Store))
-        fits &= op.axes == store.axes && op.mask == kNone &&
-                (stride_along(op.index, head) == 1 || !is_along_head);
-      const auto own = std::ranges::find_if(loop.ops, [&](const Op& other) {
-        return op.is(OpKind::Load) && other.is(OpKind::Store) && other.buffer == op.buffer;
-      });
-      if (own == loop.ops.end()) return std::nullopt;
-      fits &= own->index == op.index;
-      return copies[own->args[0]];
+    const bool fits = std::ranges::all_of(next.ops, [&](const Op& op) {
+      return !op.is(OpKind::Store) ||
+             ((*map)(op.axes) == store.axes && op.mask == kNone &&
+              (!is_along_head || stride_along(substitute_axes(op.index, map->values), head) == 1));
     });
-    return fits ? std::optional(std::move(builder).finish()) : std::nullopt;
+    return fits ? followed_by(loop, next, *map) : std::nullopt;
   }
 
   Program& program_;
@@ -343,6 +322,22 @@ Program fuse_into_tile_programs(Program program, const Targets& targets) {
   });
   align_operands(program, true);
   return program;
+}
+
+void expand_tile_programs(Program& program,
+                          const std::function<std::vector<Loop>(const Loop&)>& expand) {
+  // The old nodes stay as they are meanwhile, so `expand` may point into them.
+  std::vector<Node> nodes;
+  for (Node node : program.nodes) {
+    if (node.is_tile_program()) {
+      std::vector<Loop> loops = expand(*node.loop());
+      node.work = std::move(loops.back());
+      loops.pop_back();
+      for (Loop& first : loops) nodes.push_back({std::move(first), node.origins, node.waits});
+    }
+    nodes.push_back(std::move(node));
+  }
+  program.nodes = std::move(nodes);
 }
 
 }  // namespace fw

@@ -27,4 +27,8 @@ bool is_copy(const Loop& loop);
 // Gives a node for `loop` that stands for both of the others.
 Node joined(Loop loop, const Node& first, const Node& second);
 
+// Puts loops in the place of each tile program. The last of them is the program itself.
+void expand_tile_programs(Program& program,
+                          const std::function<std::vector<Loop>(const Loop&)>& expand);
+
 }  // namespace fw

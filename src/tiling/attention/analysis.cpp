@@ -173,6 +173,12 @@ class Analysis {
     std::erase_if(found_.column_values, [&](ValueId value) { return !needed[value]; });
   }
 
+  [[nodiscard]] bool is_shared(const Op& bias) const {
+    constexpr int kFewestUses = 4;
+    return kFewestUses * loop_.points(bias.support)->hint <=
+           loop_.points(loop_.all_axes() & ~kHeadAxes)->hint;
+  }
+
   // Accumulators hold pairs of columns, which ldmatrix delivers for 16-bit elements.
   void find_staged_loads() {
     const std::vector<bool> needed = found_.needed_in_step(loop_, false);
@@ -182,9 +188,14 @@ class Analysis {
       if (!needed[value] || !is_half(op.dtype) || (op.support & kTileAxes) != kTileAxes) continue;
       for (const int line : {kRowAxis, kColumnAxis}) {
         auto operand = as_operand(value, line, kRowAxis + kColumnAxis - line);
-        if (operand && operand->step == 1 && !operand->is_aligned)
+        if (!operand) continue;
+        // An item of one step would spend more on fetching a tile than on reading it directly.
+        const bool is_direct =
+            operand->is_streamed && loop_.extents[kColumnAxis]->hint <= kMaskBlock;
+        if (!operand->is_aligned && is_shared(op) &&
+            (is_direct ? line == kRowAxis : operand->step == 1))
           found_.unaligned_biases.push_back(*operand);
-        if (!operand || !operand->is_aligned) continue;
+        if (!operand->is_aligned || (is_direct && is_shared(op))) continue;
         operand->is_only_for_masked_tiles = !is_always_needed[value] && operand->is_streamed;
         found_.operands.push_back(*operand);
       }

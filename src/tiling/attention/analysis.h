@@ -32,7 +32,7 @@ struct TileProgram {
   bool streams_columns = true;
 
   std::vector<TileOperand> operands;
-  std::vector<TileOperand> unaligned_biases;  // Aligned copies of these would be operands.
+  std::vector<TileOperand> unaligned_biases;  // Each is worth an aligned copy.
   std::vector<ValueId> scores;
   // What is carried from step to step.
   std::vector<ValueId> dots;

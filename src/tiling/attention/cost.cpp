@@ -14,7 +14,7 @@ namespace {
 // These count an SM's clocks.
 constexpr double kStepLatency = 420;
 constexpr double kItemLatency = 900;
-constexpr double kCopyLatency = 1300;  // cp.async has one stage in flight.
+constexpr double kCopyLatency = 1300;
 constexpr double kInstructionsOfStep = 150;
 constexpr double kInstructionsOfItem = 300;
 constexpr double kInstructionsOfResult = 5;
@@ -22,6 +22,8 @@ constexpr double kSharedBytesPerClock = 128;
 constexpr double kCacheBytesPerClock = 45;
 constexpr double kSpecialsPerClock = 16;
 constexpr double kExposedShare = 0.22;
+// Blocks drift apart, and so fill the gaps in each other's arithmetic.
+constexpr std::array kShareByBlocks = {1.0, 0.9, 0.87, 0.85};
 // Float32 takes three products in TF32, each at half the rate, and splits their operands.
 constexpr double kSlowdownOfFloat32 = 13;
 constexpr double kSpillSlowdown = 2.5;
@@ -105,7 +107,7 @@ int estimate_registers(const Loop& loop, const AttentionTiling& tiling) {
   for (const ValueId dot : program.dots)
     words += tiling.overlaps ? size_of(loop.ops[loop.ops[dot].args[0]].dtype) / 2 : 0;
   words += 2 * count(program.scores);
-  for (const TileOperand& operand : program.operands) words += operand.is_multiplied() ? 0 : 1;
+
   return kForAddressesAndArithmetic + accumulators_of(loop, tiling) +
          words * tiling.tile_columns / 4;
 }
@@ -140,16 +142,18 @@ Estimate estimate_attention(const Loop& loop, const std::vector<Buffer>& buffers
   const double scores = kRowsOfGroup * tiling.tile_columns;
   const double products = product_clocks(loop, tiling, target);
   const double rescaling = program.peak == kNone ? 0 : accumulators_of(loop, tiling);
-  const double mapping =
-      std::max(scores * cover.work.instructions / target.architecture.fp32_per_clock + rescaling,
-               scores * cover.work.specials / kSpecialsPerClock) +
-      kInstructionsOfStep;
   const double blocks =
       std::clamp(std::ceil(cover.items / target.sms), 1.0, 1.0 * tiling.blocks_per_sm);
+  const double mapping =
+      std::max(scores * cover.work.instructions / target.architecture.fp32_per_clock + rescaling,
+               scores * cover.work.specials / kSpecialsPerClock) *
+          kShareByBlocks[static_cast<int>(blocks) - 1] +
+      kInstructionsOfStep;
+
   const double busy = std::max(products, mapping) + kExposedShare * std::min(products, mapping);
   const double chain = kStepLatency + products + mapping -
                        (tiling.overlaps ? (1 - 1 / cover.steps) * std::min(products, mapping) : 0);
-  const double in_flight = tiling.uses_wgmma ? tiling.step_stages - (tiling.overlaps ? 2 : 1) : 1;
+  const double in_flight = tiling.step_stages - (tiling.overlaps ? 2 : 1);
   const double step =
       std::max({blocks * tiling.warpgroups * busy, chain,
                 blocks * tiling.step_bytes / kCacheBytesPerClock, kCopyLatency / in_flight}) +

@@ -2,9 +2,13 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 
-from harness.attention import assert_generated, check_attention, tile_programs
+import fusewire
+from harness import engines
+from harness.attention import FORCED, assert_generated, check_attention, tile_programs
 from harness.checking import check, param, randn
+from harness.marks import needs_gpu
 from harness.planning import schedule
 
 BF16 = torch.bfloat16
@@ -115,3 +119,21 @@ def test_by_default_the_peak_has_no_room_for_scores():
     assert_generated(outcome, 4, skips=True)
     assert max(graph["peak_bytes"] for graph in outcome.graphs) < 10 * q.nbytes
     assert not any(kernel["spilled_bytes"] for kernel in outcome.kernels)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("factor", [0.5, 32**-0.5, -1 / 3, 0.125 / 30])
+@pytest.mark.parametrize("engine", ["hosted-sm80", pytest.param("cuda", marks=needs_gpu, id="gpu")])
+def test_arithmetic_on_packed_halves_rounds_as_eagers(factor, dtype, engine):
+    def fn(q, k, v, bias):
+        scores = (q @ k.mT * factor + bias) * bias - bias
+        return scores.softmax(-1) @ v, scores.amax(-1)
+
+    # Each score is exact, and a row's largest shows how the steps after it were rounded.
+    q = F.pad(torch.arange(128, 256.0).repeat(3)[:, None] / 16, (0, 15))[None]
+    k = F.pad(torch.tensor([[1.0], [-1], [0.5], [-2]]).repeat(5, 1), (0, 15))[None]
+    args = [x.to(engines.device_of(engine), dtype) for x in (q, k, k, torch.randn(384, 20))]
+    with fusewire.explain() as report:
+        got = torch.compile(fn, backend=engines.backend(engine), options=FORCED)(*args)
+    assert "fma_in_pairs" in str(report.to_dict()["graphs"])
+    assert torch.equal(got[1], fn(*args)[1])

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include "codegen/cuda/attention/scaled_logits.h"
 #include "codegen/cuda/attention/writer.h"
 #include "support/arithmetic.h"
 #include "support/containers.h"
@@ -12,57 +13,6 @@
 
 namespace fw {
 namespace {
-
-// The operand of a softmax's exponential, as a value of moderate size times a positive constant.
-struct Scaled {
-  ValueId value;
-  double factor = 1;
-};
-
-// Looks through what a whole tile's shortcuts make constant.
-ValueId in_whole_tile(const Loop& loop, ValueId value) {
-  const Op& op = loop.ops[value];
-  const auto constant_at = [&](int arg) -> const Op* {
-    ValueId operand = in_whole_tile(loop, op.args[arg]);
-    while (loop.ops[operand].is(OpKind::Cast))
-      operand = in_whole_tile(loop, loop.ops[operand].args[0]);
-    return loop.ops[operand].is(OpKind::Constant) ? &loop.ops[operand] : nullptr;
-  };
-  if (op.is(OpKind::Shortcut)) return op.args[1];
-  if (const Op* known = op.is(OpKind::Select) ? constant_at(0) : nullptr)
-    return in_whole_tile(loop, op.args[known->literal != Scalar() ? 1 : 2]);
-  if (const Op* known = op.is(OpKind::Add) ? constant_at(1) : nullptr;
-      known != nullptr && known->literal == Scalar())
-    return in_whole_tile(loop, op.args[0]);
-  return value;
-}
-
-// Tells whether a value is free of anything that could be a mask, and is not rounded as eager's is.
-bool is_moderate(const Loop& loop, ValueId value, int depth = 4) {
-  constexpr double kLargestConstant = 1000;
-  const Op& op = loop.ops[in_whole_tile(loop, value)];
-  if (op.is(OpKind::Score) || op.is(OpKind::Tanh)) return true;
-  if (op.is(OpKind::Constant)) return std::abs(op.literal.real()) < kLargestConstant;
-  if (op.is(OpKind::Cast) && loop.ops[op.args[0]].is(OpKind::Index)) return true;
-  const auto is_small = [&](ValueId operand) {
-    const bool is_slope = op.is(OpKind::Mul) && loop.ops[operand].support != 0 &&
-                          (loop.ops[operand].support & kTileAxes) == 0;
-    return is_slope || is_moderate(loop, operand, depth - 1);
-  };
-  return depth > 0 && op.kind >= OpKind::Add && op.kind <= OpKind::Mul && is_small(op.args[0]) &&
-         is_small(op.args[1]);
-}
-
-std::optional<Scaled> as_scaled(const Loop& loop, ValueId x) {
-  Scaled scaled{in_whole_tile(loop, x)};
-  while (loop.ops[scaled.value].is(OpKind::Mul) &&
-         real_constant(loop, loop.ops[scaled.value].args[1]) > 0) {
-    scaled.factor *= real_constant(loop, loop.ops[scaled.value].args[1]);
-    scaled.value = in_whole_tile(loop, loop.ops[scaled.value].args[0]);
-  }
-  return is_moderate(loop, scaled.value) && std::isfinite(scaled.factor) ? std::optional(scaled)
-                                                                         : std::nullopt;
-}
 
 class Warpgroups : AttentionWriter {
  public:
@@ -80,8 +30,9 @@ class Warpgroups : AttentionWriter {
     w.body.is_rough = std::ranges::any_of(loop.ops, [&](const Op& op) {
       return op.is_product() && is_half(loop.ops[op.args[0]].dtype);
     });
+    w.body.packs_halves = true;
     tiling.overlaps ? overlapped_steps() : plain_steps();
-    w.body.is_rough = false;
+    w.body.is_rough = w.body.packs_halves = false;
     finish_item();
     out.close();
     if (tiling.takes_turns) out.line("if (warp < 4) fw::await_turn_of(warp);");
@@ -117,6 +68,7 @@ class Warpgroups : AttentionWriter {
       out.line("fw::f32 sums", sum, "[", values_in_tile(), "] = {};");
     for (const ValueId id : multiplied_)
       out.line("fw::Pack<", tag_of(loop.ops[id].dtype), ", ", values_in_tile(), "> left", id, ";");
+
     if (program.peak != kNone) out.line("fw::OnlineSoftmax softmax;");
   }
 
@@ -199,8 +151,10 @@ class Warpgroups : AttentionWriter {
     for (const ValueId dot : program.dots) {
       if (program.peak != kNone) out.line("softmax.rescale(sums", dot, ");");
     }
-    for (const ValueId id : multiplied_)
-      out.line("left", id, " = fw::packed<", tag_of(loop.ops[id].dtype), ">(mapped", id, ");");
+    for (const ValueId id : multiplied_) {
+      if (tiling.overlaps)
+        out.line("left", id, " = fw::packed<", tag_of(loop.ops[id].dtype), ">(mapped", id, ");");
+    }
     pin_dots();
   }
 
@@ -236,9 +190,12 @@ class Warpgroups : AttentionWriter {
       out.line("fw::wgmma_wait<", pending, ">();");
       for (const ValueId score : program.scores) out.line("fw::pin(scores", score, ");");
     }
-    for (const ValueId id : multiplied_)
-      out.line("fw::f32 mapped", id, "[", values_in_tile(), "];");
-    if (!has_masked_tiles() || !may_be_whole) {
+    // Overlapped dots still read the left operands of the last step.
+    for (const ValueId id : multiplied_) {
+      if (tiling.overlaps) out.line("fw::f32 mapped", id, "[", values_in_tile(), "];");
+    }
+    if (!has_masked_tiles() || !may_be_whole ||
+        is_less(loop.extents[kColumnAxis], tiling.tile_columns)) {
       map_tile(!has_masked_tiles());
     } else {
       for (const bool is_whole : {true, false}) {
@@ -262,8 +219,8 @@ class Warpgroups : AttentionWriter {
                tiling.tile_columns, ">(16 * warp);");
     }
     std::optional<Scaled> scaled;
-    if (program.exponential != kNone && is_whole && w.body.is_rough)
-      scaled = as_scaled(loop, shifted()[0]);
+    if (program.exponential != kNone && w.body.is_rough)
+      scaled = as_scaled(loop, shifted()[0], is_whole);
     if (program.peak != kNone) raise_peak(is_whole, scaled.value_or(Scaled{shifted()[0]}));
     for_each_score(is_whole, [&](Point& point, int half) {
       if (program.peak != kNone || scaled) define_exponential(point, half, scaled);
@@ -279,17 +236,31 @@ class Warpgroups : AttentionWriter {
   static std::string literal(double number) {
     return cat("fw::f32(", shortest_decimal(number), ")");
   }
-  [[nodiscard]] std::string unless_outside(const Point& point, ValueId value,
-                                           std::string_view other) const {
-    const std::string& text = point.values[value].text;
-    return point.valid.empty() ? text : cat(point.valid, " ? ", text, " : ", other);
+  // Gives the mask of the elements of a pair that exist.
+  static std::string live_elements(const Point& point) {
+    const std::string live = point.live.empty() ? "3u" : point.live;
+    return point.valid.empty() ? live : cat("(", point.valid, " ? ", live, " : 0u)");
+  }
+
+  void copy_pair(const Point& point, std::string_view value, std::string_view array,
+                 std::string_view outside) {
+    w.body.flush();
+    out.line("FW_ELEMENTS(2) ", array, "[own + e] = (", live_elements(point), " >> e & 1) != 0 ? ",
+             value, " : ", outside, ";");
+  }
+
+  std::string unscaled(Point& point, const Scaled& x) {
+    w.body.emit(point, {x.value});
+    if (x.kept == kNone) return point.values[x.value].text;
+    w.body.emit(point, {x.kept});
+    return cat("(", point.values[x.kept].text, " ? ", point.values[x.value].text,
+               " : fw::lowest<fw::f32>())");
   }
 
   void raise_peak(bool is_whole, const Scaled& x) {
     out.line("fw::f32 logits[", values_in_tile(), "];");
     for_each_score(is_whole, [&](Point& point, int /*half*/) {
-      w.body.emit(point, {x.value});
-      out.line("logits[own] = ", unless_outside(point, x.value, "fw::lowest<fw::f32>()"), ";");
+      copy_pair(point, unscaled(point, x), "logits", "fw::lowest<fw::f32>()");
     });
     out.line("softmax.raise(logits, ", literal(x.factor), ");");
     for (const ValueId id : program.row_reductions) {
@@ -299,68 +270,88 @@ class Warpgroups : AttentionWriter {
   }
 
   void define_exponential(Point& point, int half, const std::optional<Scaled>& scaled) {
-    std::string x = "logits[own]";
+    std::string x = "logits[own + e]";
     std::string shift = cat("softmax.shift[", half, "]");
     if (program.peak == kNone && scaled) {
-      w.body.emit(point, {scaled->value, shifted()[1]});
-      x = point.values[scaled->value].text;
+      w.body.emit(point, {shifted()[1]});
+      x = unscaled(point, *scaled);
       shift = point.values[shifted()[1]].text;
-    } else if (program.step_effects.empty()) {
+    } else if (program.step_effects.empty() && point.live.empty()) {
       point.valid.clear();  // The exponential is 0 outside, and so is all that is linear in it.
     }
     point.values[program.exponential] = w.body.define(
-        point, "exponential", DType::F32, false,
+        point, "exponential", DType::F32, true,
         scaled ? cat("fw::exp_of_scaled(", x, ", ", literal(scaled->factor), ", ", shift, ")")
                : cat(w.body.is_rough ? "fw::rough_exp(" : "fw::exp(", x, " - ", shift, ")"));
   }
 
   void carry(Point& point, int half) {
     w.body.emit(point, program.step_roots(loop));
+    for (const ValueId id : multiplied_) {
+      if (tiling.overlaps) {
+        copy_pair(point, point.values[w.body.before_rounding(point, id)].text, cat("mapped", id),
+                  "0");
+        continue;
+      }
+      const std::string pair = w.body.words_of(point, cat("pair", id), id);
+      w.body.flush();
+      out.line("fw::set_pair(left", id, ", own, ", pair, ", ", live_elements(point), ");");
+    }
     w.body.flush();
-    for (const ValueId id : multiplied_)
-      out.line("mapped", id,
-               "[own] = ", unless_outside(point, w.body.before_rounding(point, id), "0"), ";");
     for (const ValueId id : program.tile_sums)
-      out.line("sums", id, "[own] += ", point.values[loop.ops[id].args[0]].text, ";");
+      out.line("FW_ELEMENTS(2) sums", id, "[own + e] += ", point.values[loop.ops[id].args[0]].text,
+               ";");
     for (const ValueId id : program.row_reductions)
       w.body.accumulate(point, loop.ops[id], cat("a", id, "_", half));
     w.body.flush();
   }
 
-  // Visits a point for each of a thread's rows, in a loop over its columns. `own` indexes
-  // registers.
+  // Visits a point for each of a thread's rows, in a loop over its pairs of columns. A pair starts
+  // at the register `own`.
   void for_each_score(bool is_whole, const std::function<void(Point&, int half)>& visit) {
     const std::vector<bool> needed = program.needed_in_step(loop, is_whole);
     std::vector<ValueId> shortcuts = program.shortcuts;
     std::erase_if(shortcuts, [&](ValueId value) { return !needed[value]; });
-    out.open("FW_UNROLL for (int at = 0; at < ", values_in_tile() / 2, "; ++at)");
+    out.open("FW_UNROLL for (int at = 0; at < ", values_in_tile() / 4, "; ++at)");
     for (int half = 0; half < 2; ++half) {
       out.open();
+      out.line("const int own = 4 * at + ", 2 * half, ";");
       Point point = step_rows_[half].nested("_e");
-      const Expr at = point.variable("at", values_in_tile() / 2);
-      const Expr pair = floor_div(at, 2) * 8 + mod(w.thread, 4) * 2;
-      const Expr column = column_tiles_[half] * tiling.tile_columns + pair + mod(at, 2);
-      const Expr columns = loop.extents[kColumnAxis];
-      out.line("const int own = at / 2 * 4 + at % 2 + ", 2 * half, ";");
-      point.coordinates[kColumnAxis] =
-          !has_ragged_columns() ? column
-          : is_whole            ? w.body.declare(point, "column", w.text(column, point), columns)
-                                : w.clamped(point, "column", column, columns);
+      const Expr in_tile = point.variable("at", values_in_tile() / 4) * 4 + mod(w.thread, 4);
+      locate_pair(point, column_tiles_[half] * (tiling.tile_columns / 2) + in_tile, is_whole);
+      const auto bind_words = [&](ValueId value, const std::string& words) {
+        if (!needed[value]) return;
+        out.line("const auto v", value, point.suffix, " = ", words, ";");
+        point.values[value] = {
+            .text = cat("v", value, point.suffix, "[e]"), .per_element = true, .is_words = true};
+      };
       for (const ValueId score : program.scores)
-        point.values[score] = {cat("scores", score, "[own]")};
+        point.values[score] = {cat("scores", score, "[own + e]"), true};
       for (const TileOperand& staged : program.operands) {
         if (!staged.is_multiplied())
-          point.values[staged.load] = {cat("staged", staged.load, "[own]")};
+          bind_words(staged.load, cat("fw::pair_at(staged", staged.load, ", own)"));
       }
       for (int place = 0; place < count(program.column_values); ++place) {
-        point.values[program.column_values[place]] = {
-            cat("fw::load<2, 2>(", column_values(place), " + ", w.text(pair, point), ")[at % 2]")};
+        bind_words(program.column_values[place], cat("fw::load<2, 2>(", column_values(place), " + ",
+                                                     w.text(2 * in_tile, point), ")"));
       }
       w.body.take_shortcuts(point, shortcuts, is_whole);
       visit(point, half);
       out.close();
     }
     out.close();
+  }
+
+  void locate_pair(Point& point, Expr pair, bool is_whole) {
+    const Expr columns = loop.extents[kColumnAxis];
+    point.vector_axis = kColumnAxis;
+    point.vector_width = 2;
+    if (has_ragged_columns()) {
+      pair = is_whole ? w.body.declare(point, "pair", w.text(pair, point), floor_div(columns, 2))
+                      : w.clamped(point, "pair", pair, ceil_div(columns, 2));
+    }
+    point.coordinates[kColumnAxis] = 2 * pair + point.element();
+    if (!is_whole && !is_multiple(columns, 2)) w.declare_live_elements(point, 2 * pair, columns);
   }
 
   void finish_item() {

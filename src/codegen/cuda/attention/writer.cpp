@@ -81,7 +81,7 @@ std::string AttentionWriter::tile_of(ValueId load, std::string_view stage) const
 }
 
 std::string AttentionWriter::column_values(int place) const {
-  return cat("reinterpret_cast<", tag_of(math_type(loop.ops[program.column_values[place]].dtype)),
+  return cat("reinterpret_cast<", tag_of(loop.ops[program.column_values[place]].dtype),
              "*>(steps.current_columns() + ", 8 * tiling.tile_columns * place, ")");
 }
 

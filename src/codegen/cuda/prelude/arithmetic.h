@@ -61,7 +61,10 @@ template <class T>
 FW_INLINE T bit_not(T x) {
   return T(~x);
 }
+// Logical forms stay in predicate registers.
 FW_INLINE bool bit_not(bool x) { return !x; }
+FW_INLINE bool bit_and(bool a, bool b) { return a && b; }
+FW_INLINE bool bit_or(bool a, bool b) { return a || b; }
 
 #define FW_REAL1(name, function)                                \
   FW_INLINE f32 name(f32 x) { return FW_LIBM(function##f)(x); } \

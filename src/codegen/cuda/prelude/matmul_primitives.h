@@ -22,6 +22,14 @@ FW_INLINE void ldmatrix(u32 (&into)[4], const void* row) {
   }
 }
 
+// Each word holds two halves. Each result is rounded once, to nearest even.
+template <class S>
+FW_INLINE u32 fma_of_pair(u32 a, u32 b, u32 c) {
+  if constexpr (is<S, bf16>) asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  if constexpr (is<S, f16>) asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
 // The relative error is below 2^-10.
 FW_INLINE f32 very_rough_tanh(f32 x) {
   asm("tanh.approx.f32 %0, %0;" : "+f"(x));
@@ -60,6 +68,11 @@ struct MBarrier {
   }
   FW_INLINE void arrive() {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+  // The phase then also waits for what this thread has started with cp.async.
+  FW_INLINE void expect_copies() {
+    asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(this))
+                 : "memory");
   }
   FW_INLINE void arrive_expecting(u32 bytes) {
     asm volatile(

@@ -45,7 +45,7 @@ struct Ring {
   FW_INLINE void reserve() { control.empty[stage].await(phase ^ 1); }
   // TMA has been asked for so many bytes.
   FW_INLINE void send(idx message, u32 bytes) {
-    if constexpr (!UsesTma) cp_async_commit(), cp_async_wait<0>();
+    if constexpr (!UsesTma) full().expect_copies();
     warp_barrier();
     if (thread_index() % 32 == 0) {
       control.messages[stage] = message;
@@ -193,6 +193,20 @@ struct Tile {
   }
 };
 
+template <class S, int N>
+FW_INLINE Pack<S, 2> pair_at(const Pack<S, N>& pack, int first) {
+  return {pack.word[first / 2]};
+}
+// An element that is not `live` becomes zero.
+template <class S, int N>
+FW_INLINE void set_pair(Pack<S, N>& pack, int first, const Pack<S, 2>& pair, u32 live) {
+  if constexpr (is_half<S>) {
+    pack.word[first / 2] = live == 0 ? 0 : live == 1 ? pair.word[0] & 0xffffu : pair.word[0];
+  } else {
+    FW_ELEMENTS(2) pack.word[first + e] = (live >> e & 1) != 0 ? pair.word[e] : 0;
+  }
+}
+
 template <int N>
 FW_INLINE void pin(f32 (&values)[N]) {
   FW_ELEMENTS(N) values[e] = computed_now(values[e]);
@@ -232,7 +246,8 @@ struct MmaSync {
   template <class S>
   static FW_INLINE void multiply(f32* sums, const u32 (&left)[4], u32 near, u32 far) {
     if constexpr (is<S, f32>) {
-      const auto high = [](u32 bits) { return round_to_tf32(bits); };
+      // This may turn a NaN into a number, and the low part then carries it.
+      const auto high = [](u32 bits) { return (bits + 0x1000) & ~0x1fffu; };
       const auto low = [&](u32 bits) {
         return bits_of(f32_from_bits(bits) - f32_from_bits(high(bits)));
       };
