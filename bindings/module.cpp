@@ -229,8 +229,12 @@ void bind_compiler(nb::module_& module) {
       .def_static("parse", &make_options, nb::arg("mode"), nb::arg("options"),
                   nb::arg("allows_tf32") = false)
       .def_ro("autotune", &Options::autotune)
+      .def_ro("eager_random", &Options::eager_random)
+      .def_ro("generate_attention", &Options::generate_attention)
       .def("most_bytes_to_bucket", &most_bytes_to_bucket)
       .def("text", &Options::text);
+  module.attr("DROPOUT_MULTIPLIERS") =
+      std::vector(kDropoutMultipliers.begin(), kDropoutMultipliers.end());
   nb::class_<Arrangement>(module, "Arrangement")
       .def_ro("order", &Arrangement::order)
       .def_ro("padding", &Arrangement::padding);

@@ -46,8 +46,12 @@ class Saving(Enum):
     IS_BEING_SAVED = 1
     WAS_SAVED = 2
 
+DROPOUT_MULTIPLIERS: list[int]
+
 class Options:
     autotune: bool
+    eager_random: bool
+    generate_attention: bool | None
     saving: Saving
     @staticmethod
     def names() -> list[str]: ...

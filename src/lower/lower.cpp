@@ -67,7 +67,8 @@ void lower_node(Lowering& lowering, const AtenNode& node, const LoweringSettings
     return (*own)(Site(lowering, node));
   if (node.is_host_call) return host_call(lowering, node);
   const std::string& op = node.origin.op;
-  const bool is_custom = !op.starts_with("aten.") && !op.starts_with("prims.");
+  const bool is_custom =
+      !op.starts_with("aten.") && !op.starts_with("prims.") && !op.starts_with("fusewire.");
   try {
     const Rule* rule = Rules::all().find(node.origin.op);
     decline_unless(!is_custom || op.find('.') == std::string::npos, "it is a custom operator");
@@ -85,19 +86,41 @@ void lower_node(Lowering& lowering, const AtenNode& node, const LoweringSettings
 const Rules& Rules::all() {
   static const Rules rules = [] {
     Rules built;
-    for (const auto add_family :
-         {add_activation_rules,    add_arithmetic_rules, add_assert_rules,
-          add_bag_rules,           add_distance_rules,   add_embed_rules,
-          add_function_rules,      add_mask_rules,       add_grid_sampling_rules,
-          add_interpolation_rules, add_quantize_rules,   add_recurrent_rules,
-          add_sorting_rules,       add_special_rules,    add_weight_norm_rules,
-          add_histogram_rules,     add_window_rules,     add_complex_rules,
-          add_creation_rules,      add_gather_rules,     add_library_rules,
-          add_loss_rules,          add_movement_rules,   add_norm_rules,
-          add_padding_rules,       add_pooling_rules,    add_random_rules,
-          add_reduction_rules,     add_scan_rules,       add_scatter_rules,
-          add_softmax_rules,       add_view_rules,       add_foreach_rules,
-          add_flex_rules}) {
+    for (const auto add_family : {add_activation_rules,
+                                  add_arithmetic_rules,
+                                  add_assert_rules,
+                                  add_bag_rules,
+                                  add_distance_rules,
+                                  add_embed_rules,
+                                  add_function_rules,
+                                  add_mask_rules,
+                                  add_grid_sampling_rules,
+                                  add_interpolation_rules,
+                                  add_quantize_rules,
+                                  add_recurrent_rules,
+                                  add_sorting_rules,
+                                  add_special_rules,
+                                  add_weight_norm_rules,
+                                  add_histogram_rules,
+                                  add_window_rules,
+                                  add_complex_rules,
+                                  add_creation_rules,
+                                  add_gather_rules,
+                                  add_library_rules,
+                                  add_loss_rules,
+                                  add_movement_rules,
+                                  add_norm_rules,
+                                  add_padding_rules,
+                                  add_pooling_rules,
+                                  add_random_rules,
+                                  add_reduction_rules,
+                                  add_scan_rules,
+                                  add_scatter_rules,
+                                  add_softmax_rules,
+                                  add_view_rules,
+                                  add_foreach_rules,
+                                  add_flex_rules,
+                                  add_attention_dropout_rules}) {
       add_family(built);
     }
     return built;
@@ -109,7 +132,7 @@ void Rules::add(std::string_view names, const Rule& rule) {
   while (!names.empty()) {
     const std::string_view name = names.substr(0, names.find(' '));
     const std::string key =
-        name.starts_with("prims.") || name.starts_with("fusewire_") || name.starts_with("flex_")
+        name.starts_with("prims.") || name.starts_with("fusewire") || name.starts_with("flex_")
             ? std::string(name)
             : cat("aten.", name);
     ensure(rules_.emplace(key, rule).second, key, " has two rules");

@@ -1,10 +1,16 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <optional>
 #include "lower/aten_graph.h"
 
 namespace fw {
+
+// Attention's dropout steps a row's seed by the first of these for each key, and mixes with the
+// rest.
+inline constexpr std::array<int32_t, 3> kDropoutMultipliers = {-0x61c88647, 0x7feb352d,
+                                                               -0x7b935975};
 
 struct LoweringSettings {
   bool draws_as_eager = false;

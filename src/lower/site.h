@@ -106,6 +106,7 @@ void lower_user_kernel(Lowering& lowering, const AtenNode& node);
 void add_activation_rules(Rules& rules);
 void add_arithmetic_rules(Rules& rules);
 void add_assert_rules(Rules& rules);
+void add_attention_dropout_rules(Rules& rules);
 void add_attention_rules(Rules& rules);
 void add_bag_rules(Rules& rules);
 void add_complex_rules(Rules& rules);

@@ -31,7 +31,7 @@ from fusewire._torch import aot, aot_cache, composites, precompiled, resizing
 from fusewire._torch.regions import with_one_schema_each
 from fusewire._tracing import mistraced, probed_layouts, regions
 from fusewire._tracing.aliasing import Conditions, TracedAliasing, or_eagerly
-from fusewire._tracing.decompositions import COMPOSITES, DECOMPOSITIONS
+from fusewire._tracing.decompositions import DECOMPOSITIONS, composites_for
 
 log = logging.getLogger("fusewire")
 
@@ -130,7 +130,7 @@ class GraphCompiler:
             aot.backward_outside_autocast(),
             aot.gradients_laid_out_as_outputs(),
             resizing.kept_whole(),
-            composites.replaced(COMPOSITES),
+            composites.replaced(composites_for(self._builder.options)),
             with_one_schema_each(),
             probed_layouts.correcting_composites(module),
             self._keeping(module, example_inputs) as request,

@@ -18,10 +18,11 @@ from torch._ops import HigherOrderOperator as HigherOrderOperator
 from torch._ops import OpOverload as OpOverload
 from torch._ops import OpOverloadPacket
 from torch.fx import Node, Proxy
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.proxy_tensor import is_sym_node as is_sym_node
 from torch.fx.experimental.symbolic_shapes import guard_or_false as guard_or_false
 from torch.fx.experimental.symbolic_shapes import statically_known_true as statically_known_true
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
 from torch.utils._sympy import functions as size_functions
 
 from fusewire._torch.names import Feature, find
@@ -93,6 +94,8 @@ dlpack_exchange = torch.Tensor.__dlpack_c_exchange_api__
 without_autocast = torch._C._DisableAutocast
 without_subclass_overrides = torch._C.DisableTorchFunctionSubclass
 outside_tracing = _disable_current_modes
+without_recording = disable_proxy_modes_tracing
+is_transforming = find("torch._C:_are_functorch_transforms_active", lambda: True)
 with_eagers_own_kernels = LAYOUTS.with_eagers_own_kernels
 memory_format_of = LAYOUTS.memory_format_of
 cond = torch.ops.higher_order.cond
@@ -195,6 +198,11 @@ def guard_range(size: torch.SymInt, part: sympy.Expr, low: int, high: int) -> bo
     """Whether `part` lies between the two. Dynamo compiles anew for sizes at which that changes."""
     shapes: Any = size.node.shape_env
     return all(shapes.evaluate_expr(test) for test in (sympy.Ge(part, low), sympy.Le(part, high)))
+
+
+def is_plain_in_tracing(x: torch.Tensor) -> bool:
+    """False for what needs rules of its own for each operator, as a DTensor or vmap does."""
+    return not (is_traceable_wrapper_subclass(x) or x.is_nested or is_transforming())
 
 
 def at_traced_sizes(tensor: torch.Tensor) -> torch.Tensor | None:

@@ -1,17 +1,19 @@
 """The few operators that are rewritten in tracing, because lowering would come too late."""
 
+import functools
 from typing import Any
 
 import torch
 
-from fusewire import _torch
+from fusewire import _core, _torch
 from fusewire._torch import composites
+from fusewire._tracing import attention_dropout
+from fusewire._tracing.attention_dropout import ATTENTION
 from fusewire._tracing.complex_numbers import with_complex_numbers
 from fusewire._tracing.contractions import CONTRACTIONS
 from fusewire._tracing.eager_layouts import LAYOUT_CORRECTIONS
 
 aten = torch.ops.aten
-ATTENTION = aten.scaled_dot_product_attention.default
 
 
 def threshold_backward(gradient: torch.Tensor, x: torch.Tensor, threshold: float) -> Any:
@@ -44,21 +46,36 @@ def cumprod_backward(gradient: torch.Tensor, x: torch.Tensor, dim: int, out: tor
 
 
 def scaled_dot_product_attention(
-    query: torch.Tensor, key: Any, value: Any, attn_mask: Any = None, *args: Any, **options: Any
+    settings: _core.Options,
+    query: torch.Tensor,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    **options: Any,
 ) -> Any:
-    """A GPU's fused forms would refuse a mask whose keys are not adjacent."""
+    # A GPU's fused forms would refuse a mask whose keys are not adjacent.
     if query.is_cuda and attn_mask is not None and attn_mask.dim() and attn_mask.stride(-1) != 1:
         attn_mask = attn_mask.clone(memory_format=torch.contiguous_format)
     if key.dim() == value.dim() == 4:  # A guard is cheaper than the kernel's own check.
         torch._check(key.size(2) == value.size(2), lambda: "keys and values differ in length")
-    return composites.expand(ATTENTION, query, key, value, attn_mask, *args, **options)
+    given = query, key, value, attn_mask, dropout_p
+    generates = settings.generate_attention
+    if generates is None:  # With dropout, the library is slow beside a mask, and has no CPU kernel.
+        generates = query.is_cpu or (attn_mask is not None and query.dtype != torch.float32)
+    if generates and not settings.eager_random and attention_dropout.takes(*given):
+        return attention_dropout.attend(*given, is_causal, **options)
+    return composites.expand(ATTENTION, *given, is_causal, **options)
 
 
-# Autograd expands these before any decomposition sees them.
-COMPOSITES: dict[Any, Any] = {
-    aten.cumprod_backward.default: cumprod_backward,
-    ATTENTION: scaled_dot_product_attention,
-}
+def composites_for(settings: _core.Options) -> dict[Any, Any]:
+    """Autograd expands these before any decomposition sees them."""
+    return {
+        aten.cumprod_backward.default: cumprod_backward,
+        ATTENTION: functools.partial(scaled_dot_product_attention, settings),
+    }
+
 
 DECOMPOSITIONS = {
     aten._assert_async.default: assert_async,

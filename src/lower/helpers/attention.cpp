@@ -47,7 +47,9 @@ class Attention::Tiles {
         value(body.load(of.values_, of_key(kValueAxis))),
         score(product(OpKind::Score, query, key, axis_bit(kKeyAxis)) * of.scale_),
         kept(keeps(of, spread)),
-        logit(masked(of.modify ? of.modify(score, at) : score, -HUGE_VAL)) {}
+        logit(masked(of.modify ? of.modify(score, at) : score, -HUGE_VAL)),
+        survives_(of.survives ? of.survives(body, at) : Value()),
+        gain_(of.gain) {}
 
   [[nodiscard]] Position of_query(int head) const { return with(at, 3, axes[head]); }
   [[nodiscard]] Position of_key(int head) const {
@@ -58,6 +60,12 @@ class Attention::Tiles {
     return kept ? select(kept, x, otherwise) : x;
   }
 
+  // Multiplies the weights that dropout leaves by an operand that lies along them.
+  Value weighted_sum(Value weight, Value operand, AxisSet summed) {
+    return product(OpKind::Dot, survives_ ? select(survives_, weight, 0) : weight, operand,
+                   summed) *
+           gain_;
+  }
   Value product(OpKind kind, Value left, Value right, AxisSet summed) {
     return body.wrap(body.builder().add({.kind = kind,
                                          .dtype = DType::F32,
@@ -82,7 +90,8 @@ class Attention::Tiles {
     const Value of_weight =
         product(OpKind::Score, body.load(upstream.gradient, of_query(kValueAxis)), value,
                 axis_bit(kValueAxis));
-    return weight(upstream) * (of_weight - body.load(upstream.deltas, row));
+    return weight(upstream) * ((survives_ ? select(survives_, of_weight * gain_, 0) : of_weight) -
+                               body.load(upstream.deltas, row));
   }
   Value gradient_of_score(const Attention& of, const Upstream& upstream) {
     const Value gradient = gradient_of_logit(upstream);
@@ -138,6 +147,9 @@ class Attention::Tiles {
     const Value is_own = body.is_nonnegative(at[3] - part * spread.keys_of_part.value_or(0));
     return asked ? asked & is_own : is_own;
   }
+
+  Value survives_;
+  double gain_;
 };
 
 Attention::Attention(const Site& site, int first, double scale)
@@ -195,7 +207,7 @@ Loop Attention::weigh_values(const Spread& spread, const StorePart& store) const
   const Value peak = tiles.over_keys(Combine::Max, tiles.logit);
   const Value weight = exp(tiles.logit - peak);
   const Value total = tiles.over_keys(Combine::Sum, weight);
-  store(tiles, peak, total, tiles.product(OpKind::Dot, weight, tiles.value, axis_bit(kColumnAxis)));
+  store(tiles, peak, total, tiles.weighted_sum(weight, tiles.value, axis_bit(kColumnAxis)));
   return tiles.finish();
 }
 
@@ -332,12 +344,12 @@ void Attention::give_gradients_of_keys_and_values(const Upstream& upstream) cons
       if (!site_.wants(result)) continue;
       const int head = result == 1 ? kKeyAxis : kValueAxis;
       const Value sum =
-          result == 1
-              ? tiles.product(OpKind::Dot, tiles.gradient_of_score(*this, upstream), tiles.query,
-                              summed) *
-                    scale_
-              : tiles.product(OpKind::Dot, tiles.weight(upstream),
-                              tiles.body.load(upstream.gradient, tiles.of_query(head)), summed);
+          result == 1 ? tiles.product(OpKind::Dot, tiles.gradient_of_score(*this, upstream),
+                                      tiles.query, summed) *
+                            scale_
+                      : tiles.weighted_sum(tiles.weight(upstream),
+                                           tiles.body.load(upstream.gradient, tiles.of_query(head)),
+                                           summed);
       if (sums_heads) {
         tiles.body.store(site_.output(result), tiles.of_key(head), sum);
         continue;

@@ -42,6 +42,9 @@ class Attention {
   // These may be left empty. `keeps` is false where a score is masked.
   std::function<Value(Value score, const Position& at)> modify;
   Site::Element keeps;
+  // Dropout removes a weight unless this holds, and multiplies the others by `gain`.
+  Site::Element survives;
+  double gain = 1;
   bool adds_mask = false;  // `modify` may lower a whole row by a huge finite number.
   // It turns the gradient of the result of `modify` into that of its score.
   std::function<Value(Value score, Value gradient, const Position& at)> differentiate;

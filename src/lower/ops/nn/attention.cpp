@@ -21,6 +21,7 @@ struct Signature {
   int scale = kNone;
   int result = kNone;  // A backward gets the forward's result here, and its logarithms next.
   int debugs = kNone;
+  int seeds = kNone;  // Only with one for each row can dropout be generated.
 };
 
 struct AttentionOperator {
@@ -63,7 +64,10 @@ class ScaledDotProduct {
         kind_(kind),
         first_(kind.is_backward ? 1 : 0),
         attention_(site, first_, scale()) {
-    decline_unless(site.literal(signature.dropout) == 0, "it has dropout");
+    if (signature.seeds != kNone)
+      add_dropout(site.tensor(signature.seeds), site.real(signature.dropout));
+    decline_unless(signature.seeds != kNone || site.literal(signature.dropout) == 0,
+                   "it has dropout");
     decline_unless(signature.debugs == kNone || !site.flag(signature.debugs),
                    "it returns its weights");
     const std::vector<Expr> sizes = attention_.sizes_of_scores();
@@ -155,6 +159,20 @@ class ScaledDotProduct {
   }
 
  private:
+  // A hash takes a few instructions for each score, wherever in a tile that lies.
+  void add_dropout(const Tensor& seeds, double probability) {
+    attention_.gain = 1 / (1 - probability);
+    attention_.survives = [=](Body& body, const Position& at) {
+      Value x = body.load(seeds, {at[0], at[1], at[2]}) +
+                body.index(at[3], DType::I32) * kDropoutMultipliers[0];
+      for (const int32_t multiplier : std::span(kDropoutMultipliers).subspan(1)) {
+        const Value upper = apply(OpKind::And, apply(OpKind::ShiftRight, x, 16), 0xffff);
+        x = apply(OpKind::Xor, x, upper) * multiplier;
+      }
+      return x <= std::floor((1 - probability) * UINT32_MAX) + INT32_MIN;
+    };
+  }
+
   // A backward has seven matmuls where the library's has five. That shows where the tensor cores
   // are the limit: with wide heads, or without wgmma.
   [[nodiscard]] double slowdown_of_backward() const {
@@ -206,7 +224,29 @@ void attention(const Site& site, const AttentionOperator& known, bool is_backwar
   }
 }
 
+// Tracing puts these operators where they pay. No library has them.
+void attention_with_dropout(const Site& site, bool is_backward) {
+  constexpr Signature kForward{6, 5, 3, 7, kNone, kNone, 4};
+  constexpr Signature kBackward{9, 8, 4, 10, 6, kNone, 5};
+  const Signature& signature = is_backward ? kBackward : kForward;
+  decline_unless(site.lowering().settings().generates_attention != false,
+                 "an option forbids generating it");
+  AttentionCall kind;
+  kind.is_backward = is_backward;
+  kind.is_causal = site.flag(signature.causal);
+  kind.has_bias = site.has(signature.bias);
+  const ScaledDotProduct generated(site, signature, kind);
+  is_backward ? generated.backward() : generated.forward();
+}
+
 }  // namespace
+
+void add_attention_dropout_rules(Rules& rules) {
+  rules.add("fusewire.attention_with_dropout",
+            [](const Site& site) { attention_with_dropout(site, false); });
+  rules.add("fusewire.attention_with_dropout_backward",
+            [](const Site& site) { attention_with_dropout(site, true); });
+}
 
 void add_attention_rules(Rules& rules) {
   for (const AttentionOperator& known : kOperators) {
