@@ -12,9 +12,7 @@ namespace {
 constexpr double kSpillSlowdown = 3;
 // With more operands, a persistent cluster's tiles are too small to hide its exchanges.
 constexpr int kOperandsOfLightCluster = 6;
-constexpr double kHeavyClusterSlowdown = 1.45;
-// An SM that has one row at a time idles at each of that row's barriers.
-constexpr double kLoneRowSlowdown = 1.2;
+constexpr double kHeavyClusterSlowdown = 1.75;
 // A block of a column reduction that writes many tensors leaves short pieces of each.
 constexpr double kSlowdownPerColumnStore = 0.015;
 // A GPC has at most 18 SMs, and a cluster can count on 16 of them.
@@ -62,9 +60,6 @@ double idling(const Profile& profile, const GpuTraversal& walk, const Target& ta
   if (!walk.has_row_tiles()) return 1;
   if (walk.is_persistent())
     return (walk.rows->prefetches ? target.prefetch_slowdown : 1) *
-           (walk.tiling.parallel_threads == 1 && walk.column_parts * walk.cluster <= target.sms
-                ? kLoneRowSlowdown
-                : 1) *
            (walk.cluster > 1 && profile.streams(true) > kOperandsOfLightCluster
                 ? kHeavyClusterSlowdown
                 : 1) *
