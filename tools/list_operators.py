@@ -66,7 +66,7 @@ lowered. A few operators decline some arguments, and the report says why:
 
 | Operator | Lowered for |
 |---|---|
-| `sort` | Rows of constant length up to 256 on a CPU and 4,096 on a GPU, where 64-bit types have 32 |
+| `sort` | Rows of constant length to 256 on a CPU, and to 4,096 on a GPU, or 32 in 64 bits |
 | `topk` | Such rows in `float32`, to 512 on a GPU; up to 16 of longer ones, to 4,096 there |
 | `histc` | A range that is given |
 

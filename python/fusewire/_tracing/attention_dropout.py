@@ -36,7 +36,9 @@ def weights_and_gains(
 
 
 def result_like(q: Tensor, v: Tensor, order: Sequence[int]) -> Tensor:
-    return torch.empty_permuted((*q.shape[:3], v.shape[3]), order, dtype=q.dtype, device=q.device)
+    return torch.empty_permuted(
+        (*q.shape[:3], v.shape[3]), [*order], dtype=q.dtype, device=q.device
+    )
 
 
 @torch.library.custom_op("fusewire::attention_with_dropout", mutates_args=())
