@@ -13,8 +13,11 @@ void Lowering::add_call(Call call) {
 void Lowering::start_mutations(const AtenNode& node, Call& call) {
   for (const auto& [before, after] : node.mutations) {
     Tensor old = as_traced(before);
-    if (!is_whole(old) || is_cheap_to_copy(old)) old = copy(old, old.dtype, traced(before).layout);
-    const Tensor next = tensors_[after] = next_version(old);
+    const bool is_fresh = is_whole(old) && uninitialized_.contains(old.buffer);
+    if (!is_fresh && (!is_whole(old) || is_cheap_to_copy(old)))
+      old = copy(old, old.dtype, traced(before).layout);
+    const Tensor next = tensors_[after] =
+        is_fresh ? allocate(old.dtype, old.device, old) : next_version(old);
     call.updated.push_back(next.buffer);
     const AtenValue& base = traced(after);
     for_each_value(node.arguments, [&](int value) {

@@ -56,6 +56,9 @@ std::vector<Expr> evaluated_symbols(const Executable& executable,
     collect_symbols({Argument::of(program.whole(id))}, symbols);
   };
   std::ranges::for_each(program.unwritten_empties(), collect_layout);
+  for (const Node& node : program.nodes) {
+    if (node.call() != nullptr) std::ranges::for_each(node.call()->updated, collect_layout);
+  }
   for (BufferId id = 0; id < count(addressed); ++id) {
     if (addressed[id]) collect_layout(id);
   }
@@ -83,9 +86,7 @@ class Assembler {
       if (call != nullptr && call->is<TritonCall>()) {
         add_user_launch(position, *call);
       } else if (call != nullptr) {
-        for (const BufferId id : call->updated) {
-          emit(Executable::Reuse{id, program_.buffers[id].reuses});
-        }
+        for (const BufferId id : call->updated) provide_memory(id);
         emit(Executable::RunCall{position, receive(call->results),
                                  is_too_small_for_threads(*call, program_.buffers)});
       } else {

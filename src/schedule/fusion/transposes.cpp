@@ -14,10 +14,10 @@ namespace {
 constexpr double kWorthACopy = 0.7;
 constexpr int64_t kShortestCrossingStep = 16;
 
-// Tells whether a load walks all points, and jumps along the loop's innermost axis.
+// Tells whether a load jumps along the loop's innermost axis.
 bool crosses(const Loop& loop, const Op& op) {
   if (!op.is(OpKind::Load) || op.mask != kNone || op.in_bits || op.index->has_indirect ||
-      op.support != loop.all_axes() || loop.is_tile_program())
+      loop.is_tile_program())
     return false;
   const auto step_along = [&](int axis) { return stride_along(op.index, axis).value_or(0)->hint; };
   return step_along(loop.rank() - 1) >= kShortestCrossingStep &&
@@ -27,16 +27,17 @@ bool crosses(const Loop& loop, const Op& op) {
 // If it pays, changes `loop` to read a copy in place of `load`, and gives the loop that makes it.
 std::optional<Loop> with_copy(Program& program, Loop& loop, ValueId load, const Target& target) {
   const Op original = loop.ops[load];
-  const BufferId copy =
-      program.add({original.dtype, loop.device, Layout::contiguous(loop.extents)});
+  std::vector<Expr> extents = loop.extents;
+  for (const int axis : axes_in(loop.all_axes() & ~original.support)) extents[axis] = 1;
+  const BufferId copy = program.add({original.dtype, loop.device, Layout::contiguous(extents)});
   const Expr index = program.whole(copy).index();
-  LoopBuilder builder(loop.device, loop.extents);
+  LoopBuilder builder(loop.device, extents);
   builder.add({.kind = OpKind::Store,
                .dtype = original.dtype,
                .args = {builder.add(original), kNone, kNone},
                .buffer = copy,
                .index = index,
-               .axes = loop.all_axes()});
+               .axes = original.support});
   Loop copying = canonical(std::move(builder).finish());
   Loop reading = loop;
   reading.ops[load].buffer = copy;

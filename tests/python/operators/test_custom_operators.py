@@ -1,5 +1,6 @@
 """Custom operators get the strides that they ask for, and mutate in place where that is safe."""
 
+import pytest
 import torch
 
 from harness import engines
@@ -73,6 +74,24 @@ def test_an_input_is_mutated_where_it_lies(engine):
     assert len(check(engine, fn, randn(4, 6), randn(2), fallbacks=BUMP).kernels) == 1
     x, _ = run(engine, fn, randn(4, 6), randn(2))
     assert seen == [x[1:].data_ptr()] * 2
+
+
+@torch.library.custom_op("fusewire_test::double_into", mutates_args=["out"])
+def double_into(x: torch.Tensor, out: torch.Tensor) -> None:
+    torch.mul(x, 2, out=out)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_an_empty_tensor_is_not_filled_for_the_operator_that_writes_it(dynamic, engine):
+    def fn(x):
+        first, second = torch.empty_like(x), torch.empty_like(x)
+        double_into(x, first)
+        double_into(first[:2], second[:2])
+        return first, second[:2]
+
+    fallbacks = ["fusewire_test.double_into.default"]
+    calls = {"more": [(randn(9, 3),)], "fallbacks": fallbacks, "dynamic": dynamic}
+    assert not check(engine, fn, randn(5, 6), **calls).kernels
 
 
 def test_an_intermediate_is_mutated_without_a_copy(engine):

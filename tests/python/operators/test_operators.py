@@ -36,3 +36,11 @@ def test_a_large_diagonal_is_written_over_its_surroundings(offset, rows, columns
         return whole, torch.diagonal_scatter(whole + 1, x * 2, offset, rows, columns)
 
     check(engine, fn, param(30, 100), exact=True)
+
+
+def test_an_operand_that_many_sums_share_is_transposed_first():
+    def fn(x, y):
+        return torch.cdist(x, y, 1.0)
+
+    x, y = (torch.randn(4, n, 32, 32).permute(0, 3, 1, 2).requires_grad_() for n in (48, 64))
+    assert any(tiling.startswith("transpose") for tiling in check("cpu", fn, x, y).tilings)
