@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include "codegen/generated.h"
 #include "codegen/writer.h"
 
@@ -15,8 +16,9 @@ std::string spell(OpKind kind, DType result, DType operand,
 struct Named {
   std::string text;
   bool per_element = false;
-  bool is_array = false;  // CUDA: `text` is the element e of an array of registers.
-  bool is_words = false;  // CUDA: `text` is the element e of a vector, packed as in memory.
+  bool is_array = false;          // CUDA: `text` is the element e of an array of registers.
+  bool is_words = false;          // CUDA: `text` is the element e of a vector, packed as in memory.
+  std::optional<Expr> lane = {};  // CUDA: `text` is this element of a vector that was loaded.
 };
 
 // One vector of a loop's points in generated code, and the values that are known there. A copy

@@ -57,7 +57,13 @@ Loop Gemm::as_loop(const std::vector<Buffer>& buffers) const {
          .combine = Combine::Sum,
          .args = {operand(left, 1), operand(right, 2), kNone},
          .axes = summed};
-  if (stored.device == kCpu || result.sizes.end()[-1] == 1 || result.sizes.end()[-2] == 1) {
+  // One row of halves is worth tensor cores where it meets a large matrix that can be streamed.
+  constexpr int64_t kShortestStreamedSide = 256;
+  const bool is_streamed =
+      is_half(stored.dtype) && right.strides.end()[-2] == 1 && is_multiple(left.sizes.back(), 8) &&
+      std::min(left.sizes.back()->hint, right.sizes.back()->hint) >= kShortestStreamedSide;
+  if (stored.device == kCpu || result.sizes.end()[-1] == 1 ||
+      (result.sizes.end()[-2] == 1 && !is_streamed)) {
     sum.kind = OpKind::Reduce;
     sum.args = {builder.apply(OpKind::Mul, widened(sum.args[0]), widened(sum.args[1])), kNone,
                 kNone};

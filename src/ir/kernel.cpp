@@ -109,7 +109,8 @@ Invocation with_symbols_renumbered(Invocation invocation, Expr last) {
 bool Kernel::writes(BufferId id) const { return contains(loop.buffers_of(OpKind::Store), id); }
 
 std::string Kernel::structure() const {
-  std::string text = cat(has_any_length ? "any " : "", to_text(loop));
+  std::string text = cat(has_any_length ? "any " : "", starts_next ? "starts " : "",
+                         join(settled, " "), to_text(loop));
   std::vector<Expr> used;
   collect_symbols(loop, used);
   for (const Expr symbol : used) text += cat(symbol->range.low, ":", symbol->range.high, " ");
@@ -157,6 +158,26 @@ Invocation extract_kernel(const Program& program, const Node& node) {
   call.kernel.name = kernel_name(program, {&node, 1});
   call.kernel.symbols = count(call.symbols);
   return call;
+}
+
+// Once the launch before has got past its wait, all earlier work has ended.
+void chain_kernel(Invocation& call, const Program& program, int position) {
+  const Node& node = program.nodes[position];
+  const DeviceId device = node.loop()->device;
+  // Only our own kernels are known to wait before they read.
+  const int next = position + count(program.pack_at(position));
+  const Loop* after = next < count(program.nodes) ? program.nodes[next].loop() : nullptr;
+  call.kernel.starts_next = device != kCpu && after != nullptr && after->device == device;
+  const Loop* before = position > 0 ? program.nodes[position - 1].loop() : nullptr;
+  if (!node.has_dot() || before == nullptr || before->device != device ||
+      !is_less(0, before->points(before->all_axes())))
+    return;
+  for (BufferId id = 0; id < count(call.buffers); ++id) {
+    const BufferId own = call.buffers[id].first;
+    if (program.buffers[own].keeps_address &&
+        std::ranges::count(program.commits, own, &Commit::input) == 0)
+      call.kernel.settled.push_back(id);
+  }
 }
 
 std::optional<Invocation> for_any_length(const Invocation& exact) {

@@ -13,6 +13,10 @@ struct Kernel {
   Loop loop;
   // The last symbol is the extent of the first axis, and one variant should serve many values.
   bool has_any_length = false;
+  // A short kernel lets the launch after it start early, and wait on the GPU.
+  bool starts_next = false;
+  // No launch that may still run when this one starts writes these buffers.
+  std::vector<BufferId> settled = {};
 
   [[nodiscard]] bool writes(BufferId id) const;
   // Counts the elements of the buffer that may be touched.
@@ -30,6 +34,8 @@ struct Invocation {
   std::vector<Expr> symbols;
 };
 Invocation extract_kernel(const Program& program, const Node& node);
+// Tells the kernel of the node at `position` how it may overlap its neighbours.
+void chain_kernel(Invocation& call, const Program& program, int position);
 
 // Generalises a kernel over the length of its first axis and over where its accesses start, so that
 // the tensors of a list share it. Gives nothing if the kernel depends on those.

@@ -55,7 +55,9 @@ std::string describe(const Tiling& tiling, const Passes& passes) {
       [](const MatmulTiling& t) {
         return cat("product, ", t.tile_m, " x ", t.tile_n, " x ", t.tile_k, " in ", t.stages,
                    " stages, ",
-                   t.is_warp_specialized ? "pipelined" : cat(t.warps_m, " x ", t.warps_n, " warps"),
+                   t.is_streamed()         ? cat("streamed by ", t.warps_k, " warps")
+                   : t.is_warp_specialized ? "pipelined"
+                                           : cat(t.warps_m, " x ", t.warps_n, " warps"),
                    ", ", t.vector_width, " lanes x ", t.unroll,
                    only_if(t.is_transposed, ", transposed"), parts(t.splits));
       },

@@ -42,6 +42,8 @@ u32 fma_of_pair(u32 a, u32 b, u32 c) {
   };
   return (is<S, bf16> ? pack_bf16 : pack_f16)(result(0), result(16));
 }
+inline u32 and_xor(u32 a, u32 b, u32 c) { return (a & b) ^ c; }
+inline void scheduling_fence() {}
 inline f32 very_rough_tanh(f32 x) { return __builtin_tanhf(x); }
 inline u32 round_to_tf32(u32 bits) { return hosted_round_to_tf32(bits); }
 template <class S>

@@ -200,7 +200,9 @@ std::optional<Named> CudaBody::patterned_load(const Point& point, const Instance
       is_nonnegative(first) && is_nonnegative(kernel.reach(op.buffer) - first - elements);
   out.line("const auto ", it.name, " = ",
            wide_load(point, it, first, static_cast<int>(elements), is_inside ? "" : "~0u"), ";");
-  return Named{cat(it.name, "[", text_of(offset - offset->range.low + before, point), "]"), true};
+  const Expr lane = offset - offset->range.low + before;
+  return Named{
+      .text = cat(it.name, "[", text_of(lane, point), "]"), .per_element = true, .lane = lane};
 }
 
 bool CudaBody::is_vector(const Point& point, const Instance& it) {
@@ -238,7 +240,10 @@ Named CudaBody::load(const Point& point, const Instance& it) {
   if (op.mask != kNone)
     value = cat("fw::load_if(", point.values[op.mask].text, ", [&] { return ", value, "; })");
   out.line("const auto ", it.name, " = ", value, ";");
-  return {.text = it.name + "[e]", .per_element = true, .is_words = !op.in_bits};
+  return {.text = it.name + "[e]",
+          .per_element = true,
+          .is_words = !op.in_bits,
+          .lane = point.element()};
 }
 
 ValueId CudaBody::before_rounding(const Point& point, ValueId value) const {
@@ -257,8 +262,9 @@ std::string CudaBody::elements_of(const Point& point, const std::string& name, V
 std::string CudaBody::words_of(const Point& point, const std::string& name, ValueId value) {
   const Named& named = point.values[value];
   if (named.is_words) return named.text.substr(0, named.text.find('['));
-  return cat("fw::packed<", tag_of(loop.ops[value].dtype), ">(",
-             elements_of(point, name, before_rounding(point, value)), ")");
+  const ValueId source = before_rounding(point, value);
+  return cat(packs_halves && source == value ? "fw::packed_exactly<" : "fw::packed<",
+             tag_of(loop.ops[value].dtype), ">(", elements_of(point, name, source), ")");
 }
 
 Named CudaBody::store(const Point& point, const Instance& it) {
@@ -362,9 +368,10 @@ Named CudaBody::emit_op(Point& point, const Instance& it) {
     case OpKind::CheckIndex:
     case OpKind::Assert: break;
     case OpKind::Cast:
-      if (packs_halves && it.per_element && is_half(op.dtype) &&
-          loop.ops[op.args[0]].dtype == DType::F32)
-        return rounded_in_pairs(point, it);
+      if (packs_halves && it.per_element && is_half(op.dtype)) {
+        if (loop.ops[op.args[0]].dtype == DType::F32) return rounded_in_pairs(point, it);
+        if (auto unpacked = unpacked_in_pairs(point, it)) return *unpacked;
+      }
       return defined(spell(op, operands));
     case OpKind::Add:
     case OpKind::Sub:

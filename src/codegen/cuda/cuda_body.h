@@ -47,6 +47,8 @@ class CudaBody final : public BodyEmitter {
   Named scan(const Point& point, const Instance& it);
   Named subrow(const Point& point, const Instance& it);
   Named rounded_in_pairs(const Point& point, const Instance& it);
+  // Converts integers of at most eight bits that are fields of a loaded vector.
+  std::optional<Named> unpacked_in_pairs(const Point& point, const Instance& it);
   // Defines an array that holds `value` for each element, and gives its name.
   std::string as_array(const Point& point, const std::string& name, DType dtype,
                        const std::string& value);

@@ -6,6 +6,20 @@
 namespace fw {
 
 Point EntryWriter::begin(Expr blocks, int threads, bool is_last, bool is_main) {
+  Point root = begin_before_waiting(blocks, threads, is_main);
+  wait_for_launch_before(!is_last);
+  return root;
+}
+
+// A launch lets the next one start only after its own wait, so no more than two overlap.
+void EntryWriter::wait_for_launch_before(bool starts_next) {
+  const bool waits = linkage == Linkage::Entry && code.launches.back().waits_by_pdl;
+  if (waits) out.line("fw::pdl_wait();");
+  if (starts_next || (waits && tiling.uses_pdl && kernel.starts_next))
+    out.line("fw::pdl_launch_dependents();");
+}
+
+Point EntryWriter::begin_before_waiting(Expr blocks, int threads, bool is_main) {
   const std::string name = entry_name(kernel.name, count(code.launches));
   const int blocks_per_sm = is_main ? tiling.blocks_per_sm : 0;
   // The compiler may move a load of restricted memory ahead of the wait for its writer.
@@ -31,8 +45,7 @@ Point EntryWriter::begin(Expr blocks, int threads, bool is_last, bool is_main) {
     parameters.emplace_back("fw::u32 own_block");
   }
   out.open("    ", join(parameters, ",\n    "), ")");
-  if (is_entry && waits_by_pdl) out.line("fw::pdl_wait();");
-  if (!is_last) out.line("fw::pdl_launch_dependents();");
+
   code.launches.push_back(
       {.entry = name, .blocks = blocks, .threads = threads, .waits_by_pdl = waits_by_pdl});
   Point root(loop, "");

@@ -18,6 +18,9 @@ struct EntryWriter {
   // Opens an entry point, and sets `block` and `thread` to its coordinates. The tiling's occupancy
   // bound applies only if `is_main`.
   Point begin(Expr blocks, int threads, bool is_last = true, bool is_main = true);
+  // These are its two halves. Between them, a kernel may touch only its settled buffers.
+  Point begin_before_waiting(Expr blocks, int threads, bool is_main = true);
+  void wait_for_launch_before(bool starts_next = false);
   // Clamps a position past the end to the last one, so that loads need no branch.
   Expr clamped(Point& point, std::string_view name, Expr position, Expr extent);
   // Puts the point on the vector number `position` of `axes`.

@@ -62,7 +62,7 @@ std::string cuda_source(const Generated& code, const CudaPreludes& preludes) {
     return is_used ? embedded_file(cat("cuda/prelude/", file)) : std::string_view();
   };
   const std::string_view tiles = prelude_if_used("Rings", "tile_program.h");
-  const bool multiplies = !tiles.empty() || code.text.find("fw::matmul_by_") != std::string::npos;
+  const bool multiplies = !tiles.empty() || code.text.find("fw::f32 acc[") != std::string::npos;
   return cat(code.prologue, preludes.macros,
              "#define FW_ELEMENTS(count) FW_UNROLL for (int e = 0; e < count; ++e)\n",
              embedded_file("prelude/types.h"), preludes.primitives,

@@ -45,6 +45,8 @@ void write_entry(Writer& out, const Launch& entry, int stage, const std::string&
   out.open("FW_KERNEL(", entry.threads, asks ? cat(", ", wanted) : "", ") ", entry.entry,
            "(const FW_CONSTANT fw::Table<", members, ", ", words, "> table)");
   if (entry.waits_by_pdl) out.line("fw::pdl_wait();");
+  if (entry.waits_by_pdl && families[0].planned->kernel.starts_next)
+    out.line("fw::pdl_launch_dependents();");
   out.line("const fw::u32 member = table.member_of(fw::block_index());");
   out.line("const fw::u32 block = fw::block_index() - table.first_block[member];");
   members = words = 0;

@@ -2,6 +2,7 @@
 // spares the conversions, which have a fraction of an addition's throughput.
 #include <cmath>
 
+#include "codegen/cuda/bit_fields.h"
 #include "codegen/cuda/cuda_body.h"
 #include "ir/tile_program.h"
 
@@ -84,6 +85,35 @@ Named CudaBody::rounded_in_pairs(const Point& point, const Instance& it) {
   flush();
   out.line("const auto ", it.name, " = ", words, ";");
   return {.text = it.name + "[e]", .per_element = true, .is_words = true};
+}
+
+std::optional<Named> CudaBody::unpacked_in_pairs(const Point& point, const Instance& it) {
+  const auto word_from = [&](const BitField& field) {
+    const std::string& text = point.values[field.load].text;
+    return cat(text.substr(0, text.find('[')), ".word_at(", field.first / 32, ") >> ",
+               field.first % 32);
+  };
+  std::vector<std::string> words;
+  for (int element = 0; element < point.vector_width; element += 2) {
+    const auto low = bit_field_of(loop, point, it.op.args[0], element);
+    const auto high = bit_field_of(loop, point, it.op.args[0], element + 1);
+    if (!low || !high || low->width > 8 ||
+        std::tie(low->width, low->is_signed, low->addend) !=
+            std::tie(high->width, high->is_signed, high->addend))
+      return std::nullopt;
+    const bool are_in_place =
+        low->load == high->load && high->first == low->first + 16 && low->first % 32 < 16;
+    words.push_back(
+        cat("fw::halves_of_fields<", tag_of(it.op.dtype), ", ", low->width, ", ",
+            low->is_signed ? "true" : "false", ", ", low->addend, ">(",
+            are_in_place ? word_from(*low)
+                         : cat("(", word_from(*low), " & 0xffff) | ", word_from(*high), " << 16"),
+            ")"));
+  }
+  flush();
+  out.line("const fw::Pack<", tag_of(it.op.dtype), ", ", point.vector_width, "> ", it.name, "{",
+           join(words, ", "), "};");
+  return Named{.text = it.name + "[e]", .per_element = true, .is_words = true};
 }
 
 }  // namespace fw

@@ -182,6 +182,7 @@ class Assembler {
     Executable::RunKernel run{position, 0, {}, true};
     std::vector<std::shared_ptr<const Specializer>> kernels;
     for (Invocation& call : invocations_of(pack)) {
+      chain_kernel(call, program_, position);
       auto& kernel = by_structure_[call.kernel.structure()];
       if (!kernel) {
         call.kernel.name = unused_name(call.kernel.name);

@@ -137,7 +137,9 @@ class Scheduler {
     // A loop's estimate counts a trip to memory that launches in a row mostly hide.
     const Target& gpu = fusion_.targets.gpu;
     const double library = estimate(program_, call, gpu).ns + gpu.latency_ns;
-    return suits_library(plain) ? std::min(library, kLibraryMargin * generated) : library;
+    return suits_library(plain) && !is_streamed(at_traced_sizes(plain), program_.buffers, gpu)
+               ? std::min(library, kLibraryMargin * generated)
+               : library;
   }
 
   void turn_into_loop(Node& node, Gemm matmul) {

@@ -10,6 +10,8 @@ namespace fw {
 namespace {
 
 constexpr int kMostStepStages = 4;
+// A tile program that takes less than so many launches gains from programmatic dependent launch.
+constexpr double kLongestWithPdl = 20;
 
 bool is_coordinate(Expr e) { return is_nonnegative(e) && e->range.high < INT32_MAX; }
 
@@ -94,8 +96,12 @@ std::vector<Plan> attention_plans(const Loop& loop, const std::vector<Buffer>& b
     return {{loop, {}, tiling, estimate_attention(loop, buffers, tiling, target)}};
   }
   std::vector<Choice> choices;
-  for (const AttentionTiling& tiling : gpu_tilings(loop, *program, target))
-    choices.push_back({tiling, estimate_attention(loop, buffers, tiling, target)});
+  for (AttentionTiling& tiling : gpu_tilings(loop, *program, target)) {
+    const Estimate estimate = estimate_attention(loop, buffers, tiling, target);
+    tiling.uses_pdl =
+        target.architecture.has_pdl && estimate.ns < kLongestWithPdl * target.launch_ns;
+    choices.push_back({std::move(tiling), estimate});
+  }
   std::ranges::stable_sort(choices, {}, [](const Choice& choice) { return choice.estimate.ns; });
   std::vector<Plan> plans;
   for (Choice& choice : choices) {

@@ -5,6 +5,7 @@
 
 #include "support/containers.h"
 #include "tiling/gpu/cost.h"
+#include "tiling/matmul/streamed.h"
 
 namespace fw {
 namespace {
@@ -18,6 +19,7 @@ constexpr double kSlowdownOfCutSectors = 2.2;
 constexpr double kShareOfOddWidth = 0.96;
 constexpr double kShareOfTallTile = 0.98;
 constexpr double kRegistersBesideAccumulators = 40;
+
 // Asynchronous copies and multiplies overlap with this power.
 constexpr double kWellOverlapped = 4;
 // With a check that may fail in the kernel, the assembler serialises every wgmma.
@@ -273,6 +275,7 @@ MatmulWork::MatmulWork(const Profile& profile, const Matmul& matmul,
 
 Estimate estimate_matmul(const MatmulWork& work, const MatmulShape& shape,
                          const MatmulSharedMemory& memory, const Target& target) {
+  if (shape.is_streamed()) return estimate_streamed(work, shape, target);
   return Estimator(work, shape, memory, target).estimate();
 }
 

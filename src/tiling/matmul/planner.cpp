@@ -12,6 +12,7 @@
 #include "tiling/analysis/rewrites.h"
 #include "tiling/gpu/cost.h"
 #include "tiling/matmul/cost.h"
+#include "tiling/matmul/streamed.h"
 
 namespace fw {
 namespace {
@@ -22,6 +23,7 @@ constexpr int kWgmmaM = 64;
 constexpr int kFragment = 16;
 constexpr int kMostAccumulatorsPerThread = 128;
 constexpr int kMostStages = 12;
+
 constexpr int kFewestStepsPerSplit = 4;
 // A matmul that takes less than so many launches gains from programmatic dependent launch.
 constexpr double kLongestWithPdl = 5;
@@ -87,6 +89,12 @@ class MatmulPlanner {
         }
       }
     }
+    for (MatmulShape shape : streamed_shapes(loop_, matmul_, sides_[1], work_)) {
+      shape.is_transposed = is_transposed_;
+      const auto memory = MatmulSharedMemory::of(loop_, matmul_, sides_, shape);
+      if (memory.bytes(shape) <= target_.shared_bytes_per_block)
+        found.push_back({shape, estimate_streamed(work_, shape, target_)});
+    }
     return found;
   }
 
@@ -96,7 +104,8 @@ class MatmulPlanner {
         {}, shape, matmul_, sides_, MatmulSharedMemory::of(loop_, matmul_, sides_, shape)};
     tiling.blocks_per_sm = shape.is_warp_specialized ? 1 : 0;
     tiling.uses_pdl =
-        target_.architecture.has_pdl && candidate.estimate.ns < kLongestWithPdl * target_.launch_ns;
+        target_.architecture.has_pdl &&
+        (shape.is_streamed() || candidate.estimate.ns < kLongestWithPdl * target_.launch_ns);
     tiling.parallel_axes = axes_in(loop_.all_axes() & ~loop_.dot_axes() & ~matmul_.passes.reduced);
     shape_epilogue(tiling);
     return {loop_, matmul_.passes, std::move(tiling), candidate.estimate};
@@ -224,6 +233,10 @@ class MatmulPlanner {
 
   void shape_epilogue(MatmulTiling& tiling) const {
     const MatmulShape& shape = tiling;
+    if (shape.is_streamed()) {
+      tiling.parallel_threads = shape.tile_n;
+      return;
+    }
     tiling.vector_width = vector_width_;
     tiling.subrow_vectors = subrow_vectors();
     // Few threads in a row merge their states sooner.
@@ -302,6 +315,11 @@ bool can_be_warp_specialized(const Loop& loop, const std::vector<Buffer>& buffer
   const Loop form = in_final_form(loop);
   const auto planner = planner_for(form, buffers, target);
   return planner && planner->can_specialize_warps();
+}
+
+bool is_streamed(const Loop& loop, const std::vector<Buffer>& buffers, const Target& target) {
+  const std::vector<Plan> plans = matmul_plans(loop, buffers, target, 1);
+  return !plans.empty() && as<MatmulTiling>(plans[0].tiling)->is_streamed();
 }
 
 }  // namespace fw

@@ -13,4 +13,7 @@ bool has_matmul_tiling(const Loop& loop);
 bool can_be_warp_specialized(const Loop& loop, const std::vector<Buffer>& buffers,
                              const Target& target);
 
+// Tells whether its best tiling streams the right operand.
+bool is_streamed(const Loop& loop, const std::vector<Buffer>& buffers, const Target& target);
+
 }  // namespace fw

@@ -20,6 +20,10 @@ MatmulSharedMemory MatmulSharedMemory::of(const Loop& loop, const Matmul& matmul
   memory.result_pitch = lines[1] + kPaddingElements;
   if (shape.splits == 1)
     memory.result_bytes = lines[0] * memory.result_pitch * size_of(memory.result_type);
+  if (shape.is_streamed()) {
+    memory.result_bytes *= shape.warps_k;
+    return memory;
+  }
   const int size = size_of(loop.ops[matmul.left[0]].dtype);
   for (const int i : {0, 1}) {
     const bool is_k_major = sides[i].is_k_major;

@@ -18,12 +18,18 @@ struct MatmulShape {
   int stages = 0;
   int warps_m = 1;  // These count only the warps that multiply.
   int warps_n = 1;
+  // If it is set, the right operand is streamed: so many warps share K, and load their own
+  // fragments.
+  int warps_k = 0;
   int splits = 1;            // With split-K, a second launch sums the parts and runs the epilogue.
   int raster_group = 1;      // So many rows of tiles are walked column by column.
   int most_blocks = 0;       // A warp-specialised kernel has at most so many.
   bool rounds_tile = false;  // Accumulators reach the epilogue as halves.
 
-  [[nodiscard]] int warps() const { return warps_m * warps_n; }
+  [[nodiscard]] bool is_streamed() const { return warps_k > 0; }
+  [[nodiscard]] int warps() const { return is_streamed() ? warps_k : warps_m * warps_n; }
+  // Counts the elements of K that a lane of a streamed matmul takes at a time.
+  [[nodiscard]] int lane_depth() const { return tile_k / (4 * stages * warps_k); }
 };
 
 // Where the stages and the result tile lie in shared memory. Pitches count elements.

@@ -122,11 +122,11 @@ void MatmulEpilogue::read_results(Point& point, Expr row, Expr column) {
   for (int dot = 0; dot < count(matmul_.dots); ++dot) {
     const ValueId value = (mm_.shape.rounds_tile ? matmul_.rounded : matmul_.dots)[dot];
     const std::string name = cat("v", value, point.suffix);
-    const std::string parts = cat("sum_split_k<", mm_.shape.splits, ", ",
-                                  mm_.memory.lines[0] * mm_.memory.lines[1], ", ");
-    w_.out.line("const auto ", name, " = fw::", mm_.is_split() ? parts : "load<", vector_width,
-                ", ", width, ">(result + ", w_.text(mm_.place_in_result(dot, row, column), point),
-                ");");
+    const int parts = mm_.shape.is_streamed() ? mm_.shape.warps_k : mm_.shape.splits;
+    const std::string sum =
+        cat("sum_split_k<", parts, ", ", mm_.memory.lines[0] * mm_.result_pitch(), ", ");
+    w_.out.line("const auto ", name, " = fw::", parts > 1 ? sum : "load<", vector_width, ", ",
+                width, ">(result + ", w_.text(mm_.place_in_result(dot, row, column), point), ");");
     point.values[value] = {.text = name + (vector_width > 1 ? "[e]" : "[0]"),
                            .per_element = vector_width > 1,
                            .is_words = vector_width > 1};

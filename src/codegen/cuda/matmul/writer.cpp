@@ -130,6 +130,7 @@ void MatmulWriter::store_accumulators(const MatmulTile& tile) {
 
 void write_kernel(EntryWriter& w, const MatmulTiling& tiling) {
   MatmulWriter writer(w, tiling);
+  if (tiling.is_streamed()) return write_streamed_matmul(writer);
   tiling.is_warp_specialized ? write_warp_specialized_matmul(writer)
                              : write_multistage_matmul(writer);
 }

@@ -40,6 +40,9 @@ struct MatmulWriter {
   [[nodiscard]] Expr steps(const MatmulTile& tile) const;
   [[nodiscard]] int accumulators_per_thread() const;
   [[nodiscard]] DType operand_type() const { return w.loop.ops[matmul.left[0]].dtype; }
+  [[nodiscard]] int result_pitch() const {
+    return is_split() ? memory.lines[1] : memory.result_pitch;
+  }
   // Gives the offset in `result` of an element of a dot's tile.
   [[nodiscard]] Expr place_in_result(int dot, Expr row, Expr column) const;
   // Gives the workspace address of a split's accumulators.
@@ -64,14 +67,12 @@ struct MatmulWriter {
   const MatmulSharedMemory& memory;
 
  private:
-  [[nodiscard]] int result_pitch() const {
-    return is_split() ? memory.lines[1] : memory.result_pitch;
-  }
   // Opens a loop over a thread's pairs of accumulators, and gives the row and the column of each.
   std::pair<Expr, Expr> open_pairs(Point& point);
 };
 
 void write_multistage_matmul(MatmulWriter& writer);
+void write_streamed_matmul(MatmulWriter& writer);
 void write_warp_specialized_matmul(MatmulWriter& writer);
 
 }  // namespace fw

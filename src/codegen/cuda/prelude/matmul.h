@@ -268,4 +268,25 @@ FW_INLINE Pack<S, N> only_elements(const Words& words, u32 live) {
   return pack;
 }
 
+// Multiplies rows lane / 4 and 8 + lane / 4 by column lane / 4. Four lanes share a line's K.
+template <class S, int N>
+FW_INLINE void multiply_packs(f32* acc, const Pack<S, N>& upper, const Pack<S, N>& lower,
+                              const Pack<S, N>& column) {
+  FW_UNROLL for (int i = 0; i < N / 2; i += 2) {
+    mma_sync<S>(acc, {upper.word[i], lower.word[i], upper.word[i + 1], lower.word[i + 1]},
+                column.word[i], column.word[i + 1]);
+  }
+}
+
+// Each warp has a tile of its own in `result`.
+template <int M, int N, int Pitch>
+FW_INLINE void store_sums_of_warp(f32* result, const f32* acc) {
+  const u32 lane = thread_index() % 32;
+  result += (thread_index() / 32 * M + lane / 4) * Pitch + lane % 4 * 2;
+  FW_UNROLL for (int row = 0; row < M; row += 8) {
+    FW_UNROLL for (int column = 0; column < N; column += 8)
+        store_pair(result + row * Pitch + column, acc + (row / 16 * N + column) / 2 + row % 16 / 4);
+  }
+}
+
 }  // namespace fw

@@ -30,6 +30,15 @@ FW_INLINE u32 fma_of_pair(u32 a, u32 b, u32 c) {
   return a;
 }
 
+// Gives (a & b) ^ c. With two constants the compiler would take two instructions.
+FW_INLINE u32 and_xor(u32 a, u32 b, u32 c) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
+// The assembler moves no instruction across this event, which only a profiler sees.
+FW_INLINE void scheduling_fence() { asm volatile("pmevent 0;" ::: "memory"); }
+
 // The relative error is below 2^-10.
 FW_INLINE f32 very_rough_tanh(f32 x) {
   asm("tanh.approx.f32 %0, %0;" : "+f"(x));

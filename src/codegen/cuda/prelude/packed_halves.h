@@ -28,4 +28,25 @@ FW_INLINE Pack<S, N> fma_in_pairs(Pack<S, N> a, const Pack<S, N>& b, const Pack<
   return a;
 }
 
+// Converts the lowest `Width` bits of each half of a word. They become the mantissa of a number
+// whose last place is 1, and that number is then subtracted.
+template <class S, int Width, bool IsSigned, int Addend>
+FW_INLINE u32 halves_of_fields(u32 word) {
+  constexpr u32 kBoth = 0x10001;
+  constexpr u32 kBase = (is<S, bf16> ? 0x4300 : 0x6400) * kBoth;
+  constexpr u32 kOne = (is<S, bf16> ? 0x3f80 : 0x3c00) * kBoth;
+  constexpr u32 kMinus = 0x8000 * kBoth;
+  constexpr u32 kHighest = (1 << Width) / 2 * kBoth;
+  if constexpr (is<S, bf16> && Width == 8) {
+    // The mantissa has room for seven bits. The eighth chooses between -128 and -256.
+    const u32 offset = and_xor(word, kHighest, kMinus | kBase | (IsSigned ? 0 : kHighest));
+    const u32 pair = fma_of_pair<S>(and_xor(word, kHighest - kBoth, kBase), kOne, offset);
+    return IsSigned ? pair : fma_of_pair<S>(pair, kOne, kBase);
+  } else {
+    constexpr u32 kZero = kBase + (IsSigned ? kHighest : 0);
+    return fma_of_pair<S>(and_xor(word, 2 * kHighest - kBoth, kZero), kOne,
+                          kMinus | (kZero + -Addend * kBoth));
+  }
+}
+
 }  // namespace fw

@@ -12,6 +12,7 @@ namespace {
 
 // A kernel must gain this much to be worth compiling.
 constexpr double kLeastGainNs = 5000;
+constexpr int64_t kMostDecodedQueries = 16;
 
 // Where an operator's arguments are. kNone stands for one that it lacks.
 struct Signature {
@@ -95,7 +96,11 @@ class ScaledDotProduct {
     const double generated = attention_.time_of_forward();
 
     decline_unless(std::isfinite(generated), "its tiles do not fit this device");
-    if (lowering.settings().generates_attention == true) return;
+    // A few queries with a mask are decoding, and the library would read the cache's empty part
+    // too.
+    const bool decodes = kind_.has_bias && !site_.on_cpu() && is_half(result.dtype) &&
+                         sizes[2]->hint <= kMostDecodedQueries;
+    if (decodes || lowering.settings().generates_attention == true) return;
     AttentionCall dense = kind_;
     dense.is_backward = dense.is_causal = false;
     Call call{.name = "", .kind = dense, .results = {Argument::of(result)}};

@@ -1,0 +1,149 @@
+"""Matmuls of few rows, which stream their weights."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from harness.checking import check, ints
+from harness.marks import needs_gpu
+from harness.planning import schedule
+
+BF16, F16 = torch.bfloat16, torch.float16
+
+
+@pytest.fixture(params=["hosted-sm90", pytest.param("cuda", marks=needs_gpu, id="gpu")])
+def engine(request):
+    return request.param
+
+
+def small(*shape, dtype=BF16):
+    """Their sums are exact, so the order of terms does not show."""
+    return ints(-2, 3, *shape).to(dtype) / 4
+
+
+def streamed(engine, fn, *args, exact=True, **settings):
+    outcome = check(engine, fn, *args, exact=exact, options={"generate_products": True}, **settings)
+    products = [tiling for tiling in outcome.tilings if tiling.startswith("product")]
+    assert products
+    assert all("streamed" in tiling for tiling in products), products
+    return outcome
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "depth", "dtype"),
+    [
+        (1, 256, 512, BF16),
+        (1, 301, 1000, F16),
+        (3, 77, 2056, BF16),
+        (9, 40, 776, F16),
+        (20, 24, 1024, BF16),
+    ],
+)
+def test_any_few_rows(rows, columns, depth, dtype, engine):
+    def fn(x, w, bias, residual):
+        return (x @ w.t() + bias).relu() + residual
+
+    shapes = (rows, depth), (columns, depth), (columns,), (rows, columns)
+    outcome = streamed(engine, fn, *(small(*shape, dtype=dtype) for shape in shapes))
+    assert len(outcome.kernels) == 1
+
+
+def test_an_infinity_does_not_meet_the_padding_of_k(engine):
+    x, w = small(2, 264).abs() + 1, small(256, 264).abs() + 1
+    x[0, -1] = w[5, -3] = torch.inf
+    streamed(engine, F.linear, x, w)
+
+
+def test_matmuls_that_share_their_rows_share_a_kernel(engine):
+    def fn(x, gate, up):
+        return F.linear(x, gate).relu() * F.linear(x, up)
+
+    assert len(streamed(engine, fn, small(1, 512), small(260, 512), small(260, 512)).kernels) == 1
+
+
+def test_each_row_may_choose_its_expert(engine):
+    def fn(x, experts, ids):
+        return x[:, None] @ experts[ids].mT
+
+    streamed(engine, fn, small(3, 256), small(4, 256, 256), torch.tensor([3, 0, 3]))
+
+
+def test_the_largest_logit(engine):
+    streamed(engine, lambda x, w: F.linear(x, w).amax(-1), small(2, 1024), small(300, 1024))
+
+
+def nibbles(w):
+    return torch.stack([w & 15, w >> 4], -1).flatten(1)
+
+
+def fields_of_words(w):
+    return (w[..., None] >> torch.arange(0, 32, 4, dtype=w.dtype, device=w.device) & 15).flatten(1)
+
+
+UNPACKINGS = {
+    "int8": (torch.int8, 1, lambda w: w),
+    "uint8": (torch.uint8, 1, lambda w: w),
+    "nibbles": (torch.uint8, 2, nibbles),
+    "signed nibbles": (torch.int8, 2, nibbles),
+    "zero point": (torch.uint8, 2, lambda w: nibbles(w).to(torch.int8) - 8),
+    "wrapping": (torch.uint8, 2, lambda w: nibbles(w) - 8),
+    "words": (torch.int32, 8, fields_of_words),
+    "float8": (torch.float8_e4m3fn, 1, lambda w: w),
+}
+
+
+@pytest.mark.parametrize("dtype", [BF16, F16])
+@pytest.mark.parametrize("name", UNPACKINGS)
+def test_weights_are_unpacked_with_eagers_rounding(name, dtype, engine):
+    stored, each, unpack = UNPACKINGS[name]
+
+    def fn(x, w, scales):
+        weights = (unpack(w).to(dtype).view(256, -1, 64) - 7.5) * scales
+        return F.linear(x, weights.flatten(1))
+
+    w = ints(-(2**31), 2**31, 256, 512 // each)
+    w = (w % 400 - 200).to(stored) if stored.is_floating_point else w.to(stored)
+    # Each row picks one weight of each column.
+    x = F.one_hot(torch.tensor([0, 13, 270, 511, 102]), 512).to(dtype)
+    outcome = streamed(engine, fn, x, w, torch.randn(256, 8, 1).to(dtype))
+    (kernel,) = outcome.kernels
+    is_in_pairs = name not in ("signed nibbles", "wrapping", "float8")
+    assert not is_in_pairs or "halves_of_fields" in kernel["code"]
+
+
+def test_rows_that_change(engine):
+    w = small(64, 1024)
+    streamed(
+        engine,
+        lambda x, w: F.linear(x, w) * 2,
+        small(3, 1024),
+        w,
+        more=[(small(7, 1024), w)],
+        dynamic=True,
+    )
+
+
+class Chain(nn.Module):
+    def __init__(self, updates):
+        super().__init__()
+        self.updates = updates
+        self.first, self.second = (nn.Buffer(small(1024, 1024)) for _ in range(2))
+
+    def forward(self, x):
+        if self.updates:
+            self.second.add_(x[0])
+        return F.linear(F.linear(x, self.first), self.second)
+
+
+@pytest.mark.parametrize("updates", [False, True])
+def test_only_settled_weights_are_loaded_before_the_wait(updates):
+    kernels = [
+        k["code"]
+        for k in schedule(Chain(updates), small(1, 1024)).kernels
+        if "streamed" in k["tiling"]
+    ]
+    loads_early = ["fw::load<" in code.partition("fw::pdl_wait")[0] for code in kernels]
+    # Whatever ran before the program may still be writing the weights of its first launch.
+    assert loads_early[-1] != updates
+    assert updates or not loads_early[0]
