@@ -107,6 +107,7 @@ LaunchTimes LaunchCosts::times_of(CaptureRange range, const SizeOf& value_of) co
   LaunchTimes times;
   for (const Entry& node : std::span(nodes).subspan(range.first, range.end - range.first)) {
     times.host_ns += node.host_ns;
+    times.has_calls |= node.is_call;
     times.gpu_ns += node.fixed_ns + node.ns_per_unit * static_cast<double>(value_of(node.units));
   }
   return times;

@@ -43,7 +43,11 @@ struct LaunchTimes {
   double host_ns = 0;
   double gpu_ns = 0;
 
-  [[nodiscard]] bool is_launch_bound() const { return gpu_ns < host_ns; }
+  bool has_calls = false;
+
+  // The host has guards and the caller's code to run too. Only a graph without library calls is
+  // given that benefit, since it needs no workspace of theirs.
+  [[nodiscard]] bool is_launch_bound() const { return gpu_ns < (has_calls ? 1 : 3) * host_ns; }
 };
 // The estimates of a program's GPU nodes, in a form that the runtime can scale to other sizes.
 struct LaunchCosts {
@@ -52,6 +56,7 @@ struct LaunchCosts {
     double fixed_ns = 0;
     double ns_per_unit = 0;
     Expr units = 0;
+    bool is_call = false;
   };
 
   std::vector<Entry> nodes;

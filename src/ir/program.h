@@ -145,8 +145,8 @@ struct Call {
   std::vector<std::string> keywords = {};  // These name the last arguments.
   // One for each leaf of the return value. A symbol that first appears here is defined here.
   std::vector<Argument> results = {};
-  // These are new versions of buffers, which it finds among its arguments and changes in place. For
-  // a user's kernel they may also be fresh ones.
+  // These are new versions of buffers, which it finds among its arguments and changes in place.
+  // They may also be fresh ones.
   std::vector<BufferId> updated = {};
   Hazards hazards = {};
 

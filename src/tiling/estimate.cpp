@@ -65,8 +65,8 @@ LaunchCosts launch_costs(const Program& program, const Target& gpu) {
     if (node.is<HostCall>() || program.device_of(node) == kCpu) continue;
     double ns = estimate(program, node, gpu).ns;
     if (!node.is_packed) {
-      entry.host_ns =
-          node.loop() != nullptr || node.is<TritonCall>() ? kHostNsPerKernel : kHostNsPerCall;
+      entry.is_call = node.loop() == nullptr && !node.is<TritonCall>();
+      entry.host_ns = entry.is_call ? kHostNsPerCall : kHostNsPerKernel;
       // In a full queue, a launch overlaps the kernel before it.
       entry.fixed_ns = std::min(ns, gpu.launch_ns);
       ns = std::max(entry.fixed_ns, ns - gpu.launch_ns);

@@ -73,6 +73,17 @@ def test_the_largest_logit(engine):
     streamed(engine, lambda x, w: F.linear(x, w).amax(-1), small(2, 1024), small(300, 1024))
 
 
+@pytest.mark.parametrize("engine", ["hosted-sm80", pytest.param("cuda", marks=needs_gpu, id="gpu")])
+def test_one_row_in_another_tiling(engine):
+    def fn(x, w):
+        heads = F.linear(x, w).view(-1, 32)
+        return heads - heads.amax(-1, keepdim=True)
+
+    check(
+        engine, fn, small(1, 256), small(256, 256), exact=True, options={"generate_products": True}
+    )
+
+
 def nibbles(w):
     return torch.stack([w & 15, w >> 4], -1).flatten(1)
 

@@ -2,6 +2,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 import fusewire
 from harness.paths import ROOT
 
@@ -23,6 +25,12 @@ def test_the_demo_trains(tmp_path):
     printed = python(ROOT / "examples/train_transformer.py", folder=tmp_path)
     assert "The losses agree" in printed
     assert printed.count(" 0 fallbacks") == 2
+
+
+@pytest.mark.long
+def test_a_real_checkpoint_generates_eagers_tokens(tmp_path):
+    script = ROOT / "examples/generate.py"
+    assert "The tokens are eager's" in python(script, "--dtype=float32", folder=tmp_path)
 
 
 def test_the_page_of_operators_is_current(tmp_path):
