@@ -62,6 +62,15 @@ def test_matmuls_that_share_their_rows_share_a_kernel(engine):
     assert len(streamed(engine, fn, small(1, 512), small(260, 512), small(260, 512)).kernels) == 1
 
 
+@pytest.mark.parametrize(("rows", "groups"), [(1, 2), (5, 1), (2, 2)])
+def test_queries_keys_and_values_share_a_kernel(rows, groups, engine):
+    def fn(x, *weights):
+        return [F.linear(x, w) for w in weights]
+
+    weights = small(256 * groups, 512), small(256, 512), small(256, 512)
+    assert len(streamed(engine, fn, small(rows, 512), *weights).kernels) == 1
+
+
 def test_each_row_may_choose_its_expert(engine):
     def fn(x, experts, ids):
         return x[:, None] @ experts[ids].mT
