@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from fusewire import _core
-from fusewire._torch.precompiled import inductors_defaults
+from fusewire._torch.inductor import inductors_defaults
 
 log = logging.getLogger("fusewire")
 

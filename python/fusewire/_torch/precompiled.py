@@ -106,9 +106,3 @@ def current_application() -> Application | None:
             return Application(innermost_backend(context.callback), context._package)
         frame = frame.f_back
     return None
-
-
-def inductors_defaults() -> dict[str, Any]:
-    """Each option of Inductor's, by its dotted name."""
-    copy = find("torch._inductor.config:get_config_copy", dict)
-    return copy()  # type: ignore[no-any-return]

@@ -50,7 +50,8 @@ std::optional<std::pair<double, double>> split_factor(double factor) {
 Named CudaBody::rounded_in_pairs(const Point& point, const Instance& it) {
   const DType type = it.op.dtype;
   const Op& op = loop.ops[it.op.args[0]];
-  const auto [a, b, unused] = op.args;
+  const auto a = op.args[0];
+  const auto b = op.args[1];
   const auto constant = [&](double number) {
     return cat("fw::repeated<", tag_of(type), ", ", point.vector_width, ">(",
                literal_of({.dtype = DType::F32, .literal = Scalar::of_real(number)}), ")");

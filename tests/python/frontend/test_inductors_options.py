@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from fusewire._driver.settings import AUTOTUNING, COUNTERPARTS, note_ignored, settings_of
-from fusewire._torch.precompiled import inductors_defaults
+from fusewire._torch.inductor import inductors_defaults
 
 
 def text_of(options, mode=None):

@@ -93,7 +93,7 @@ class StreamedMatmul {
   // Past the end of K both operands must be zero, since anything else might be infinite.
   std::string words_of(Fragment& fragment, int stage) {
     Point& point = fragment.stages[stage];
-    const std::string name = cat("words", point.suffix);
+    std::string name = cat("words", point.suffix);
     w_.body.emit(point, {fragment.value});
     const std::string words = w_.body.words_of(point, cat("operand", point.suffix), fragment.value);
     w_.body.flush();
