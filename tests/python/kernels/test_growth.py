@@ -1,6 +1,7 @@
 """Unrolled loops: the work of compiling them grows with their steps, and no faster."""
 
 import itertools
+import re
 import time
 
 import pytest
@@ -59,7 +60,14 @@ def test_steps_on_slices_share_kernels(engine, dim, width, dynamic):
     outcome = check(engine, fn, x, dynamic=dynamic)
     # Starts that differ within a line of the cache have code of their own.
     most = 2 if dim == 0 and width % 16 == 0 else 2 * 16
-    assert len({kernel["code"] for kernel in outcome.kernels}) <= most
+    *chained, last = outcome.kernels
+    assert len({kernel["code"] for kernel in chained}) <= most
+
+    # The last launch differs from an earlier one only in that it starts no other early.
+    def work(kernel):
+        return re.sub(r"fw_\w+|  fw::pdl_launch_dependents\(\);\n", "", kernel["code"])
+
+    assert work(last) in map(work, chained)
 
 
 def test_a_thin_slice_at_a_symbolic_start(engine):
