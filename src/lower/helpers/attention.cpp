@@ -175,7 +175,6 @@ Attention::Attention(const Site& site, int first, double scale)
   // Tracing may give keys and values a length each. The forward then checks that they are equal.
   if (values_.sizes[2]->hint == keys_.sizes[2]->hint) values_.sizes[2] = keys_.sizes[2];
   decline_unless(group_ != 0 && with(values_.sizes, 3, keys_.sizes[3]) == keys_.sizes &&
-
                      (keys_.sizes[0] == queries_.sizes[0] || keys_.sizes[0] == 1),
                  "it is not known that its sizes agree");
 }
@@ -293,13 +292,13 @@ Tensor Attention::deltas_from_result(const Upstream& upstream) const {
 
 // A delta from the result carries its rounding, and every score of the row shares that error. It
 // shows in sums of scores' gradients, and where there are too few rows for errors to even out.
-void Attention::give_gradients(Upstream& upstream, bool goes_on) const {
+void Attention::give_gradients(Upstream& upstream, bool visits_scores) const {
   decline_unless(upstream.gradient.dtype == values_.dtype, "its gradient has another type");
   upstream.deltas = deltas_from_result(upstream);
   const bool is_rounded = is_half(values_.dtype);
   const bool has_few_rows = upstream.deltas.numel()->hint <= kFewRows;
   if (is_rounded && has_few_rows) sum_over_keys(upstream, false, true);
-  sum_over_keys(upstream, site_.wants(0), is_rounded && !has_few_rows && goes_on);
+  sum_over_keys(upstream, site_.wants(0), is_rounded && !has_few_rows && visits_scores);
   give_gradients_of_keys_and_values(upstream);
 }
 

@@ -33,9 +33,9 @@ class Attention {
   [[nodiscard]] double time_of_forward() const;
   void forward(const Tensor& result, const StoreRow& store_row) const;
 
-  // Gives results 0, 1 and 2, the gradients of queries, keys and values. `goes_on` tells that
+  // Gives results 0, 1 and 2, the gradients of queries, keys and values. `visits_scores` says that
   // for_each_score() will follow.
-  void give_gradients(Upstream& upstream, bool goes_on) const;
+  void give_gradients(Upstream& upstream, bool visits_scores) const;
   // Adds a loop that sees each scaled score, and the gradient of what `modify` makes of it.
   void for_each_score(const Upstream& upstream, const StoreScore& store) const;
 

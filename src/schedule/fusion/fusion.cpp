@@ -152,8 +152,8 @@ class Fuser {
     }
     const double read = bytes_of(graph_.reads(id));
     // The result of a matmul of few rows is as small as the rows that it may share.
-    const bool is_matmul = graph_.node(id).has_dot() && !graph_.node(id).is_tile_program();
-    const double weighed = is_matmul ? std::min(read, bytes_of(graph_.writes(id))) : read;
+    const double weighed =
+        graph_.node(id).has_dot() ? std::min(read, bytes_of(graph_.writes(id))) : read;
     for (const BufferId buffer : graph_.reads(id)) {
       if (is_loop(graph_.writer(buffer))) shared[graph_.writer(buffer)] += handed_over(buffer, id);
       // Sharing a small input is no reason to compute a large result long before it is needed.

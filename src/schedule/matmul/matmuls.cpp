@@ -87,11 +87,13 @@ class Scheduler {
     return program_.buffers[matmul.result.buffer].device == kCpu;
   }
 
-  [[nodiscard]] double time_of(const Loop& loop) const {
-    const auto estimate = estimate_kernel(loop, program_.buffers, fusion_.targets.of(loop.device));
-    if (!estimate) bug("no tiling covers a plain matmul");
-    return estimate->ns;
+  [[nodiscard]] Plan plan_of(const Loop& loop) const {
+    auto plan =
+        plan_kernel(at_traced_sizes(loop), program_.buffers, fusion_.targets.of(loop.device));
+    if (!plan) bug("no tiling covers a plain matmul");
+    return std::move(*plan);
   }
+  [[nodiscard]] double time_of(const Loop& loop) const { return plan_of(loop).estimate.ns; }
 
   // Gives the matmul aligned copies of its operands, if they make it faster than `to_beat`.
   bool align_operands(Gemm& matmul, const Node& node, double to_beat) {
@@ -124,8 +126,9 @@ class Scheduler {
     return true;
   }
 
-  // Gives the call's estimate, in the terms of a loop's. `generated` is that of its `plain` loop.
-  [[nodiscard]] double time_to_beat(const Node& call, const Loop& plain, double generated) const {
+  // Gives the call's estimate, in the terms of a loop's. `plan` is that of its `plain` loop.
+  [[nodiscard]] double time_to_beat(const Node& call, const Loop& plain, const Plan& plan) const {
+    const double generated = plan.estimate.ns;
     // The library cannot give a padded result.
     if (settings_.generates == true || !program_.buffers[plain.ops.back().buffer].layout.is_dense())
       return HUGE_VAL;
@@ -137,7 +140,7 @@ class Scheduler {
     // A loop's estimate counts a trip to memory that launches in a row mostly hide.
     const Target& gpu = fusion_.targets.gpu;
     const double library = estimate(program_, call, gpu).ns + gpu.latency_ns;
-    return suits_library(plain) && !is_streamed(at_traced_sizes(plain), program_.buffers, gpu)
+    return suits_library(plain) && !as<MatmulTiling>(plan.tiling)->is_streamed()
                ? std::min(library, kLibraryMargin * generated)
                : library;
   }
@@ -145,8 +148,9 @@ class Scheduler {
   void turn_into_loop(Node& node, Gemm matmul) {
     const BufferId result = matmul.result.buffer;
     const Loop plain = matmul.as_loop(program_.buffers);
-    const double generated = time_of(plain);
-    const double library = time_to_beat(node, plain, generated);
+    const Plan plan = plan_of(plain);
+    const double generated = plan.estimate.ns;
+    const double library = time_to_beat(node, plain, plan);
     const bool is_aligned =
         !is_on_cpu(matmul) && align_operands(matmul, node, std::min(library, generated));
     library_ns_[result] = library;

@@ -317,9 +317,4 @@ bool can_be_warp_specialized(const Loop& loop, const std::vector<Buffer>& buffer
   return planner && planner->can_specialize_warps();
 }
 
-bool is_streamed(const Loop& loop, const std::vector<Buffer>& buffers, const Target& target) {
-  const std::vector<Plan> plans = matmul_plans(loop, buffers, target, 1);
-  return !plans.empty() && as<MatmulTiling>(plans[0].tiling)->is_streamed();
-}
-
 }  // namespace fw

@@ -13,7 +13,4 @@ bool has_matmul_tiling(const Loop& loop);
 bool can_be_warp_specialized(const Loop& loop, const std::vector<Buffer>& buffers,
                              const Target& target);
 
-// Tells whether its best tiling streams the right operand.
-bool is_streamed(const Loop& loop, const std::vector<Buffer>& buffers, const Target& target);
-
 }  // namespace fw
