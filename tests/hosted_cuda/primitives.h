@@ -135,6 +135,20 @@ inline u32 pack_bf16(f32 low, f32 high) { return round_to_bf16(low) | round_to_b
 inline u32 pack_f16(f32 low, f32 high) { return round_to_f16(low) | round_to_f16(high) << 16; }
 inline f32 widen_f16(u16 bits) { return __builtin_bit_cast(_Float16, bits); }
 
+constexpr bool kConvertsFp8 = true;
+template <class S>
+u32 widen_fp8_pair(u16 pair) {
+  return pack_f16(from_fp8<S>(u32(pair & 0xff)), from_fp8<S>(u32(pair >> 8)));
+}
+template <class S>
+u16 saturate_to_fp8_pair(f32 low, f32 high) {
+  const auto saturated = [](f32 x) -> u32 {
+    const f32 top = is<S, e4m3> ? 448 : 57344;
+    return x != x ? 0x7f : to_fp8<S>(x > top ? top : x < -top ? -top : x);
+  };
+  return u16(saturated(low) | saturated(high) << 8);
+}
+
 inline f32 rough_reciprocal(f32 x) { return 1 / x; }
 inline f32 rough_exp2(f32 x) { return __builtin_exp2f(x); }
 inline f32 rsqrt(f32 x) { return 1 / __builtin_sqrtf(x); }

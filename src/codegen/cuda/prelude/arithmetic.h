@@ -86,17 +86,42 @@ FW_INLINE f32 fma(f32 a, f32 b, f32 c) { return FW_LIBM(fmaf)(a, b, c); }
 FW_INLINE f64 fma(f64 a, f64 b, f64 c) { return FW_LIBM(fma)(a, b, c); }
 FW_INLINE f64 rough_reciprocal(f64 x) { return 1 / x; }
 
+// Gives the first or the second of two 8-bit floats. The compiler converts a pair only once.
+template <class S>
+FW_INLINE f32 widen_fp8(u16 pair, int which = 0) {
+  if constexpr (kConvertsFp8) {
+    return widen_f16(u16(widen_fp8_pair<S>(pair) >> 16 * which));
+  } else {
+    return from_fp8<S>(u32(pair >> 8 * which & 0xff));
+  }
+}
+
+template <class S>
+FW_INLINE u16 pack_fp8(f32 low, f32 high) {
+  if constexpr (kConvertsFp8) {
+    // These bits give a NaN its sign back, and turn the largest e5m2 into an infinity.
+    const auto sign = [](f32 x) { return bits_of(x) >> 24 & 0x80; };
+    const auto overflows = [](f32 x) { return u32(is<S, e5m2> && abs(x) >= 61440); };
+    return u16((saturate_to_fp8_pair<S>(low, high) | sign(low) | sign(high) << 8) + overflows(low) +
+               (overflows(high) << 8));
+  } else {
+    return u16(to_fp8<S>(low) | to_fp8<S>(high) << 8);
+  }
+}
+
 template <class To, class From>
 FW_INLINE Register<To> cast(Register<From> x) {
   if constexpr (is_half<To> && (is<From, i8> || is<From, u8>)) {
     // This is exact, and an addition has several times the throughput of a conversion.
     return f32_from_bits(0x4b400000u + u32(i32(x))) - 0x1.8p23f;
+  } else if constexpr (is_half<To> && is_fp8<From>) {
+    return x;
   } else if constexpr (is<To, bf16>) {
     return f32_from_bits(pack_bf16(0, f32(x)));  // One instruction: the low half comes out zero.
   } else if constexpr (is<To, f16>) {
     return widen_f16(u16(pack_f16(f32(x), 0)));
   } else if constexpr (is_fp8<To>) {
-    return from_fp8<To>(to_fp8<To>(f32(x)));
+    return widen_fp8<To>(pack_fp8<To>(f32(x), 0));
   } else if constexpr (sizeof(To) < 4 && !is<To, boolean> && is_real<Register<From>>) {
     return To(i64(x));
   } else {

@@ -12,7 +12,7 @@ FW_INLINE Register<S> decode(Bits<S> bits) {
   } else if constexpr (is<S, f16>) {
     return widen_f16(bits);
   } else if constexpr (is_fp8<S>) {
-    return from_fp8<S>(u32(bits));
+    return widen_fp8<S>(bits);
   } else if constexpr (is_real<S>) {
     return bitcast<S>(bits);
   } else {
@@ -27,7 +27,7 @@ FW_INLINE Bits<S> encode(Register<S> x) {
   } else if constexpr (is<S, f16>) {
     return u16(pack_f16(x, 0));
   } else if constexpr (is_fp8<S>) {
-    return u8(to_fp8<S>(x));
+    return u8(pack_fp8<S>(x, 0));
   } else if constexpr (is_real<S>) {
     return bits_of(x);
   } else {
@@ -68,6 +68,8 @@ FW_INLINE Register<S> lane_of(const Words& words, int lane) {
   if constexpr (is<S, bf16>) {
     const u32 word = words.word_at(lane / 2);
     return f32_from_bits(lane % 2 == 0 ? word << 16 : word & 0xffff0000u);
+  } else if constexpr (is_fp8<S>) {
+    return widen_fp8<S>(u16(words.word_at(lane / 4) >> lane / 2 % 2 * 16), lane % 2);
   } else {
     return decode<S>(bits_of_lane<S>(words, lane));
   }
@@ -134,9 +136,11 @@ FW_INLINE auto load_if(bool condition, Load load) {
 template <class S, int N>
 FW_INLINE Pack<S, N> packed(const Register<S> (&values)[N]) {
   Pack<S, N> pack = {};
-  FW_UNROLL for (int lane = 0; lane < N; lane += is_half<S> ? 2 : 1) {
-    if constexpr (is_half<S>) {
-      const f32 high = lane + 1 < N ? values[(lane + 1) % N] : 0;
+  FW_UNROLL for (int lane = 0; lane < N; lane += is_half<S> || is_fp8<S> ? 2 : 1) {
+    [[maybe_unused]] const auto high = lane + 1 < N ? values[(lane + 1) % N] : Register<S>(0);
+    if constexpr (is_fp8<S>) {
+      pack.word[lane / 4] |= u32(pack_fp8<S>(values[lane], high)) << lane % 4 * 8;
+    } else if constexpr (is_half<S>) {
       pack.word[lane / 2] =
           is<S, bf16> ? pack_bf16(values[lane], high) : pack_f16(values[lane], high);
     } else {

@@ -207,6 +207,27 @@ FW_INLINE f32 widen_f16(u16 bits) {
   return x;
 }
 
+// From sm_89 on, one instruction converts two 8-bit floats.
+constexpr bool kConvertsFp8 = __CUDA_ARCH__ >= 890;
+// Gives both as float16.
+template <class S>
+FW_INLINE u32 widen_fp8_pair(u16 pair) {
+  u32 halves;
+  if constexpr (is<S, e4m3>) asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
+  if constexpr (is<S, e5m2>) asm("cvt.rn.f16x2.e5m2x2 %0, %1;" : "=r"(halves) : "h"(pair));
+  return halves;
+}
+// What is too large becomes the largest finite number, and a NaN loses its sign.
+template <class S>
+FW_INLINE u16 saturate_to_fp8_pair(f32 low, f32 high) {
+  u16 pair;
+  if constexpr (is<S, e4m3>)
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  if constexpr (is<S, e5m2>)
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
 #if __CUDA_ARCH__ >= 800
 FW_INLINE f32 max(f32 a, f32 b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
