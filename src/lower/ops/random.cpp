@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "lower/helpers/pointwise.h"
+#include "lower/helpers/reduction.h"
 
 namespace fw {
 namespace {
@@ -27,9 +28,10 @@ class Stream {
  public:
   // A replay has to lay the stream out as the forward did, whichever layout it is given.
   Stream(const Site& site, int result)
-      : layout_(site.node().is_replayed ? Layout::dense(site.result(result).layout.sizes,
-                                                        site.result(result).layout.order())
-                                        : site.layout_for(result)) {
+      : Stream(site, site.node().is_replayed ? Layout::dense(site.result(result).layout.sizes,
+                                                             site.result(result).layout.order())
+                                             : site.layout_for(result)) {}
+  Stream(const Site& site, Layout layout) : layout_(std::move(layout)) {
     decline_unless(!site.lowering().settings().draws_as_eager, "the option eager_random is set");
     decline_generators(site);
     site.require_unpinned();
@@ -185,9 +187,32 @@ Rule integer_between(int low, int high) {
 }
 
 // The result is never 0, so that dividing by it, as samplers do, is safe.
-Value exponential(D draw) {
-  return maximum(-log(1 - draw.uniform()), draw.type() == DType::F64 ? 0x1p-49 : 0x1p-24) *
-         (1 / draw.operand(1));
+Value waiting_time(Value uniform) {
+  return maximum(-log(1 - uniform), uniform.dtype() == DType::F64 ? 0x1p-49 : 0x1p-24);
+}
+
+Value exponential(D draw) { return waiting_time(draw.uniform()) * (1 / draw.operand(1)); }
+
+// Each category waits for a time that its weight divides, and the first to finish is the sample.
+void multinomial(const Site& site) {
+  const Tensor weights = site.tensor(0);
+  decline_unless(site.size(1) == 1, "it draws several samples");
+  decline_unless(is_float(weights.dtype) && (weights.rank() == 1 || weights.rank() == 2) &&
+                     is_less(0, weights.sizes.back()),
+                 "its weights may be no rows of floats");
+  const Stream stream(site, Layout::contiguous(weights.sizes));
+  const Tensor sample = site.output(0);
+  const DType type = math_type(weights.dtype);
+  for_each_row(site, ReducedShape::trailing(weights.sizes, 1), [&](const Row& row) {
+    const auto weight = [&](const Position& at) { return row.body.load(weights, at).to(type); };
+    const Value largest = row.fold(Combine::Max, weight);
+    row.body.require((row.fold(Combine::Min, weight) >= 0) & (largest < HUGE_VAL),
+                     "probability tensor contains either `inf`, `nan` or element < 0");
+    row.body.require(largest > 0, "invalid multinomial distribution (sum of probabilities <= 0)");
+    row.store(sample, row.find(Combine::ArgMax, [&](const Position& at) {
+      return weight(at) / waiting_time(stream.uniform(row.body, at)).to(type);
+    }));
+  });
 }
 
 // Eager raises for a parameter that is out of range.
@@ -223,6 +248,7 @@ void add_random_rules(Rules& rules) {
   rules.add("normal_functional", normal_around(1));
   rules.add("normal", normal_around(0));
   rules.add("exponential", sampled(exponential));
+  rules.add("multinomial.default", multinomial);
   rules.add("cauchy.default", sampled(cauchy));
   rules.add("log_normal.default", sampled(log_normal));
   rules.add("geometric.default", sampled(geometric));

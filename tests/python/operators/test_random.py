@@ -53,6 +53,26 @@ def test_every_target_draws_the_interpreters_numbers(other):
     torch.testing.assert_close(results[1], results[0], rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("categories", [5, 300])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_one_sample_follows_its_weights(categories, dtype, engine):
+    weights = torch.zeros(categories, dtype=dtype, device=engines.device_of(engine))
+    weights[[0, 2, -1]] = weights.new_tensor([1, 2, 5])
+    with fusewire.explain() as report:
+        samples = compiled(lambda w: w.expand(4000, -1).multinomial(1), engine)(weights)
+    assert not report.to_dict()["graphs"][0]["fallbacks"]
+    shares = samples.flatten().bincount(minlength=categories) / 4000
+    assert samples.shape == (4000, 1)
+    assert torch.equal(shares > 0, weights > 0)
+    assert (shares - weights / 8).abs().max() < 0.03
+
+
+@pytest.mark.parametrize("weight", [0, -1, torch.inf, torch.nan])
+def test_a_sample_needs_valid_weights(weight):
+    with pytest.raises(RuntimeError, match="probabilit"):
+        compiled(lambda w: w.multinomial(1), "cpu")(torch.tensor([0.0] * 40 + [weight]))
+
+
 def test_more_distributions(engine):
     def fn(x):
         ranged = torch.randint(-3, 4, x.shape, device=x.device), x.clone().uniform_(2, 6)
