@@ -45,9 +45,9 @@ struct LaunchTimes {
 
   bool has_calls = false;
 
-  // The host has guards and the caller's code to run too. Only a graph without library calls is
-  // given that benefit, since it needs no workspace of theirs.
-  [[nodiscard]] bool is_launch_bound() const { return gpu_ns < (has_calls ? 1 : 3) * host_ns; }
+  // The host has guards and the caller's code to run too. A graph with library calls is given
+  // less of that benefit, since it needs their workspace anew.
+  [[nodiscard]] bool is_launch_bound() const { return gpu_ns < (has_calls ? 2 : 3) * host_ns; }
 };
 // The estimates of a program's GPU nodes, in a form that the runtime can scale to other sizes.
 struct LaunchCosts {
