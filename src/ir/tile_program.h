@@ -19,6 +19,8 @@ inline constexpr int kColumnAxis = 1;
 inline constexpr int kKeyAxis = 2;
 inline constexpr int kValueAxis = 3;
 inline constexpr int kFirstBatchAxis = 4;
+// This batch axis splits the columns into parts, whose softmaxes a later loop joins into one.
+inline constexpr int kPartAxis = kFirstBatchAxis;
 inline constexpr AxisSet kTileAxes = axis_bit(kRowAxis) | axis_bit(kColumnAxis);
 inline constexpr AxisSet kHeadAxes = axis_bit(kKeyAxis) | axis_bit(kValueAxis);
 

@@ -7,10 +7,9 @@
 namespace fw {
 namespace {
 
-constexpr int kBatchAxis = kFirstBatchAxis;
-constexpr int kSharedHeadAxis = kFirstBatchAxis + 1;
-constexpr int kGroupAxis = kFirstBatchAxis + 2;
-constexpr int kPartAxis = kFirstBatchAxis + 3;
+constexpr int kBatchAxis = kPartAxis + 1;
+constexpr int kSharedHeadAxis = kPartAxis + 2;
+constexpr int kGroupAxis = kPartAxis + 3;
 // A forward with fewer items than this splits its keys, into parts of at least so many.
 constexpr int64_t kItemsToFill = 128;
 constexpr int64_t kFewestKeysOfPart = 256;
@@ -115,15 +114,14 @@ class Attention::Tiles {
 
  private:
   static std::vector<Expr> extents(const Attention& of, const Spread& spread) {
-    std::vector<Expr> found = {spread.has_heads_as_rows ? of.group_ : of.queries_.sizes[2],
-                               spread.keys_of_part.value_or(of.keys_.sizes[2]),
-                               of.keys_.sizes[3],
-                               of.values_.sizes[3],
-                               of.queries_.sizes[0],
-                               of.keys_.sizes[1],
-                               spread.has_heads_as_rows ? 1 : of.group_};
-    if (spread.keys_of_part) found.push_back(spread.parts);
-    return found;
+    return {spread.has_heads_as_rows ? of.group_ : of.queries_.sizes[2],
+            spread.keys_of_part.value_or(of.keys_.sizes[2]),
+            of.keys_.sizes[3],
+            of.values_.sizes[3],
+            spread.keys_of_part ? spread.parts : 1,
+            of.queries_.sizes[0],
+            of.keys_.sizes[1],
+            spread.has_heads_as_rows ? 1 : of.group_};
   }
 
   [[nodiscard]] static bool parts_overlap(const Attention& of, const Spread& spread) {

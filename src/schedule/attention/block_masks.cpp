@@ -241,7 +241,7 @@ class BlockMasks {
     }
     if (has_table()) return {truth(true), truth(false)};
     const ValueId state = builder_.add(
-        tabulate(op.support, {kMaskBlock, kMaskBlock},
+        tabulate(op.support, {kMaskBlock, kMaskBlock}, false,
                  [&](LoopBuilder& table, const AxisMap& point, AxisSet within) {
                    const ValueId own = copy_values(table, loop_, point, {value})[0];
                    const ValueId changes_nothing =
@@ -274,8 +274,9 @@ class BlockMasks {
   }
 
   // Adds a loop that fills a table, and gives the load of it. An element stands for `sides` rows
-  // and columns, and the table has only the axes in `support`.
-  Op tabulate(AxisSet support, std::array<Expr, 2> sides, const Summarise& summarise) {
+  // and columns, and perhaps for all parts. The table has only the axes in `support`.
+  Op tabulate(AxisSet support, std::array<Expr, 2> sides, bool spans_parts,
+              const Summarise& summarise) {
     LoopBuilder table(loop_.device, {});
     AxisMap point = AxisMap::onto(std::vector<Expr>(loop_.extents.size()));
     std::vector<int> axes = axes_in(support & ~kTileAxes);
@@ -286,7 +287,9 @@ class BlockMasks {
     AxisSet within = 0;
     for (const int axis : axes) {
       const Expr extent = loop_.extents[axis];
-      const Expr side = axis > kColumnAxis ? 1 : sides[axis];
+      const Expr side = axis == kPartAxis && spans_parts ? extent
+                        : axis > kColumnAxis             ? 1
+                                                         : sides[axis];
       layout.sizes.push_back(side == extent ? 1 : ceil_div(extent, side));
       table.add_axis(layout.sizes.back());
       within |= table.add_axis(side);
@@ -310,11 +313,12 @@ class BlockMasks {
             .index = layout.offset_of(read_at)};
   }
 
+  // A part that is masked entirely has no weight beside the row's other parts.
   ValueId has_masked_row() {
     AxisSet support = 0;
     for (const Mask& mask : masks_) support |= loop_.ops[mask.value].support;
     Op is_kept = tabulate(
-        support, {1, loop_.extents[kColumnAxis]},
+        support, {1, loop_.extents[kColumnAxis]}, true,
         [&](LoopBuilder& table, const AxisMap& point, AxisSet within) {
           ValueId all = kNone;
           for (const Mask& mask : masks_)
@@ -324,7 +328,7 @@ class BlockMasks {
         });
     if (has_axis(support, kRowAxis)) {
       is_kept = tabulate(
-          is_kept.index->axes, {kMaskBlock, 1},
+          is_kept.index->axes, {kMaskBlock, 1}, false,
           [&, row = is_kept](LoopBuilder& table, const AxisMap& point, AxisSet within) mutable {
             row.index = substitute_axes(row.index, point.values);
             return reduce(table, Combine::Min, table.add(row), within);

@@ -152,7 +152,7 @@ class WebFinder {
     if (!gemm || !is_head_width(gemm->left.sizes.back())) return false;
     const std::vector<Expr>& sizes = gemm->result.sizes;
     shape_ = {
-        program_.buffers[gemm->result.buffer].device, {sizes.end()[-2], sizes.back(), 1, 1}, {}};
+        program_.buffers[gemm->result.buffer].device, {sizes.end()[-2], sizes.back(), 1, 1, 1}, {}};
     extend(shape_.extents, batch_sizes(gemm->result));
     return is_less(1, sizes.end()[-2]) && is_less(1, sizes.back()) && is_less(0, scores()) &&
            add_scores(seed_, *gemm);

@@ -4,7 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from harness.attention import assert_generated, check_attention, dense, tile_programs
+from harness import engines
+from harness.attention import FORCED, assert_generated, check_attention, dense, tile_programs
 from harness.checking import param, randn
 from harness.planning import schedule
 
@@ -111,6 +112,19 @@ def test_decoding_from_a_cache_of_any_length(low, engine):
 
     outcome = check_attention(engine, fn, *step(700), more=[step(1100), step(5), step(300)])
     assert not outcome.library_calls
+
+
+def test_split_keys_skip_the_empty_part_of_a_cache(engine):
+    """A part with no key left still takes its last tile, so only other tiles are poisoned."""
+    device = engines.device_of(engine)
+    q, k, v = (randn(1, 2, length, 32, dtype=BF16).to(device) for length in (1, 1024, 1024))
+    mask = torch.where(torch.arange(1024) < 100, 0, torch.finfo(BF16).min)[None].to(q)
+    compiled = torch.compile(
+        F.scaled_dot_product_attention, backend=engines.backend(engine), options=FORCED
+    )
+    want = compiled(q, k, v, mask)
+    v.unflatten(2, (4, 256))[:, :, 1:, :64] = torch.nan
+    assert torch.equal(compiled(q, k, v, mask), want)
 
 
 @pytest.mark.parametrize("dtype", [BF16, torch.float32], ids=str)
