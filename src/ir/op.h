@@ -150,6 +150,10 @@ struct Op {
   [[nodiscard]] bool is_scatter() const {
     return is(OpKind::Store) && (index->has_indirect || combine != Combine::Assign || ordered);
   }
+  // Tells whether it is a scatter that cares for no collision, as a write to a cache is.
+  [[nodiscard]] bool is_indexed_store() const {
+    return is_scatter() && combine == Combine::Assign && !ordered;
+  }
 };
 
 // Lists the indirect values that `index` uses.

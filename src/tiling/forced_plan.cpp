@@ -55,8 +55,8 @@ Plan plan_with(Tiling tiling, const Loop& loop, const std::vector<Buffer>& buffe
   } else if (auto* on_cpu = as<CpuAttention>(tiling)) {
     on_cpu->program = required(find_tile_program(loop, {}), tiling);
   } else {
-    // A scatter's reduction axes follow from its index.
-    const bool scatters = std::ranges::any_of(loop.ops, &Op::is_scatter);
+    // An ordered scatter's reduction axes follow from its index.
+    const bool scatters = std::ranges::any_of(loop.ops, &Op::ordered);
     const AxisSet reduced = scatters ? 0 : set_of(as<Mapping>(tiling)->reduction_axes);
     auto found = find_passes(loop, reduced, overwriting_stores(loop, buffers));
     if (found && !fits(tiling, loop, *found, target)) found.reset();

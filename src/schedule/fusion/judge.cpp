@@ -137,9 +137,15 @@ Verdict Judge::within_memory(Accept accept, DeviceId device) const {
   return accept;
 }
 
-bool Judge::updates_in_place(NodeId id) const {
-  return std::ranges::any_of(graph_.writes(id), [&](BufferId buffer) {
-    return program_.buffers[buffer].updates != kNone;
+// Another reader of the old version might need the merged loop's results, and so force a copy.
+bool Judge::must_update_alone(NodeId id, NodeId other) const {
+  const Loop& loop = *graph_.node(id).loop();
+  return std::ranges::any_of(loop.ops, [&](const Op& op) {
+    const BufferId old = op.is(OpKind::Store) ? program_.buffers[op.buffer].updates : kNone;
+    return old != kNone &&
+           (!op.is_indexed_store() || loop.device == kCpu || graph_.readers(old).size() > 1 ||
+            graph_.writer(old) == other || graph_.readers(op.buffer).contains(other) ||
+            contains(loop.buffers_of(OpKind::Load), old));
   });
 }
 
@@ -154,7 +160,8 @@ std::optional<Refusal> Judge::check_placement(NodeId a, NodeId b) const {
 
 Verdict Judge::merging(NodeId earlier, NodeId later) const try {
   if (const auto refusal = check_placement(earlier, later)) return *refusal;
-  if (updates_in_place(earlier) || updates_in_place(later)) return Refusal{Reason::InPlace};
+  if (must_update_alone(earlier, later) || must_update_alone(later, earlier))
+    return Refusal{Reason::InPlace};
   if (graph_.has_detour(earlier, later)) return Refusal{Reason::Cycle};
   std::optional<Verdict> best;
   for (Merged& merged :

@@ -53,7 +53,8 @@ class Judge {
   [[nodiscard]] std::optional<Refusal> check_placement(NodeId a, NodeId b) const;
   [[nodiscard]] Verdict merging_into(Loop loop, NodeId earlier, NodeId later) const;
   [[nodiscard]] Verdict inlining_all(const std::vector<BufferId>& inlined) const;
-  [[nodiscard]] bool updates_in_place(NodeId id) const;
+  // Tells whether `id` updates a buffer in a way that rules out a merge with `other`.
+  [[nodiscard]] bool must_update_alone(NodeId id, NodeId other) const;
   [[nodiscard]] std::variant<Estimate, Refusal> cost_of_fused(const Loop& loop) const;
   [[nodiscard]] double measured_saving(double estimated, NodeId a, NodeId b,
                                        const Loop& fused) const;

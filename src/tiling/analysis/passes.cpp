@@ -58,7 +58,7 @@ bool classify(const Loop& loop, Passes& passes) {
   const bool has_reductions = passes.reduced != 0;
   for (const Op& op : loop.ops) {
     if (op.combines_axes() && !classify_reduction(loop, op, passes)) return false;
-    if (!op.is_scatter()) continue;
+    if (!op.is_scatter() || (op.is_indexed_store() && loop.device != kCpu)) continue;
     if (has_reductions) return false;
     if (op.ordered) passes.reduced = colliding_axes(loop, op);
     passes.has_ordered_scatter = passes.reduced != 0;

@@ -7,6 +7,20 @@ from harness import engines
 from harness.checking import check, ints, randn
 
 
+@pytest.mark.parametrize("reads_old", [False, True])
+@pytest.mark.parametrize("positions", [[5], [9, 2, 7]])
+def test_a_write_to_a_cache_joins_the_reduction_before_it(positions, reads_old, engine):
+    def fn(cache, rows, at):
+        centred = rows - rows.amax(-1, keepdim=True)
+        seen = cache.sum(1, keepdim=True) * centred if reads_old else centred
+        cache[:, at] = centred
+        return seen
+
+    cache, rows = ints(-9, 9, 4, 12, 72).float(), ints(-9, 9, 4, len(positions), 72).float()
+    outcome = check(engine, fn, cache, rows, torch.tensor(positions), exact=True)
+    assert engine == "cpu" or reads_old or len(outcome.kernels) == 1
+
+
 def test_update_in_place_needs_no_copy(engine):
     def step(state, x):
         state.lerp_(x, 0.1)
