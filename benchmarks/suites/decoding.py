@@ -56,15 +56,15 @@ class Layer(nn.Module):
     keys: Tensor
     values: Tensor
 
-    def __init__(self, batch: int, width: int, hidden: int, linear: Linear) -> None:
+    def __init__(self, batch: int, width: int, hidden: int, linear: Linear, room: int) -> None:
         super().__init__()
         head = width // 32
         self.before, self.between = nn.RMSNorm(width), nn.RMSNorm(width)
         self.qkv, self.merge = linear(width, 48 * head), linear(width, width)
         self.gate, self.up = linear(width, hidden), linear(width, hidden)
         self.down = linear(hidden, width)
-        self.register_buffer("keys", torch.randn(batch, 8, ROOM, head))
-        self.register_buffer("values", torch.randn(batch, 8, ROOM, head))
+        self.register_buffer("keys", torch.randn(batch, 8, room, head))
+        self.register_buffer("values", torch.randn(batch, 8, room, head))
 
     def forward(self, x: Tensor, at: Tensor, cos: Tensor, sin: Tensor, mask: Tensor) -> Tensor:
         heads = self.qkv(self.before(x)).unflatten(-1, (48, -1)).transpose(1, 2)
@@ -82,18 +82,25 @@ class Decoder(nn.Module):
     sin: Tensor
 
     def __init__(
-        self, batch: int, vocab: int, width: int, hidden: int, depth: int, linear: Linear
+        self,
+        batch: int,
+        vocab: int,
+        width: int,
+        hidden: int,
+        depth: int,
+        linear: Linear,
+        room: int = ROOM,
     ) -> None:
         super().__init__()
         self.embed, self.norm = nn.Embedding(vocab, width), nn.RMSNorm(width)
-        self.layers = nn.ModuleList(Layer(batch, width, hidden, linear) for _ in range(depth))
+        self.layers = nn.ModuleList(Layer(batch, width, hidden, linear, room) for _ in range(depth))
         self.unembed = linear(width, vocab)
-        angles = torch.outer(torch.arange(ROOM), 5e5 ** -torch.linspace(0, 1, width // 64))
+        angles = torch.outer(torch.arange(room), 5e5 ** -torch.linspace(0, 1, width // 64))
         self.register_buffer("cos", torch.cat([angles.cos(), angles.cos()], -1))
         self.register_buffer("sin", torch.cat([-angles.sin(), angles.sin()], -1))
 
     def forward(self, tokens: Tensor, at: Tensor) -> Tensor:
-        x, mask = self.embed(tokens), torch.arange(ROOM, device=at.device) <= at[:, None]
+        x, mask = self.embed(tokens), torch.arange(len(self.cos), device=at.device) <= at[:, None]
         for layer in self.layers:
             x = layer(x, at, self.cos[at], self.sin[at], mask)
         return self.unembed(self.norm(x))
@@ -107,16 +114,17 @@ def step(
     depth: int,
     linear: Linear = dense,
     vocab: int = 128256,
+    room: int = ROOM,
 ) -> Workload:
     sizes = (t.pick(vocab, 1000), t.pick(width, 256), t.pick(hidden, 512), t.pick(depth, 2))
-    net = t.place(Decoder(batch, *sizes, linear)).eval()
+    net = t.place(Decoder(batch, *sizes, linear, room)).eval()
 
     def share(name: str) -> float:
         return FILLED / ROOM if name.endswith(("keys", "values")) else 1
 
     read = {n: x for n, x in net.state_dict().items() if n.startswith(("layers", "unembed"))}
     floor = int(sum(x.nbytes * share(name) for name, x in read.items()))
-    args = (t.ids(1000, batch, 1), torch.tensor([FILLED]))
+    args = (t.ids(1000, batch, 1), torch.tensor([room * FILLED // ROOM]))
     return Workload(net, args, floor_bytes=floor, peers=PEERS)
 
 

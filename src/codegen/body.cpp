@@ -152,12 +152,20 @@ std::vector<Accumulator> BodyEmitter::column_accumulators(int pass) const {
   return all;
 }
 
-std::vector<Accumulator> BodyEmitter::accumulators_among(const std::vector<ValueId>& roots,
+std::vector<Accumulator> BodyEmitter::accumulators_among(std::vector<ValueId> roots,
                                                          bool along_columns) const {
-  std::vector<Accumulator> found;
-  for (const ValueId root : roots) {
+  std::erase_if(roots, [&](ValueId root) {
     const Op& op = loop.ops[root];
-    if (op.is_effect() || plan.passes.is_column_reduction(op) != along_columns) continue;
+    return op.is_effect() || plan.passes.is_column_reduction(op) != along_columns;
+  });
+  return accumulators_for(roots);
+}
+
+std::vector<Accumulator> BodyEmitter::accumulators_for(
+    const std::vector<ValueId>& reductions) const {
+  std::vector<Accumulator> found;
+  for (const ValueId root : reductions) {
+    const Op& op = loop.ops[root];
     const auto shared = std::ranges::find_if(found, [&](const Accumulator& other) {
       const Op& first = loop.ops[other.first];
       return first.args == op.args &&

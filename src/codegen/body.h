@@ -19,6 +19,9 @@ struct Named {
   bool is_array = false;          // CUDA: `text` is the element e of an array of registers.
   bool is_words = false;          // CUDA: `text` is the element e of a vector, packed as in memory.
   std::optional<Expr> lane = {};  // CUDA: `text` is this element of a vector that was loaded.
+
+  // Gives the name of the array or the vector that `text` is an element of.
+  [[nodiscard]] std::string vector() const { return text.substr(0, text.find('[')); }
 };
 
 // One vector of a loop's points in generated code, and the values that are known there. A copy
@@ -73,6 +76,8 @@ class BodyEmitter {
   [[nodiscard]] std::vector<ValueId> work_of(int pass) const;
   // Gives the accumulators of a pass's reductions along the reduction axes.
   [[nodiscard]] std::vector<Accumulator> accumulators_of(int pass) const;
+  [[nodiscard]] std::vector<Accumulator> accumulators_for(
+      const std::vector<ValueId>& reductions) const;
   // Gives the accumulators of the column reductions of a pass or, for kNone, of all passes.
   [[nodiscard]] std::vector<Accumulator> column_accumulators(int pass = kNone) const;
   // Gives the scans that the work of a pass includes.
@@ -129,7 +134,7 @@ class BodyEmitter {
 
  private:
   mutable double largest_index_ = 0;
-  [[nodiscard]] std::vector<Accumulator> accumulators_among(const std::vector<ValueId>& roots,
+  [[nodiscard]] std::vector<Accumulator> accumulators_among(std::vector<ValueId> roots,
                                                             bool along_columns) const;
   [[nodiscard]] Instance instantiate(const Point& point, ValueId id) const;
 };

@@ -53,13 +53,14 @@ std::string describe(const Tiling& tiling, const Passes& passes) {
       },
       [](const RowTables& t) { return head("tables", t); },
       [](const MatmulTiling& t) {
-        return cat("product, ", t.tile_m, " x ", t.tile_n, " x ", t.tile_k, " in ", t.stages,
-                   " stages, ",
-                   t.is_streamed()         ? cat("streamed by ", t.warps_k, " warps")
-                   : t.is_warp_specialized ? "pipelined"
-                                           : cat(t.warps_m, " x ", t.warps_n, " warps"),
-                   ", ", t.vector_width, " lanes x ", t.unroll,
-                   only_if(t.is_transposed, ", transposed"), parts(t.splits));
+        return cat(
+            "product, ", t.tile_m, " x ", t.tile_n, " x ", t.tile_k, " in ", t.stages, " stages, ",
+            t.is_streamed()
+                ? cat("streamed by ", t.warps_k, " warps", only_if(t.keeps_left, ", rows kept"))
+            : t.is_warp_specialized ? "pipelined"
+                                    : cat(t.warps_m, " x ", t.warps_n, " warps"),
+            ", ", t.vector_width, " lanes x ", t.unroll, only_if(t.is_transposed, ", transposed"),
+            parts(t.splits));
       },
       [](const AttentionTiling& t) {
         return cat("attention, ", t.tile_rows(), " x ", t.tile_columns, " in ", t.step_stages,

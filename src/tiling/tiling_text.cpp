@@ -50,10 +50,11 @@ Choices choices_of(Kind& tiling) {
   if constexpr (std::is_base_of_v<Histogram, Kind>)
     extend(all, Choices{FW_CHOICE(splits), FW_CHOICE(columns_per_block), FW_CHOICE(copies)});
   if constexpr (std::is_base_of_v<MatmulShape, Kind>)
-    extend(all, Choices{FW_CHOICE(is_warp_specialized), FW_CHOICE(is_transposed), FW_CHOICE(tile_m),
-                        FW_CHOICE(tile_n), FW_CHOICE(tile_k), FW_CHOICE(stages), FW_CHOICE(warps_m),
-                        FW_CHOICE(warps_n), FW_CHOICE(warps_k), FW_CHOICE(splits),
-                        FW_CHOICE(raster_group), FW_CHOICE(most_blocks), FW_CHOICE(rounds_tile)});
+    extend(all,
+           Choices{FW_CHOICE(is_warp_specialized), FW_CHOICE(is_transposed), FW_CHOICE(tile_m),
+                   FW_CHOICE(tile_n), FW_CHOICE(tile_k), FW_CHOICE(stages), FW_CHOICE(warps_m),
+                   FW_CHOICE(warps_n), FW_CHOICE(warps_k), FW_CHOICE(keeps_left), FW_CHOICE(splits),
+                   FW_CHOICE(raster_group), FW_CHOICE(most_blocks), FW_CHOICE(rounds_tile)});
   if constexpr (std::is_base_of_v<AttentionTiling, Kind>)
     extend(all, Choices{FW_CHOICE(uses_wgmma), FW_CHOICE(warpgroups), FW_CHOICE(tile_columns),
                         FW_CHOICE(item_stages), FW_CHOICE(step_stages), FW_CHOICE(overlaps),

@@ -69,10 +69,10 @@ char* swizzled(unsigned address, unsigned line_bytes) {
 }
 
 struct MBarrier {
-  uint8_t members;
-  uint8_t missing;
-  uint8_t phase;
-  int32_t missing_bytes;
+  uint16_t members;
+  uint16_t missing;
+  uint32_t phase : 1;
+  int32_t missing_bytes : 31;
 
   void open_if_complete() {
     hosted_note_progress();
@@ -229,8 +229,8 @@ void hosted_mma_sync(int type, float* acc, const unsigned* left, unsigned near, 
 
 void hosted_mbarrier_init(void* mbarrier, unsigned members) {
   hosted_check_access(mbarrier, sizeof(MBarrier), sizeof(MBarrier));
-  *static_cast<MBarrier*>(mbarrier) = {static_cast<uint8_t>(members), static_cast<uint8_t>(members),
-                                       0, 0};
+  *static_cast<MBarrier*>(mbarrier) = {static_cast<uint16_t>(members),
+                                       static_cast<uint16_t>(members), 0, 0};
 }
 
 void hosted_arrive(void* mbarrier, unsigned expected_bytes) {

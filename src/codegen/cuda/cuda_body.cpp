@@ -255,13 +255,12 @@ ValueId CudaBody::before_rounding(const Point& point, ValueId value) const {
 
 std::string CudaBody::elements_of(const Point& point, const std::string& name, ValueId value) {
   const Named& named = point.values[value];
-  return named.is_array ? named.text.substr(0, named.text.find('['))
-                        : as_array(point, name, loop.ops[value].dtype, named.text);
+  return named.is_array ? named.vector() : as_array(point, name, loop.ops[value].dtype, named.text);
 }
 
 std::string CudaBody::words_of(const Point& point, const std::string& name, ValueId value) {
   const Named& named = point.values[value];
-  if (named.is_words) return named.text.substr(0, named.text.find('['));
+  if (named.is_words) return named.vector();
   const ValueId source = before_rounding(point, value);
   return cat(packs_halves && source == value ? "fw::packed_exactly<" : "fw::packed<",
              tag_of(loop.ops[value].dtype), ">(", elements_of(point, name, source), ")");

@@ -49,6 +49,9 @@ class CudaBody final : public BodyEmitter {
   Named rounded_in_pairs(const Point& point, const Instance& it);
   // Converts integers of at most eight bits that are fields of a loaded vector.
   std::optional<Named> unpacked_in_pairs(const Point& point, const Instance& it);
+  // Does the same for such integers plus a constant.
+  std::optional<Named> unpacked_with_addend(const Point& point, const Instance& it);
+  Named define_words(const Point& point, const Instance& it, const std::string& words);
   // Defines an array that holds `value` for each element, and gives its name.
   std::string as_array(const Point& point, const std::string& name, DType dtype,
                        const std::string& value);

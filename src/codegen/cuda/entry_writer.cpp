@@ -4,6 +4,11 @@
 #include "support/containers.h"
 
 namespace fw {
+namespace {
+
+constexpr int kFewBlocks = 64;
+
+}  // namespace
 
 Point EntryWriter::begin(Expr blocks, int threads, bool is_last, bool is_main) {
   Point root = begin_before_waiting(blocks, threads, is_main);
@@ -21,7 +26,9 @@ void EntryWriter::wait_for_launch_before(bool starts_next) {
 
 Point EntryWriter::begin_before_waiting(Expr blocks, int threads, bool is_main) {
   const std::string name = entry_name(kernel.name, count(code.launches));
-  const int blocks_per_sm = is_main ? tiling.blocks_per_sm : 0;
+  // The assembler would else spare registers, by loading values one after another.
+  const bool has_sms_to_itself = is_less(blocks, kFewBlocks + 1) && loop.dot_axes() == 0;
+  const int blocks_per_sm = has_sms_to_itself ? 1 : is_main ? tiling.blocks_per_sm : 0;
   // The compiler may move a load of restricted memory ahead of the wait for its writer.
   const bool waits_by_pdl = tiling.uses_pdl || !code.launches.empty();
   std::vector<std::string> parameters;
@@ -52,6 +59,16 @@ Point EntryWriter::begin_before_waiting(Expr blocks, int threads, bool is_main) 
   block = body.declare(root, "block", is_entry ? "fw::block_index()" : "own_block", blocks);
   thread = body.declare(root, "thread", "fw::thread_index()", threads);
   return root;
+}
+
+void EntryWriter::load_settled(std::vector<Point>& points, const std::vector<ValueId>& roots) {
+  std::vector<ValueId> loads = body.missing(points[0], roots);
+  std::erase_if(loads, [&](ValueId value) {
+    const Op& op = loop.ops[value];
+    return !op.is(OpKind::Load) || op.mask != kNone || op.index->has_indirect ||
+           !contains(kernel.settled, op.buffer);
+  });
+  body.emit_loads(points, loads);
 }
 
 Expr EntryWriter::clamped(Point& point, std::string_view name, Expr position, Expr extent) {
@@ -164,6 +181,22 @@ void EntryWriter::accumulate(std::span<const Point> points, int slot, const Op& 
     out.line("batch.", then, "();");
   }
   out.close();
+}
+
+void EntryWriter::merge_warps(const std::vector<Accumulator>& merged, const Point& row, Expr table,
+                              int threads) {
+  const auto table_of = [&](const Accumulator& a) {
+    return cat(a.name, ", of_warp", a.first, "[", text(table, row), "]");
+  };
+  for (const Accumulator& a : merged) {
+    const int64_t tables = table->range.high + 1;
+    code.shared_bytes += tables * threads / kWarp * body.bytes_per_element(a);
+    out.line("FW_SHARED ", body.accumulator_type(loop.ops[a.first], 1), " of_warp", a.first, "[",
+             tables, "][", threads / kWarp, "];");
+    out.line("fw::post_warp(", table_of(a), ");");
+  }
+  out.line("fw::barrier();");
+  for (const Accumulator& a : merged) out.line("fw::merge_warps(", table_of(a), ");");
 }
 
 void EntryWriter::declare_scratch(const std::vector<Accumulator>& merged, int vector_width,

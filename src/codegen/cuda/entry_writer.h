@@ -21,6 +21,8 @@ struct EntryWriter {
   // These are its two halves. Between them, a kernel may touch only its settled buffers.
   Point begin_before_waiting(Expr blocks, int threads, bool is_main = true);
   void wait_for_launch_before(bool starts_next = false);
+  // Emits those loads for `roots` that nothing in flight can change, and so need not wait.
+  void load_settled(std::vector<Point>& points, const std::vector<ValueId>& roots);
   // Clamps a position past the end to the last one, so that loads need no branch.
   Expr clamped(Point& point, std::string_view name, Expr position, Expr extent);
   // Puts the point on the vector number `position` of `axes`.
@@ -42,6 +44,10 @@ struct EntryWriter {
   // this waits until a few slots can be added together.
   void accumulate(std::span<const Point> points, int slot, const Op& reduction,
                   const std::string& state, bool is_per_element);
+  // Merges the states of a row's `threads`, which fill several warps. The row uses the `table` of
+  // that number.
+  void merge_warps(const std::vector<Accumulator>& merged, const Point& row, Expr table,
+                   int threads);
   // Declares the shared memory that merge_columns needs for rows of `width` threads.
   void declare_scratch(const std::vector<Accumulator>& merged, int vector_width, int threads,
                        int width);

@@ -45,9 +45,40 @@ std::optional<std::pair<double, double>> split_factor(double factor) {
   return std::nullopt;
 }
 
+// Two neighbours in a vector, as the same field of both halves of a word.
+struct FieldPair {
+  std::string word;
+  BitField field;
+};
+
+// Gives nothing unless each element is a field of at most eight bits in a loaded vector.
+std::vector<FieldPair> pairs_of_fields(const Loop& loop, const Point& point, ValueId value) {
+  const auto word_of = [&](const BitField& field) {
+    return cat(point.values[field.load].vector(), ".word_at(", field.first / 32, ")");
+  };
+  std::vector<FieldPair> pairs;
+  for (int element = 0; element < point.vector_width; element += 2) {
+    const auto low = bit_field_of(loop, point, value, element);
+    const auto high = bit_field_of(loop, point, value, element + 1);
+    if (!low || !high || low->width > 8 ||
+        std::tie(low->width, low->is_signed, low->addend) !=
+            std::tie(high->width, high->is_signed, high->addend))
+      return {};
+    FieldPair& pair = pairs.emplace_back(FieldPair{word_of(*low), *low});
+    pair.field.first %= 32;
+    if (low->load == high->load && high->first == low->first + 16 && pair.field.first < 16)
+      continue;
+    pair.word = cat("((", pair.word, " >> ", pair.field.first, " & 0xffff) | ", word_of(*high),
+                    " >> ", high->first % 32, " << 16)");
+    pair.field.first = 0;
+  }
+  return pairs;
+}
+
 }  // namespace
 
 Named CudaBody::rounded_in_pairs(const Point& point, const Instance& it) {
+  if (auto unpacked = unpacked_with_addend(point, it)) return *unpacked;
   const DType type = it.op.dtype;
   const Op& op = loop.ops[it.op.args[0]];
   const auto a = op.args[0];
@@ -89,32 +120,57 @@ Named CudaBody::rounded_in_pairs(const Point& point, const Instance& it) {
 }
 
 std::optional<Named> CudaBody::unpacked_in_pairs(const Point& point, const Instance& it) {
-  const auto word_from = [&](const BitField& field) {
-    const std::string& text = point.values[field.load].text;
-    return cat(text.substr(0, text.find('[')), ".word_at(", field.first / 32, ") >> ",
-               field.first % 32);
+  const auto pairs = pairs_of_fields(loop, point, it.op.args[0]);
+  if (pairs.empty()) return std::nullopt;
+  return define_words(point, it, join(pairs, ", ", [&](const FieldPair& pair) {
+                        const BitField& field = pair.field;
+                        return cat("fw::halves_of_fields<", tag_of(it.op.dtype), ", ", field.width,
+                                   ", ", field.is_signed ? "true" : "false", ", ", field.addend,
+                                   ">(", pair.word, " >> ", field.first, ")");
+                      }));
+}
+
+// The conversion subtracts a power of two. One whose difference from the constant is exact serves
+// for both, and rounds as the sum alone does.
+std::optional<Named> CudaBody::unpacked_with_addend(const Point& point, const Instance& it) {
+  const DType type = it.op.dtype;
+  const Op& sum = loop.ops[it.op.args[0]];
+  if ((!sum.is(OpKind::Add) && !sum.is(OpKind::Sub)) || !loop.ops[sum.args[0]].is(OpKind::Cast) ||
+      !is_exactly(loop, sum.args[0], type) || !loop.ops[sum.args[1]].is(OpKind::Constant))
+    return std::nullopt;
+  const Op& conversion = loop.ops[loop.ops[sum.args[0]].args[0]];
+  if (!conversion.is(OpKind::Cast) || !point.knows(conversion.args[0])) return std::nullopt;
+  const auto pairs = pairs_of_fields(loop, point, conversion.args[0]);
+  const auto is_like_first = [&](const FieldPair& pair) {
+    return !pair.field.is_signed && pair.field.width == pairs[0].field.width &&
+           pair.field.addend == pairs[0].field.addend;
   };
-  std::vector<std::string> words;
-  for (int element = 0; element < point.vector_width; element += 2) {
-    const auto low = bit_field_of(loop, point, it.op.args[0], element);
-    const auto high = bit_field_of(loop, point, it.op.args[0], element + 1);
-    if (!low || !high || low->width > 8 ||
-        std::tie(low->width, low->is_signed, low->addend) !=
-            std::tie(high->width, high->is_signed, high->addend))
-      return std::nullopt;
-    const bool are_in_place =
-        low->load == high->load && high->first == low->first + 16 && low->first % 32 < 16;
-    words.push_back(
-        cat("fw::halves_of_fields<", tag_of(it.op.dtype), ", ", low->width, ", ",
-            low->is_signed ? "true" : "false", ", ", low->addend, ">(",
-            are_in_place ? word_from(*low)
-                         : cat("(", word_from(*low), " & 0xffff) | ", word_from(*high), " << 16"),
-            ")"));
+  if (pairs.empty() || !std::ranges::all_of(pairs, is_like_first) ||
+      !is_exactly(loop, sum.args[1], type))
+    return std::nullopt;
+  const BitField& field = pairs[0].field;
+  const double addend =
+      field.addend + (sum.is(OpKind::Add) ? 1 : -1) * real_constant(loop, sum.args[1]);
+  for (int power = type == DType::BF16 ? 7 : 10; power >= field.width; --power) {
+    const double rest = addend - std::ldexp(1.0, power);
+    if (rounded(rest, type) != rest || rest + std::ldexp(1.0, power) != addend) continue;
+    const std::string both =
+        cat("fw::repeated<", tag_of(type), ", 2>(",
+            literal_of({.dtype = DType::F32, .literal = Scalar::of_real(rest)}), ").word[0]");
+    return define_words(point, it, join(pairs, ", ", [&](const FieldPair& pair) {
+                          return cat("fw::fields_plus<", tag_of(type), ", ", field.width, ", ",
+                                     pair.field.first, ", ", power, ">(", pair.word, ", ", both,
+                                     ")");
+                        }));
   }
+  return std::nullopt;
+}
+
+Named CudaBody::define_words(const Point& point, const Instance& it, const std::string& words) {
   flush();
   out.line("const fw::Pack<", tag_of(it.op.dtype), ", ", point.vector_width, "> ", it.name, "{",
-           join(words, ", "), "};");
-  return Named{.text = it.name + "[e]", .per_element = true, .is_words = true};
+           words, "};");
+  return {.text = it.name + "[e]", .per_element = true, .is_words = true};
 }
 
 }  // namespace fw

@@ -157,18 +157,7 @@ void PassWalker::merge_threads(const Point& row, int pass, const Role& role) {
   }
   // A table for each reduction, double-buffered over iterations, spares a second barrier.
   const Expr table = mod(role.iteration, 2) * across + floor_div(w_.thread, down());
-  const auto table_of = [&](const Accumulator& a) {
-    return cat(a.name, ", of_warp", a.first, "[", w_.text(table, row), "]");
-  };
-  for (const Accumulator& a : accumulators) {
-    const int64_t tables = table->range.high + 1;
-    w_.code.shared_bytes += tables * down() / kWarp * body_.bytes_per_element(a);
-    out_.line("FW_SHARED ", body_.accumulator_type(loop_.ops[a.first], 1), " of_warp", a.first, "[",
-              tables, "][", down() / kWarp, "];");
-    out_.line("fw::post_warp(", table_of(a), ");");
-  }
-  out_.line("fw::barrier();");
-  for (const Accumulator& a : accumulators) out_.line("fw::merge_warps(", table_of(a), ");");
+  w_.merge_warps(accumulators, row, table, down());
   if (tiling_.cluster == 1) return;
   out_.line("fw::merge_cluster(mailbox", pass, ", ", w_.text(role.iteration, row), ", ",
             join(accumulators, ", ", [](const Accumulator& a) { return a.name; }), ");");

@@ -24,6 +24,9 @@ constexpr int kFewestSlicesToPack = 32;
 constexpr int kMostReadersToFollow = 32;
 // On a tie inlining goes first: it leaves the consumers free to choose their own loops.
 constexpr double kPreferenceForInlining = 1.05;
+// Between two matmuls, a loop runs once as the first one's epilogue, but for each tile as a
+// prologue.
+constexpr double kPreferenceForPrologue = 0.5;
 // A move that saves less than this share of the next one's guess goes back into the queue.
 constexpr double kShareThatKeepsItsTurn = 0.8;
 constexpr double kLeastShareOfReads = 1.0 / 16;
@@ -199,13 +202,14 @@ class Fuser {
 
   // A move enters the queue with a guess, and is judged when it reaches the top. The guess is from
   // bytes alone, or else a remembered verdict, so that a refused move waits for all others.
-  void propose(Move move, NodeId near, double bytes) {
+  void propose(Move move, NodeId near, double bytes, double preference = 1) {
     const Target& target = targets_.of(graph_.node(near).loop()->device);
     ++tickets_;
     if (move.second == kNone) last_inlining_[move.first] = tickets_;
     const auto last = last_savings_.find(lasting_name(move));
     const double guess = target.launch_ns + std::max(0.0, bytes) / target.bytes_per_ns;
-    queue_.push(last == last_savings_.end() ? guess : last->second, {move, tickets_, true});
+    queue_.push(last == last_savings_.end() ? preference * guess : last->second,
+                {move, tickets_, true});
   }
 
   void propose_inlining(BufferId buffer) {
@@ -215,9 +219,12 @@ class Fuser {
     if (!is_loop(producer) || std::ranges::none_of(graph_.readers(buffer), is_open)) return;
     const double bytes = bytes_of(buffer);
     const double inputs = std::min(bytes_of(graph_.reads(producer)), 4 * bytes);
-
+    const bool follows_matmul = std::ranges::any_of(graph_.reads(producer), [&](BufferId input) {
+      return is_loop(graph_.writer(input)) && graph_.node(graph_.writer(input)).has_dot();
+    });
     propose({buffer, kNone}, producer,
-            kPreferenceForInlining * ((1 + readers) * bytes - (readers - 1) * inputs));
+            kPreferenceForInlining * ((1 + readers) * bytes - (readers - 1) * inputs),
+            follows_matmul ? kPreferenceForPrologue : 1);
   }
 
   // At the start a loop proposes merges only with later ones, so that nothing is proposed twice.

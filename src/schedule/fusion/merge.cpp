@@ -7,13 +7,24 @@
 namespace fw {
 namespace {
 
+// Other producers of an operand are inlined, which is no matter of pairing axes.
+bool reduces_for_operand(const Loop& producer, const Loop& matmul) {
+  const AxisSet summed = matmul.dot_axes();
+  if (summed == 0 || std::ranges::none_of(producer.ops, &Op::removes_axes)) return false;
+  const auto stored = producer.buffers_of(OpKind::Store);
+  return std::ranges::any_of(matmul.ops, [&](const Op& op) {
+    return op.is(OpKind::Load) && (op.support & summed) != 0 && contains(stored, op.buffer);
+  });
+}
+
 // Pairs the axes of two loops so that they walk shared buffers in step, splitting axes as needed.
 class AxisMatcher {
  public:
   AxisMatcher(const Loop& first, const Loop& second) : sides_{Side(first), Side(second)} {
-    // A matmul's K axes can be paired only with another matmul's.
+    // A matmul's K axes can be paired only with another matmul's, or with the rows of its prologue.
     if (second.dot_axes() == 0) sides_[0].apart = first.dot_axes();
-    if (first.dot_axes() == 0) sides_[1].apart = second.dot_axes();
+    if (first.dot_axes() == 0 && !reduces_for_operand(first, second))
+      sides_[1].apart = second.dot_axes();
   }
 
   // Returns false if each loop has an axis that the other lacks.

@@ -22,7 +22,8 @@ constexpr double kGainWorthACopy = 0.85;
 
 // With aligned rows a library has, as a rule, a kernel that is a little better than ours.
 constexpr double kLibraryMargin = 0.98;
-// For a few rows of float32, a CPU's BLAS packs the large operand or keeps to one thread.
+// For a few rows, a CPU's BLAS packs the large operand or keeps to one thread. Only with AVX-512
+// does it have better kernels for halves.
 constexpr double kSlowdownOfFewRows = 2.5;
 constexpr int64_t kMostGrowth = 8;
 // A matmul with this M * N * K takes about as long as its launch.
@@ -133,7 +134,9 @@ class Scheduler {
     if (settings_.generates == true || !program_.buffers[plain.ops.back().buffer].layout.is_dense())
       return HUGE_VAL;
     if (plain.device == kCpu) {
-      const double slowdown = plain.ops.back().dtype == DType::F32 ? kSlowdownOfFewRows : 1;
+      const bool is_slow =
+          plain.ops.back().dtype == DType::F32 || fusion_.targets.cpu.vector_bytes < 64;
+      const double slowdown = is_slow ? kSlowdownOfFewRows : 1;
       return slowdown * estimate(program_, call, fusion_.targets.cpu).ns;
     }
     if (plain.dot_axes() == 0) return generated;

@@ -2,7 +2,9 @@
 
 #include <bit>
 
+#include "support/arithmetic.h"
 #include "support/containers.h"
+#include "tiling/target.h"
 
 namespace fw {
 namespace {
@@ -69,6 +71,40 @@ bool classify_reduction(const Loop& loop, const Op& reduction, Matmul& matmul) {
          (matmul.reduces(matmul.m_axes) || matmul.reduces(matmul.n_axes));
 }
 
+bool classify_prologue(const Loop& loop, Matmul& matmul) {
+  const AxisSet summed = loop.dot_axes();
+  const AxisSet rows = summed | set_of(matmul.m_axes);
+  std::vector<int> passes_before(loop.ops.size());
+  std::vector<bool> follows_dot(loop.ops.size());
+  for (ValueId value = 0; value < loop.size(); ++value) {
+    const Op& op = loop.ops[value];
+    follows_dot[value] = op.is(OpKind::Dot);
+    if (op.is(OpKind::Dot)) continue;
+    int& pass = passes_before[value];
+    for_each_input(op, [&](ValueId input) {
+      pass = std::max(pass, passes_before[input]);
+      follows_dot[value] = follows_dot[value] || follows_dot[input];
+    });
+    const AxisSet along = op.axes & summed;
+    if (pass == 0 && along == 0) continue;
+    if (follows_dot[value] || ((op.support | op.axes) & ~rows) != 0 || op.is_scatter() ||
+        (along != 0 && along != summed))
+      return false;
+    if (op.is_effect()) matmul.prologue_effects.push_back(value);
+    if (!op.combines_axes()) continue;
+    if (!op.is(OpKind::Reduce) || op.axes != summed) return false;
+    if (pass == count(matmul.prologue_passes)) matmul.prologue_passes.emplace_back();
+    matmul.prologue_passes[pass++].push_back(value);
+  }
+  return std::ranges::all_of(matmul.right, [&](ValueId id) { return passes_before[id] == 0; });
+}
+
+bool is_in_prologue(const Matmul& matmul, ValueId value) {
+  return contains(matmul.prologue_effects, value) ||
+         std::ranges::any_of(matmul.prologue_passes,
+                             [&](const auto& pass) { return contains(pass, value); });
+}
+
 // What a value of the epilogue has to wait for.
 struct Readiness {
   bool needs_tile = false;
@@ -77,15 +113,17 @@ struct Readiness {
 
 bool classify_epilogue(const Loop& loop, Matmul& matmul) {
   Passes& passes = matmul.passes;
-  for (const Op& op : loop.ops) {
-    if (op.is(OpKind::Dot)) continue;
-    if ((op.axes & loop.dot_axes()) != 0 || op.is_scatter()) return false;
+  for (ValueId value = 0; value < loop.size(); ++value) {
+    const Op& op = loop.ops[value];
+    if (op.is(OpKind::Dot) || is_in_prologue(matmul, value)) continue;
+    if (op.is_scatter()) return false;
     if (op.combines_axes() && !classify_reduction(loop, op, matmul)) return false;
   }
   passes.roots.resize(1);
   std::vector<Readiness> readiness(loop.ops.size());
   for (ValueId value = 0; value < loop.size(); ++value) {
     const Op& op = loop.ops[value];
+    if (is_in_prologue(matmul, value)) continue;
     Readiness& ready = readiness[value];
     for_each_input(op, [&](ValueId input) {
       ready.needs_tile |= readiness[input].needs_tile;
@@ -115,7 +153,7 @@ ValueId rounding_of(const Loop& loop, ValueId dot) {
     if (users.size() != 1 || loop.ops[users[0]].kind < OpKind::Cast) return kNone;
     value = users[0];
     if (!is_half(loop.ops[value].dtype)) continue;
-    const auto needed = loop.needed_by({value});
+    const auto needed = loop.needed_by({value}, OpKind::Dot);
     for (ValueId other = 0; other < value; ++other) {
       if (needed[other] && other != dot && loop.ops[other].combines_axes()) return kNone;
     }
@@ -135,6 +173,17 @@ std::vector<ValueId> roundings_of(const Loop& loop, const std::vector<ValueId>& 
 }
 
 }  // namespace
+
+bool can_keep_left(const Loop& loop, const Matmul& matmul) {
+  constexpr int kMostRows = 8;
+  constexpr int kMostElements = kMostStreamingWarps * kWarp * kMostKeptVectors * kKeptVectorWidth;
+  const int64_t rows = loop.points(set_of(matmul.m_axes)).constant().value_or(0);
+  const int64_t depth = loop.points(loop.dot_axes()).constant().value_or(0);
+  return rows > 0 && rows <= kMostRows && depth > 0 && depth % kKeptVectorWidth == 0 &&
+         depth <= kMostElements / power_of_two_above(rows) && matmul.batch_axes.empty() &&
+         matmul.left.size() == 1 && is_half(loop.ops[matmul.left[0]].dtype) &&
+         matmul.passes.subrow_axis == kNone && largest_load_for(loop, matmul.right[0]) != nullptr;
+}
 
 std::vector<bool> needed_in_epilogue(const Loop& loop, const Matmul& matmul) {
   return loop.needed_by(matmul.passes.roots[0], OpKind::Dot);
@@ -168,7 +217,9 @@ std::optional<Matmul> find_matmul(const Loop& loop, bool is_transposed) {
   matmul.m_axes = in_order_of(loop, kept & ~of_right, matmul.left[0]);
   matmul.n_axes = in_order_of(loop, of_right & ~of_left, matmul.right[0]);
   matmul.k_axes = in_order_of(loop, loop.dot_axes(), matmul.left[0]);
-  if (!classify_epilogue(loop, matmul)) return std::nullopt;
+  if (!classify_prologue(loop, matmul) || !classify_epilogue(loop, matmul) ||
+      (matmul.must_keep_left() && !can_keep_left(loop, matmul)))
+    return std::nullopt;
 
   std::stable_partition(matmul.n_axes.begin(), matmul.n_axes.end(),
                         [&](int axis) { return axis != matmul.passes.subrow_axis; });

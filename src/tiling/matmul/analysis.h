@@ -23,7 +23,14 @@ struct Matmul {
   std::vector<ValueId> rounded;
   // The epilogue has one pass. A reduction in it spans tiles, unless it is over sub-rows.
   Passes passes;
+  // The left operand may need passes along K, as a norm does. Each lists its reductions, and the
+  // effects are those of the same rows. Only a block that keeps the left operand can run them.
+  std::vector<std::vector<ValueId>> prologue_passes;
+  std::vector<ValueId> prologue_effects;
 
+  [[nodiscard]] bool must_keep_left() const {
+    return !prologue_passes.empty() || !prologue_effects.empty();
+  }
   [[nodiscard]] bool reduces(const std::vector<int>& axes) const {
     return !axes.empty() && has_axis(passes.reduced, axes[0]);
   }
@@ -31,6 +38,13 @@ struct Matmul {
 
 // Gives nothing if no tiling covers the loop. That depends on its structure alone.
 std::optional<Matmul> find_matmul(const Loop& loop, bool is_transposed);
+
+// A block of the most warps computes a left operand that it keeps in so many vectors a thread.
+inline constexpr int kMostStreamingWarps = 16;
+inline constexpr int kMostKeptVectors = 4;
+inline constexpr int kKeptVectorWidth = 8;
+// Tells whether the left operand is of halves and so small that every block can compute all of it.
+bool can_keep_left(const Loop& loop, const Matmul& matmul);
 
 // Marks what the epilogue of a tile needs, up to the dots.
 std::vector<bool> needed_in_epilogue(const Loop& loop, const Matmul& matmul);

@@ -275,7 +275,7 @@ MatmulWork::MatmulWork(const Profile& profile, const Matmul& matmul,
 
 Estimate estimate_matmul(const MatmulWork& work, const MatmulShape& shape,
                          const MatmulSharedMemory& memory, const Target& target) {
-  if (shape.is_streamed()) return estimate_streamed(work, shape, target);
+  if (shape.is_streamed()) return estimate_streamed(work, shape, memory, target);
   return Estimator(work, shape, memory, target).estimate();
 }
 

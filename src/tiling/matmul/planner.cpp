@@ -79,6 +79,7 @@ class MatmulPlanner {
   [[nodiscard]] std::vector<Candidate> candidates() const {
     std::vector<Candidate> found;
     for (const bool is_warp_specialized : {true, false}) {
+      if (matmul_.must_keep_left()) break;
       for (const int rows : kTileRows) {
         for (const int columns : kTileColumns) {
           MatmulShape shape{is_warp_specialized, is_transposed_, rows, columns};
@@ -93,7 +94,7 @@ class MatmulPlanner {
       shape.is_transposed = is_transposed_;
       const auto memory = MatmulSharedMemory::of(loop_, matmul_, sides_, shape);
       if (memory.bytes(shape) <= target_.shared_bytes_per_block)
-        found.push_back({shape, estimate_streamed(work_, shape, target_)});
+        found.push_back({shape, estimate_streamed(work_, shape, memory, target_)});
     }
     return found;
   }
@@ -102,7 +103,9 @@ class MatmulPlanner {
     const MatmulShape& shape = candidate.shape;
     MatmulTiling tiling{
         {}, shape, matmul_, sides_, MatmulSharedMemory::of(loop_, matmul_, sides_, shape)};
-    tiling.blocks_per_sm = shape.is_warp_specialized ? 1 : 0;
+    tiling.blocks_per_sm = shape.is_streamed()         ? streaming_blocks_per_sm(work_, shape)
+                           : shape.is_warp_specialized ? 1
+                                                       : 0;
     tiling.uses_pdl =
         target_.architecture.has_pdl &&
         (shape.is_streamed() || candidate.estimate.ns < kLongestWithPdl * target_.launch_ns);

@@ -12,6 +12,9 @@ inline constexpr int kMostLeftBytesOfLane = 128;
 // Gives nothing unless the right operand is made of halves and runs along K.
 std::vector<MatmulShape> streamed_shapes(const Loop& loop, const Matmul& matmul,
                                          const OperandStack& right, const MatmulWork& work);
-Estimate estimate_streamed(const MatmulWork& work, const MatmulShape& shape, const Target& target);
+// Gives the bound on occupancy to launch with, or 0.
+int streaming_blocks_per_sm(const MatmulWork& work, const MatmulShape& shape);
+Estimate estimate_streamed(const MatmulWork& work, const MatmulShape& shape,
+                           const MatmulSharedMemory& memory, const Target& target);
 
 }  // namespace fw

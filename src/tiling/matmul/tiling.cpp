@@ -1,5 +1,7 @@
 #include "tiling/matmul/tiling.h"
 
+#include "support/arithmetic.h"
+
 namespace fw {
 namespace {
 
@@ -22,6 +24,12 @@ MatmulSharedMemory MatmulSharedMemory::of(const Loop& loop, const Matmul& matmul
     memory.result_bytes = lines[0] * memory.result_pitch * size_of(memory.result_type);
   if (shape.is_streamed()) {
     memory.result_bytes *= shape.warps_k;
+    if (!shape.keeps_left) return memory;
+    // Eight lanes read 64 bytes from each of two rows, which so lie on different banks.
+    const int64_t depth = loop.points(loop.dot_axes())->hint;
+    memory.pitches[0] = static_cast<int>(ceil_quotient(depth, 128) * 128 + 32);
+    memory.side_bytes[0] =
+        static_cast<int>(2 * loop.points(set_of(matmul.m_axes))->hint) * memory.pitches[0];
     return memory;
   }
   const int size = size_of(loop.ops[matmul.left[0]].dtype);
@@ -40,6 +48,7 @@ MatmulSharedMemory MatmulSharedMemory::of(const Loop& loop, const Matmul& matmul
 
 // In a multistage kernel the result takes the place of the stages.
 int64_t MatmulSharedMemory::bytes(const MatmulShape& shape) const {
+  if (shape.is_streamed()) return stage_bytes() + result_bytes;
   const int stages = shape.stages * stage_bytes();
   return shape.is_warp_specialized ? kPipelineOverheadBytes + stages + result_bytes
                                    : std::max(stages, result_bytes);

@@ -21,9 +21,10 @@ struct MatmulShape {
   // If it is set, the right operand is streamed: so many warps share K, and load their own
   // fragments.
   int warps_k = 0;
-  int splits = 1;            // With split-K, a second launch sums the parts and runs the epilogue.
-  int raster_group = 1;      // So many rows of tiles are walked column by column.
-  int most_blocks = 0;       // A warp-specialised kernel has at most so many.
+  bool keeps_left = false;  // A streaming block first computes the left operand into shared memory.
+  int splits = 1;           // With split-K, a second launch sums the parts and runs the epilogue.
+  int raster_group = 1;     // So many rows of tiles are walked column by column.
+  int most_blocks = 0;      // A warp-specialised kernel has at most so many.
   bool rounds_tile = false;  // Accumulators reach the epilogue as halves.
 
   [[nodiscard]] bool is_streamed() const { return warps_k > 0; }
@@ -42,6 +43,7 @@ struct MatmulSharedMemory {
 
   std::array<int, 2> lines = {};  // These are M and N of all dots' tiles together.
   std::array<int, 2> pitches = {};
+  // A streamed matmul has one stage, with the left operand if it keeps that.
   std::array<int, 2> side_bytes = {};
   std::array<bool, 2> is_swizzled =
       {};  // In a multistage kernel, an XOR takes the place of padding.

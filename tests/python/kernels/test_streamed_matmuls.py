@@ -71,6 +71,56 @@ def test_queries_keys_and_values_share_a_kernel(rows, groups, engine):
     assert len(streamed(engine, fn, small(rows, 512), *weights).kernels) == 1
 
 
+def normalised_exactly(x):
+    """Two passes along each row, whose results no order of terms changes."""
+    centred = x - x.amax(-1, keepdim=True)
+    return centred / 2 ** centred.abs().float().sum(-1, keepdim=True).remainder(2).floor().to(
+        x.dtype
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "dtype"), [(1, 512, BF16), (1, 2056, F16), (3, 264, BF16), (8, 256, F16)]
+)
+def test_reductions_of_the_rows_run_in_the_prologue(rows, depth, dtype, engine):
+    def fn(x, residual, gate, up):
+        x = x + residual
+        h = normalised_exactly(x)
+        return x, x.amax(-1), F.linear(h, gate).relu() * F.linear(h, up)
+
+    shapes = (rows, depth), (rows, depth), (260, depth), (260, depth)
+    outcome = streamed(engine, fn, *(small(*shape, dtype=dtype) for shape in shapes))
+    assert ["rows kept" in tiling for tiling in outcome.tilings] == [True]
+
+
+NORMS = {
+    "rms": lambda x, w: F.rms_norm(x, w.shape, w),
+    "layer": lambda x, w: F.layer_norm(x, w.shape, w, w),
+    "softmax": lambda x, w: (x * w).softmax(-1),
+    "arg-max": lambda x, w: x * w[x.argmax(-1, keepdim=True)],
+}
+
+
+@pytest.mark.parametrize("name", NORMS)
+def test_a_norm_joins_a_matmul_of_unpacked_weights(name, engine):
+    def fn(x, w, packed):
+        return F.linear(NORMS[name](x, w), nibbles(packed).to(BF16) / 64)
+
+    packed = ints(0, 256, 256, 160).to(torch.uint8)
+    args = torch.randn(2, 320).to(BF16), torch.rand(320).to(BF16), packed
+    assert len(streamed(engine, fn, *args, exact=False).kernels) == 1
+
+
+def test_a_prologue_may_update_its_input(engine):
+    """Other blocks still read what the first one would overwrite."""
+
+    def fn(x, w):
+        x += 1
+        return F.linear(normalised_exactly(x), w)
+
+    streamed(engine, fn, small(1, 512), small(512, 512))
+
+
 def test_each_row_may_choose_its_expert(engine):
     def fn(x, experts, ids):
         return x[:, None] @ experts[ids].mT

@@ -14,8 +14,6 @@ class FetchingWarp : AttentionWriter {
   explicit FetchingWarp(const AttentionWriter& writer) : AttentionWriter(writer) {}
 
   void write(Point root) {
-    for (int map = 0; map < count(w.code.tensor_maps); ++map)
-      out.line("if (thread % 32 == 0) fw::prefetch_map(maps.of[", map, "]);");
     out.line("idx item = fw::block_index();");
     out.open("FW_ROLLED while (item < ", w.text(items(), root), ")");
     const Expr number = root.variable("item", items());
@@ -103,22 +101,41 @@ class FetchingWarp : AttentionWriter {
     declare_state(item);
     const std::string next = cat("live.next(", w.text(steps(), item.point), ", state)");
     out.line("fw::LiveSteps live;");
+    out.line("idx found = fw::most(", next, ", 0);");
     // The step before the warpgroups' loop has only the code for masked tiles.
-    out.line("idx message = fw::most(", next, ", 0)", tiling.overlaps ? " & ~fw::kIsWhole" : "",
-             ";");
+    out.line("idx message = found", tiling.overlaps ? " & ~fw::kIsWhole" : "", ";");
     out.open("FW_ROLLED while (message >= 0)");
     const TilePlace step = locate_step(item, "message / 4");
     out.line("steps.reserve();");
     const std::string bytes = fetch(step, true);
-    compute_column_values(step);
-    out.line("const idx later = ", next, ";");
-    out.line("steps.send(message + (later < 0) * fw::kIsLast, ", bytes, ");");
-    out.line("message = later;");
+    provide_column_values(step);
+    out.line("found = ", next, ";");
+    out.line("steps.send(message + (found < 0) * fw::kIsLast, ", bytes, ");");
+    out.line("message = found;");
     out.close();
   }
 
-  void compute_column_values(const TilePlace& step) {
-    if (program.column_values.empty()) return;
+  // The next step's copies wait for these loads, so a whole tile does without those of its mask.
+  void provide_column_values(const TilePlace& step) {
+    const std::vector<ValueId>& all = program.column_values;
+    const std::vector<bool> needed = program.needed_in_step(loop, true);
+    std::vector<ValueId> of_whole = all;
+    std::erase_if(of_whole, [&](ValueId value) { return !needed[value]; });
+    const std::vector<bool> used = loop.needed_by(of_whole);
+    std::vector<ValueId> shortcuts = program.shortcuts;
+    std::erase_if(shortcuts, [&](ValueId value) { return !used[value]; });
+    if (of_whole == all && shortcuts.empty()) return compute_column_values(step, all, {});
+    out.open("if ((", of_whole == all ? "found" : "message", " & fw::kIsWhole) != 0)");
+    compute_column_values(step, of_whole, shortcuts);
+    out.close();
+    out.open("else");
+    compute_column_values(step, all, {});
+    out.close();
+  }
+
+  void compute_column_values(const TilePlace& step, const std::vector<ValueId>& values,
+                             const std::vector<ValueId>& shortcuts) {
+    if (values.empty()) return;
     const int lanes = std::min(kWarp, tiling.tile_columns);
     std::vector<Point> points;
     for (int first = 0; first < tiling.tile_columns; first += lanes) {
@@ -126,9 +143,11 @@ class FetchingWarp : AttentionWriter {
       point.coordinates[kColumnAxis] = w.clamped(
           point, "column", step.column_tile * tiling.tile_columns + first + mod(w.thread, lanes),
           loop.extents[kColumnAxis]);
+      w.body.take_shortcuts(point, shortcuts, true);
     }
-    w.emit_all(points, program.column_values, [&](int slot) {
+    w.emit_all(points, values, [&](int slot) {
       for (int place = 0; place < count(program.column_values); ++place) {
+        if (!contains(values, program.column_values[place])) continue;
         out.line("fw::write(", column_values(place), " + ",
                  w.text(slot * lanes + mod(w.thread, lanes), points[slot]), ", ",
                  points[slot].values[program.column_values[place]].text, ");");

@@ -91,7 +91,8 @@ void write_kernel(EntryWriter& w, const AttentionTiling& tiling) {
   for (int i = 0; tiling.uses_wgmma && i < count(operands); ++i)
     w.code.tensor_maps.push_back(map_of(w, operands[i], tiling.tiles[i]));
   if (writer.takes_tickets()) clear_tickets(w);
-  const Point root = w.begin(min(writer.items(), tiling.most_blocks), tiling.threads());
+  const Point root =
+      w.begin_before_waiting(min(writer.items(), tiling.most_blocks), tiling.threads());
   w.code.launches.back().dynamic_shared_bytes = tiling.shared_bytes();
   for (int i = 0; i < count(operands); ++i) {
     const SharedTile& tile = tiling.tiles[i];
@@ -100,9 +101,12 @@ void write_kernel(EntryWriter& w, const AttentionTiling& tiling) {
                tile.panel_bytes, ">;");
   }
   const int warps = 4 * tiling.warpgroups;
+  for (int map = 0; map < count(w.code.tensor_maps); ++map)
+    w.out.line("if (thread == ", warps * kWarp, ") fw::prefetch_map(maps.of[", map, "]);");
   w.out.line("fw::Rings<", tiling.item_stages, ", ", tiling.item_bytes, ", ", tiling.step_stages,
              ", ", tiling.step_bytes, ", ", tiling.column_bytes(), ", ",
              tiling.uses_wgmma ? "true" : "false", "> rings(", warps, ");");
+  w.wait_for_launch_before();
   w.out.line("auto& items = rings.items;");
   w.out.line("auto& steps = rings.steps;");
   w.out.line("const fw::u32 warp = fw::shuffle_word(thread / 32, 0);");

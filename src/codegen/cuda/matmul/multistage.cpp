@@ -15,6 +15,7 @@ struct Slot {
   bool is_k_major;
   Expr in_step;          // Position along K, in vectors if the operand is K-major.
   std::string in_stage;  // This offset counts elements.
+  std::string if_own;    // If it is not empty, it keeps threads that are left over from writing.
 };
 
 class Multistage {
@@ -68,7 +69,6 @@ class Multistage {
         side * elements(mm_.memory.side_bytes[0]) + stacked * lines * (is_k_major ? pitch : 1);
     const Expr first_line = (side == 0 ? tile.row : tile.column) * lines;
     for (int first = 0; first < vectors; first += threads()) {
-      // Threads that are left over fetch what others do.
       const Expr vector = mod(w_.thread + first, vectors);
       const Expr run = floor_div(vector, in_run);
       const Expr along = mod(vector, in_run);
@@ -83,7 +83,9 @@ class Multistage {
               ? cat(start, " + fw::swizzled<", type_, ", ", pitch, ">(", w_.text(run, point), ", ",
                     w_.text(along, point), ")")
               : w_.text(start + run * pitch + along * operand.vector_width, point);
-      slots.push_back({std::move(point), operand, is_k_major, is_k_major ? along : run, in_stage});
+      slots.push_back(
+          {std::move(point), operand, is_k_major, is_k_major ? along : run, in_stage,
+           first + threads() > vectors ? cat("if (thread < ", vectors - first, ") ") : ""});
     }
   }
 
@@ -92,11 +94,11 @@ class Multistage {
     const std::string from = mm_.address_of(point, w_.loop.ops[slot.operand.value]);
     const std::string to = cat("stage + ", slot.in_stage);
     if (point.valid.empty() && point.live.empty())
-      return out_.line("fw::cp_async(", to, ", ", from, ");");
+      return out_.line(slot.if_own, "fw::cp_async(", to, ", ", from, ");");
     const std::string bytes = point.live.empty() ? cat(kCopiedBytes)
                                                  : cat("fw::count_bits(", point.live, ") * ",
                                                        size_of(mm_.operand_type()));
-    out_.line("fw::cp_async_zfill(", to, ", ", from, ", ",
+    out_.line(slot.if_own, "fw::cp_async_zfill(", to, ", ", from, ", ",
               point.valid.empty() ? bytes : cat(point.valid, " ? ", bytes, " : 0"), ");");
   }
 
@@ -111,8 +113,8 @@ class Multistage {
                   point.valid.empty() ? "true" : point.valid, " ? ",
                   point.live.empty() ? "~0u" : point.live, " : 0)");
     }
-    out_.line("fw::store<", point.vector_width, ", ", elements(kCopiedBytes), ">(stage + ",
-              slot.in_stage, ", ", words, ");");
+    out_.line(slot.if_own, "fw::store<", point.vector_width, ", ", elements(kCopiedBytes),
+              ">(stage + ", slot.in_stage, ", ", words, ");");
   }
 
   // Writes the start of a call to the prelude, up to the operands in the stage at `start`.

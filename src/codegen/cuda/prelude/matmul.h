@@ -149,8 +149,8 @@ struct Pipeline {
     const u32 thread = thread_index();
     if (thread < Stages) mbarriers.full[thread].set_up(1);
     if (thread < Stages) mbarriers.empty[thread].set_up(mma_warps);
-    if (thread == 32) mbarriers.summed.set_up(mma_warps);
-    if (thread == 32) mbarriers.finished.set_up(epilogue_warps);
+    if (thread == 32) mbarriers.summed.set_up(32 * mma_warps);
+    if (thread == 32) mbarriers.finished.set_up(32 * epilogue_warps);
     FW_UNROLL for (const TensorMap& map : maps.of) {
       if (thread == 64) prefetch_map(map);
     }
@@ -184,8 +184,7 @@ struct Pipeline {
   FW_INLINE void await_result() { mbarriers.summed.await(result_phase); }
   FW_INLINE void release_result() { hand_over_at(mbarriers.finished); }
   FW_INLINE void hand_over_at(MBarrier& mbarrier) {
-    warp_barrier();
-    if (thread_index() % 32 == 0) mbarrier.arrive();
+    mbarrier.arrive();
     result_phase ^= 1;
   }
 };
@@ -268,24 +267,58 @@ FW_INLINE Pack<S, N> only_elements(const Words& words, u32 live) {
   return pack;
 }
 
-// Multiplies rows lane / 4 and 8 + lane / 4 by column lane / 4. Four lanes share a line's K.
+// Multiplies columns lane / 4 and 8 + lane / 4 by row lane / 4, which so fill the instruction's
+// longer side. Four lanes share a line's K.
 template <class S, int N>
-FW_INLINE void multiply_packs(f32* acc, const Pack<S, N>& upper, const Pack<S, N>& lower,
-                              const Pack<S, N>& column) {
+FW_INLINE void multiply_packs(f32* acc, const Pack<S, N>& near, const Pack<S, N>& far,
+                              const Pack<S, N>& row) {
   FW_UNROLL for (int i = 0; i < N / 2; i += 2) {
-    mma_sync<S>(acc, {upper.word[i], lower.word[i], upper.word[i + 1], lower.word[i + 1]},
-                column.word[i], column.word[i + 1]);
+    mma_sync<S>(acc, {near.word[i], far.word[i], near.word[i + 1], far.word[i + 1]}, row.word[i],
+                row.word[i + 1]);
   }
 }
+
+// A streamed matmul's left operand in shared memory. A lane takes Depth elements at a time, in
+// pieces of eight, and four lanes' pieces lie side by side.
+template <class S, int Depth, int Pitch>
+struct KeptRows {
+  static constexpr u32 kPieces = Depth / 8;
+  S* start;
+
+  FW_INLINE S* at(u32 row, u32 part, u32 piece) const {
+    return start + row * Pitch + (part / 4 * kPieces + piece) * 32 + part % 4 * 8;
+  }
+  // Elements that lie kPieces apart become neighbours, as they are in the right operand.
+  template <class Words>
+  FW_INLINE void keep(u32 row, u32 vector, const Words& words) const {
+    Pack<S, 8> paired = {};
+    FW_ELEMENTS(8) {
+      const int source =
+          e / (2 * kPieces) * (2 * kPieces) + e % (2 * kPieces) / 2 + e % 2 * kPieces;
+      paired.set(e, bits_of_lane<S>(words, source));
+    }
+    store<8, 8>(at(row, vector / kPieces, vector % kPieces), paired);
+  }
+  FW_INLINE Pack<S, Depth> part(u32 row, u32 number) const {
+    Pack<S, Depth> pack;
+    FW_UNROLL for (u32 piece = 0; piece < kPieces; ++piece) {
+      const auto eight = load<8, 8>(at(row, number, piece));
+      FW_ELEMENTS(4) pack.word[4 * piece + e] = eight.word[e];
+    }
+    return pack;
+  }
+};
 
 // Each warp has a tile of its own in `result`.
 template <int M, int N, int Pitch>
 FW_INLINE void store_sums_of_warp(f32* result, const f32* acc) {
   const u32 lane = thread_index() % 32;
-  result += (thread_index() / 32 * M + lane / 4) * Pitch + lane % 4 * 2;
-  FW_UNROLL for (int row = 0; row < M; row += 8) {
-    FW_UNROLL for (int column = 0; column < N; column += 8)
-        store_pair(result + row * Pitch + column, acc + (row / 16 * N + column) / 2 + row % 16 / 4);
+  result += (thread_index() / 32 * M + lane % 4 * 2) * Pitch + lane / 4;
+  FW_UNROLL for (int column = 0; column < N; column += 8) {
+    FW_UNROLL for (int row = 0; row < M; row += 8) {
+      const f32* pair = acc + (column / 16 * M + row) / 2 + column % 16 / 4;
+      FW_ELEMENTS(2) write(result + (row + e) * Pitch + column, pair[e]);
+    }
   }
 }
 

@@ -49,4 +49,19 @@ FW_INLINE u32 halves_of_fields(u32 word) {
   }
 }
 
+// Adds a number to such unsigned fields, which start at bit `First` of each half. They become the
+// whole part of a number from 2^Power on, and `rest` is the addend less that power.
+template <class S, int Width, int First, int Power>
+FW_INLINE u32 fields_plus(u32 word, u32 rest) {
+  constexpr u32 kBoth = 0x10001;
+  constexpr int kMantissa = is<S, bf16> ? 7 : 10;
+  constexpr u32 kOne = is<S, bf16> ? 0x3f80 : 0x3c00;
+  constexpr int kPlace = kMantissa - Power;
+  const u32 moved =
+      kPlace > First ? word << (kPlace - First) % 32u : word >> (First - kPlace) % 32u;
+  return fma_of_pair<S>(and_xor(moved, (((1u << Width) - 1) << kPlace) * kBoth,
+                                (kOne + (Power << kMantissa)) * kBoth),
+                        kOne * kBoth, rest);
+}
+
 }  // namespace fw

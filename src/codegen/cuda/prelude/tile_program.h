@@ -24,6 +24,8 @@ struct Ring {
     MBarrier full[Stages], empty[Stages];
     i64 messages[Stages];
   };
+  // Where lanes write to a stage, all arrive for themselves: racecheck follows no warp barrier.
+  static constexpr bool kAllLanesArrive = ColumnBytes > 0 || !UsesTma;
   char* tiles;
   char* columns;
   Control& control;
@@ -32,8 +34,8 @@ struct Ring {
 
   FW_INLINE void set_up(u32 warps) {
     if (thread_index() >= Stages) return;
-    control.full[thread_index()].set_up(1);
-    control.empty[thread_index()].set_up(warps);
+    control.full[thread_index()].set_up(kAllLanesArrive ? 32 : 1);
+    control.empty[thread_index()].set_up(warps * (kAllLanesArrive ? 32 : 1));
   }
   FW_INLINE char* current() const { return tiles + stage * Bytes; }
   FW_INLINE char* current_columns() const { return columns + stage * ColumnBytes; }
@@ -47,10 +49,12 @@ struct Ring {
   FW_INLINE void send(idx message, u32 bytes) {
     if constexpr (!UsesTma) full().expect_copies();
     warp_barrier();
-    if (thread_index() % 32 == 0) {
-      control.messages[stage] = message;
+    const bool leads = thread_index() % 32 == 0;
+    if (leads) control.messages[stage] = message;
+    if (UsesTma && leads) {
       if constexpr (UsesTma) full().arrive_expecting(bytes);
-      if constexpr (!UsesTma) full().arrive();
+    } else if (kAllLanesArrive) {
+      full().arrive();
     }
     advance();
   }
@@ -62,7 +66,7 @@ struct Ring {
   }
   FW_INLINE void release(u32 used) {
     warp_barrier();
-    if (thread_index() % 32 == 0) control.empty[used].arrive();
+    if (kAllLanesArrive || thread_index() % 32 == 0) control.empty[used].arrive();
   }
 };
 
