@@ -136,6 +136,27 @@ Loop copy_loop(const View& from, const View& to, const Buffer& target) {
   return canonical(std::move(builder).finish());
 }
 
+std::optional<View> before_repeating_heads(const View& repeated, const Loop& copy,
+                                           const Buffer& buffer) {
+  constexpr int kHeads = 1;
+  if (copy.size() != 2 || repeated.rank() != 4 || buffer.updates != kNone) return std::nullopt;
+  const Op& store = copy.ops[1];
+  if (!store.is(OpKind::Store) || store.is_scatter()) return std::nullopt;
+  const Op& load = copy.ops[0];
+  const Expr repeats = copy.points(store.axes & ~load.support);
+  const auto heads = exact_div(repeated.sizes[kHeads], repeats);
+  if (!load.is(OpKind::Load) || load.in_bits || repeats == 1 || !heads) return std::nullopt;
+
+  std::vector<Expr> sizes = repeated.sizes;
+  sizes[kHeads] = *heads;
+  std::vector<Expr> position = Loop{copy.device, sizes, {}}.axes();
+  position[kHeads] = position[kHeads] * repeats + Expr::axis(repeated.rank(), repeats);
+  const auto point = point_accessing(copy, store.index, store.axes, repeated.address(position),
+                                     buffer.layout.numel());
+  if (!point) return std::nullopt;
+  return view_at(load.buffer, sizes, substitute_axes(load.index, point->values));
+}
+
 std::optional<View> view_at(BufferId buffer, const std::vector<Expr>& sizes, Expr index) {
   if (index->has_indirect || index->has_within ||
       (index->axes & ~first_axes(static_cast<int>(sizes.size()))) != 0)

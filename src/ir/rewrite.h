@@ -51,6 +51,10 @@ Loop copy_loop(const View& from, const View& to, const Buffer& target);
 // Finds the view that has this index(), if there is one.
 std::optional<View> view_at(BufferId buffer, const std::vector<Expr>& sizes, Expr index);
 
+// Views what `repeated` holds with each head once, if `copy` does no more than repeat them.
+std::optional<View> before_repeating_heads(const View& repeated, const Loop& copy,
+                                           const Buffer& buffer);
+
 // Axis `axis` becomes (extent / inner) by `inner`. The inner part is a new last axis.
 struct AxisSplit {
   std::vector<Expr> extents;

@@ -29,6 +29,8 @@ class Lowering {
   [[nodiscard]] bool is_zeros(const Tensor& tensor) const;
   // Gives the step of a vector that is known to hold 0 and its multiples.
   [[nodiscard]] std::optional<Expr> step_of_range(const Tensor& tensor) const;
+  // Views keys or values with each head once, if they are a copy that only repeats heads.
+  [[nodiscard]] std::optional<Tensor> with_each_head_once(const Tensor& tensor) const;
   // Tells whether the graph has another node of the current operator.
   [[nodiscard]] bool has_another(const AtenNode& node) const;
   [[nodiscard]] bool is_deterministic() const { return graph_.deterministic; }

@@ -1,5 +1,6 @@
 // The part of Lowering that turns changes of tensors into versions of buffers.
 
+#include "ir/rewrite.h"
 #include "lower/lowering.h"
 
 namespace fw {
@@ -21,6 +22,16 @@ bool Lowering::is_zeros(const Tensor& tensor) const {
   const Loop* loop = loop_writing(tensor);
   return loop != nullptr && loop->size() == 2 && loop->ops[0].is(OpKind::Constant) &&
          loop->ops[0].literal == Scalar();
+}
+
+std::optional<Tensor> Lowering::with_each_head_once(const Tensor& tensor) const {
+  const Loop* copy = loop_writing(tensor);
+  if (copy == nullptr) return std::nullopt;
+  for (auto node = program_.nodes.rbegin(); node->loop() != copy; ++node) {
+    if (node->mutates()) return std::nullopt;
+  }
+  const auto view = before_repeating_heads(tensor, *copy, program_.buffers[tensor.buffer]);
+  return view ? std::optional(Tensor{*view, tensor.dtype, tensor.device}) : std::nullopt;
 }
 
 std::optional<Expr> Lowering::step_of_range(const Tensor& tensor) const {

@@ -177,6 +177,18 @@ Attention::Attention(const Site& site, int first, double scale)
                  "it is not known that its sizes agree");
 }
 
+void Attention::share_repeated_heads() {
+  const auto keys = site_.lowering().with_each_head_once(keys_);
+  const auto values = site_.lowering().with_each_head_once(values_);
+  if (!keys || !values || keys->sizes[1] != values->sizes[1]) return;
+  const auto group = exact_div(queries_.sizes[1], keys->sizes[1]);
+  if (!group) return;
+  keys_ = *keys;
+  values_ = *values;
+  traced_values_[1] = values_.sizes[1];
+  group_ = *group;
+}
+
 std::vector<Expr> Attention::sizes_of_scores() const {
   return with(queries_.sizes, 3, keys_.sizes[2]);
 }

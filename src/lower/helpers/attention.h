@@ -28,6 +28,9 @@ class Attention {
   // The arguments from `first` on are queries, keys and values. It declines what it cannot cover.
   Attention(const Site& site, int first, double scale);
 
+  // Reads keys and values from before their heads were repeated. Only a forward may do so.
+  void share_repeated_heads();
+
   [[nodiscard]] std::vector<Expr> sizes_of_scores() const;
   // Estimates the forward's tile program in nanoseconds, and adds no loop.
   [[nodiscard]] double time_of_forward() const;

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "ir/rewrite.h"
-#include "schedule/fusion/recompute.h"
 #include "support/containers.h"
 
 namespace fw {
@@ -14,25 +13,6 @@ constexpr int kAlignedElements = 8;
 
 bool can_share_heads(const Node& node) {
   return node.is<AttentionCall>() && as<AttentionCall>(node.call()->kind)->can_group_heads;
-}
-
-// Views what `repeated` holds with each head once, if `copy` does no more than repeat them.
-std::optional<View> before_repeating(const View& repeated, const Loop& copy, const Buffer& buffer) {
-  const Op* store = plain_store(copy, repeated.buffer);
-  if (copy.size() != 2 || store == nullptr || repeated.rank() != 4) return std::nullopt;
-  const Op& load = copy.ops[0];
-  const Expr repeats = copy.points(store->axes & ~load.support);
-  const auto heads = exact_div(repeated.sizes[kHeads], repeats);
-  if (!load.is(OpKind::Load) || load.in_bits || repeats == 1 || !heads) return std::nullopt;
-
-  std::vector<Expr> sizes = repeated.sizes;
-  sizes[kHeads] = *heads;
-  std::vector<Expr> position = Loop{copy.device, sizes, {}}.axes();
-  position[kHeads] = position[kHeads] * repeats + Expr::axis(repeated.rank(), repeats);
-  const auto point = point_accessing(copy, store->index, store->axes, repeated.address(position),
-                                     buffer.layout.numel());
-  if (!point) return std::nullopt;
-  return view_at(load.buffer, sizes, substitute_axes(load.index, point->values));
 }
 
 class Sharer {
@@ -54,7 +34,7 @@ class Sharer {
     const auto since = std::span(program_.nodes).subspan(writers_[view.buffer]);
     if (since[0].loop() == nullptr || std::ranges::any_of(since, &Node::mutates))
       return std::nullopt;
-    return before_repeating(view, *since[0].loop(), program_.buffers[view.buffer]);
+    return before_repeating_heads(view, *since[0].loop(), program_.buffers[view.buffer]);
   }
 
   // The libraries want aligned rows, and the caller's tensors may start anywhere.

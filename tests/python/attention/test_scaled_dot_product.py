@@ -114,6 +114,19 @@ def test_decoding_from_a_cache_of_any_length(low, engine):
     assert not outcome.library_calls
 
 
+@pytest.mark.parametrize("repeat", ["interleaved", "tiled"])
+def test_one_query_meets_repeated_heads(repeat, engine):
+    def fn(q, k, v, mask):
+        k, v = (
+            x.repeat_interleave(3, 1) if repeat == "interleaved" else x.repeat(1, 3, 1, 1)
+            for x in (k, v)
+        )
+        return F.scaled_dot_product_attention(q, k, v, mask)
+
+    args = param(2, 6, 1, 32, dtype=BF16), *heads(2, 2, 600, 32)[:2]
+    assert not check_attention(engine, fn, *args, torch.rand(2, 6, 1, 600) < 0.9).library_calls
+
+
 def test_split_keys_skip_the_empty_part_of_a_cache(engine):
     """A part with no key left still takes its last tile, so only other tiles are poisoned."""
     device = engines.device_of(engine)

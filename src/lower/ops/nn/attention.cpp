@@ -75,6 +75,8 @@ class ScaledDotProduct {
     decline_unless(
         !kind.is_causal || sizes[2] == sizes[3] || !kind.uses_mma_sync || kind.is_general,
         "its causal mask starts in another corner");
+    // A lone query needs its group's heads to fill a tile.
+    if (!kind.is_backward && sizes[2] == 1) attention_.share_repeated_heads();
     if (kind.is_causal)
       attention_.keeps = [](Body& body, const Position& at) {
         return body.is_nonnegative(at[2] - at[3]);
