@@ -30,10 +30,12 @@ def call_with(fn: Callable[..., Any], *args: Any) -> Any:
 def save(build: Builder, backend: str, args: argparse.Namespace, file: str) -> Row:
     """Dynamo cannot save all its guards on a library's model, so only those on tensors stay."""
     work, settings = built(build, args.device), settings_of(backend)
+    if not work.fullgraph:
+        return {"skipped": "it does not trace whole"}
     options = {"guard_filter_fn": torch.compiler.keep_tensor_guards_unsafe}
     settings["options"] = settings.get("options", {}) | options
-    function: Any = torch.compile(call_with, dynamic=args.dynamic, fullgraph=True, **settings)
     with torch.set_grad_enabled(work.train), torch._dynamo.config.patch(enable_aot_compile=True):
+        function: Any = torch.compile(call_with, dynamic=args.dynamic, fullgraph=True, **settings)
         function.aot_compile(((work.fn, *work.args), {})).save_compiled_function(file)
     return {"saved_mib": os.path.getsize(file) / timing.MIB}
 
@@ -54,13 +56,15 @@ def first_call(build: Builder, backend: str, args: argparse.Namespace, file: str
     gpu = args.device == "cuda"
     trial = Trial(build, args.device)
     work = trial.from_the_start()
-    step = make_step(work, loaded(work, file) if file else compiled(work, backend, args.dynamic))
+    # Both routes pay for these imports, and so neither's first call counts them.
+    function, setup_seconds = timing.timed(lambda: compiled(work, backend, args.dynamic))
+    step = make_step(work, loaded(work, file) if file else function)
     if gpu:
         torch.cuda.empty_cache()
         allocated, reserved = torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
     with reported(backend) as row:
         got, row["first_s"] = timing.timed(step)
-    row |= trial.check(work, step, got)
+    row |= trial.check(work, step, got) | {"setup_s": setup_seconds}
     if "stages" in row:
         row["own_s"] = sum(row["stages"].values())
     if gpu:  # This process has one backend, so what that keeps between steps can be counted too.
@@ -106,6 +110,8 @@ def cold_and_warm(entry: Entry, backend: str, args: argparse.Namespace, pool: Po
             return row
         file = f"{caches}/saved.bin"
         saved = in_a_new_process(caches, partial(save, file=file))
+        if "skipped" in saved:
+            return row
         if "failed" not in saved:
             saved |= in_a_new_process(f"{caches}/empty", partial(first_call, file=file))
     if "failed" in saved:

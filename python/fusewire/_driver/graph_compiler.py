@@ -2,11 +2,10 @@
 
 import contextlib
 import functools
-import gc
 import itertools
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +26,7 @@ from fusewire._report.origin import origin_of
 from fusewire._runtime import disk_cache
 from fusewire._runtime.host import Services
 from fusewire._support import progress
+from fusewire._support.collector import without_garbage_collection
 from fusewire._torch import aot, aot_cache, composites, precompiled, resizing
 from fusewire._torch.regions import with_one_schema_each
 from fusewire._tracing import mistraced, probed_layouts, regions
@@ -34,18 +34,6 @@ from fusewire._tracing.aliasing import Conditions, TracedAliasing, or_eagerly
 from fusewire._tracing.decompositions import DECOMPOSITIONS, composites_for
 
 log = logging.getLogger("fusewire")
-
-
-@contextlib.contextmanager
-def without_garbage_collection() -> Iterator[None]:
-    """Tracing makes so many objects that the collector would walk the whole heap several times."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 @dataclass

@@ -8,6 +8,7 @@ from fusewire._runtime.host import Services
 from fusewire._saved import loading, saving
 from fusewire._saved.archive import Archive
 from fusewire._saved.records import Contents
+from fusewire._support.collector import without_garbage_collection
 from fusewire._torch import precompiled
 
 
@@ -33,5 +34,8 @@ class SavedGraph(precompiled.Serializable):  # type: ignore[misc]
     @classmethod
     def deserialize_compile_artifacts(cls, data: bytes) -> "SavedGraph":
         services = Services()
-        run, contents = loading.built(loading.read(Archive.from_bytes(data), services), services)
+        with without_garbage_collection():
+            run, contents = loading.built(
+                loading.read(Archive.from_bytes(data), services), services
+            )
         return cls(run, lambda: contents, services)

@@ -99,6 +99,9 @@ def key_without_inductors_parts() -> Iterator[None]:
         for path, name, result in parts:
             if hasattr(owner := find(f"torch._inductor.codecache:{path}"), name):
                 undo.enter_context(mock.patch.object(owner, name, lambda *_, result=result: result))
+        # To describe Inductor's heuristics, this would import all its lowerings.
+        without_choices = {"_cache_config_serializer": lambda c: c.pop("inductor_choices_class", 0)}
+        undo.enter_context(mock.patch.dict(vars(find("torch._inductor.config")), without_choices))
         yield
 
 

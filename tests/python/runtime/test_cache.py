@@ -44,6 +44,15 @@ def files_in(folder):
     return sorted(path for path in folder.rglob("*") if path.is_file())
 
 
+def test_a_key_does_not_wait_for_inductors_lowerings():
+    """Their import takes longer than the rest of a small graph's start."""
+    program = (
+        "import sys, torch; torch.compile(torch.sin, backend='fusewire')(torch.ones(4));"
+        "assert 'torch._inductor.lowering' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 @pytest.fixture(scope="module")
 def model_cache(tmp_path_factory):
     folder = tmp_path_factory.mktemp("model") / "cache"
