@@ -8,6 +8,7 @@
 #include "schedule/dead_code.h"
 #include "schedule/fusion/fusion.h"
 #include "schedule/matmul/padding.h"
+#include "schedule/matmul/summaries.h"
 #include "support/containers.h"
 #include "support/error.h"
 #include "tiling/estimate.h"
@@ -25,6 +26,8 @@ constexpr double kLibraryMargin = 0.98;
 // For a few rows, a CPU's BLAS packs the large operand or keeps to one thread. Only with AVX-512
 // does it have better kernels for halves.
 constexpr double kSlowdownOfFewRows = 2.5;
+// A result with so many times fewer elements than the right operand is cheap to store.
+constexpr int64_t kSmallResult = 8;
 constexpr int64_t kMostGrowth = 8;
 // A matmul with this M * N * K takes about as long as its launch.
 constexpr int64_t kFewTerms = int64_t{1} << 27;
@@ -58,6 +61,7 @@ class Scheduler {
       : program_(std::move(program)), fusion_(fusion), settings_(settings) {}
 
   Program run() && {
+    if (settings_.fuses) summarise();
     std::vector<int> positions;
     bool has_any = false;
     for (int position = 0; position < count(program_.nodes); ++position) {
@@ -84,6 +88,31 @@ class Scheduler {
   }
 
  private:
+  void summarise() {
+    const std::vector<bool> escaping = program_.escaping();
+    const std::vector<bool> tied = program_.tied_buffers();
+    std::vector<bool> is_gathered(program_.buffers.size());
+    for (const Node& node : program_.nodes) {
+      if (node.loop() == nullptr) continue;
+      for (const Op& op : node.loop()->ops) {
+        if (op.is(OpKind::Load) && op.index->has_indirect) is_gathered[op.buffer] = true;
+      }
+    }
+    bool has_changed = false;
+    for (int position = count(program_.nodes) - 1; position >= 0; --position) {
+      const auto matmul = Gemm::of(program_.nodes[position].call());
+      if (!matmul || is_on_cpu(*matmul) || escaping[matmul->result.buffer] ||
+          tied[matmul->result.buffer] ||
+          !obstacle_to(*matmul, program_, fusion_.targets, settings_).empty())
+        continue;
+      if (matmul->result.numel()->hint >= matmul->right.numel()->hint / kSmallResult &&
+          is_gathered[matmul->result.buffer])
+        has_changed |=
+            summarise_matmul(program_, position, fusion_.targets.gpu, settings_.generates == true);
+    }
+    if (has_changed) program_ = remove_dead_code(fuse(std::move(program_), fusion_));
+  }
+
   [[nodiscard]] bool is_on_cpu(const Gemm& matmul) const {
     return program_.buffers[matmul.result.buffer].device == kCpu;
   }
