@@ -51,6 +51,7 @@ class Along {
     const Tensor base = site_.tensor(0);
     const Tensor indices = site_.tensor(2);
     const int dim = site_.dim(1, base.rank());
+    if (is_one_in_each_row()) return give_one_in_each_row(element);
     if (is_within_rows()) return give_sums_within_rows(element);
     const bool is_by_row = indices.rank() == 1 && (unit_ == Unit::Slice || base.rank() == 1);
     if (!is_by_row || base.rank() == 0 || base.numel() == 0 || size_of(math_type(base.dtype)) < 4 ||
@@ -69,6 +70,29 @@ class Along {
   }
 
  private:
+  // The gradient of a token's log-probability is such a scatter into zeros.
+  [[nodiscard]] bool is_one_in_each_row() const {
+    const Tensor base = site_.tensor(0);
+    return unit_ == Unit::Element && base.rank() > 0 && is_float(base.dtype) &&
+           site_.tensor(2).sizes == with(base.sizes, site_.dim(1, base.rank()), 1) &&
+           is_less(0, base.numel()) && site_.lowering().is_zeros(base);
+  }
+
+  // As a comparison, it fuses with its readers and need not be stored.
+  void give_one_in_each_row(const Element& element) const {
+    const Tensor base = site_.tensor(0);
+    const int dim = site_.dim(1, base.rank());
+    site_.compute([&](Body& body, const Position& at) {
+      const Position source = with(at, dim, 0);
+      const Expr length = base.sizes[dim];
+      const Expr target =
+          indirect_position(site_, body, site_.tensor(2), source, length, negatives_);
+      const Value zero = body.read(base, at);
+      return select(equal(body.narrow_index(target, length), body.narrow_index(at[dim], length)),
+                    zero + element(body, source).to(zero.dtype()), zero);
+    });
+  }
+
   // Tells whether a warp can sum each row in shared memory, and the result is written whole anyway.
   [[nodiscard]] bool is_within_rows() const {
     const Tensor base = site_.tensor(0);

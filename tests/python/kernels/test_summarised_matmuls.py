@@ -106,6 +106,12 @@ def test_the_best_zeros_keep_their_signs(engine):
     assert got.indices.tolist() == [7, 4999, 0]
 
 
+def test_training_on_log_probabilities_stores_one_tensor_of_logits(engine):
+    x, w = small(130, 32).requires_grad_(), small(1001, 32).requires_grad_()
+    outcome = check(engine, capped_log_probabilities, x, w, ints(0, 1001, 130))
+    assert outcome.graphs[1]["peak_bytes"] < 1.5 * 130 * 1001 * BF16.itemsize
+
+
 def test_a_large_vocabulary_takes_little_memory():
     x, w = (torch.empty(rows, 2048, dtype=BF16) for rows in (8192, 128256))
     (graph,) = schedule(loss, x, w, torch.zeros(8192, dtype=torch.long)).graphs
