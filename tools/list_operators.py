@@ -67,7 +67,8 @@ lowered. A few operators decline some arguments, and the report says why:
 | Operator | Lowered for |
 |---|---|
 | `sort` | Rows of constant length to 256 on a CPU, and to 4,096 on a GPU, or 32 in 64 bits |
-| `topk` | Such rows in `float32`, to 512 on a GPU; up to 16 of longer ones, to 4,096 there. On a GPU, also up to 511 of a much longer last dimension, and then in half types too |
+| `topk` | Such rows in `float32`, to 512 on a GPU; up to 16 of longer ones, to 4,096 there |
+| | On a GPU, up to 511 of a much longer last dimension, in half types too |
 | `histc` | A range that is given |
 
 ## Library calls
