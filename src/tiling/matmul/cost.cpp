@@ -242,6 +242,7 @@ MatmulWork::MatmulWork(const Profile& profile, const Matmul& matmul,
       memory_bytes(profile.least_traffic()),
       narrowest_bytes(kSwizzledLineBytes),
       is_copied(are_copied(sides)),
+      is_right_k_major(sides[1].is_k_major),
       spans_tiles(matmul.passes.reduced != 0),
       may_raise(std::ranges::any_of(profile.loop.ops, &Op::may_raise)) {
   const Loop& loop = profile.loop;

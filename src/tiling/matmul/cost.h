@@ -42,6 +42,7 @@ struct MatmulWork {
   double epilogue_bytes = 0;      // Each point loads so many.
   double column_state_bytes = 0;  // Reductions over M keep so many for each column.
   bool is_copied;                 // No operand passes through registers.
+  bool is_right_k_major;
   bool spans_tiles;
   bool may_raise;
 };

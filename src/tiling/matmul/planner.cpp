@@ -90,7 +90,7 @@ class MatmulPlanner {
         }
       }
     }
-    for (MatmulShape shape : streamed_shapes(loop_, matmul_, sides_[1], work_)) {
+    for (MatmulShape shape : streamed_shapes(loop_, matmul_, work_)) {
       shape.is_transposed = is_transposed_;
       const auto memory = MatmulSharedMemory::of(loop_, matmul_, sides_, shape);
       if (memory.bytes(shape) <= target_.shared_bytes_per_block)

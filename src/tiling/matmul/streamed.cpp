@@ -67,8 +67,8 @@ double registers_of(const MatmulWork& work, const MatmulShape& shape) {
 }  // namespace
 
 std::vector<MatmulShape> streamed_shapes(const Loop& loop, const Matmul& matmul,
-                                         const OperandStack& right, const MatmulWork& work) {
-  const bool suits = work.element_size == 2 && right.is_k_major && matmul.left.size() == 1 &&
+                                         const MatmulWork& work) {
+  const bool suits = work.element_size == 2 && work.is_right_k_major && matmul.left.size() == 1 &&
                      matmul.passes.subrow_axis == kNone && work.m <= kMostRows;
   const int depth = suits || matmul.must_keep_left() ? lane_depth(loop, matmul) : 0;
   if (depth == 0) return {};
@@ -144,9 +144,10 @@ Estimate estimate_streamed(const MatmulWork& work, const MatmulShape& shape,
        std::ceil(blocks) *
            (kOpsOfThread * threads +
             (shape.keeps_left ? kShareOfPrologueOps * work.m * work.k * left.ops : 0)));
+  // A lane loads an operand that does not run along K one element at a time.
   const double fetching = std::ceil(blocks) * work.k *
                           (right.bytes * shape.tile_n + left.bytes * work.m) /
-                          target.tma_bytes_per_ns;
+                          target.tma_bytes_per_ns * (work.is_right_k_major ? 1 : kShallowestLane);
   const double waiting =
       std::max(1.0, blocks / resident) * steps * kLatenciesOfStep * target.latency_ns +
       kShareOfWorkBetweenLoads * (computing + fetching) / std::min(resident, std::ceil(blocks));

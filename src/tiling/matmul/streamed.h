@@ -9,9 +9,9 @@ namespace fw {
 // A lane holds the left operand's loads of a whole step if they take at most so many bytes.
 inline constexpr int kMostLeftBytesOfLane = 128;
 
-// Gives nothing unless the right operand is made of halves and runs along K.
+// The right operand must be made of halves and, unless there is a prologue, run along K.
 std::vector<MatmulShape> streamed_shapes(const Loop& loop, const Matmul& matmul,
-                                         const OperandStack& right, const MatmulWork& work);
+                                         const MatmulWork& work);
 // Gives the bound on occupancy to launch with, or 0.
 int streaming_blocks_per_sm(const MatmulWork& work, const MatmulShape& shape);
 Estimate estimate_streamed(const MatmulWork& work, const MatmulShape& shape,

@@ -111,6 +111,15 @@ def test_a_norm_joins_a_matmul_of_unpacked_weights(name, engine):
     assert len(streamed(engine, fn, *args, exact=False).kernels) == 1
 
 
+def test_weights_that_run_along_n_are_not_streamed_for_a_norms_sake():
+    def fn(x, w):
+        return F.rms_norm(x, (2048,)) @ w
+
+    tilings = schedule(fn, small(2, 2048), small(2048, 4096)).tilings
+    assert tilings
+    assert not any("streamed" in tiling for tiling in tilings)
+
+
 def test_a_prologue_may_update_its_input(engine):
     """Other blocks still read what the first one would overwrite."""
 
