@@ -137,6 +137,7 @@ void add_scatter_rules(Rules& rules);
 void add_softmax_rules(Rules& rules);
 void add_sorting_rules(Rules& rules);
 void add_special_rules(Rules& rules);
+void add_top_rules(Rules& rules);
 void add_view_rules(Rules& rules);
 void add_weight_norm_rules(Rules& rules);
 void add_window_rules(Rules& rules);

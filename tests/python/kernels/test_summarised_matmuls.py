@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from fuzzers import heads
 from harness import engines
 from harness.checking import check, ints
 from harness.marks import needs_gpu
@@ -110,6 +111,14 @@ def test_training_on_log_probabilities_stores_one_tensor_of_logits(engine):
     x, w = small(130, 32).requires_grad_(), small(1001, 32).requires_grad_()
     outcome = check(engine, capped_log_probabilities, x, w, ints(0, 1001, 130))
     assert outcome.graphs[1]["peak_bytes"] < 1.5 * 130 * 1001 * BF16.itemsize
+
+
+@pytest.mark.parametrize(
+    "first", [0, *(pytest.param(n, marks=pytest.mark.long) for n in range(10, 200, 10))]
+)
+def test_random_heads(first, engine):
+    unstored = [heads.check_seed(seed, engine) for seed in range(first, first + 10)]
+    assert first > 0 or any(unstored)
 
 
 def test_a_large_vocabulary_takes_little_memory():
