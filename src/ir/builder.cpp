@@ -1,5 +1,7 @@
 #include "ir/builder.h"
 
+#include <bit>
+
 #include "ir/evaluate.h"
 #include "support/cancellation.h"
 #include "support/error.h"
@@ -84,6 +86,7 @@ std::optional<ValueId> LoopBuilder::fold(const Op& op) {
     return constant(Scalar::of_integer(op.index->number), op.dtype);
   }
   if (op.is(OpKind::Assert) && known_truth(op.args[0]) == true) return kNone;
+  if (op.is(OpKind::Reduce) && op.combine == Combine::Sum) return fold_one_hot_sum(op);
   if (!is_exact(op.kind)) return std::nullopt;
 
   std::array<Scalar, 3> values;
@@ -124,6 +127,32 @@ std::optional<ValueId> LoopBuilder::fold_logic(const Op& op) {
     if (factor.is(OpKind::Constant) && factor.literal == identity_of(Combine::Prod, op.dtype)) {
       return a;
     }
+  }
+  return std::nullopt;
+}
+
+// A row that is zero but for one position, as a loss's gradient is, adds up to what lies there.
+std::optional<ValueId> LoopBuilder::fold_one_hot_sum(const Op& sum) {
+  const Op& term = op(sum.args[0]);
+  if (!term.is(OpKind::Select) || !std::has_single_bit(sum.axes)) return std::nullopt;
+  const auto [condition, hot, cold] = term.args;
+  if (!op(condition).is(OpKind::Eq) || !op(cold).is(OpKind::Constant) ||
+      op(cold).literal != Scalar() || (op(hot).support & sum.axes) != 0)
+    return std::nullopt;
+  const int axis = std::countr_zero(sum.axes);
+  // The check may be left with a launch of its own, which costs more than a short row's sum.
+  constexpr int64_t kLongestSummed = 8192;
+  if (loop_.extents[axis]->hint <= kLongestSummed) return std::nullopt;
+  for (const int side : {0, 1}) {
+    const Op& own = op(op(condition).args[side]);
+    const Op& other = op(op(condition).args[1 - side]);
+    if (!own.is(OpKind::Index) || own.index != loop_.axis(axis) || !other.is(OpKind::Index) ||
+        (other.support & sum.axes) != 0 || !is_in_range(other.index, loop_.extents[axis]))
+      continue;
+    const Expr position = other.index;
+    const ValueId total = apply(OpKind::Add, cold, hot);
+    keep_checks_of(position, total);
+    return total;
   }
   return std::nullopt;
 }

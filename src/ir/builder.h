@@ -35,6 +35,7 @@ class LoopBuilder {
   std::optional<ValueId> fold(const Op& op);
   std::optional<ValueId> fold_cast(const Op& op);
   std::optional<ValueId> fold_logic(const Op& op);
+  std::optional<ValueId> fold_one_hot_sum(const Op& sum);
   ValueId share(const Op& op);
 
   Loop loop_;

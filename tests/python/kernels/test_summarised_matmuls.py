@@ -121,6 +121,23 @@ def test_random_heads(first, engine):
     assert first > 0 or any(unstored)
 
 
+@pytest.mark.parametrize("fn", [loss, capped_log_probabilities])
+def test_the_gradient_of_logits_takes_no_reduction(fn):
+    x, w = (torch.empty(rows, 512, dtype=BF16, requires_grad=True) for rows in (1024, 32000))
+    _, backward = schedule(fn, x, w, torch.zeros(1024, dtype=torch.long)).graphs
+    assert not any(kernel["tiling"].startswith("row") for kernel in backward["kernels"])
+
+
+@pytest.mark.parametrize("engine", ["cpu", "hosted-cuda", pytest.param("cuda", marks=needs_gpu)])
+def test_gradients_of_long_rows_with_one_target(engine):
+    def fn(logits, targets, weights):
+        picked = logits.log_softmax(-1).gather(-1, targets.clamp_min(0)[:, None])
+        return picked, F.cross_entropy(logits, targets, weights)
+
+    logits = torch.randn(5, 9001, requires_grad=True)
+    check(engine, fn, logits, torch.tensor([0, 9000, -100, 17, 17]), torch.rand(9001))
+
+
 def test_a_large_vocabulary_takes_little_memory():
     x, w = (torch.empty(rows, 2048, dtype=BF16) for rows in (8192, 128256))
     (graph,) = schedule(loss, x, w, torch.zeros(8192, dtype=torch.long)).graphs
