@@ -1,5 +1,6 @@
 #include "schedule/fusion/transposes.h"
 
+#include <cmath>
 #include <utility>
 
 #include "ir/canonical.h"
@@ -13,6 +14,8 @@ namespace {
 // The copy takes memory, so it has to bring the time down to this share.
 constexpr double kWorthACopy = 0.7;
 constexpr int64_t kShortestCrossingStep = 16;
+// Addresses this far apart share one set of a CPU's first cache.
+constexpr int64_t kCacheWayBytes = 4096;
 
 // Tells whether a load jumps along the loop's innermost axis.
 bool crosses(const Loop& loop, const Op& op) {
@@ -22,6 +25,12 @@ bool crosses(const Loop& loop, const Op& op) {
   const auto step_along = [&](int axis) { return stride_along(op.index, axis).value_or(0)->hint; };
   return step_along(loop.rank() - 1) >= kShortestCrossingStep &&
          std::ranges::any_of(axes_in(op.support), [&](int axis) { return step_along(axis) == 1; });
+}
+
+// Lanes that evict each other cost several times the estimate, so then any saving is enough.
+double share_worth_a_copy(const Loop& loop, const Op& load) {
+  const int64_t step = (*stride_along(load.index, loop.rank() - 1))->hint * size_of(load.dtype);
+  return loop.device == kCpu && step % kCacheWayBytes == 0 ? 1 : kWorthACopy;
 }
 
 // If it pays, changes `loop` to read a copy in place of `load`, and gives the loop that makes it.
@@ -45,7 +54,7 @@ std::optional<Loop> with_copy(Program& program, Loop& loop, ValueId load, const 
   const auto time_of = [&](const Loop& timed) {
     return estimate_kernel(timed, program.buffers, target).value_or(Estimate{HUGE_VAL}).ns;
   };
-  if (time_of(copying) + time_of(reading) > kWorthACopy * time_of(loop)) {
+  if (time_of(copying) + time_of(reading) > share_worth_a_copy(loop, original) * time_of(loop)) {
     program.buffers.pop_back();
     return std::nullopt;
   }

@@ -38,9 +38,10 @@ def test_a_large_diagonal_is_written_over_its_surroundings(offset, rows, columns
     check(engine, fn, param(30, 100), exact=True)
 
 
-def test_an_operand_that_many_sums_share_is_transposed_first():
+@pytest.mark.parametrize("engine", ["cpu", "cpu-avx2"])
+def test_an_operand_that_many_sums_share_is_transposed_first(engine):
     def fn(x, y):
         return torch.cdist(x, y, 1.0)
 
     x, y = (torch.randn(4, n, 32, 32).permute(0, 3, 1, 2).requires_grad_() for n in (48, 64))
-    assert any(tiling.startswith("transpose") for tiling in check("cpu", fn, x, y).tilings)
+    assert any(tiling.startswith("transpose") for tiling in check(engine, fn, x, y).tilings)
