@@ -120,6 +120,7 @@ nb::dict to_dict(const Report::Step& step) {
   entry["place"] = step.entry.place;
   entry["needs"] = step.needs;
   entry["bytes_in_use"] = step.bytes_in_use;
+  entry["chunk"] = step.chunk;
   entry["start_seconds"] = seconds_of(step.time.begin);
   entry["estimated_seconds"] = seconds_of(step.time.length());
   return entry;

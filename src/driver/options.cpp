@@ -46,11 +46,19 @@ bool set_capture(Options& options, const Value& value) {
 
 bool is_amount(double number) { return number >= 0 && number <= kLargestNumber; }
 
-bool set_room(Options& options, const Value& value) {
+bool assign_bytes(std::optional<int64_t>& bytes, const Value& value) {
   const auto* mebibytes = std::get_if<double>(&value.meaning);
   if (mebibytes == nullptr || !is_amount(*mebibytes)) return false;
-  options.communication.room_bytes = static_cast<int64_t>(*mebibytes * (1 << 20));
+  bytes = static_cast<int64_t>(*mebibytes * (1 << 20));
   return true;
+}
+
+bool set_room(Options& options, const Value& value) {
+  return assign_bytes(options.communication.room_bytes, value);
+}
+
+bool set_chunks(Options& options, const Value& value) {
+  return assign_bytes(options.chunk_bytes, value);
 }
 
 bool set_link(Options& options, const Value& value) {
@@ -67,6 +75,7 @@ constexpr auto kOptions = std::to_array<Option>({
     {"check_finite", set_flag<&Options::check_finite>},
     {"check_kernels", set_flag<&Options::check_kernels>},
     {"check_memory", set_flag<&Options::check_memory>},
+    {"chunk_mib", set_chunks, "a number of mebibytes from 0 to 1e9"},
     {"cuda_graphs", set_capture},
     {"deterministic", set_flag<&Options::deterministic>},
     {"eager_random", set_flag<&Options::eager_random>},
@@ -120,10 +129,11 @@ std::string Options::text() const {
              " checks=", check_memory, check_finite, check_kernels, synchronize,
              " products=", generate_products.has_value(), generate_products.value_or(false),
              " attention=", generate_attention.has_value(), generate_attention.value_or(false),
-             " deterministic=", deterministic, " tf32=", allows_tf32, " autotune=", autotune,
-             " capture=", static_cast<int>(capture), " overlap=", communication.overlaps,
-             " room=", communication.room_bytes.value_or(-1), " buckets=", communication.buckets,
-             " link=", shortest_decimal(link.bytes_per_ns), " ", shortest_decimal(link.latency_ns));
+             " chunks=", chunk_bytes.value_or(-1), " deterministic=", deterministic,
+             " tf32=", allows_tf32, " autotune=", autotune, " capture=", static_cast<int>(capture),
+             " overlap=", communication.overlaps, " room=", communication.room_bytes.value_or(-1),
+             " buckets=", communication.buckets, " link=", shortest_decimal(link.bytes_per_ns), " ",
+             shortest_decimal(link.latency_ns));
 }
 
 }  // namespace fw

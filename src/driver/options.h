@@ -28,6 +28,8 @@ struct Options {
   // On, each matmul that can be generated is. Off, none is. Unset, the estimates decide.
   std::optional<bool> generate_products;
   std::optional<bool> generate_attention;  // It means the same.
+  // The option chunk_mib sets this. Larger temporaries are computed in chunks of about this size.
+  std::optional<int64_t> chunk_bytes;
   // This was PyTorch's setting when the function was traced.
   bool allows_tf32 = false;
   // On, equal inputs give equal bits, as under torch.use_deterministic_algorithms.

@@ -3,6 +3,7 @@
 #include "schedule/attention/block_masks.h"
 #include "schedule/attention/formation.h"
 #include "schedule/attention/neighbours.h"
+#include "schedule/chunks/chunks.h"
 #include "schedule/collectives/overlap.h"
 #include "schedule/dead_code.h"
 #include "schedule/fusion/checks.h"
@@ -80,6 +81,7 @@ constexpr auto kPasses = std::to_array<Pass>({
   {"splice",   "dead_code",         FW_CALL(remove_dead_code)},
   {"products", "generate_matmuls",  generate_matmuls},
   {"products", "prune_origins",     FW_CALL(c.origins.prune), kFusion},
+  {"products", "work_in_chunks",    FW_CALL(work_in_chunks, c.targets, c.options.chunk_bytes, c.options.generate_products != false), kFusion},
   // Buffers are plain values until here, so fusion never has to think about mutation.
   {"place",    "place_updates",     FW_CALL(place_updates)},
   {"arrange",  "order_for_memory",  FW_CALL(order_for_memory)},

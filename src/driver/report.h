@@ -54,6 +54,7 @@ struct Report {
     Entry entry;
     Period time;
     int64_t bytes_in_use;
+    int chunk;
     std::vector<int> needs = {};  // The steps whose results it reads.
   };
   // Memory that counts towards the peak.

@@ -56,7 +56,8 @@ void add_timeline(Report& report, const Program& program, const Timeline& timeli
     std::vector<int> needs;
     for (const BufferId id : program.reads(node)) extend(needs, makers[id]);
     if (const auto& entry = entries[index]) {
-      if (!node.is_packed) steps.push_back({*entry, timeline.nodes[index], plan.bytes[index]});
+      if (!node.is_packed)
+        steps.push_back({*entry, timeline.nodes[index], plan.bytes[index], node.chunk});
       steps.back().time.end = timeline.nodes[index].end;
       extend(steps.back().needs, needs);
       sort_unique(steps.back().needs);

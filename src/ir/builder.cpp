@@ -133,7 +133,14 @@ std::optional<ValueId> LoopBuilder::fold_logic(const Op& op) {
 
 // A row that is zero but for one position, as a loss's gradient is, adds up to what lies there.
 std::optional<ValueId> LoopBuilder::fold_one_hot_sum(const Op& sum) {
-  const Op& term = op(sum.args[0]);
+  Op term = op(sum.args[0]);
+  // Label smoothing adds the same number to each term.
+  ValueId floor = kNone;
+  for (const int side : {0, 1}) {
+    if (!term.is(OpKind::Add) || (op(term.args[side]).support & sum.axes) != 0) continue;
+    floor = term.args[side];
+    term = op(term.args[1 - side]);
+  }
   if (!term.is(OpKind::Select) || !std::has_single_bit(sum.axes)) return std::nullopt;
   const auto [condition, hot, cold] = term.args;
   if (!op(condition).is(OpKind::Eq) || !op(cold).is(OpKind::Constant) ||
@@ -150,7 +157,12 @@ std::optional<ValueId> LoopBuilder::fold_one_hot_sum(const Op& sum) {
         (other.support & sum.axes) != 0 || !is_in_range(other.index, loop_.extents[axis]))
       continue;
     const Expr position = other.index;
-    const ValueId total = apply(OpKind::Add, cold, hot);
+    ValueId total = apply(OpKind::Add, cold, hot);
+    if (floor != kNone) {
+      const ValueId terms =
+          add({.kind = OpKind::Index, .dtype = DType::I64, .index = loop_.extents[axis]});
+      total = apply(OpKind::Add, apply(OpKind::Mul, floor, cast(terms, sum.dtype)), total);
+    }
     keep_checks_of(position, total);
     return total;
   }

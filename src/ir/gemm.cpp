@@ -30,6 +30,10 @@ std::optional<Gemm> Gemm::of(const Call* call) {
 }
 
 Loop Gemm::as_loop(const std::vector<Buffer>& buffers) const {
+  return canonical(as_plain_loop(buffers));
+}
+
+Loop Gemm::as_plain_loop(const std::vector<Buffer>& buffers) const {
   const Buffer& stored = buffers[result.buffer];
   LoopBuilder builder(stored.device, result.sizes);
   const std::vector<Expr> at = builder.loop().axes();
@@ -76,7 +80,7 @@ Loop Gemm::as_loop(const std::vector<Buffer>& buffers) const {
                .buffer = result.buffer,
                .index = result.address(at),
                .axes = first_axes(result.rank())});
-  return canonical(std::move(builder).finish());
+  return std::move(builder).finish();
 }
 
 }  // namespace fw

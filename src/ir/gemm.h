@@ -12,6 +12,8 @@ struct Gemm {
   // Gives the same work as a loop. On a CPU, or with M or N of 1, it has a Reduce in place of a
   // Dot.
   [[nodiscard]] Loop as_loop(const std::vector<Buffer>& buffers) const;
+  // Gives that loop before it is made canonical: its axes are the result's, and then K.
+  [[nodiscard]] Loop as_plain_loop(const std::vector<Buffer>& buffers) const;
 
   View left;
   View right;

@@ -73,6 +73,8 @@ class Parser : ExpressionParser {
       next_.signals = numbers();
     } else if (in_.accept("packed")) {
       next_.is_packed = true;
+    } else if (in_.accept("chunk")) {
+      next_.chunk = static_cast<int>(in_.integer());
     } else if (in_.accept("constants")) {
       program_.constants = numbers();
     } else if (in_.accept("commit")) {

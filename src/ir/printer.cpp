@@ -47,6 +47,7 @@ class Printer {
       if (!node.waits.empty()) out += cat("waits ", join(node.waits, " "), "\n");
       if (!node.signals.empty()) out += cat("signals ", join(node.signals, " "), "\n");
       if (node.is_packed) out += "packed\n";
+      if (node.chunk != 0) out += cat("chunk ", node.chunk, "\n");
       out += node.loop() != nullptr ? to_text(*node.loop()) : call_text(*node.call());
     }
     for (const Commit& commit : program_.commits) {

@@ -185,6 +185,7 @@ struct Node {
   std::vector<Token> signals = {};
   // Horizontal fusion: this loop joins the launch before it, in a pack of independent loops.
   bool is_packed = false;
+  int chunk = 0;  // If it does one chunk of an operator's work, this counts them from 1.
 
   [[nodiscard]] const Loop* loop() const { return std::get_if<Loop>(&work); }
   [[nodiscard]] const Call* call() const { return std::get_if<Call>(&work); }

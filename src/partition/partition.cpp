@@ -19,6 +19,8 @@ constexpr int kBisections = 14;
 // With no budget, this share of the libraries' time may buy memory, up to this memory weight.
 constexpr double kTimeForMemory = 0.018;
 constexpr double kHighestUsualMemoryWeight = 2;
+// The statistics of long rows fit in this. With them, rows can be computed again piece by piece.
+constexpr double kLowestBudget = 1e-3;
 // Equal layers would all tip at one weight. Early ones go first, as they hold memory longest.
 constexpr double kPreferenceForEarly = 0.2;
 // Each of these capacities outweighs any sum of those before it.
@@ -139,7 +141,7 @@ Partition partition(const JointGraph& joint, const Targets& targets,
     best = usual.last_accepted(kUsualMemoryWeight, kHighestUsualMemoryWeight,
                                [&](const Solution& cut) { return cut.ns <= most_ns; });
   }
-  const double most_bytes = joint.budget * best.held_bytes;
+  const double most_bytes = std::max(joint.budget, kLowestBudget) * best.held_bytes;
   if (best.held_bytes <= most_bytes) return best.partition;
   // A higher memory weight keeps less, so the lowest that meets the budget costs the least time.
   return FlowModel(joint, costs, true)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from fusewire import _core
+from fusewire import _core, _torch
 from fusewire._torch.inductor import inductors_defaults
 
 log = logging.getLogger("fusewire")
@@ -31,6 +31,7 @@ AUTOTUNING = (
 )
 # A program that sets one of these expects it to compute something else, or to be built otherwise.
 CHANGING = re.compile(r".*custom_.*(pass|fn).*|freezing.*|aot_inductor\..*|fx_wrapper")
+CHUNK_MIB_UNDER_A_BUDGET = 128
 
 
 class Settings(NamedTuple):
@@ -75,6 +76,8 @@ def settings_of(mode: str | None, given: Mapping[str, Any], allows_tf32: bool) -
             )
         else:
             ignored.append(name)
+    if _torch.memory_budget() < 1:
+        ours.setdefault("chunk_mib", CHUNK_MIB_UNDER_A_BUDGET)
     if ignored:
         note_ignored(tuple(ignored))
     return Settings(mode or "default", ours, allows_tf32)

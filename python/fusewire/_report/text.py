@@ -148,5 +148,7 @@ def describe(index: int | None, graph: dict[str, Any]) -> Iterator[str]:
         for buffer in graph["updated_buffers"]
         if buffer["updates"] > 1
     )
+    if chunks := [step["chunk"] for step in graph["timeline"] if step["chunk"]]:
+        yield f"  {len(chunks)} launches work in up to {max(chunks)} chunks, to need less memory"
     yield f"  planned peak of memory: {size_text(graph['peak_bytes'])}"
     yield "  seconds: " + ", ".join(f"{stage} {s:.3f}" for stage, s in graph["seconds"].items())

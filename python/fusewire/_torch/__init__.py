@@ -14,6 +14,7 @@ from typing import Any
 import sympy
 import torch
 from torch._dynamo.backends.common import aot_autograd as aot_autograd
+from torch._functorch import config as functorch_config
 from torch._ops import HigherOrderOperator as HigherOrderOperator
 from torch._ops import OpOverload as OpOverload
 from torch._ops import OpOverloadPacket
@@ -324,3 +325,7 @@ def allows_tf32() -> bool:
     """Whether matmuls may use TF32. Dynamo guards on this, and cuBLAS obeys the variable."""
     is_forbidden = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
     return torch.backends.cuda.matmul.fp32_precision == "tf32" and not is_forbidden
+
+
+def memory_budget() -> float:
+    return float(functorch_config.activation_memory_budget)

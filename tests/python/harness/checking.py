@@ -39,6 +39,12 @@ class Outcome:
         return [call for graph in self.graphs for call in graph["library_calls"]]
 
     @property
+    def chunks(self):
+        return max(
+            (step["chunk"] for graph in self.graphs for step in graph["timeline"]), default=0
+        )
+
+    @property
     def fallbacks(self):
         return [call["operator"] for graph in self.graphs for call in graph["fallbacks"]]
 
