@@ -9,15 +9,20 @@ std::string parts(int splits) { return splits > 1 ? cat(", ", splits, " parts") 
 
 std::string_view only_if(bool holds, std::string_view words) { return holds ? words : ""; }
 
+std::string tile_words(const Mapping& tiling) {
+  return tiling.register_tile > 0 ? cat(", register tiles of ", tiling.register_tile) : "";
+}
+
 std::string head(std::string_view kind, const GpuMapping& tiling, bool resident = false) {
   return cat(kind, ", ", tiling.vector_width, " lanes x ", tiling.unroll, ", ",
              tiling.parallel_threads, " x ", tiling.reduction_threads, " threads",
-             only_if(resident, ", in registers"), only_if(tiling.shift != 0, ", shifted to align"));
+             tile_words(tiling), only_if(resident, ", in registers"),
+             only_if(tiling.shift != 0, ", shifted to align"));
 }
 
 std::string cpu_words(std::string_view kind, const CpuMapping& tiling,
                       const std::string& own = "") {
-  return cat(kind, ", ", tiling.vector_width, " lanes", own,
+  return cat(kind, ", ", tiling.vector_width, " lanes", tile_words(tiling), own,
              only_if(!tiling.fetched_ahead.empty(), ", prefetched"),
              only_if(!tiling.streamed.empty(), ", streamed out"));
 }

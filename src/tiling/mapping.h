@@ -20,6 +20,8 @@ struct Mapping {
   bool peels = false;
   // If set, the vector axis is a sub-row, which is padded to this many vectors.
   int subrow_vectors = 0;
+  // If set, the loop was rewritten so that each point has this many of a contraction's results.
+  int register_tile = 0;
 
   // A row's vectors lie along a reduction axis. A column has an accumulator for each element.
   [[nodiscard]] bool is_along_rows() const {

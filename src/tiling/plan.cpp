@@ -3,6 +3,7 @@
 #include "ir/canonical.h"
 #include "support/containers.h"
 #include "support/text.h"
+#include "tiling/analysis/register_tiles.h"
 #include "tiling/analysis/rewrites.h"
 #include "tiling/attention/planner.h"
 #include "tiling/cpu/lanes.h"
@@ -49,7 +50,7 @@ class Search {
   Search(const Loop& loop, const std::vector<Buffer>& buffers, const Target& target, bool is_wide)
       : buffers_(buffers), target_(target), is_wide_(is_wide) {
     add_plain_forms(loop);
-    if (forms.empty()) return;
+    if (forms.empty() || add_register_tiles()) return;
     if (target.is_gpu) {
       prefer_pairs_in_vectors(loop);
     } else {
@@ -88,6 +89,18 @@ class Search {
       if (keeps_values || forms.back().passes.count() < 2) continue;
       if (const auto online = with_online_softmax(loop)) add_with(*online, reduced);
     }
+  }
+
+  // A CPU's other tilings would keep their accumulators in memory, which estimates leave out.
+  bool add_register_tiles() {
+    const Form plain = forms[0];
+    const Profile profile(plain.loop, plain.passes, buffers_);
+    if (forms.size() > 1 || !is_contraction(profile)) return false;
+    for (const auto& [tiled, results] : with_register_tiles(profile, target_))
+      add_with(tiled, reduction_choices(tiled)[0], results);
+    if (forms.size() == 1) return false;
+    if (!target_.is_gpu) forms.erase(forms.begin());
+    return true;
   }
 
   // The two elements of a pair share much of their work, so this form is better than its estimate.
@@ -167,10 +180,11 @@ class Search {
     return is_better;
   }
 
-  bool add_with(const Loop& loop, AxisSet reduced) {
+  bool add_with(const Loop& loop, AxisSet reduced, int register_tile = 0) {
     auto form = form_with(loop, reduced, buffers_);
     if (!form) return false;
-    const Profile profile(form->loop, form->passes, buffers_);
+    Profile profile(form->loop, form->passes, buffers_);
+    profile.register_tile = register_tile;
     form->choices = target_.is_gpu ? gpu_choices(profile, target_, is_wide_)
                                    : std::vector{cpu_choice(profile, target_)};
     forms.push_back(std::move(*form));

@@ -27,7 +27,7 @@ Choices choices_of(Kind& tiling) {
   if constexpr (std::is_base_of_v<Mapping, Kind>)
     extend(all, Choices{FW_CHOICE(parallel_axes), FW_CHOICE(reduction_axes), FW_CHOICE(vector_axis),
                         FW_CHOICE(vector_width), FW_CHOICE(unroll), FW_CHOICE(shift),
-                        FW_CHOICE(peels), FW_CHOICE(subrow_vectors)});
+                        FW_CHOICE(peels), FW_CHOICE(subrow_vectors), FW_CHOICE(register_tile)});
   if constexpr (std::is_base_of_v<Transposition, Kind>)
     extend(all, Choices{FW_CHOICE(staged), FW_CHOICE(tile_axis), FW_CHOICE(tile_size)});
   if constexpr (std::is_base_of_v<GpuMapping, Kind>)

@@ -73,7 +73,7 @@ void ItemWriter::walk_strip(const Point& outer, int axis, Expr strip, const Visi
     const Expr vector = open_loop(point, "vector", text(first, point),
                                   text(min(first + tiling.unroll, whole), point), whole);
     body.locate_vector(point, vector);
-    visit(point, vector - first);
+    visit(point, tiling.unroll == 1 ? 0 : vector - first);
     out.close();
   }
   if (rest == 0) return;
@@ -81,7 +81,7 @@ void ItemWriter::walk_strip(const Point& outer, int axis, Expr strip, const Visi
            ")");
   tail.live = text(rest, tail);
   body.locate_vector(tail, whole);
-  visit(tail, whole - first);
+  visit(tail, tiling.unroll == 1 ? 0 : whole - first);
   out.close();
 }
 

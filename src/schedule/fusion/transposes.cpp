@@ -17,28 +17,42 @@ constexpr int64_t kShortestCrossingStep = 16;
 // Addresses this far apart share one set of a CPU's first cache.
 constexpr int64_t kCacheWayBytes = 4096;
 
-// Tells whether a load jumps along the loop's innermost axis.
-bool crosses(const Loop& loop, const Op& op) {
+// Lists the axes that vectors may lie along: the innermost, and that of a store.
+std::vector<int> vector_axes_of(const Loop& loop) {
+  std::vector<int> axes = {loop.rank() - 1};
+  const Op& last = loop.ops.back();
+  for (const int axis : axes_in(last.is(OpKind::Store) ? last.index->axes : 0)) {
+    if (stride_along(last.index, axis) == 1) push_unique(axes, axis);
+  }
+  return axes;
+}
+
+// Tells whether a load jumps along the axis.
+bool crosses(const Loop& loop, const Op& op, int vector_axis) {
   if (!op.is(OpKind::Load) || op.mask != kNone || op.in_bits || op.index->has_indirect ||
       loop.is_tile_program())
     return false;
   const auto step_along = [&](int axis) { return stride_along(op.index, axis).value_or(0)->hint; };
-  return step_along(loop.rank() - 1) >= kShortestCrossingStep &&
+  return step_along(vector_axis) >= kShortestCrossingStep &&
+         (vector_axis == loop.rank() - 1 || op.support != loop.all_axes()) &&
          std::ranges::any_of(axes_in(op.support), [&](int axis) { return step_along(axis) == 1; });
 }
 
 // Lanes that evict each other cost several times the estimate, so then any saving is enough.
-double share_worth_a_copy(const Loop& loop, const Op& load) {
-  const int64_t step = (*stride_along(load.index, loop.rank() - 1))->hint * size_of(load.dtype);
+double share_worth_a_copy(const Loop& loop, const Op& load, int vector_axis) {
+  const int64_t step = (*stride_along(load.index, vector_axis))->hint * size_of(load.dtype);
   return loop.device == kCpu && step % kCacheWayBytes == 0 ? 1 : kWorthACopy;
 }
 
 // If it pays, changes `loop` to read a copy in place of `load`, and gives the loop that makes it.
-std::optional<Loop> with_copy(Program& program, Loop& loop, ValueId load, const Target& target) {
+std::optional<Loop> with_copy(Program& program, Loop& loop, ValueId load, int vector_axis,
+                              const Target& target) {
   const Op original = loop.ops[load];
   std::vector<Expr> extents = loop.extents;
   for (const int axis : axes_in(loop.all_axes() & ~original.support)) extents[axis] = 1;
-  const BufferId copy = program.add({original.dtype, loop.device, Layout::contiguous(extents)});
+  std::vector<int> order = axes_in(loop.all_axes() & ~axis_bit(vector_axis));
+  order.push_back(vector_axis);
+  const BufferId copy = program.add({original.dtype, loop.device, Layout::dense(extents, order)});
   const Expr index = program.whole(copy).index();
   LoopBuilder builder(loop.device, extents);
   builder.add({.kind = OpKind::Store,
@@ -54,7 +68,8 @@ std::optional<Loop> with_copy(Program& program, Loop& loop, ValueId load, const 
   const auto time_of = [&](const Loop& timed) {
     return estimate_kernel(timed, program.buffers, target).value_or(Estimate{HUGE_VAL}).ns;
   };
-  if (time_of(copying) + time_of(reading) > share_worth_a_copy(loop, original) * time_of(loop)) {
+  if (time_of(copying) + time_of(reading) >
+      share_worth_a_copy(loop, original, vector_axis) * time_of(loop)) {
     program.buffers.pop_back();
     return std::nullopt;
   }
@@ -69,9 +84,13 @@ Program transpose_operands(Program program, const Targets& targets) {
     auto* loop = std::get_if<Loop>(&node.work);
     const bool reduces = loop != nullptr && std::ranges::any_of(loop->ops, &Op::combines_axes);
     for (ValueId id = 0; reduces && id < loop->size(); ++id) {
-      if (!crosses(*loop, loop->ops[id])) continue;
-      if (auto copying = with_copy(program, *loop, id, targets.of(loop->device)))
+      for (const int axis : vector_axes_of(*loop)) {
+        if (!crosses(*loop, loop->ops[id], axis)) continue;
+        auto copying = with_copy(program, *loop, id, axis, targets.of(loop->device));
+        if (!copying) continue;
         program.nodes.push_back({std::move(*copying), node.origins, node.waits});
+        break;
+      }
     }
     program.nodes.push_back(std::move(node));
   }

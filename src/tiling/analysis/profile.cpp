@@ -5,6 +5,7 @@
 #include <map>
 
 #include "support/containers.h"
+#include "tiling/analysis/register_tiles.h"
 
 namespace fw {
 namespace {
@@ -108,6 +109,8 @@ int64_t Profile::stride(const Access& access, int axis) const {
 
 int Profile::best_vector_axis() const {
   if (passes.subrow_axis != kNone) return passes.subrow_axis;
+  if (const int axis = register_tile > 0 ? unit_stride_axis(loop, passes) : kNone; axis != kNone)
+    return axis;
   const bool must_be_rows =
       passes.has_column_reductions || (passes.reduced != 0 && !passes.has_ordered_scatter &&
                                        std::ranges::none_of(loop.ops, &Op::combines_axes));
@@ -139,7 +142,7 @@ const Access* Profile::leading(int axis, bool among_stores) const {
 }
 
 Mapping Profile::mapping_along(int vector_axis) const {
-  Mapping mapping{.vector_axis = vector_axis};
+  Mapping mapping{.vector_axis = vector_axis, .register_tile = register_tile};
   const auto list = [&](int axis) {
     (has_axis(passes.reduced, axis) ? mapping.reduction_axes : mapping.parallel_axes)
         .push_back(axis);

@@ -68,6 +68,7 @@ class Profile {
   const Passes& passes;
   const std::vector<Buffer>& buffers;
   std::vector<Access> accesses;
+  int register_tile = 0;  // It means the same as in a Mapping.
 
  private:
   // Counts the elements that memory delivers for each one that the access uses.

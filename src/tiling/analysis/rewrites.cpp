@@ -120,6 +120,32 @@ std::optional<Loop> without_short_axis(const Loop& loop, int axis) {
   return canonical(unrolled(loop, axis, 1, length));
 }
 
+std::optional<Loop> with_neighbours_unrolled(const Loop& loop, int axis, int64_t neighbours) {
+  const auto folds_axis = [&](const Op& op) {
+    return op.combines_axes() && has_axis(op.axes, axis);
+  };
+  if (std::ranges::any_of(loop.ops, folds_axis) || !can_unroll(loop, axis)) return std::nullopt;
+  std::vector<Expr> extents = loop.extents;
+  extents[axis] = ceil_div(extents[axis], neighbours);
+  LoopBuilder builder(loop.device, extents);
+  const Expr first = builder.loop().axis(axis) * neighbours;
+  const Expr last = loop.extents[axis] - 1;
+  for (int64_t place = 0; place < neighbours; ++place) {
+    // Points beyond the end compute the last one's values, and store nothing.
+    const bool may_be_beyond = place > 0 && !is_multiple(loop.extents[axis], neighbours);
+    AxisMap map = AxisMap::identity(builder.loop());
+    map.values[axis] = may_be_beyond ? min(first + place, last) : first + place;
+    copy_ops(builder, loop, map, [&](ValueId, Op& op) {
+      if (may_be_beyond && op.is(OpKind::Store) && has_axis(op.axes, axis)) {
+        op.mask = builder.both(op.mask,
+                               builder.add({.kind = OpKind::Test, .index = last - first - place}));
+      }
+      return std::nullopt;
+    });
+  }
+  return std::move(builder).finish();
+}
+
 std::optional<Loop> with_pairs_in_vectors(const Loop& loop) {
   const int inner = loop.rank() - 1;
   if (inner < 1 || loop.extents[inner] != 2) return std::nullopt;

@@ -20,6 +20,9 @@ std::optional<Loop> without_repeated_dots(const Loop& loop);
 // that its points share work.
 std::optional<Loop> without_short_axis(const Loop& loop, int axis);
 
+// Has each point compute so many neighbours along an axis that nothing reduces: unroll and jam.
+std::optional<Loop> with_neighbours_unrolled(const Loop& loop, int axis, int64_t neighbours);
+
 // Joins a last axis of two points, such as that of stacked pairs, with the one before it. A vector
 // then holds whole pairs, and each element knows its position in its pair.
 std::optional<Loop> with_pairs_in_vectors(const Loop& loop);

@@ -218,6 +218,7 @@ Tiling choose_kind(const Profile& profile, const Target& target) {
   const bool is_column = passes.reduced != 0 && !basic.is_along_rows();
   const int64_t along = vectors_along(profile.loop, basic);
   int64_t most = is_column ? kVectorsPerStrip : kVectorsPerItem;
+  if (is_column && basic.register_tile > 0) most = 1;
   // Strips may be all that there is to share among threads.
   if (is_column && !passes.can_split() && basic.parallel_axes.size() == 1)
     most = std::clamp<int64_t>(along / target.threads, 1, most);
