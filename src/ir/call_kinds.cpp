@@ -54,8 +54,11 @@ std::pair<std::string_view, std::string_view> words_of(const CallKind& kind) {
 std::vector<std::pair<std::string_view, bool*>> flags_of(CallKind& kind, Hazards& hazards) {
   std::vector<std::pair<std::string_view, bool*>> flags;
   if (auto* own = as<MatmulCall>(kind))
-    flags = {
-        {"adds", &own->has_addend}, {"plain", &own->has_loop_form}, {"tf32", &own->allows_tf32}};
+    flags = {{"adds", &own->has_addend},
+             {"plain", &own->has_loop_form},
+             {"tf32", &own->allows_tf32},
+             {"grouped", &own->is_grouped},
+             {"scaled", &own->is_scaled}};
   if (auto* own = as<ConvolutionCall>(kind))
     flags = {{"backward", &own->is_backward}, {"transposed", &own->is_transposed}};
   if (auto* own = as<AttentionCall>(kind)) {

@@ -19,6 +19,9 @@ struct MatmulCall : LibraryCall {
   bool has_addend = false;
   bool has_loop_form = false;  // It is a Gemm. With an addend, beta and alpha follow the operands.
   bool allows_tf32 = false;
+  bool is_grouped = false;  // The ends of its groups follow the operands.
+  bool is_scaled =
+      false;  // Two scales, a bias, two more arguments and a flag for rough sums follow.
 
   bool operator==(const MatmulCall&) const = default;
 };

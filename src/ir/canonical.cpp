@@ -29,6 +29,8 @@ ValueId fold_of_one(LoopBuilder& builder, const Op& op) {
   ValueId x = op.args[0];
   if (op.is(OpKind::Dot))
     x = builder.apply(OpKind::Mul, builder.cast(x, op.dtype), builder.cast(op.args[1], op.dtype));
+  if (op.mask != kNone)
+    x = builder.apply(OpKind::Select, op.mask, x, builder.constant({}, op.dtype));
   switch (op.combine) {
     case Combine::ArgMax:
     case Combine::ArgMin: return op.args[1];

@@ -29,6 +29,7 @@ enum class DType : uint8_t {
 
 constexpr bool is_float(DType type) { return type >= DType::E4M3 && type <= DType::F64; }
 constexpr bool is_half(DType type) { return type == DType::F16 || type == DType::BF16; }
+constexpr bool is_fp8(DType type) { return type == DType::E4M3 || type == DType::E5M2; }
 // Tells whether a float is only stored, so that arithmetic on it is done in f32.
 constexpr bool is_narrow_float(DType type) { return type >= DType::E4M3 && type <= DType::BF16; }
 constexpr bool is_integer(DType type) { return type >= DType::U8 && type <= DType::U64; }

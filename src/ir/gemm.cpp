@@ -2,8 +2,33 @@
 
 #include "ir/builder.h"
 #include "ir/canonical.h"
+#include "ir/groups.h"
 
 namespace fw {
+namespace {
+
+bool read_groups(const std::vector<Argument>& arguments, Gemm& matmul) {
+  matmul.ends = arguments[2].view;
+  return arguments[2].view.rank() == 1 &&
+         std::min(matmul.right.rank(), matmul.result.rank()) == 2 &&
+         std::max(matmul.right.rank(), matmul.result.rank()) == 3;
+}
+
+bool read_scales(const std::vector<Argument>& arguments, Gemm& matmul) {
+  const auto is_broadcast = [](const Argument& given) {
+    return given.is(Argument::Kind::Tensor) && given.view.rank() <= 2;
+  };
+  if (arguments.size() != 8 || !is_broadcast(arguments[2]) || !is_broadcast(arguments[3]) ||
+      !arguments[5].is(Argument::Kind::None))
+    return false;
+  matmul.scales = {arguments[3].view, arguments[2].view};
+  if (!arguments[4].is(Argument::Kind::None)) matmul.addend = arguments[4].view;
+  matmul.sums_roughly = arguments[7].known_number() == 1;
+  return matmul.right.rank() == 2 && matmul.result.rank() == 2 &&
+         (!matmul.addend || is_broadcast(arguments[4]));
+}
+
+}  // namespace
 
 std::optional<Gemm> Gemm::of(const Call* call) {
   const auto* kind = call != nullptr ? as<MatmulCall>(call->kind) : nullptr;
@@ -29,6 +54,19 @@ std::optional<Gemm> Gemm::of(const Call* call) {
   return matmul;
 }
 
+std::optional<Gemm> Gemm::of_any_kind(const Call* call) {
+  const auto* kind = call != nullptr ? as<MatmulCall>(call->kind) : nullptr;
+  if (kind == nullptr || (!kind->is_grouped && !kind->is_scaled)) return of(call);
+  const auto& arguments = call->arguments;
+  if (arguments.size() < 3 || call->results.empty() || arguments[0].view.rank() != 2)
+    return std::nullopt;
+  Gemm matmul{arguments[0].view, arguments[1].view, call->results[0].view};
+  matmul.allows_tf32 = kind->allows_tf32;
+  const bool is_read =
+      kind->is_grouped ? read_groups(arguments, matmul) : read_scales(arguments, matmul);
+  return is_read ? std::optional(std::move(matmul)) : std::nullopt;
+}
+
 Loop Gemm::as_loop(const std::vector<Buffer>& buffers) const {
   return canonical(as_plain_loop(buffers));
 }
@@ -37,17 +75,24 @@ Loop Gemm::as_plain_loop(const std::vector<Buffer>& buffers) const {
   const Buffer& stored = buffers[result.buffer];
   LoopBuilder builder(stored.device, result.sizes);
   const std::vector<Expr> at = builder.loop().axes();
-  const AxisSet summed = builder.add_axis(left.sizes.back());
+  AxisSet summed = builder.add_axis(left.sizes.back());
+  const Expr depth = builder.loop().axis(result.rank());
+  // Each row meets every group's right operand, and the mask leaves the terms of its own.
+  std::vector<Expr> outer = at;
+  if (has_ragged_rows()) {
+    summed |= builder.add_axis(right.sizes[0]);
+    outer.insert(outer.begin(), builder.loop().axes().back());
+  }
   const auto load = [&](const View& view, const std::vector<Expr>& position) {
     const std::vector own(position.end() - view.rank(), position.end());
     return builder.add({.kind = OpKind::Load,
-                        .dtype = stored.dtype,
+                        .dtype = buffers[view.buffer].dtype,
                         .buffer = view.buffer,
                         .index = view.address(own)});
   };
   const auto operand = [&](const View& view, int summed_from_back) {
-    std::vector<Expr> position = at;
-    position.end()[-summed_from_back] = builder.loop().axis(result.rank());
+    std::vector<Expr> position = outer;
+    position.end()[-summed_from_back] = depth;
     return load(view, position);
   };
   const auto widened = [&](ValueId value) { return builder.cast(value, DType::F32); };
@@ -61,18 +106,24 @@ Loop Gemm::as_plain_loop(const std::vector<Buffer>& buffers) const {
          .combine = Combine::Sum,
          .args = {operand(left, 1), operand(right, 2), kNone},
          .axes = summed};
+  if (sums_roughly) sum.literal = Scalar::of_real(1);
   // One row of halves is worth tensor cores where it meets a large matrix that can be streamed.
   constexpr int64_t kShortestStreamedSide = 256;
   const bool is_streamed =
-      is_half(stored.dtype) && right.strides.end()[-2] == 1 && is_multiple(left.sizes.back(), 8) &&
+      is_narrow_float(buffers[right.buffer].dtype) && right.strides.end()[-2] == 1 &&
+      is_multiple(left.sizes.back(), 8) &&
       std::min(left.sizes.back()->hint, right.sizes.back()->hint) >= kShortestStreamedSide;
-  if (stored.device == kCpu || result.sizes.end()[-1] == 1 ||
-      (result.sizes.end()[-2] == 1 && !is_streamed)) {
+  if (ends) {
+    sum.mask = add_group_mask(builder, *ends, outer[0], has_ragged_rows() ? at[0] : depth);
+  } else if (stored.device == kCpu || result.sizes.end()[-1] == 1 ||
+             (result.sizes.end()[-2] == 1 && !is_streamed)) {
     sum.kind = OpKind::Reduce;
+    sum.literal = {};
     sum.args = {builder.apply(OpKind::Mul, widened(sum.args[0]), widened(sum.args[1])), kNone,
                 kNone};
   }
   ValueId value = scaled(builder.add(sum), alpha);
+  for (const View& scale : scales) value = builder.apply(OpKind::Mul, value, load(scale, at));
   if (addend) value = builder.apply(OpKind::Add, value, scaled(widened(load(*addend, at)), beta));
   builder.add({.kind = OpKind::Store,
                .dtype = stored.dtype,

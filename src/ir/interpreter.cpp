@@ -115,12 +115,14 @@ class Interpreter {
 
   Scalar dot(const Op& op) {
     double total = 0;
-    for_each_point(op.axes, [&] { total += at(op.args[0]).real() * at(op.args[1]).real(); });
+    for_each_point(op.axes, [&] {
+      if (is_active(op)) total += at(op.args[0]).real() * at(op.args[1]).real();
+    });
     return convert(Scalar::of_real(total), DType::F64, op.dtype);
   }
 
   Scalar compute(const Op& op) {
-    if (!is_active(op)) return {};
+    if (!op.is(OpKind::Dot) && !is_active(op)) return {};
     switch (op.kind) {
       case OpKind::Constant: return op.literal;
       case OpKind::Index: return convert(Scalar::of_integer(index_of(op)), DType::I64, op.dtype);

@@ -28,6 +28,8 @@ enum class OpKind : uint8_t {
   Reduce,      // Combines args[0] over `axes`. For ArgMax and ArgMin, args[1] is the position.
   Scan,        // Inclusive prefix of args[0] along the one axis in `axes`.
   Dot,         // The sum of args[0] * args[1] over `axes`, in f32. f32 operands may become TF32.
+               // Terms count only where `mask` holds, which has the form that groups.h gives.
+               // FP8 products may be summed in fewer bits: 128 at a time, or all if `literal` is 1.
   Score,       // A Dot inside a tile program. Where `mask` is false its value does not matter.
   Cast,
   Bitcast,

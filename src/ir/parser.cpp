@@ -234,6 +234,7 @@ class Parser : ExpressionParser {
       parsed.literal =
           is_float(parsed.dtype) ? Scalar::of_real(in_.real()) : Scalar::of_integer(in_.integer());
     }
+    if (parsed.is(OpKind::Dot) && in_.accept("roughly")) parsed.literal = Scalar::of_real(1);
     if (in_.accept("over")) {
       while (const auto axis = in_.accept_name("i")) parsed.axes |= axis_bit(known_axis(*axis));
     }

@@ -24,6 +24,7 @@ std::string op_text(const Op& op, ValueId id) {
     out += is_float(op.dtype) ? cat(" ", shortest_decimal(op.literal.real()))
                               : cat(" ", op.literal.integer());
   }
+  if (op.is(OpKind::Dot) && op.literal != Scalar()) out += " roughly";
   if (op.axes != 0) {
     out += cat(" over ", join(axes_in(op.axes), " ", [](int axis) { return cat("i", axis); }));
   }

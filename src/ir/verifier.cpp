@@ -50,6 +50,8 @@ bool has_valid_types(const Op& op, const Loop& loop) {
              op.message != nullptr;
     case OpKind::Random: return type(0) == DType::I64 && op.dtype == DType::I32;
     case OpKind::Dot:
+      if (is_fp8(type(0))) return is_fp8(type(1)) && op.dtype == DType::F32;
+      [[fallthrough]];
     case OpKind::Score:
       return math_type(type(0)) == DType::F32 && size_of(type(0)) > 1 && type(1) == type(0) &&
              op.dtype == DType::F32;

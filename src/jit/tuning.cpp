@@ -28,6 +28,7 @@ std::optional<std::vector<int64_t>> bytes_to_run(const Kernel& kernel) {
   int64_t total = 0;
   for (const Op& op : kernel.loop.ops) {
     if (op.may_raise() || op.is(OpKind::Assert) || op.index->has_indirect) return std::nullopt;
+    if (op.is(OpKind::Dot) && op.mask != kNone) return std::nullopt;  // Its work depends on data.
     if (!op.is_access()) continue;
     const Range reach = op.index->range;
     if (reach.low < 0 || reach.high > kMostBytes) return std::nullopt;

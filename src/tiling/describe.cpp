@@ -65,7 +65,9 @@ std::string describe(const Tiling& tiling, const Passes& passes) {
             : t.is_warp_specialized ? "pipelined"
                                     : cat(t.warps_m, " x ", t.warps_n, " warps"),
             ", ", t.vector_width, " lanes x ", t.unroll, only_if(t.is_transposed, ", transposed"),
-            parts(t.splits));
+            only_if(t.is_warp_specialized && t.tile_k == kSwizzledLineBytes, ", FP8"),
+            only_if(t.matmul.has_ragged_rows, ", groups of rows"),
+            only_if(t.matmul.has_ragged_depth(), ", groups along K"), parts(t.splits));
       },
       [](const AttentionTiling& t) {
         return cat("attention, ", t.tile_rows(), " x ", t.tile_columns, " in ", t.step_stages,

@@ -13,6 +13,9 @@ Expr multiply_adds(const Call& call);
 double library_ns(const Call& call, double bytes, const std::vector<Buffer>& buffers,
                   const Target& target);
 
+// Tells whether PyTorch multiplies all groups in one kernel.
+bool has_grouped_kernel(DType type, const Target& gpu);
+
 // Tells whether a Gemm, in its form as a loop, has the aligned rows that fast kernels need.
 bool suits_library(const Loop& gemm);
 

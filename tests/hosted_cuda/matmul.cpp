@@ -33,14 +33,19 @@ constexpr unsigned kSliceBytes = 32;
 // A kernel must not count on more alignment than this.
 constexpr unsigned kFirstSharedAddress = 16;
 
-enum class Type : uint8_t { BF16, F16, TF32 };
+enum class Type : uint8_t { BF16, F16, TF32, E4M3, E5M2 };
 
-unsigned size_of(Type type) { return type == Type::TF32 ? 4 : 2; }
+unsigned size_of(Type type) { return type == Type::TF32 ? 4 : type > Type::TF32 ? 1 : 2; }
 
 float widened(Type type, const void* element) {
   uint32_t bits = 0;
   std::memcpy(&bits, element, size_of(type));
-  if (type != Type::F16)
+  if (type == Type::E4M3) {
+    const float size = std::bit_cast<float>((bits & 0x80U) << 24U | (bits & 0x7fU) << 20U);
+    return (bits & 0x7fU) == 0x7f ? NAN : size * 0x1p120F;
+  }
+  if (type == Type::E5M2) bits <<= 8U;
+  if (type == Type::BF16 || type == Type::TF32)
     return std::bit_cast<float>(type == Type::BF16 ? bits << 16U : bits & ~0x1fffU);
   const unsigned exponent = bits >> 10U & 31U;
   const unsigned rest = exponent == 31 ? 0x7f800000U : 0;
@@ -119,7 +124,7 @@ struct BoxCopy {
   }
 };
 
-using Slice = std::array<float, kSliceBytes / 2>;
+using Slice = std::array<float, kSliceBytes>;
 
 struct Lines {
   uint64_t description;
@@ -144,6 +149,7 @@ struct Lines {
 
 struct Multiply {
   Type type;
+  Type right_type;
   unsigned columns;
   float* acc;
   Lines left;
@@ -160,10 +166,10 @@ struct Multiply {
                           : std::array{left.read(type, first_row), left.read(type, first_row + 8)};
     if (!adds) std::fill_n(acc, columns / 2, 0);
     for (unsigned own = 0; own < columns / 4; ++own) {
-      const auto column = right.read(type, own / 2 * 8 + thread % 4 * 2 + own % 2);
+      const auto column = right.read(right_type, own / 2 * 8 + thread % 4 * 2 + own % 2);
       for (unsigned half = 0; half < 2; ++half) {
         float& sum = acc[own / 2 * 4 + half * 2 + own % 2];
-        for (unsigned depth = 0; depth < column.size(); ++depth)
+        for (unsigned depth = 0; depth < kSliceBytes / size_of(type); ++depth)
           sum += rows[half][depth] * column[depth];
       }
     }
@@ -270,7 +276,8 @@ void hosted_wgmma(int type, int columns, float* acc, unsigned long long left,
                   unsigned long long right, bool transposes_left, bool transposes_right,
                   bool adds) {
   Multiplier& own = mma_warps[hosted_thread_index()];
-  own.waiting.push_back({static_cast<Type>(type),
+  own.waiting.push_back({static_cast<Type>(type % 256),
+                         static_cast<Type>(type < 256 ? type : type / 256),
                          static_cast<unsigned>(columns),
                          acc,
                          {left, transposes_left},
@@ -285,7 +292,7 @@ void hosted_wgmma_from_registers(int type, int columns, float* acc, const unsign
   const unsigned quad = hosted_thread_index() % kWarp / 4 * 4;
   std::array<Slice, 2> rows = {};
   for (unsigned half = 0; half < 2; ++half) {
-    for (unsigned depth = 0; depth < rows[half].size(); ++depth) {
+    for (unsigned depth = 0; depth < kSliceBytes / 2; ++depth) {
       const unsigned bits = all[quad + depth % 8 / 2][depth / 8 * 2 + half] >> (depth % 2 * 16);
       rows[half][depth] = widened(static_cast<Type>(type), &bits);
     }

@@ -1,5 +1,6 @@
 // The host version of src/codegen/cuda/prelude/matmul_primitives.h. matmul.cpp defines these
-// functions. `type` is 0 for bf16, 1 for f16 and 2 for TF32.
+// functions. `type` is 0 for bf16, 1 for f16, 2 for TF32, 3 for e4m3 and 4 for e5m2. A right
+// operand of FP8 has its own type in the next byte.
 extern "C" {
 void hosted_ldmatrix(unsigned* into, const void* row, bool transposes);
 unsigned hosted_round_to_tf32(unsigned bits);
@@ -20,9 +21,13 @@ void hosted_wgmma_wait(int pending);
 namespace fw {
 
 template <class S>
-constexpr int hosted_type = is<S, bf16>  ? 0
-                            : is<S, f16> ? 1
-                                         : 2;
+constexpr int hosted_type = is<S, bf16>   ? 0
+                            : is<S, f16>  ? 1
+                            : is<S, f32>  ? 2
+                            : is<S, e4m3> ? 3
+                                          : 4;
+template <class Left, class Right>
+constexpr int hosted_type<Fp8Operands<Left, Right>> = hosted_type<Left> + 256 * hosted_type<Right>;
 
 inline void cp_async_zfill(void* to, const void* from, u32 bytes) {
   hosted_cp_async(to, from, bytes);

@@ -8,8 +8,6 @@
 namespace fw {
 namespace {
 
-bool is_fp8(DType type) { return is_narrow_float(type) && !is_half(type); }
-
 // How LLVM and its inline PTX spell a register.
 struct Spelling {
   std::string_view type;

@@ -39,6 +39,9 @@ template <class T>
 constexpr bool is_half = is<T, f16> || is<T, bf16>;
 template <class T>
 constexpr bool is_fp8 = is<T, e4m3> || is<T, e5m2>;
+// The operands of an FP8 matmul may differ in type.
+template <class Left, class Right>
+struct Fp8Operands {};
 template <class T>
 constexpr bool is_unsigned = T(-1) > T(0);
 

@@ -41,6 +41,19 @@ Rule matmul(bool has_addend, bool is_gemm) {
   };
 }
 
+void grouped_matmul(const Site& site) {
+  MatmulCall kind;
+  kind.allows_tf32 = site.lowering().settings().allows_tf32;
+  kind.is_grouped = !site.has(3);  // A bias is left for PyTorch to refuse.
+  site.lowering().add_call(site.node(), kind);
+}
+
+void scaled_matmul(const Site& site) {
+  MatmulCall kind;
+  kind.is_scaled = true;
+  site.lowering().add_call(site.node(), kind);
+}
+
 ConvolutionCall convolution_kind(const Site& site, bool is_backward) {
   return {{}, is_backward, is_set(site, is_backward ? 7 : 6)};
 }
@@ -147,7 +160,9 @@ void convolution_backward(const Site& site) {
 void add_library_rules(Rules& rules) {
   rules.add("mm bmm", matmul(false, true));
   rules.add("addmm baddbmm", matmul(true, true));
-  rules.add("mv _int_mm _scaled_mm _grouped_mm", matmul(false, false));
+  rules.add("mv _int_mm", matmul(false, false));
+  rules.add("_scaled_mm", scaled_matmul);
+  rules.add("_grouped_mm", grouped_matmul);
   rules.add("addbmm addmv _addmm_activation", matmul(true, false));
   add_attention_rules(rules);
   rules.add("convolution", convolution);

@@ -58,8 +58,8 @@ Slack slack_of(const Loop& loop, ValueId store) {
     slack.may_jump |= op.is_scatter() && op.combine == Combine::Assign && !op.ordered;
     if (slack.share > 0 || is_inexact(op))
       slack.share = std::max(slack.share, slack_of_type(op.dtype));
-    // A dot's operands may be rounded to TF32.
-    if (op.is(OpKind::Dot) && loop.ops[op.args[0]].dtype == DType::F32)
+    // A dot's operands may be rounded to TF32, and tensor cores sum FP8 in few bits.
+    if (op.is(OpKind::Dot) && !is_half(loop.ops[op.args[0]].dtype))
       slack.share = std::max(slack.share, slack_of_type(DType::F16));
   }
   return slacks[store];

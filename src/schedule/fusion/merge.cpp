@@ -194,7 +194,7 @@ Merged merge_paired(const Loop& first, const Loop& second, const AxisMatcher::Re
   const auto first_values = copy_ops(builder, first, maps[0], [&](ValueId, Op& op) {
     return op.is(OpKind::Store) && is_dead(op.buffer) ? std::optional(kNone) : std::nullopt;
   });
-  const Placed placed{maps[0], first_values};
+  const Placed placed{maps[0], first_values, second.dot_axes() == 0};
   const auto stored = first.buffers_of(OpKind::Store);
   Recomputer recomputer(builder, first, buffers, &placed);
   BufferId mismatched = kNone;

@@ -57,6 +57,22 @@ std::vector<ValueId>& Recomputer::copies_at(const std::vector<Expr>& point, Valu
   return copies_.back().values;
 }
 
+ValueId Recomputer::combined_at(ValueId value, const std::vector<Expr>& point, const Op& load) {
+  if (placed_ == nullptr) return kNone;
+  const Op& source = producer_.ops[value];
+  std::vector<Expr> moved = placed_->map.values;
+  for (const int axis : axes_in(source.support)) moved[axis] = point[axis];
+  if (moved == placed_->map.values) return placed_->values[value];
+  if (!placed_->repeats_dots || !source.is(OpKind::Dot) || load.mask != kNone ||
+      load.index->has_indirect)
+    return kNone;
+  const auto needed = producer_.needed_by({value});
+  for (ValueId id = 0; id < value; ++id) {
+    if (needed[id] && producer_.ops[id].combines_axes()) return kNone;
+  }
+  return copy_values(builder_, producer_, {moved, placed_->map.sets}, {value})[0];
+}
+
 std::optional<ValueId> Recomputer::value_of(const Op& load) {
   const Op* store = plain_store(producer_, load.buffer);
   if (store == nullptr || store->in_bits != load.in_bits || buffers_[load.buffer].updates != kNone)
@@ -74,10 +90,8 @@ std::optional<ValueId> Recomputer::value_of(const Op& load) {
     if (!cone[value]) continue;
     const Op& source = producer_.ops[value];
     if (source.combines_axes()) {
-      const auto stays = [&](int axis) { return point->values[axis] == placed_->map.values[axis]; };
-      if (placed_ == nullptr || !std::ranges::all_of(axes_in(source.support), stays))
-        return std::nullopt;
-      copies[value] = placed_->values[value];
+      copies[value] = combined_at(value, point->values, load);
+      if (copies[value] == kNone) return std::nullopt;
       continue;
     }
     Op op = with_inputs(source, copies);

@@ -9,6 +9,7 @@ namespace fw {
 struct Placed {
   const AxisMap& map;
   const std::vector<ValueId>& values;
+  bool repeats_dots;  // A dot may be computed at other points too, as the halves of a gate need.
 };
 
 // Finds the only store to `buffer`, if it is neither masked nor a scatter.
@@ -22,7 +23,7 @@ class Recomputer {
       : builder_(builder), producer_(producer), buffers_(buffers), placed_(placed) {}
 
   // Computes what `load` would read from memory, by the ops that the producer stores it
-  // with. Fails if those include a reduction or scan that `placed` does not hold for that position.
+  // with. Fails if those include a reduction or scan that `placed` cannot give for that position.
   std::optional<ValueId> value_of(const Op& load);
 
  private:
@@ -33,6 +34,9 @@ class Recomputer {
     std::vector<ValueId> values;
   };
   std::vector<ValueId>& copies_at(const std::vector<Expr>& point, ValueId mask);
+
+  // Gives a reduction or scan of the producer at `point`, or kNone.
+  ValueId combined_at(ValueId value, const std::vector<Expr>& point, const Op& load);
 
   LoopBuilder& builder_;
   const Loop& producer_;

@@ -5,6 +5,7 @@
 
 #include "ir/canonical.h"
 #include "ir/gemm.h"
+#include "ir/groups.h"
 #include "schedule/dead_code.h"
 #include "schedule/fusion/fusion.h"
 #include "schedule/matmul/padding.h"
@@ -65,17 +66,18 @@ class Scheduler {
     std::vector<int> positions;
     bool has_any = false;
     for (int position = 0; position < count(program_.nodes); ++position) {
-      const auto matmul = Gemm::of(program_.nodes[position].call());
+      const auto matmul = Gemm::of_any_kind(program_.nodes[position].call());
       if (!matmul) continue;
       std::string& reason = std::get<Call>(program_.nodes[position].work).reason;
       reason = obstacle_to(*matmul, program_, fusion_.targets, settings_);
       has_any |= reason.empty();
-      if (reason.empty() && !is_on_cpu(*matmul)) positions.push_back(position);
+      if (reason.empty() && !is_on_cpu(*matmul) && matmul->is_plain())
+        positions.push_back(position);
     }
     if (!has_any) return std::move(program_);
     pad_rows(program_, positions, settings_.visible_outputs);
     for (Node& node : std::exchange(program_.nodes, {})) {
-      const auto matmul = Gemm::of(node.call());
+      const auto matmul = Gemm::of_any_kind(node.call());
       if (matmul && node.call()->reason.empty()) turn_into_loop(node, *matmul);
       if (node.mutates()) last_copies_.clear();
       program_.nodes.push_back(std::move(node));
@@ -157,11 +159,13 @@ class Scheduler {
   }
 
   // Gives the call's estimate, in the terms of a loop's. `plan` is that of its `plain` loop.
-  [[nodiscard]] double time_to_beat(const Node& call, const Loop& plain, const Plan& plan) const {
+  [[nodiscard]] double time_to_beat(const Node& call, const Gemm& matmul, const Loop& plain,
+                                    const Plan& plan) const {
     const double generated = plan.estimate.ns;
-    // The library cannot give a padded result.
-    if (settings_.generates == true || !program_.buffers[plain.ops.back().buffer].layout.is_dense())
-      return HUGE_VAL;
+    // The library cannot give a result that we have padded.
+    const bool is_padded =
+        matmul.is_plain() && !program_.buffers[matmul.result.buffer].layout.is_dense();
+    if (settings_.generates == true || is_padded) return HUGE_VAL;
     if (plain.device == kCpu) {
       const bool is_slow =
           plain.ops.back().dtype == DType::F32 || fusion_.targets.cpu.vector_bytes < 64;
@@ -172,7 +176,10 @@ class Scheduler {
     // A loop's estimate counts a trip to memory that launches in a row mostly hide.
     const Target& gpu = fusion_.targets.gpu;
     const double library = estimate(program_, call, gpu).ns + gpu.latency_ns;
-    return suits_library(plain) && !as<MatmulTiling>(plan.tiling)->is_streamed()
+    if (matmul.ends && !has_grouped_kernel(program_.buffers[matmul.left.buffer].dtype, gpu))
+      return library;
+    return (!matmul.is_plain() || suits_library(plain)) &&
+                   !as<MatmulTiling>(plan.tiling)->is_streamed()
                ? std::min(library, kLibraryMargin * generated)
                : library;
   }
@@ -182,9 +189,14 @@ class Scheduler {
     const Loop plain = matmul.as_loop(program_.buffers);
     const Plan plan = plan_of(plain);
     const double generated = plan.estimate.ns;
-    const double library = time_to_beat(node, plain, plan);
-    const bool is_aligned =
-        !is_on_cpu(matmul) && align_operands(matmul, node, std::min(library, generated));
+    const double library = time_to_beat(node, matmul, plain, plan);
+    const bool is_aligned = !is_on_cpu(matmul) && matmul.is_plain() &&
+                            align_operands(matmul, node, std::min(library, generated));
+    if (matmul.ends && !contains(checked_ends_, *matmul.ends)) {
+      checked_ends_.push_back(*matmul.ends);
+      program_.nodes.push_back(
+          {check_of_groups(*matmul.ends, plain.device), node.origins, node.waits});
+    }
     library_ns_[result] = library;
     if (!is_aligned && library <= generated) calls_[result] = {*node.call(), plain};
     node.work = is_aligned ? matmul.as_loop(program_.buffers) : plain;
@@ -216,6 +228,7 @@ class Scheduler {
   std::map<BufferId, std::pair<Call, Loop>> calls_;
   std::map<BufferId, RefusedNeighbour> refusals_;   // The key is the result.
   std::vector<std::pair<View, View>> last_copies_;  // The next matmul may share an operand.
+  std::vector<View> checked_ends_;
 };
 
 }  // namespace

@@ -108,6 +108,21 @@ std::optional<Loop> without_repeated_dots(const Loop& loop) {
   return std::nullopt;
 }
 
+std::optional<Loop> with_widened_operands(const Loop& loop) {
+  const auto takes_fp8 = [&](const Op& op) {
+    return op.is(OpKind::Dot) && is_fp8(loop.ops[op.args[0]].dtype);
+  };
+  if (std::ranges::none_of(loop.ops, takes_fp8)) return std::nullopt;
+  LoopBuilder builder(loop.device, loop.extents);
+  copy_ops(builder, loop, AxisMap::identity(loop), [&](ValueId value, Op& op) {
+    if (!takes_fp8(loop.ops[value])) return std::nullopt;
+    for (const int side : {0, 1}) op.args[side] = builder.cast(op.args[side], DType::F16);
+    op.literal = {};
+    return std::nullopt;
+  });
+  return std::move(builder).finish();
+}
+
 std::optional<Loop> without_short_axis(const Loop& loop, int axis) {
   // Bits and random numbers are fast only in runs.
   const auto needs_runs = [](const Op& op) {

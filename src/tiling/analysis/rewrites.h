@@ -16,6 +16,9 @@ std::optional<Loop> unroll_concatenation(const Loop& loop);
 // Heads that are repeated become several stores, and a matmul twice as wide as another two dots.
 std::optional<Loop> without_repeated_dots(const Loop& loop);
 
+// Gives dots of FP8 operands halves instead, which hold the same numbers.
+std::optional<Loop> with_widened_operands(const Loop& loop);
+
 // Has each point compute all of a short axis, so that vectors can lie along a longer one, or so
 // that its points share work.
 std::optional<Loop> without_short_axis(const Loop& loop, int axis);

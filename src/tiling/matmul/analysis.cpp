@@ -26,10 +26,14 @@ bool find_operands(const Loop& loop, Matmul& matmul) {
     std::vector<ValueId> others;
     for (const ValueId dot : matmul.dots) {
       const auto [a, b, unused] = loop.ops[dot].args;
-      if (loop.ops[dot].axes == first.axes && (a == shared || b == shared))
+      if (loop.ops[dot].axes == first.axes && loop.ops[dot].literal == first.literal &&
+          (a == shared || b == shared))
         others.push_back(a == shared ? b : a);
     }
-    if (others.size() < matmul.dots.size()) continue;
+    const auto differs = [&](ValueId id) {
+      return loop.ops[id].dtype != loop.ops[others[0]].dtype;
+    };
+    if (others.size() < matmul.dots.size() || std::ranges::any_of(others, differs)) continue;
     (place == 0 ? matmul.left : matmul.right) = {shared};
     (place == 0 ? matmul.right : matmul.left) = std::move(others);
     return true;
@@ -47,6 +51,33 @@ std::vector<int> in_order_of(const Loop& loop, AxisSet set, ValueId operand) {
     return stride_along(load->index, axis).value_or(1)->hint;
   });
   return axes;
+}
+
+bool find_groups(const Loop& loop, Matmul& matmul) {
+  const ValueId mask = loop.ops[matmul.dots[0]].mask;
+  if (std::ranges::any_of(matmul.dots, [&](ValueId id) { return loop.ops[id].mask != mask; }))
+    return false;
+  if (mask == kNone) return true;
+  matmul.groups = Groups::of(loop, mask);
+  if (!matmul.groups) return false;
+  const auto& [first, end, position, axes] = *matmul.groups;
+  matmul.has_ragged_rows = (position->axes & loop.dot_axes()) == 0;
+  if (!matmul.has_ragged_rows) return (axes & loop.dot_axes()) == 0;
+  // The kernel takes the groups in order, which several axes would not tell.
+  return (axes & ~loop.dot_axes()) == 0 && std::popcount(axes) <= 1 && axes != loop.dot_axes() &&
+         loop.points(axes).constant().value_or(INT64_MAX) <= kMostGroups;
+}
+
+// Puts the axes that groups divide in the order in which those count them.
+bool follow_groups(const Loop& loop, const Groups& groups, Matmul& matmul) {
+  std::vector<int>& ragged = matmul.has_ragged_rows ? matmul.m_axes : matmul.k_axes;
+  std::ranges::stable_sort(ragged, std::greater<>(), [&](int axis) {
+    return stride_along(groups.position, axis).value_or(0)->hint;
+  });
+  Expr position = 0;
+  for (const int axis : ragged) position = position * loop.extents[axis] + loop.axis(axis);
+  return !ragged.empty() && position == groups.position && !matmul.n_axes.empty() &&
+         !matmul.m_axes.empty() && (!matmul.has_ragged_rows || matmul.batch_axes.empty());
 }
 
 // Its length must not depend on the launch, and tiles must hold whole sub-rows.
@@ -181,7 +212,7 @@ bool can_keep_left(const Loop& loop, const Matmul& matmul) {
   const int64_t depth = loop.points(loop.dot_axes()).constant().value_or(0);
   return rows > 0 && rows <= kMostRows && depth > 0 && depth % kKeptVectorWidth == 0 &&
          depth <= kMostElements / power_of_two_above(rows) && matmul.batch_axes.empty() &&
-         matmul.left.size() == 1 && is_half(loop.ops[matmul.left[0]].dtype) &&
+         !matmul.groups && matmul.left.size() == 1 && is_half(loop.ops[matmul.left[0]].dtype) &&
          matmul.passes.subrow_axis == kNone && largest_load_for(loop, matmul.right[0]) != nullptr;
 }
 
@@ -206,23 +237,29 @@ std::optional<Matmul> find_matmul(const Loop& loop, bool is_transposed) {
   for (ValueId value = 0; value < loop.size(); ++value) {
     if (loop.ops[value].is(OpKind::Dot)) matmul.dots.push_back(value);
   }
-  if (matmul.dots.empty() || count(matmul.dots) > kMostDots || !find_operands(loop, matmul))
+  if (matmul.dots.empty() || count(matmul.dots) > kMostDots || !find_operands(loop, matmul) ||
+      !find_groups(loop, matmul))
     return std::nullopt;
   if (is_transposed) std::swap(matmul.left, matmul.right);
 
   const AxisSet kept = loop.all_axes() & ~loop.dot_axes();
-  const AxisSet of_left = support_of_all(loop, matmul.left) & kept;
-  const AxisSet of_right = support_of_all(loop, matmul.right) & kept;
+  const AxisSet of_left = (support_of_all(loop, matmul.left) | matmul.group_axes()) & kept;
+  const AxisSet of_right = (support_of_all(loop, matmul.right) | matmul.group_axes()) & kept;
   matmul.batch_axes = axes_in(of_left & of_right);
   matmul.m_axes = in_order_of(loop, kept & ~of_right, matmul.left[0]);
   matmul.n_axes = in_order_of(loop, of_right & ~of_left, matmul.right[0]);
-  matmul.k_axes = in_order_of(loop, loop.dot_axes(), matmul.left[0]);
+  matmul.k_axes = in_order_of(loop, loop.dot_axes() & ~matmul.group_axes(), matmul.left[0]);
+  if (matmul.groups && !follow_groups(loop, *matmul.groups, matmul)) return std::nullopt;
   if (!classify_prologue(loop, matmul) || !classify_epilogue(loop, matmul) ||
       (matmul.must_keep_left() && !can_keep_left(loop, matmul)))
     return std::nullopt;
+  // The tiles that no group needs would leave their partial results unwritten.
+  if (matmul.has_ragged_rows && matmul.reduces(matmul.m_axes)) return std::nullopt;
 
   std::stable_partition(matmul.n_axes.begin(), matmul.n_axes.end(),
                         [&](int axis) { return axis != matmul.passes.subrow_axis; });
+  matmul.promotes =
+      is_fp8(loop.ops[matmul.left[0]].dtype) && loop.ops[matmul.dots[0]].literal == Scalar();
   matmul.rounded = roundings_of(loop, matmul.dots);
   return matmul;
 }

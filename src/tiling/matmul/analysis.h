@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/groups.h"
 #include "tiling/analysis/passes.h"
 
 namespace fw {
@@ -14,6 +15,9 @@ struct Matmul {
   std::vector<int> m_axes;
   std::vector<int> n_axes;
   std::vector<int> k_axes;
+  // Groups that divide K are a batch. The axes of those that divide the rows are in no list.
+  std::optional<Groups> groups;
+  bool has_ragged_rows = false;
 
   std::vector<ValueId> dots;
   // One of the two has an operand for each dot, and the other has the shared one.
@@ -28,6 +32,11 @@ struct Matmul {
   std::vector<std::vector<ValueId>> prologue_passes;
   std::vector<ValueId> prologue_effects;
 
+  // FP8 sums lose bits on tensor cores, so each step's is then added to a float32 one.
+  bool promotes = false;
+
+  [[nodiscard]] bool has_ragged_depth() const { return groups && !has_ragged_rows; }
+  [[nodiscard]] AxisSet group_axes() const { return groups ? groups->axes : 0; }
   [[nodiscard]] bool must_keep_left() const {
     return !prologue_passes.empty() || !prologue_effects.empty();
   }
@@ -35,6 +44,9 @@ struct Matmul {
     return !axes.empty() && has_axis(passes.reduced, axes[0]);
   }
 };
+
+// A block has a table of the groups in shared memory.
+inline constexpr int kMostGroups = 1024;
 
 // Gives nothing if no tiling covers the loop. That depends on its structure alone.
 std::optional<Matmul> find_matmul(const Loop& loop, bool is_transposed);

@@ -24,6 +24,9 @@ constexpr double kRegistersBesideAccumulators = 40;
 constexpr double kWellOverlapped = 4;
 // With a check that may fail in the kernel, the assembler serialises every wgmma.
 constexpr double kShareWithChecks = 0.7;
+// A warpgroup that promotes its sums waits for each step. This share is a cautious guess.
+constexpr double kShareWithPromotion = 0.7;
+
 double operations_per_ns(const Target& target, int element_size) {
   return target.mma_ops_per_ns * 2 / element_size;
 }
@@ -97,9 +100,9 @@ class Estimator {
         target_(target),
         splits_(shape.splits),
         accumulators_(memory.lines[0] * memory.lines[1]),
-        tiles_(work.batch * std::ceil(work.m / shape.tile_m) * std::ceil(work.n / shape.tile_n)),
+        tiles_(work.batch * work.row_tiles(shape.tile_m) * std::ceil(work.n / shape.tile_n)),
         waves_(std::ceil(tiles_ * splits_ / target.sms)),
-        steps_(std::ceil(std::ceil(work.k / shape.tile_k) / splits_)) {}
+        steps_(std::ceil(work.steps(shape.tile_k) / splits_)) {}
 
   [[nodiscard]] Estimate estimate() const {
     const double share = std::min(1.0, tiles_ * splits_ / target_.sms / target_.saturating_share);
@@ -149,7 +152,8 @@ class Estimator {
     // Instructions of full width, and as few of them as can be, do best.
     const double share = (std::has_single_bit<unsigned>(memory_.lines[1]) ? 1 : kShareOfOddWidth) *
                          (memory_.lines[0] > 128 ? kShareOfTallTile : 1) *
-                         (work_.may_raise ? kShareWithChecks : 1);
+                         (work_.may_raise ? kShareWithChecks : 1) *
+                         (work_.promotes ? kShareWithPromotion : 1);
     const double step = std::max({overlapped(mma_ns(share), fetching_ns(), kWellOverlapped),
                                   target_.k_step_ns, target_.latency_ns / (shape_.stages - 1)});
     const double summing = steps_ * step + accumulators_ / target_.accumulators_per_ns;
@@ -244,8 +248,23 @@ MatmulWork::MatmulWork(const Profile& profile, const Matmul& matmul,
       is_copied(are_copied(sides)),
       is_right_k_major(sides[1].is_k_major),
       spans_tiles(matmul.passes.reduced != 0),
-      may_raise(std::ranges::any_of(profile.loop.ops, &Op::may_raise)) {
+      may_raise(std::ranges::any_of(profile.loop.ops, &Op::may_raise)),
+      promotes(matmul.promotes),
+      has_ragged_rows(matmul.has_ragged_rows),
+      has_ragged_depth(matmul.has_ragged_depth()) {
   const Loop& loop = profile.loop;
+  const double groups = profile.points(matmul.group_axes());
+  if (has_ragged_depth) k /= groups;
+  if (has_ragged_rows) {
+    batch = busy_groups(groups, m);
+    m /= batch;
+    // Nothing reads the operands of groups that have no rows.
+    for (const Access& access : profile.accesses) {
+      if ((loop.ops[access.value].support & matmul.group_axes()) != 0)
+        memory_bytes -= access.footprint * (1 - batch / groups);
+    }
+    memory_bytes = std::max(memory_bytes, profile.least_traffic() * batch / groups);
+  }
   for (const int i : {0, 1}) {
     for (const Operand& operand : sides[i].operands) {
       const Fetching own = work_for(profile, loop.needed_by({operand.value}),
@@ -272,6 +291,14 @@ MatmulWork::MatmulWork(const Profile& profile, const Matmul& matmul,
     if (op.is(OpKind::Reduce) && op.combine == Combine::SumExp) epilogue_ops += 4;
     if (matmul.passes.is_subrow_reduction(op)) epilogue_ops += 16.0 / epilogue_width;
   }
+}
+
+double MatmulWork::row_tiles(int tile_m) const {
+  return has_ragged_rows ? std::max(1.0, m / tile_m + 0.5) : std::ceil(m / tile_m);
+}
+
+double MatmulWork::steps(int tile_k) const {
+  return has_ragged_depth ? k / tile_k + 0.5 : std::ceil(k / tile_k);
 }
 
 Estimate estimate_matmul(const MatmulWork& work, const MatmulShape& shape,

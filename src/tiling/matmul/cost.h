@@ -16,6 +16,11 @@ inline int epilogue_warps(const MatmulShape& shape) {
   return shape.is_warp_specialized ? kSpecializedWarps - shape.warps() - 1 : shape.warps();
 }
 
+// Counts the groups that get a row, if each row falls into any of them with equal chance.
+inline double busy_groups(double groups, double rows) {
+  return groups * (1 - std::pow(1 - 1 / groups, rows));
+}
+
 // A matmul in numbers, whatever its tiles are.
 struct MatmulWork {
   MatmulWork(const Profile& profile, const Matmul& matmul, const std::array<OperandStack, 2>& sides,
@@ -29,6 +34,11 @@ struct MatmulWork {
     double held_bytes = 0;  // So many wait in registers.
   };
 
+  // A group's last tile, or its last step, is on average half empty.
+  [[nodiscard]] double row_tiles(int tile_m) const;
+  [[nodiscard]] double steps(int tile_k) const;
+
+  // Each busy group of rows counts as a matrix of the batch, with the mean of their sizes.
   double batch;
   double m;
   double n;
@@ -45,6 +55,9 @@ struct MatmulWork {
   bool is_right_k_major;
   bool spans_tiles;
   bool may_raise;
+  bool promotes;
+  bool has_ragged_rows;
+  bool has_ragged_depth;
 };
 
 Estimate estimate_matmul(const MatmulWork& work, const MatmulShape& shape,

@@ -36,7 +36,8 @@ Operand operand_for(const Loop& loop, ValueId value, const std::vector<int>& inn
   const Op& op = loop.ops[value];
   const int vector_width = kCopiedBytes / size_of(op.dtype);
   const Op* largest = largest_load_for(loop, value);
-  const bool widens_bytes = runs_along(loop, largest, inner) && size_of(largest->dtype) == 1;
+  const bool widens_bytes =
+      runs_along(loop, largest, inner) && size_of(largest->dtype) == 1 && !is_fp8(op.dtype);
   Operand operand{value, widens_bytes ? 2 * vector_width : vector_width};
   if (largest != &op || op.mask != kNone || !buffers[op.buffer].aligned ||
       !runs_along(loop, &op, inner))
@@ -57,9 +58,12 @@ Operand operand_for(const Loop& loop, ValueId value, const std::vector<int>& inn
 
 OperandStack stack_for(const Loop& loop, const std::vector<ValueId>& values,
                        const std::vector<int>& axes, const std::vector<int>& depth,
-                       const std::vector<Buffer>& buffers) {
+                       std::optional<bool> is_k_major, const std::vector<Buffer>& buffers) {
   const Op* model = largest_load_for(loop, values[0]);
-  OperandStack side{{}, axes, runs_along(loop, model, depth) || !runs_along(loop, model, axes)};
+  OperandStack side{
+      {},
+      axes,
+      is_k_major.value_or(runs_along(loop, model, depth) || !runs_along(loop, model, axes))};
   for (const ValueId value : values) {
     side.operands.push_back(side.is_k_major ? operand_for(loop, value, depth, axes, buffers)
                                             : operand_for(loop, value, axes, depth, buffers));
@@ -71,8 +75,26 @@ OperandStack stack_for(const Loop& loop, const std::vector<ValueId>& values,
 
 std::array<OperandStack, 2> operand_stacks_of(const Loop& loop, const Matmul& matmul,
                                               const std::vector<Buffer>& buffers) {
-  return {stack_for(loop, matmul.left, matmul.m_axes, matmul.k_axes, buffers),
-          stack_for(loop, matmul.right, matmul.n_axes, matmul.k_axes, buffers)};
+  // A group may start anywhere, so no vector lies along the side that groups divide.
+  std::array<std::optional<bool>, 2> is_k_major;
+  if (matmul.has_ragged_rows) is_k_major[0] = true;
+  if (matmul.has_ragged_depth()) is_k_major = {false, false};
+  std::array sides = {
+      stack_for(loop, matmul.left, matmul.m_axes, matmul.k_axes, is_k_major[0], buffers),
+      stack_for(loop, matmul.right, matmul.n_axes, matmul.k_axes, is_k_major[1], buffers)};
+  if (!matmul.has_ragged_depth()) return sides;
+  // TMA takes the start of a group as a coordinate too.
+  const Expr depth = loop.points(set_of(matmul.k_axes));
+  for (OperandStack& side : sides) {
+    for (Operand& operand : side.operands) {
+      if (operand.matrix &&
+          !suits_tma(floor_div(operand.matrix->start + depth * operand.matrix->pitch,
+                               operand.vector_width) +
+                     1))
+        operand.matrix.reset();
+    }
+  }
+  return sides;
 }
 
 }  // namespace fw

@@ -79,7 +79,7 @@ class MatmulPlanner {
   [[nodiscard]] std::vector<Candidate> candidates() const {
     std::vector<Candidate> found;
     for (const bool is_warp_specialized : {true, false}) {
-      if (matmul_.must_keep_left()) break;
+      if (matmul_.must_keep_left() || (takes_fp8() && !is_warp_specialized)) break;
       for (const int rows : kTileRows) {
         for (const int columns : kTileColumns) {
           MatmulShape shape{is_warp_specialized, is_transposed_, rows, columns};
@@ -90,6 +90,7 @@ class MatmulPlanner {
         }
       }
     }
+    if (matmul_.groups || takes_fp8()) return found;
     for (MatmulShape shape : streamed_shapes(loop_, matmul_, work_)) {
       shape.is_transposed = is_transposed_;
       const auto memory = MatmulSharedMemory::of(loop_, matmul_, sides_, shape);
@@ -115,6 +116,9 @@ class MatmulPlanner {
   }
 
  private:
+  // Only wgmma is given FP8 operands. The other tilings get them widened.
+  [[nodiscard]] bool takes_fp8() const { return work_.element_size == 1; }
+
   [[nodiscard]] int subrow_vectors() const {
     const int axis = matmul_.passes.subrow_axis;
     if (axis == kNone) return 0;
@@ -147,8 +151,9 @@ class MatmulPlanner {
     };
     // More accumulators take the registers of other warps, which a kernel with checks cannot hand
     // over.
-    const int most_accumulators =
-        kMostAccumulatorsPerThread / (rows > kWgmmaM && !work_.may_raise ? 1 : 2);
+    const int most_accumulators = kMostAccumulatorsPerThread /
+                                  (rows > kWgmmaM && !work_.may_raise ? 1 : 2) /
+                                  (matmul_.promotes ? 2 : 1);
     return rows % (shape.warps_m * kFragment) == 0 && contains(kTileColumns, columns) &&
            can_read(0, shape.tile_m) && can_read(1, shape.tile_n) &&
            rows * columns <= most_accumulators * shape.warps() * kWarp;
@@ -201,14 +206,15 @@ class MatmulPlanner {
 
   void add_with_splits(MatmulShape shape, std::vector<Candidate>& found) const {
     const double column_tiles = std::ceil(work_.n / shape.tile_n);
-    const double tiles = work_.batch * std::ceil(work_.m / shape.tile_m) * column_tiles;
-    const double steps = std::ceil(work_.k / shape.tile_k);
+    const double tiles = work_.batch * work_.row_tiles(shape.tile_m) * column_tiles;
+    const double steps = work_.steps(shape.tile_k);
     // The tiles that are summed at one time should share much of both operands.
     shape.raster_group = column_tiles <= 8 ? 1 : column_tiles <= 16 ? 8 : 16;
     const double slots = target_.sms * (shape.is_warp_specialized ? 1 : 2);
     const int most = static_cast<int>(std::min(slots / tiles, steps / kFewestStepsPerSplit));
     // Other widths leave the launch that merges split-K with too few threads.
-    const bool can_split = !work_.spans_tiles && std::has_single_bit<unsigned>(shape.tile_n);
+    const bool can_split =
+        !work_.spans_tiles && !matmul_.groups && std::has_single_bit<unsigned>(shape.tile_n);
     for (const int splits : {1, most / 2, most}) {
       if (splits != 1 && (splits < 2 || !can_split)) continue;
       shape.splits = splits;
@@ -248,7 +254,9 @@ class MatmulPlanner {
         merges_rows ? std::clamp(64 / vector_width_, tiling.subrow_vectors, kWarp) : kWarp;
     tiling.parallel_threads = std::gcd(widest, shape.tile_n / vector_width_);
     if (tiling.splits > 1) return;
-    const double bytes = work_.epilogue_bytes + work_.dots * (shape.rounds_tile ? 2 : 4);
+    // Rows that are clamped to their group have addresses of their own.
+    const double loaded = work_.epilogue_bytes * (work_.has_ragged_rows ? 2 : 1);
+    const double bytes = loaded + work_.dots * (shape.rounds_tile ? 2 : 4);
     const auto elements =
         static_cast<int>(std::min({32.0, 8.0 * vector_width_, kMostHeldBytes / bytes}));
     // Seven or eleven warps share the rows evenly only if each has several trips.
@@ -268,7 +276,10 @@ class MatmulPlanner {
   MatmulWork work_;
 };
 
-bool is_matmul(const Loop& loop) { return find_matmul(loop, false) || find_matmul(loop, true); }
+bool is_matmul(const Loop& loop) {
+  if (const auto widened = with_widened_operands(loop)) return is_matmul(*widened);
+  return find_matmul(loop, false) || find_matmul(loop, true);
+}
 
 // A maximum and the sum that follows it take one pass only in their online form.
 Loop in_final_form(const Loop& loop) {
@@ -302,14 +313,20 @@ bool has_matmul_tiling(const Loop& loop) { return is_matmul(in_final_form(loop))
 std::vector<Plan> matmul_plans(const Loop& loop, const std::vector<Buffer>& buffers,
                                const Target& target, int most) {
   if (!target.can_generate_matmuls()) return {};
-  const Loop form = in_final_form(loop);
-  const auto planner = planner_for(form, buffers, target);
-  if (!planner) return {};
-  auto candidates = planner->candidates();
-  std::ranges::stable_sort(candidates, {}, [](const Candidate& c) { return c.estimate.ns; });
+  std::vector<Loop> forms = {in_final_form(loop)};
+  if (auto widened = with_widened_operands(forms[0])) forms.push_back(std::move(*widened));
   std::vector<Plan> plans;
-  for (const Candidate& candidate : std::span(candidates).first(std::min(most, count(candidates))))
-    plans.push_back(planner->plan_for(candidate));
+  for (const Loop& form : forms) {
+    const auto planner = planner_for(form, buffers, target);
+    if (!planner) continue;
+    auto candidates = planner->candidates();
+    std::ranges::stable_sort(candidates, {}, [](const Candidate& c) { return c.estimate.ns; });
+    for (const Candidate& candidate :
+         std::span(candidates).first(std::min(most, count(candidates))))
+      plans.push_back(planner->plan_for(candidate));
+  }
+  std::ranges::stable_sort(plans, {}, [](const Plan& plan) { return plan.estimate.ns; });
+  plans.resize(std::min(most, count(plans)));
   return plans;
 }
 

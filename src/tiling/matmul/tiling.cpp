@@ -19,6 +19,9 @@ MatmulSharedMemory MatmulSharedMemory::of(const Loop& loop, const Matmul& matmul
       {shape.tile_m * count(matmul.left), shape.tile_n * count(matmul.right)}};
   const auto lines = memory.lines;
   if (shape.rounds_tile) memory.result_type = loop.ops[matmul.rounded[0]].dtype;
+  if (matmul.has_ragged_rows)
+    memory.table_bytes =
+        static_cast<int>(2 * sizeof(int) * (loop.points(matmul.group_axes())->hint + 2));
   memory.result_pitch = lines[1] + kPaddingElements;
   if (shape.splits == 1)
     memory.result_bytes = lines[0] * memory.result_pitch * size_of(memory.result_type);
@@ -50,8 +53,8 @@ MatmulSharedMemory MatmulSharedMemory::of(const Loop& loop, const Matmul& matmul
 int64_t MatmulSharedMemory::bytes(const MatmulShape& shape) const {
   if (shape.is_streamed()) return stage_bytes() + result_bytes;
   const int stages = shape.stages * stage_bytes();
-  return shape.is_warp_specialized ? kPipelineOverheadBytes + stages + result_bytes
-                                   : std::max(stages, result_bytes);
+  return table_bytes + (shape.is_warp_specialized ? kPipelineOverheadBytes + stages + result_bytes
+                                                  : std::max(stages, result_bytes));
 }
 
 }  // namespace fw

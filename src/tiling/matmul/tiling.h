@@ -40,6 +40,9 @@ struct MatmulSharedMemory {
 
   [[nodiscard]] int stage_bytes() const { return side_bytes[0] + side_bytes[1]; }
   [[nodiscard]] int64_t bytes(const MatmulShape& shape) const;
+  [[nodiscard]] int64_t start_of_table(const MatmulShape& shape) const {
+    return bytes(shape) - table_bytes;
+  }
 
   std::array<int, 2> lines = {};  // These are M and N of all dots' tiles together.
   std::array<int, 2> pitches = {};
@@ -50,6 +53,7 @@ struct MatmulSharedMemory {
   DType result_type = DType::F32;
   int result_pitch = 0;
   int result_bytes = 0;
+  int table_bytes = 0;  // The table of the groups of rows comes last.
 };
 
 // Its threads and vectors are those of the epilogue.

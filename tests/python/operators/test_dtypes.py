@@ -47,9 +47,8 @@ def test_quantising_and_a_scaled_matmul(engine):
     outcome = check(
         engine, fn, randn(32, 64, dtype=torch.bfloat16), randn(16, 64, dtype=torch.bfloat16)
     )
-    assert [call["operator"] for call in outcome.graphs[0]["library_calls"]] == [
-        "aten._scaled_mm.default"
-    ]
+    is_generated = any(tiling.startswith("product") for tiling in outcome.tilings)
+    assert len(outcome.library_calls) == (0 if is_generated else 1)
 
 
 @pytest.mark.parametrize("dtype", UNSIGNED, ids=str)

@@ -57,6 +57,15 @@ def gated(m, n, k):
     return Matmul(lambda x, gate, up: F.linear(x, gate).relu() * F.linear(x, up), args)
 
 
+def gate_and_values_in_one_weight(m, n, k):
+    def fn(x, w, bias):
+        both = F.linear(x, w, bias)
+        gate, values = both.chunk(2, -1)
+        return gate.relu() * values, both
+
+    return Matmul(fn, (quarters(m, k).sign(), quarters(2 * n, k).sign(), quarters(2 * n)))
+
+
 def shared_right_operand(m, n, k):
     args = transposed(m, k), transposed(m, k), quarters(k, n)
     return Matmul(lambda a, b, x: (a @ x) * (b @ x), args)
@@ -148,6 +157,7 @@ MATMULS = [
     residual_in_float,
     transposed_result,
     gated,
+    gate_and_values_in_one_weight,
     shared_right_operand,
     row_maximum_and_its_place,
     log_sum_exp,

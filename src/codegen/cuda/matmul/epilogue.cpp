@@ -65,7 +65,7 @@ void MatmulEpilogue::prefetch(const MatmulTile& tile, Expr thread) {
     w_.out.open("FW_ROLLED for (idx burst = ", w_.text(thread, point), "; burst < ", bursts,
                 "; burst += ", warps_ * kWarp, ")");
     const Expr burst = point.variable("burst", bursts);
-    mm_.place(point, "row", tile.row * mm_.shape.tile_m + floor_div(burst, in_row), matmul_.m_axes);
+    mm_.place_row(point, "row", tile, floor_div(burst, in_row));
     mm_.place(point, "column", tile.column * mm_.shape.tile_n + mod(burst, in_row) * elements,
               matmul_.n_axes);
     const std::string address = mm_.address_of(point, op);
@@ -137,9 +137,8 @@ void MatmulEpilogue::walk_rows(const Role& role) {
   const int down = kWarp / tiling_.parallel_threads;
   const int per_trip = down * tiling_.unroll;
   const int states = state_of(tiling_.unroll - 1, vectors() - 1) + 1;
-  const Expr first_row = role.tile.row * mm_.shape.tile_m;
   const Expr trips =
-      min(ceil_div(w_.elements(matmul_.m_axes) - first_row, per_trip), mm_.shape.tile_m / per_trip);
+      min(ceil_div(role.tile.end_row - role.tile.first_row, per_trip), mm_.shape.tile_m / per_trip);
   if (reduces_m()) start_states(states);
   Point inside = role.tile.point;
   w_.out.open("FW_ROLLED for (idx trip = ", w_.text(role.warp, inside), "; trip < ",
@@ -151,8 +150,7 @@ void MatmulEpilogue::walk_rows(const Role& role) {
   std::vector<std::vector<Point>> by_state(states);
   for (int slot = 0; slot < tiling_.unroll; ++slot) {
     const Expr row = trip * per_trip + slot * down + floor_div(role.lane, tiling_.parallel_threads);
-    mm_.place(rows.emplace_back(inside.nested(cat("_r", slot))), "row", first_row + row,
-              matmul_.m_axes);
+    mm_.place_row(rows.emplace_back(inside.nested(cat("_r", slot))), "row", role.tile, row);
     for (int vector = 0; vector < vectors(); ++vector) {
       Point& point =
           by_state[state_of(slot, vector)].emplace_back(rows.back().nested(cat("_", vector)));

@@ -30,6 +30,7 @@ class Multistage {
   void write() {
     const Point root = w_.begin(mm_.work_tiles(), threads());
     w_.code.launches.back().dynamic_shared_bytes = mm_.memory.bytes(shape_);
+    mm_.tabulate_groups(root);
     const MatmulTile tile = mm_.locate(root, w_.block);
     out_.line("auto* stages = reinterpret_cast<", type_, "*>(fw::dynamic_shared_memory());");
     out_.line("fw::f32 acc[", mm_.accumulators_per_thread(), "] = {};");
@@ -73,10 +74,15 @@ class Multistage {
       const Expr run = floor_div(vector, in_run);
       const Expr along = mod(vector, in_run);
       Point point = tile.point.nested(cat("_f", slots.size()));
-      is_k_major ? mm_.place(point, "line", first_line + run, mm_.sides[side].axes)
-                 : mm_.place(point, "line", floor_div(first_line, operand.vector_width) + along,
-                             mm_.sides[side].axes, operand.vector_width);
-      w_.body.hoist(point, {operand.value}, w_.loop.dot_axes());
+      if (!is_k_major) {
+        mm_.place(point, "line", floor_div(first_line, operand.vector_width) + along,
+                  mm_.sides[side].axes, operand.vector_width);
+      } else if (side == 0) {
+        mm_.place_row(point, "line", tile, run);
+      } else {
+        mm_.place(point, "line", first_line + run, mm_.sides[side].axes);
+      }
+      w_.body.hoist(point, {operand.value}, set_of(mm_.matmul.k_axes));
       w_.body.flush();
       const std::string in_stage =
           mm_.memory.is_swizzled[side]
@@ -108,7 +114,8 @@ class Multistage {
     w_.body.emit(point, {slot.operand.value});
     std::string words = w_.body.words_of(point, cat("operand", point.suffix), slot.operand.value);
     w_.body.flush();
-    if (!is_multiple(w_.elements(mm_.matmul.k_axes), shape_.tile_k)) {
+    if (mm_.matmul.has_ragged_depth() ||
+        !is_multiple(w_.elements(mm_.matmul.k_axes), shape_.tile_k)) {
       words = cat("fw::only_elements<", type_, ", ", point.vector_width, ">(", words, ", ",
                   point.valid.empty() ? "true" : point.valid, " ? ",
                   point.live.empty() ? "~0u" : point.live, " : 0)");
@@ -135,11 +142,11 @@ class Multistage {
     out_.line(condition, call_of("matmul_by_mma_sync", "", stage_of(step)), ");");
   }
 
-  void place_in_step(Slot& slot) {
+  void place_in_step(const MatmulTile& tile, Slot& slot) {
     const int vector_width = slot.is_k_major ? slot.operand.vector_width : 1;
     const Expr step = slot.point.variable("step", mm_.all_steps());
-    mm_.place(slot.point, "depth", step * (shape_.tile_k / vector_width) + slot.in_step,
-              mm_.matmul.k_axes, vector_width);
+    mm_.place_depth(slot.point, tile, step * (shape_.tile_k / vector_width) + slot.in_step,
+                    vector_width);
   }
 
   void sum(const MatmulTile& tile) {
@@ -148,7 +155,7 @@ class Multistage {
       for (int stacked = 0; stacked < count(mm_.sides[side].operands); ++stacked)
         add_slots(tile, side, stacked, slots);
     }
-    out_.line("const idx steps = ", w_.text(mm_.steps(tile), tile.point), ";");
+    out_.line("const idx steps = ", w_.text(tile.steps, tile.point), ";");
     are_copied(mm_.sides) ? sum_copies(tile, slots) : sum_through_registers(tile, slots);
   }
 
@@ -159,7 +166,7 @@ class Multistage {
     out_.line("const idx step = trip + ", w_.text(mm_.first_step(tile), tile.point), ";");
     out_.line("auto* stage = stages + offset;");
     for (Slot& slot : slots) {
-      place_in_step(slot);
+      place_in_step(tile, slot);
       cp_async(slot);
     }
     out_.close(");");
@@ -172,7 +179,7 @@ class Multistage {
     out_.line("const idx step = trip + ", w_.text(mm_.first_step(tile), tile.point), ";");
     out_.line("auto* stage = ", stage_of("trip"), ";");
     for (Slot& slot : slots) {
-      place_in_step(slot);
+      place_in_step(tile, slot);
       if (slot.operand.is_copied) continue;
       std::vector<Point> alone = {std::move(slot.point)};
       w_.body.emit_loads(alone, {slot.operand.value});

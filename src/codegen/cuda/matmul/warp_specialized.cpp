@@ -17,6 +17,7 @@ constexpr int kMostAccumulatorsInOwnRegisters = 64;
 
 // With TF32 as the type, TMA rounds as it copies.
 int tma_type_of(DType type) {
+  if (is_fp8(type)) return CU_TENSOR_MAP_DATA_TYPE_UINT8;
   if (type == DType::F32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   return type == DType::F16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
 }
@@ -33,13 +34,15 @@ class WarpSpecialized {
     }
     const Point root = w_.begin(blocks(), kSpecializedWarps * kWarp);
     w_.code.launches.back().dynamic_shared_bytes = mm_.memory.bytes(shape_);
+    mm_.tabulate_groups(root);
     out_.line("fw::Pipeline<", shape_.stages, ", ", mm_.memory.stage_bytes(), "> pipeline(maps, ",
               shape_.warps(), ", ", epilogue_warps(shape_), ");");
     if (!mm_.is_split())
       out_.line("auto* result = pipeline.result<", tag_of(mm_.memory.result_type), ">();");
     // The shuffle tells the compiler that a whole warp takes one branch.
     out_.line("const fw::u32 warp = fw::shuffle_word(thread / 32, 0);");
-    const bool moves_registers = mm_.accumulators_per_thread() > kMostAccumulatorsInOwnRegisters;
+    const bool moves_registers = mm_.accumulators_per_thread() * (mm_.matmul.promotes ? 2 : 1) >
+                                 kMostAccumulatorsInOwnRegisters;
 
     out_.open("if (warp < ", shape_.warps(), ")");
     if (moves_registers) out_.line("fw::setmaxnreg_inc<", kRegistersOfMmaWarps, ">();");
@@ -75,9 +78,10 @@ class WarpSpecialized {
     Layout layout{{1, w_.elements(mm_.sides[side].axes), w_.elements(mm_.matmul.k_axes)},
                   {operand.vector_width, pitch, 1}};
     if (!is_k_major) std::swap(layout.sizes[1], layout.sizes[2]);
-    if (start != 0)
-      layout.sizes[0] =
-          floor_div(w_.kernel.reach(buffer) - layout.reach(), operand.vector_width) + 1;
+    // A group's plane starts at its first line, and no box goes beyond its last.
+    const Expr needed = mm_.matmul.has_ragged_depth() ? 1 : layout.reach();
+    if (start != 0 || mm_.matmul.has_ragged_depth())
+      layout.sizes[0] = floor_div(w_.kernel.reach(buffer) - needed, operand.vector_width) + 1;
     const auto box_lines = static_cast<uint32_t>(lines_in_box(side));
     return {buffer,
             {tma_type_of(mm_.operand_type()),
@@ -91,7 +95,7 @@ class WarpSpecialized {
     out_.open("FW_ROLLED for (idx work_tile = fw::block_index(); work_tile < ",
               w_.text(mm_.work_tiles(), root), "; work_tile += ", shape_.most_blocks, ")");
     const Expr work_tile = root.variable("work_tile", mm_.work_tiles());
-    return mm_.locate(root, work_tile);
+    return mm_.locate(root, work_tile, "continue");
   }
 
   void fetch(const Point& root) {
@@ -99,17 +103,22 @@ class WarpSpecialized {
     std::vector<std::string> planes;
     for (const OperandStack& side : mm_.sides) {
       for (const Operand& operand : side.operands) {
-        const Expr start = operand.matrix.value_or(Operand::Matrix()).start;
+        const auto [start, pitch] = operand.matrix.value_or(Operand::Matrix());
         w_.body.emit(tile.point, indirects_in(start));
-        planes.push_back(
-            w_.text(floor_div(substitute_axes(start, tile.point.coordinates), operand.vector_width),
-                    tile.point));
+        planes.push_back(w_.text(
+            floor_div(substitute_axes(start, tile.point.coordinates) + tile.first_depth * pitch,
+                      operand.vector_width),
+            tile.point));
       }
     }
-    out_.open("FW_ROLLED for (idx trip = 0; trip < ", w_.text(mm_.steps(tile), tile.point),
-              "; ++trip)");
-    out_.line("const int depth = (trip + ", w_.text(mm_.first_step(tile), tile.point), ") * ",
-              shape_.tile_k, ";");
+    out_.open("FW_ROLLED for (idx trip = 0; trip < ", w_.text(tile.steps, tile.point), "; ++trip)");
+    // The steps of a group end with it. The first then starts before its plane, where TMA gives
+    // zeros.
+    const Expr first_depth = mm_.matmul.has_ragged_depth()
+                                 ? tile.end_depth - tile.first_depth - tile.steps * shape_.tile_k
+                                 : mm_.first_step(tile) * shape_.tile_k;
+    out_.line("const int depth = trip * ", shape_.tile_k, " + (", w_.text(first_depth, tile.point),
+              ");");
     std::vector<std::string> boxes;
     int map = 0;
     int offset = 0;
@@ -119,8 +128,8 @@ class WarpSpecialized {
       const int step = is_k_major ? lines_of(side) : shape_.tile_k;
       for (const int end = map + count(mm_.sides[side].operands); map < end; ++map) {
         for (int first = 0; first < lines_of(side); first += step) {
-          const std::string line =
-              w_.text((side == 0 ? tile.row : tile.column) * lines_of(side) + first, tile.point);
+          const std::string line = w_.text(
+              (side == 0 ? tile.first_row : tile.column * shape_.tile_n) + first, tile.point);
           boxes.push_back(cat(offset, ", maps.of[", map, "], ",
                               is_k_major ? cat("depth, ", line) : cat(line, ", depth"), ", ",
                               planes[map]));
@@ -140,9 +149,14 @@ class WarpSpecialized {
     const MatmulTile tile = open_work_tiles(root);
     const auto is_k_major = [&](int side) { return mm_.sides[side].is_k_major ? "true" : "false"; };
     out_.line("fw::f32 acc[", mm_.accumulators_per_thread(), "] = {};");
-    out_.line("fw::matmul_by_wgmma<", tag_of(mm_.operand_type()), ", ", mm_.memory.lines[0], ", ",
-              mm_.memory.lines[1], ", ", is_k_major(0), ", ", is_k_major(1),
-              ">(acc, pipeline, warp / 4, ", w_.text(mm_.steps(tile), tile.point), ");");
+    const DType left = mm_.operand_type();
+    const DType right = w_.loop.ops[mm_.matmul.right[0]].dtype;
+    const std::string types = is_fp8(left)
+                                  ? cat("fw::Fp8Operands<", tag_of(left), ", ", tag_of(right), ">")
+                                  : tag_of(left);
+    out_.line(mm_.matmul.promotes ? "fw::promoted_matmul_by_wgmma<" : "fw::matmul_by_wgmma<", types,
+              ", ", mm_.memory.lines[0], ", ", mm_.memory.lines[1], ", ", is_k_major(0), ", ",
+              is_k_major(1), ">(acc, pipeline, warp / 4, ", w_.text(tile.steps, tile.point), ");");
     mm_.round_accumulators(tile);
     if (!mm_.is_split()) out_.line("pipeline.await_room_for_result();");
     mm_.store_accumulators(tile);

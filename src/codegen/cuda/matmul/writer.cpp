@@ -4,12 +4,17 @@
 #include "support/error.h"
 
 namespace fw {
-Expr MatmulWriter::first_step(const MatmulTile& tile) const {
-  return tile.part * ceil_div(all_steps(), shape.splits);
+
+Expr MatmulWriter::row_tiles() const {
+  const Expr rows = w.elements(matmul.m_axes);
+  if (!matmul.has_ragged_rows) return ceil_div(rows, shape.tile_m);
+  // The rows behind the last group make one more.
+  const Expr groups = w.loop.points(matmul.group_axes()) + 1;
+  return min(rows, floor_div(rows + groups * (shape.tile_m - 1), shape.tile_m));
 }
 
-Expr MatmulWriter::steps(const MatmulTile& tile) const {
-  return min(all_steps() - first_step(tile), ceil_div(all_steps(), shape.splits));
+Expr MatmulWriter::first_step(const MatmulTile& tile) const {
+  return tile.part * ceil_div(all_steps(), shape.splits);
 }
 
 int MatmulWriter::accumulators_per_thread() const {
@@ -28,7 +33,7 @@ std::string MatmulWriter::split_in_workspace(const MatmulTile& tile) {
              w.text((tile.number * shape.splits + tile.part) * acc, tile.point));
 }
 
-MatmulTile MatmulWriter::locate(const Point& root, Expr work_tile) {
+MatmulTile MatmulWriter::locate(const Point& root, Expr work_tile, std::string_view leave) {
   MatmulTile tile{root, 0};
   const auto named = [&](std::string_view name, Expr value, Expr extent) {
     return w.body.declare(tile.point, name, w.text(value, tile.point), extent);
@@ -50,7 +55,25 @@ MatmulTile MatmulWriter::locate(const Point& root, Expr work_tile) {
                    row_tiles());
   tile.column = named("tile_column", floor_div(in_raster_group, height), column_tiles());
   place(tile.point, "batch", tile.batch, matmul.batch_axes, 1, true);
+  tile.first_row = tile.row * shape.tile_m;
+  tile.end_row = w.elements(matmul.m_axes);
+  tile.steps = min(all_steps() - first_step(tile), ceil_div(all_steps(), shape.splits));
+  locate_in_groups(tile, leave);
   return tile;
+}
+
+void MatmulWriter::place_row(Point& point, std::string_view name, const MatmulTile& tile,
+                             Expr row) {
+  matmul.has_ragged_rows
+      ? place_before(point, name, tile.first_row + row, tile.end_row, matmul.m_axes)
+      : place(point, name, tile.first_row + row, matmul.m_axes);
+}
+
+void MatmulWriter::place_depth(Point& point, const MatmulTile& tile, Expr vector,
+                               int vector_width) {
+  matmul.has_ragged_depth()
+      ? place_before(point, "depth", tile.first_depth + vector, tile.end_depth, matmul.k_axes)
+      : place(point, "depth", vector, matmul.k_axes, vector_width);
 }
 
 void MatmulWriter::place(Point& point, std::string_view name, Expr vector,
@@ -107,7 +130,7 @@ void MatmulWriter::round_accumulators(const MatmulTile& tile) {
     const auto [row, column] = open_pairs(point);
     const Expr owner = floor_div(row, shape.tile_m) + floor_div(column, shape.tile_n);
     out.line("if (", w.text(owner, point), " != ", dot, ") continue;");
-    place(point, "row", tile.row * shape.tile_m + mod(row, shape.tile_m), matmul.m_axes);
+    place_row(point, "row", tile, mod(row, shape.tile_m));
     place(point, "column", floor_div(tile.column * shape.tile_n + mod(column, shape.tile_n), 2),
           matmul.n_axes, 2);
     point.values[matmul.dots[dot]] = {"acc[2 * pair + e]", true};

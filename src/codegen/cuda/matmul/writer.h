@@ -13,6 +13,12 @@ struct MatmulTile {
   Expr row = {};  // `row` and `column` are tile indices.
   Expr column = {};
   Expr part = {};
+  // A group's bounds are data. They are those of this tile's rows, or of its part of K.
+  Expr first_row = {};
+  Expr end_row = {};
+  Expr first_depth = {};
+  Expr end_depth = {};
+  Expr steps = {};
 };
 
 // What both matmul tilings need. In their code, a thread's accumulators `acc` pass through `result`
@@ -26,7 +32,8 @@ struct MatmulWriter {
         sides(tiling.sides),
         memory(tiling.memory) {}
 
-  [[nodiscard]] Expr row_tiles() const { return ceil_div(w.elements(matmul.m_axes), shape.tile_m); }
+  // With groups of rows this is a bound, and the tiles that no group needs come last.
+  [[nodiscard]] Expr row_tiles() const;
   [[nodiscard]] Expr column_tiles() const {
     return ceil_div(w.elements(matmul.n_axes), shape.tile_n);
   }
@@ -37,7 +44,6 @@ struct MatmulWriter {
   [[nodiscard]] bool is_split() const { return shape.splits > 1; }
   [[nodiscard]] Expr all_steps() const { return ceil_div(w.elements(matmul.k_axes), shape.tile_k); }
   [[nodiscard]] Expr first_step(const MatmulTile& tile) const;
-  [[nodiscard]] Expr steps(const MatmulTile& tile) const;
   [[nodiscard]] int accumulators_per_thread() const;
   [[nodiscard]] DType operand_type() const { return w.loop.ops[matmul.left[0]].dtype; }
   [[nodiscard]] int result_pitch() const {
@@ -48,7 +54,14 @@ struct MatmulWriter {
   // Gives the workspace address of a split's accumulators.
   [[nodiscard]] std::string split_in_workspace(const MatmulTile& tile);
 
-  [[nodiscard]] MatmulTile locate(const Point& root, Expr work_tile);
+  // Has the whole block fill the table of its groups of rows, if it has any.
+  void tabulate_groups(const Point& root);
+  // `leave` is the statement that passes over a tile that no group needs.
+  [[nodiscard]] MatmulTile locate(const Point& root, Expr work_tile,
+                                  std::string_view leave = "return");
+  // These put the point on a row of the tile, and on a place along its part of K.
+  void place_row(Point& point, std::string_view name, const MatmulTile& tile, Expr row);
+  void place_depth(Point& point, const MatmulTile& tile, Expr vector, int vector_width);
   // Puts the point on the vector number `vector` of `axes`, which `is_inside` them or is clamped.
   void place(Point& point, std::string_view name, Expr vector, const std::vector<int>& axes,
              int vector_width = 1, bool is_inside = false);
@@ -67,6 +80,11 @@ struct MatmulWriter {
   const MatmulSharedMemory& memory;
 
  private:
+  void locate_in_groups(MatmulTile& tile, std::string_view leave);
+  // Emits a bound of the point's group, and gives it clamped to [0, `most`].
+  [[nodiscard]] std::string bound_at(Point& point, ValueId bound, Expr most);
+  void place_before(Point& point, std::string_view name, Expr position, Expr end,
+                    const std::vector<int>& axes);
   // Opens a loop over a thread's pairs of accumulators, and gives the row and the column of each.
   std::pair<Expr, Expr> open_pairs(Point& point);
 };

@@ -158,7 +158,11 @@ FW_INLINE void wgmma_wait() {
   asm volatile("{.reg .pred adds; setp.ne.u32 adds, " adds ", 0; wgmma.mma_async.sync.aligned.m64n" #n form " {" FW_NAMES_##n "}, " operands ";}" \
                : FW_SUMS_##n : __VA_ARGS__)
 #define FW_FROM_SHARED "l"(left), "l"(right), "n"(int(TransposesLeft)), "n"(int(TransposesRight)), "n"(int(Adds))
+#define FW_WGMMA_FP8(n, a, b, operands, adds) \
+  if constexpr (N == n && is<S, Fp8Operands<a, b>>) FW_WGMMA_FORM(n, "k32.f32." #a "." #b, adds, operands ", adds, 1, 1", FW_FROM_SHARED);
 #define FW_WGMMA_WIDTH(n, operands, transposes, adds) \
+  FW_WGMMA_FP8(n, e4m3, e4m3, operands, adds) FW_WGMMA_FP8(n, e4m3, e5m2, operands, adds) \
+  FW_WGMMA_FP8(n, e5m2, e4m3, operands, adds) FW_WGMMA_FP8(n, e5m2, e5m2, operands, adds) \
   if constexpr (N == n && is<S, bf16>) FW_WGMMA_FORM(n, "k16.f32.bf16.bf16", adds, operands ", adds, 1, 1, " transposes, FW_FROM_SHARED); \
   if constexpr (N == n && is<S, f16>) FW_WGMMA_FORM(n, "k16.f32.f16.f16", adds, operands ", adds, 1, 1, " transposes, FW_FROM_SHARED); \
   if constexpr (N == n && is<S, f32>) FW_WGMMA_FORM(n, "k8.f32.tf32.tf32", adds, operands ", adds, 1, 1", FW_FROM_SHARED);
