@@ -73,8 +73,8 @@ lowered. A few operators decline some arguments, and the report says why:
 
 ## Library calls
 
-On a GPU, `mm`, `addmm`, `bmm` and `baddbmm` may be [generated](products.md) instead, and so may
-[attention](attention.md).
+Most matmuls may be [generated](products.md) instead, and so may
+[convolutions](convolutions.md) and [attention](attention.md).
 
 {listed(libraries)}
 

@@ -86,7 +86,13 @@ void BodyEmitter::emit(Point& point, const std::vector<ValueId>& roots) {
   for (const ValueId value : values) {
     ensure(!loop.ops[value].is(OpKind::Reduce) || plan.passes.is_subrow_reduction(loop.ops[value]),
            "a reduction is used before its pass");
-    point.values[value] = emit_op(point, instantiate(point, value));
+    const Op& op = loop.ops[value];
+    const bool pads_with_zeros =
+        op.is(OpKind::Select) && point.values[op.args[1]].is_zero_if_masked &&
+        loop.ops[op.args[1]].is(OpKind::Load) && loop.ops[op.args[1]].mask == op.args[0] &&
+        loop.ops[op.args[2]].is(OpKind::Constant) && loop.ops[op.args[2]].literal == Scalar();
+    point.values[value] =
+        pads_with_zeros ? point.values[op.args[1]] : emit_op(point, instantiate(point, value));
   }
 }
 

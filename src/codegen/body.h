@@ -19,6 +19,7 @@ struct Named {
   bool is_array = false;          // CUDA: `text` is the element e of an array of registers.
   bool is_words = false;          // CUDA: `text` is the element e of a vector, packed as in memory.
   std::optional<Expr> lane = {};  // CUDA: `text` is this element of a vector that was loaded.
+  bool is_zero_if_masked = false;  // It is a load that gives zeros where its mask is false.
 
   // Gives the name of the array or the vector that `text` is an element of.
   [[nodiscard]] std::string vector() const { return text.substr(0, text.find('[')); }

@@ -245,9 +245,13 @@ LoweringSettings lowering_settings(const Options& options, const Platforms& plat
     return time_of_tile_program(*node.loop(), program.buffers, targets);
   };
 
-  return {options.eager_random, options.allows_tf32,
-          usable_options(options, platforms).generate_attention, time_of,
-          platforms.targets().gpu.architecture.has_wgmma};
+  return {options.eager_random,
+          options.allows_tf32,
+          options.generate_products,
+          usable_options(options, platforms).generate_attention,
+          time_of,
+          platforms.targets().gpu.architecture.has_wgmma,
+          platforms.targets().cpu.vector_bytes == 64};
 }
 
 std::vector<Printed> print_passes(const Program& program, const Options& options,

@@ -15,11 +15,13 @@ inline constexpr std::array<int32_t, 3> kDropoutMultipliers = {-0x61c88647, 0x7f
 struct LoweringSettings {
   bool draws_as_eager = false;
   bool allows_tf32 = false;
+  std::optional<bool> generates_products = {};  // If it is unset, rules of thumb decide.
   // If it is set, attention is generated wherever that is possible, or never.
   std::optional<bool> generates_attention = {};
   // It estimates a node in nanoseconds, and gives infinity for a loop that no tiling covers.
   std::function<double(const Program&, const Node&)> time_of = {};
   bool has_wgmma = false;
+  bool has_avx512 = false;
   std::vector<bool> body_has_effect = {};  // Indexed by the graph's bodies.
 };
 

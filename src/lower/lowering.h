@@ -24,6 +24,7 @@ class Lowering {
 
   [[nodiscard]] const AtenValue& traced(int value) const { return graph_.values[value]; }
   [[nodiscard]] const Buffer& buffer(BufferId id) const { return program_.buffers[id]; }
+  [[nodiscard]] const std::vector<Buffer>& buffers() const { return program_.buffers; }
   [[nodiscard]] Tensor tensor(int value) const { return tensors_[value]; }
   // Tells whether it is known to hold nothing but +0.
   [[nodiscard]] bool is_zeros(const Tensor& tensor) const;

@@ -108,6 +108,7 @@ void add_arithmetic_rules(Rules& rules);
 void add_assert_rules(Rules& rules);
 void add_attention_dropout_rules(Rules& rules);
 void add_attention_rules(Rules& rules);
+void add_convolution_rules(Rules& rules);
 void add_bag_rules(Rules& rules);
 void add_complex_rules(Rules& rules);
 void add_creation_rules(Rules& rules);

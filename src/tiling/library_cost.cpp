@@ -156,6 +156,12 @@ double library_ns(const Call& call, double bytes, const std::vector<Buffer>& buf
   const double moving = (bytes - bytes_of_idle_groups(call, type)) / target.bytes_per_ns;
   if (!uses_tensor_cores) share = target.library_fma_share;
   double start = target.library_slow_start_ns;
+  if (uses_tensor_cores && is_half(type) && call.is<ConvolutionCall>()) {
+    const auto parts = Convolution::of(&call);
+    if (!parts.empty() && parts[0].groups == 1 && !suits_library(parts[0]))
+      return start + overlapped(kUnalignedMmaSlowdown * computing / share,
+                                kUnalignedTrafficSlowdown * moving);
+  }
   if (uses_tensor_cores && call.is<MatmulCall>()) {
     start = type == DType::F32 ? target.library_tf32_start_ns : target.library_start_ns;
     const auto gemm = Gemm::of_any_kind(&call);
@@ -187,6 +193,28 @@ bool suits_library(const Loop& gemm) {
                     0;
            });
          });
+}
+
+bool suits_library(const Convolution& convolution) {
+  constexpr int kHalvesInVector = 8;
+  return is_multiple(convolution.image.sizes[1], kHalvesInVector) &&
+         is_multiple(convolution.features.sizes[1], kHalvesInVector);
+}
+
+std::string_view obstacle_to(const Convolution& convolution, const std::vector<Buffer>& buffers,
+                             const Target& gpu) {
+  const Buffer& result = buffers[convolution.result().buffer];
+  if (result.device == kCpu) return "it runs on the CPU";
+  if (!gpu.can_generate_matmuls()) return "the GPU is older than sm_80";
+  for (const View* view : {&convolution.image, &convolution.weight, &convolution.features}) {
+    const Buffer& own = buffers[view->buffer];
+    if (!is_half(own.dtype) || own.dtype != result.dtype || own.device != result.device ||
+        convolution.bias)
+      return "no kernel is generated for its types";
+  }
+  if (convolution.weight.sizes[0] == convolution.groups || convolution.weight.sizes[1] == 1)
+    return "its groups have a single channel";
+  return "";
 }
 
 std::string_view obstacle_to(const Gemm& gemm, const std::vector<Buffer>& buffers,

@@ -1,6 +1,7 @@
 // What a library takes for a matmul, a convolution or attention.
 #pragma once
 
+#include "ir/convolution.h"
 #include "ir/gemm.h"
 #include "tiling/target.h"
 
@@ -18,9 +19,12 @@ bool has_grouped_kernel(DType type, const Target& gpu);
 
 // Tells whether a Gemm, in its form as a loop, has the aligned rows that fast kernels need.
 bool suits_library(const Loop& gemm);
+bool suits_library(const Convolution& convolution);
 
 // Says why no kernel can be generated for it. The text is empty if one can.
 std::string_view obstacle_to(const Gemm& gemm, const std::vector<Buffer>& buffers,
+                             const Target& gpu);
+std::string_view obstacle_to(const Convolution& convolution, const std::vector<Buffer>& buffers,
                              const Target& gpu);
 
 }  // namespace fw

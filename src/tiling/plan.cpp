@@ -5,6 +5,7 @@
 #include "support/text.h"
 #include "tiling/analysis/register_tiles.h"
 #include "tiling/analysis/rewrites.h"
+#include "tiling/analysis/stencils.h"
 #include "tiling/attention/planner.h"
 #include "tiling/cpu/lanes.h"
 #include "tiling/gpu/cost.h"
@@ -50,7 +51,7 @@ class Search {
   Search(const Loop& loop, const std::vector<Buffer>& buffers, const Target& target, bool is_wide)
       : buffers_(buffers), target_(target), is_wide_(is_wide) {
     add_plain_forms(loop);
-    if (forms.empty() || add_register_tiles()) return;
+    if (forms.empty() || add_register_tiles() || share_windows()) return;
     if (target.is_gpu) {
       prefer_pairs_in_vectors(loop);
     } else {
@@ -95,12 +96,27 @@ class Search {
   bool add_register_tiles() {
     const Form plain = forms[0];
     const Profile profile(plain.loop, plain.passes, buffers_);
-    if (forms.size() > 1 || !is_contraction(profile)) return false;
+    // A keyed sum has tilings that skip the terms of other keys.
+    if (forms.size() > 1 || !is_contraction(profile) ||
+        (target_.is_gpu && find_keyed_sum(plain.loop, plain.passes)))
+      return false;
     for (const auto& [tiled, results] : with_register_tiles(profile, target_))
       add_with(tiled, reduction_choices(tiled)[0], results);
     if (forms.size() == 1) return false;
     if (!target_.is_gpu) forms.erase(forms.begin());
     return true;
+  }
+
+  // Loads that hit the first cache limit a stencil, and estimates leave those out.
+  bool share_windows() {
+    if (forms.size() > 1 || forms[0].passes.reduced != 0) return false;
+    const int vector_axis = as<Mapping>(forms[0].best().tiling)->vector_axis;
+    for (const Loop& form : with_neighbouring_windows(forms[0].loop, vector_axis)) {
+      if (!add_with(form, 0)) continue;
+      forms.erase(forms.begin());
+      return true;
+    }
+    return false;
   }
 
   // The two elements of a pair share much of their work, so this form is better than its estimate.

@@ -143,7 +143,9 @@ Named CpuBody::emit_op(Point& point, const Instance& it) {
   } else {
     out.line("const auto ", it.name, " = ", value_of(point, it), ";");
   }
-  return {it.name, it.per_element};
+  const bool has_one_mask =
+      it.op.is(OpKind::Load) && it.op.mask != kNone && !point.values[it.op.mask].per_element;
+  return {.text = it.name, .per_element = it.per_element, .is_zero_if_masked = has_one_mask};
 }
 
 }  // namespace fw

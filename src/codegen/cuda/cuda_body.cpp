@@ -243,7 +243,8 @@ Named CudaBody::load(const Point& point, const Instance& it) {
   return {.text = it.name + "[e]",
           .per_element = true,
           .is_words = !op.in_bits,
-          .lane = point.element()};
+          .lane = point.element(),
+          .is_zero_if_masked = op.mask != kNone};
 }
 
 ValueId CudaBody::before_rounding(const Point& point, ValueId value) const {

@@ -8,6 +8,7 @@
 #include "ir/groups.h"
 #include "schedule/dead_code.h"
 #include "schedule/fusion/fusion.h"
+#include "schedule/matmul/given_back.h"
 #include "schedule/matmul/padding.h"
 #include "schedule/matmul/summaries.h"
 #include "support/containers.h"
@@ -24,6 +25,8 @@ constexpr double kGainWorthACopy = 0.85;
 
 // With aligned rows a library has, as a rule, a kernel that is a little better than ours.
 constexpr double kLibraryMargin = 0.98;
+// Our convolutions' estimates are not fitted, and each kernel adds to the first call.
+constexpr double kMarginOfConvolution = 0.87;
 // For a few rows, a CPU's BLAS packs the large operand or keeps to one thread. Only with AVX-512
 // does it have better kernels for halves.
 constexpr double kSlowdownOfFewRows = 2.5;
@@ -33,14 +36,22 @@ constexpr int64_t kMostGrowth = 8;
 // A matmul with this M * N * K takes about as long as its launch.
 constexpr int64_t kFewTerms = int64_t{1} << 27;
 
-// Says why a matmul stays a call in any case. The text is empty if it may be generated.
-std::string_view obstacle_to(const Gemm& matmul, const Program& program, const Targets& targets,
+constexpr std::string_view kNeedsMasks =
+    "its windows need masks, and the library is faster with those";
+
+Expr operand_elements(const Gemm& matmul) { return matmul.left.numel() * matmul.right.numel(); }
+Expr operand_elements(const Convolution& convolution) { return convolution.image.numel(); }
+
+// Says why a matmul or a convolution stays a call in any case. The text is empty if it may be
+// generated.
+template <class Product>
+std::string_view obstacle_to(const Product& product, const Program& program, const Targets& targets,
                              const MatmulSettings& settings) {
   if (settings.generates == false) return "an option forbids generating it";
-  if (const auto obstacle = obstacle_to(matmul, program.buffers, targets.gpu); !obstacle.empty())
+  if (const auto obstacle = obstacle_to(product, program.buffers, targets.gpu); !obstacle.empty())
     return obstacle;
   std::vector<Expr> symbols;
-  collect_symbols(matmul.left.numel() * matmul.right.numel(), symbols);
+  collect_symbols(operand_elements(product), symbols);
   const auto known = symbols.empty() ? symbols : symbols_bound_by(program.inputs);
   const auto is_typical = [&](Expr symbol) {
     return settings.trusts_traced_sizes && contains(known, symbol);
@@ -66,6 +77,7 @@ class Scheduler {
     std::vector<int> positions;
     bool has_any = false;
     for (int position = 0; position < count(program_.nodes); ++position) {
+      has_any |= may_generate_convolution(program_.nodes[position]);
       const auto matmul = Gemm::of_any_kind(program_.nodes[position].call());
       if (!matmul) continue;
       std::string& reason = std::get<Call>(program_.nodes[position].work).reason;
@@ -79,6 +91,7 @@ class Scheduler {
     for (Node& node : std::exchange(program_.nodes, {})) {
       const auto matmul = Gemm::of_any_kind(node.call());
       if (matmul && node.call()->reason.empty()) turn_into_loop(node, *matmul);
+      if (node.is<ConvolutionCall>() && node.call()->reason.empty()) turn_into_loops(node);
       if (node.mutates()) last_copies_.clear();
       program_.nodes.push_back(std::move(node));
     }
@@ -86,6 +99,8 @@ class Scheduler {
       program_ =
           remove_dead_code(fuse_matmuls(std::move(program_), fusion_, library_ns_, refusals_));
     for (Node& node : program_.nodes) give_back_if_alone(node);
+    supply_unread_arguments(program_);
+    rejoin_gradients(program_);
     return std::move(program_);
   }
 
@@ -173,15 +188,18 @@ class Scheduler {
       return slowdown * estimate(program_, call, fusion_.targets.cpu).ns;
     }
     if (plain.dot_axes() == 0) return generated;
+    const DType type = program_.buffers[matmul.left.buffer].dtype;
+    const bool suits = matmul.ends ? has_grouped_kernel(type, fusion_.targets.gpu)
+                                   : !matmul.is_plain() || suits_library(plain);
+    return library_time(call, suits && !as<MatmulTiling>(plan.tiling)->is_streamed(), generated);
+  }
+
+  // Where the call `suits` it, a GPU's library is taken to beat the `generated` time.
+  [[nodiscard]] double library_time(const Node& call, bool suits, double generated) const {
     // A loop's estimate counts a trip to memory that launches in a row mostly hide.
     const Target& gpu = fusion_.targets.gpu;
     const double library = estimate(program_, call, gpu).ns + gpu.latency_ns;
-    if (matmul.ends && !has_grouped_kernel(program_.buffers[matmul.left.buffer].dtype, gpu))
-      return library;
-    return (!matmul.is_plain() || suits_library(plain)) &&
-                   !as<MatmulTiling>(plan.tiling)->is_streamed()
-               ? std::min(library, kLibraryMargin * generated)
-               : library;
+    return suits ? std::min(library, kLibraryMargin * generated) : library;
   }
 
   void turn_into_loop(Node& node, Gemm matmul) {
@@ -200,6 +218,48 @@ class Scheduler {
     library_ns_[result] = library;
     if (!is_aligned && library <= generated) calls_[result] = {*node.call(), plain};
     node.work = is_aligned ? matmul.as_loop(program_.buffers) : plain;
+  }
+
+  // Gives a convolution that stays a call in any case its reason.
+  bool may_generate_convolution(Node& node) {
+    if (!node.is<ConvolutionCall>()) return false;
+    std::string& reason = std::get<Call>(node.work).reason;
+    const auto parts = Convolution::of(node.call());
+    reason = parts.empty() ? "no kernel is generated for its arguments"
+                           : obstacle_to(parts[0], program_, fusion_.targets, settings_);
+    if (reason.empty() &&
+        std::ranges::none_of(parts, [&](const Convolution& part) { return is_worth_trying(part); }))
+      reason = kNeedsMasks;
+    return reason.empty();
+  }
+
+  [[nodiscard]] bool is_worth_trying(const Convolution& part) const {
+    const Loop loop = part.as_matmul(program_.buffers);
+    return settings_.generates == true ||
+           std::ranges::none_of(loop.ops, [](const Op& op) { return op.is(OpKind::Test); });
+  }
+
+  // Each gradient of a backward gets a node of its own. The last takes the place of `node`.
+  void turn_into_loops(Node& node) {
+    const Call whole = *node.call();
+    const auto parts = Convolution::of(&whole);
+    for (const Convolution& part : parts) {
+      node.work = parts.size() == 1 ? whole : with_result(whole, 1 - part.place, {});
+      if (is_worth_trying(part)) {
+        const Loop plain = part.as_matmul(program_.buffers);
+        const double generated = time_of(plain);
+        const double library =
+            settings_.generates == true
+                ? HUGE_VAL
+                : kMarginOfConvolution * library_time(node, suits_library(part), generated);
+        library_ns_[part.result().buffer] = library;
+        if (library <= generated) calls_[part.result().buffer] = {*node.call(), plain};
+        node.work = plain;
+      } else {
+        std::get<Call>(node.work).reason = kNeedsMasks;
+      }
+      if (&part != &parts.back()) program_.nodes.push_back({node.work, node.origins, node.waits});
+    }
   }
 
   void give_back_if_alone(Node& node) {

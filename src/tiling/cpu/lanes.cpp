@@ -73,11 +73,17 @@ std::vector<ValueId> interleaved_stores(const Loop& loop, ValueId store, int vec
 
 double ops_to_move_lanes(const Profile& profile, const Mapping& mapping) {
   if (mapping.vector_width == 1) return 0;
+  // A strip of several vectors loads at each step what a single one would keep in registers.
+  const bool walks_strips =
+      profile.passes.reduced != 0 && !mapping.is_along_rows() && mapping.unroll > 1;
+  const auto is_reloaded = walks_strips ? profile.loop.needed_by(profile.passes.roots[0])
+                                        : std::vector<bool>(profile.loop.ops.size());
   double ops = 0;
   for (const Access& access : profile.accesses) {
     const Op& op = profile.loop.ops[access.value];
     if (!has_axis(op.support, mapping.vector_axis)) continue;
-    const bool is_hoisted = profile.passes.reduced != 0 && !profile.passes.is_inner(op);
+    const bool is_hoisted =
+        profile.passes.reduced != 0 && !profile.passes.is_inner(op) && !is_reloaded[access.value];
     const AxisSet runs = profile.loop.all_axes() & ~(is_hoisted ? profile.passes.reduced : 0);
     ops += profile.points(runs) * ops_of_access(profile.loop, access.value, mapping);
   }

@@ -134,6 +134,10 @@ class MatmulPlanner {
   [[nodiscard]] bool is_useful(const MatmulShape& shape) const {
     const int subrow = std::max(1, subrow_vectors() * vector_width_);
     const int smallest = shape.is_warp_specialized ? kWgmmaM : kFragment;
+    // With other widths a thread has three vectors of a row, and states for all their columns.
+    if (!std::has_single_bit<unsigned>(shape.tile_n) &&
+        3 * vector_width_ * work_.column_state_bytes > kMostHeldBytes / 2)
+      return false;
     return shape.tile_n % subrow == 0 &&
            shape.tile_m <= std::max<double>(smallest, 2 * work_.m - 1) &&
            shape.tile_n <= std::max<double>({4.0 * kFragment, 2 * work_.n - 1, 1.0 * subrow});
