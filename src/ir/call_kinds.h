@@ -20,8 +20,7 @@ struct MatmulCall : LibraryCall {
   bool has_loop_form = false;  // It is a Gemm. With an addend, beta and alpha follow the operands.
   bool allows_tf32 = false;
   bool is_grouped = false;  // The ends of its groups follow the operands.
-  bool is_scaled =
-      false;  // Two scales, a bias, two more arguments and a flag for rough sums follow.
+  bool is_scaled = false;   // It has the arguments of one of the two FP8 operators.
 
   bool operator==(const MatmulCall&) const = default;
 };

@@ -7,6 +7,9 @@
 namespace fw {
 namespace {
 
+constexpr int kRecipeOfRows =
+    1;  // It follows that of a whole tensor, and those of blocks follow it.
+
 bool read_groups(const std::vector<Argument>& arguments, Gemm& matmul) {
   matmul.ends = arguments[2].view;
   return arguments[2].view.rank() == 1 &&
@@ -14,18 +17,25 @@ bool read_groups(const std::vector<Argument>& arguments, Gemm& matmul) {
          std::max(matmul.right.rank(), matmul.result.rank()) == 3;
 }
 
+// The newer operator has a list of scales for each operand, each with a recipe and a swizzle.
 bool read_scales(const std::vector<Argument>& arguments, Gemm& matmul) {
-  const auto is_broadcast = [](const Argument& given) {
-    return given.is(Argument::Kind::Tensor) && given.view.rank() <= 2;
-  };
-  if (arguments.size() != 8 || !is_broadcast(arguments[2]) || !is_broadcast(arguments[3]) ||
-      !arguments[5].is(Argument::Kind::None))
+  const bool has_lists = arguments.size() == 12;
+  if (!has_lists && arguments.size() != 8) return false;
+  if (has_lists ? !arguments[10].items.empty() : !arguments[5].is(Argument::Kind::None))
     return false;
-  matmul.scales = {arguments[3].view, arguments[2].view};
-  if (!arguments[4].is(Argument::Kind::None)) matmul.addend = arguments[4].view;
-  matmul.sums_roughly = arguments[7].known_number() == 1;
-  return matmul.right.rank() == 2 && matmul.result.rank() == 2 &&
-         (!matmul.addend || is_broadcast(arguments[4]));
+  for (const int place : {has_lists ? 5 : 3, 2}) {
+    if (has_lists &&
+        (arguments[place].items.size() != 1 || arguments[place + 1].items.size() != 1 ||
+         arguments[place + 1].items[0].known_number() > kRecipeOfRows))
+      return false;
+    const Argument& scale = has_lists ? arguments[place].items[0] : arguments[place];
+    if (!scale.is(Argument::Kind::Tensor) || scale.view.rank() > 2) return false;
+    matmul.scales.push_back(scale.view);
+  }
+  const Argument& bias = arguments[has_lists ? 8 : 4];
+  if (bias.is(Argument::Kind::Tensor)) matmul.addend = bias.view;
+  matmul.sums_roughly = arguments.back().known_number() == 1;
+  return matmul.right.rank() == 2 && matmul.result.rank() == 2;
 }
 
 }  // namespace

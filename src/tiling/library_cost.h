@@ -21,10 +21,4 @@ bool has_grouped_kernel(DType type, const Target& gpu);
 bool suits_library(const Loop& gemm);
 bool suits_library(const Convolution& convolution);
 
-// Says why no kernel can be generated for it. The text is empty if one can.
-std::string_view obstacle_to(const Gemm& gemm, const std::vector<Buffer>& buffers,
-                             const Target& gpu);
-std::string_view obstacle_to(const Convolution& convolution, const std::vector<Buffer>& buffers,
-                             const Target& gpu);
-
 }  // namespace fw

@@ -73,6 +73,7 @@ std::string cuda_source(const Generated& code, const CudaPreludes& preludes) {
              prelude_if_used("SortPass", "sorting.h"), prelude_if_used("Histogram", "histogram.h"),
              prelude_if_used("look_back", "look_back.h"), prelude_if_used("Table", "table.h"),
              prelude_if_used("copy_ranges", "copy.h"), prelude_if_used("sort_row", "bitonic.h"),
+             prelude_if_used("RowGroups", "row_groups.h"),
              multiplies
                  ? cat(preludes.matmul_primitives, embedded_file("cuda/prelude/packed_halves.h"),
                        embedded_file("cuda/prelude/matmul.h"))

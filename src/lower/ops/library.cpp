@@ -58,7 +58,7 @@ void add_library_rules(Rules& rules) {
   rules.add("mm bmm", matmul(false, true));
   rules.add("addmm baddbmm", matmul(true, true));
   rules.add("mv _int_mm", matmul(false, false));
-  rules.add("_scaled_mm", scaled_matmul);
+  rules.add("_scaled_mm _scaled_mm_v2", scaled_matmul);
   rules.add("_grouped_mm", grouped_matmul);
   rules.add("addbmm addmv _addmm_activation", matmul(true, false));
   add_attention_rules(rules);

@@ -9,6 +9,7 @@
 #include "support/containers.h"
 #include "tiling/estimate.h"
 #include "tiling/library_cost.h"
+#include "tiling/matmul/obstacles.h"
 
 namespace fw {
 namespace {

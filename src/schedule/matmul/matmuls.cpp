@@ -15,6 +15,7 @@
 #include "support/error.h"
 #include "tiling/estimate.h"
 #include "tiling/library_cost.h"
+#include "tiling/matmul/obstacles.h"
 #include "tiling/matmul/planner.h"
 
 namespace fw {

@@ -45,6 +45,7 @@ std::vector<Loop> with_neighbouring_windows(const Loop& loop, int vector_axis) {
   }
   std::ranges::stable_sort(found, {}, &std::pair<double, Loop>::first);
   std::vector<Loop> forms;
+  forms.reserve(found.size());
   for (auto& [share, form] : found) forms.push_back(std::move(form));
   return forms;
 }

@@ -136,7 +136,7 @@ class MatmulPlanner {
     const int smallest = shape.is_warp_specialized ? kWgmmaM : kFragment;
     // With other widths a thread has three vectors of a row, and states for all their columns.
     if (!std::has_single_bit<unsigned>(shape.tile_n) &&
-        3 * vector_width_ * work_.column_state_bytes > kMostHeldBytes / 2)
+        3 * vector_width_ * work_.column_state_bytes > 0.5 * kMostHeldBytes)
       return false;
     return shape.tile_n % subrow == 0 &&
            shape.tile_m <= std::max<double>(smallest, 2 * work_.m - 1) &&

@@ -1,6 +1,7 @@
 #include "tiling/matmul/tiling.h"
 
 #include "support/arithmetic.h"
+#include "support/containers.h"
 
 namespace fw {
 namespace {

@@ -65,6 +65,17 @@ def test_the_option_forbids_stencils_too(engine):
     assert len(check(engine, layer, param(2, 8, 12), options=options).library_calls) == 2
 
 
+@pytest.mark.parametrize("engine", GPUS[1:])
+@pytest.mark.parametrize(
+    ("kind", "sizes"), [(nn.Conv1d, (37,)), (nn.ConvTranspose1d, (9,)), (nn.Conv3d, (5, 6, 7))]
+)
+def test_sequences_and_volumes_that_are_laid_out_for_the_library(engine, kind, sizes):
+    layers = kind(8, 16, 3, 2, 1, bias=False), nn.ReLU(), kind(16, 24, 3, padding=1, bias=False)
+    net = nn.Sequential(*layers).bfloat16()
+    x = param(2, 8, *sizes, dtype=torch.bfloat16)
+    assert len(check(engine, net, x).library_calls) == 4
+
+
 def test_a_norms_statistics_are_the_epilogue_of_a_pointwise_convolution():
     net = nn.Sequential(nn.Conv2d(64, 256, 1, bias=False), nn.BatchNorm2d(256)).bfloat16()
     outcome = schedule(net, images(128, 64, 56, 56).requires_grad_())

@@ -88,7 +88,7 @@ def test_offsets_that_decrease_are_an_error(engine, ends):
         compiled(quarters(16, 64), quarters(3, 64, 64), offsets(*ends))
 
 
-@pytest.mark.parametrize("target", ["h100", "a100"])
+@pytest.mark.parametrize("target", ["h100", pytest.param("a100", marks=pytest.mark.long)])
 def test_large_experts_take_their_gate_as_an_epilogue(target):
     workload = heavy_layers.experts_train(GpuSized("cpu"))
     outcome = schedule(workload.fn, *workload.args, target=target)

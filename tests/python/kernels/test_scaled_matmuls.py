@@ -13,7 +13,14 @@ from programs.matmul_programs import quarters
 from suites import heavy_layers
 
 GENERATED = {"generate_products": True}
-HOPPER = ["hosted-sm90", pytest.param("cuda", marks=needs_gpu, id="gpu")]
+needs_reference = pytest.mark.skipif(
+    torch.__version__ < "2.12", reason="eager cannot scale rows on a CPU"
+)
+AMPERE = pytest.param("hosted-sm80", marks=needs_reference)
+HOPPER = [
+    pytest.param("hosted-sm90", marks=needs_reference),
+    pytest.param("cuda", marks=needs_gpu, id="gpu"),
+]
 
 
 def linear(x, w, x_scale, w_scale, **settings):
@@ -38,7 +45,7 @@ def test_a_gate_on_tensor_cores(engine, is_rough):
     assert ("promoted_matmul" in kernel["code"]) != is_rough
 
 
-@pytest.mark.parametrize("engine", ["hosted-sm80", *HOPPER])
+@pytest.mark.parametrize("engine", [AMPERE, *HOPPER])
 def test_every_number_of_both_types(engine):
     numbers = torch.arange(256, dtype=torch.uint8)
     for dtype in (E4M3, E5M2):
@@ -49,11 +56,22 @@ def test_every_number_of_both_types(engine):
         assert check(engine, linear, x, w, one, one, exact=True, options=GENERATED).kernels
 
 
+@needs_reference
 @pytest.mark.parametrize("rows", [1, 8])
 def test_few_rows_are_streamed(rows):
     given = operands(rows, 4096, 4096)
     assert "streamed" in schedule(lambda *given: F.silu(linear(*given)), *given).tilings[0]
     check("hosted-cuda", linear, *operands(rows, 272, 512), exact=True, options=GENERATED)
+
+
+@pytest.mark.parametrize("engine", HOPPER)
+def test_the_public_function(engine):
+    def fn(x, w, x_scale, w_scale, bias):
+        rows = F.ScalingType.RowWise
+        return F.scaled_mm(x, w.T, x_scale, rows, w_scale, rows, bias=bias).relu()
+
+    given = *operands(136, 144, 272), quarters(144)
+    assert check(engine, fn, *given, exact=True, options=GENERATED).library_calls == []
 
 
 def test_scales_of_blocks_stay_with_the_library():
@@ -70,7 +88,7 @@ def test_large_ones_fit_in_registers():
     assert not any(kernel["spilled_bytes"] for kernel in matmuls)
 
 
-@pytest.mark.parametrize("engine", ["hosted-sm80", *HOPPER])
+@pytest.mark.parametrize("engine", [AMPERE, *HOPPER])
 @pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 200), marks=pytest.mark.long)])
 def test_random_programs(seeds, engine):
     in_fp8 = [scaled.check_seed(seed, engine) for seed in seeds]

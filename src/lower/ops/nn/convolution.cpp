@@ -25,7 +25,33 @@ ConvolutionCall convolution_kind(const Site& site, bool is_backward) {
   return {{}, is_backward, is_set(site, is_backward ? 7 : 6)};
 }
 
-Layout channels_last(const std::vector<Expr>& sizes) { return Layout::dense(sizes, {0, 2, 3, 1}); }
+Layout channels_last(const std::vector<Expr>& sizes) {
+  std::vector<int> order(sizes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return Layout::dense(sizes, order);
+}
+
+// Tensor cores and oneDNN want channels innermost, and transpose on each call otherwise.
+bool wants_channels_last(const Site& site, int input, int groups) {
+  const Tensor image = site.tensor(input);
+  if (image.dtype == DType::F64) return false;
+  // On a CPU that pays only where one convolution hands its result on to another. So it is in
+  // float32, where cuDNN's own transpose also rounds to TF32, which else takes another pass.
+  const bool pays_alone = !site.on_cpu() && image.dtype != DType::F32;
+  const bool pays =
+      site.size(groups) == 1 && (pays_alone || site.lowering().has_another(site.node()));
+  if (image.rank() == 4) return pays || image.addresses_like(channels_last(image.sizes));
+  const auto fills_vectors = [](Expr channels) { return is_multiple(channels, 8); };
+  return pays && pays_alone && fills_vectors(site.tensor(input + 1).sizes[0]) &&
+         fills_vectors(site.tensor(input + 1).sizes[1]);
+}
+
+// PyTorch knows channels-last only from two dimensions on, so a sequence becomes one row.
+std::vector<Expr> with_a_row(std::vector<Expr> sizes) {
+  if (sizes.size() == 3) sizes.insert(sizes.begin() + 2, 1);
+  return sizes;
+}
 
 // A convolution or its backward, with some arguments and results replaced.
 class LaidOutCall {
@@ -41,20 +67,19 @@ class LaidOutCall {
       call_.arguments.push_back(site.lowering().resolve(argument));
     }
     call_.results.resize(node.results.size());
-    // Tensor cores and oneDNN want channels innermost, and transpose on each call otherwise.
-    const Tensor image = site.tensor(input);
-    // On a CPU that pays only where one convolution hands its result on to another. So it is in
-    // float32, where cuDNN's own transpose also rounds to TF32, which else takes another pass.
-    const bool pays_alone = !site.on_cpu() && image.dtype != DType::F32;
-    const bool pays = site.size(groups) == 1 && (pays_alone || site.lowering().has_another(node));
-    relays_ = image.rank() == 4 && image.dtype != DType::F64 && is_float(image.dtype) &&
-              (pays || image.addresses_like(channels_last(image.sizes)));
+    relays_ = wants_channels_last(site, input, groups);
     for (int arg = 0; relays_ && arg <= input + 1; ++arg) {
       Tensor given = site.tensor(arg);
       const Layout wanted = channels_last(given.sizes);
       if (!given.addresses_like(wanted)) given = site.lowering().copy(given, given.dtype, wanted);
-      given.strides = wanted.strides;
-      call_.arguments[arg] = Argument::of(given);
+      call_.arguments[arg] =
+          Argument::of(View{channels_last(with_a_row(given.sizes)), given.buffer, given.offset});
+    }
+    if (!relays_ || site.tensor(input).rank() != 3) return;
+    // These are the stride, the padding, the dilation and the padding of the result.
+    for (const auto& [place, number] : {std::pair(3, 1), {4, 0}, {5, 1}, {7, 0}}) {
+      auto& items = call_.arguments[input + place].items;
+      items.insert(items.begin(), Argument::of(Expr(number)));
     }
   }
 
@@ -62,11 +87,12 @@ class LaidOutCall {
 
   Tensor receive(int result) {
     const AtenValue& traced = site_.result(result);
-    const bool is_relaid = relays_ && traced.layout.rank() == 4;
-    Tensor tensor =
-        site_.lowering().allocate(traced.dtype, traced.device,
-                                  is_relaid ? channels_last(traced.layout.sizes) : traced.layout);
+    const std::vector<Expr>& sizes = traced.layout.sizes;
+    const bool is_relaid = relays_ && sizes.size() > 1;
+    Tensor tensor = site_.lowering().allocate(
+        traced.dtype, traced.device, is_relaid ? channels_last(with_a_row(sizes)) : traced.layout);
     call_.results[result] = Argument::of(tensor);
+    if (is_relaid) static_cast<Layout&>(tensor) = channels_last(sizes);
     site_.give(result, tensor);
     return tensor;
   }
@@ -142,7 +168,7 @@ std::vector<int> lower_as_stencils(const Site& site, int input) {
   const bool is_relaid = has_channels_inside(image) && image.sizes[1] != 1;
   std::vector<int> order(weight.rank());
   std::iota(order.begin(), order.end(), 0);
-  if (is_relaid) std::ranges::rotate(order, order.begin() + 1);
+  std::rotate(order.begin(), order.begin() + 1, order.end());
   const Layout layout_of_weight = Layout::dense(weight.sizes, order);
   Tensor gradient = site.tensor(0);
   if (input > 0 && has_channels_inside(gradient) != has_channels_inside(image))
