@@ -7,8 +7,8 @@
 namespace fw {
 namespace {
 
-constexpr int kRecipeOfRows =
-    1;  // It follows that of a whole tensor, and those of blocks follow it.
+// The recipe of a whole tensor comes before this one, and those of blocks after it.
+constexpr int kRecipeOfRows = 1;
 
 bool read_groups(const std::vector<Argument>& arguments, Gemm& matmul) {
   matmul.ends = arguments[2].view;
