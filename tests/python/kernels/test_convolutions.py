@@ -54,6 +54,14 @@ def test_an_infinite_gradient_reaches_only_its_window(engine):
     assert check(engine, fn, gradient, randn(8, 1, 3).abs()).library_calls == []
 
 
+def test_a_separable_blur(engine):
+    def fn(x, taps):
+        rows = F.conv2d(x, taps.view(1, 1, 1, 11).expand(3, 1, 1, 11), groups=3)
+        return F.conv2d(rows, taps.view(1, 1, 11, 1).expand(3, 1, 11, 1), groups=3)
+
+    assert check(engine, fn, param(2, 3, 30, 41), randn(11), dynamic=True).library_calls == []
+
+
 def test_a_cpu_leaves_only_some_gradients_to_the_library():
     outcome = check("cpu", nn.Conv2d(8, 8, 7, padding=3, groups=8), param(2, 8, 12, 12))
     assert len(outcome.library_calls) == 2

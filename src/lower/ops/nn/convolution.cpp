@@ -12,6 +12,7 @@ namespace fw {
 namespace {
 
 constexpr int64_t kFewTaps = 9;
+constexpr int64_t kFewTapsInLine = 16;
 constexpr int64_t kSomeTaps = 25;
 constexpr int64_t kMostTaps = 64;
 
@@ -131,11 +132,14 @@ bool suits_stencil(const Site& site, const Convolution& part) {
   if (!part.is_depthwise() || taps > kMostTaps) return false;
   if (generates) return *generates;
   const int dims = part.weight.rank() - 2;
-  if (!site.on_cpu()) return taps <= kFewTaps && (dims == 1 || !has_channels_inside(part.image));
+  const bool is_line = contains(std::span(part.weight.sizes).subspan(2), part.taps());
+  if (!site.on_cpu())
+    return taps <= (is_line ? kFewTapsInLine : kFewTaps) &&
+           (dims == 1 || !has_channels_inside(part.image));
   const DType type = site.tensor(0).dtype;
   const bool has_library =
       type == DType::F32 || (is_half(type) && site.lowering().settings().has_avx512);
-  return !has_library || part.computed == Convolution::Part::Weight || dims == 1 ||
+  return !has_library || part.computed == Convolution::Part::Weight || is_line ||
          taps <= (dims == 2 && !has_channels_inside(part.image) ? kFewTaps : kSomeTaps);
 }
 
