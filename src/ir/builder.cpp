@@ -60,6 +60,15 @@ AxisSet LoopBuilder::add_axis(Expr extent) {
   return axis_bit(loop_.rank() - 1);
 }
 
+std::pair<std::vector<Expr>, AxisSet> LoopBuilder::add_axes(const std::vector<Expr>& extents) {
+  std::pair<std::vector<Expr>, AxisSet> added;
+  for (const Expr extent : extents) {
+    added.second |= add_axis(extent);
+    added.first.push_back(loop_.axis(loop_.rank() - 1));
+  }
+  return added;
+}
+
 std::optional<bool> LoopBuilder::known_truth(ValueId value) const {
   if (value == kNone || !op(value).is(OpKind::Constant)) return std::nullopt;
   return op(value).literal.integer() != 0;

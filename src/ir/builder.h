@@ -13,6 +13,8 @@ class LoopBuilder {
   [[nodiscard]] const Op& op(ValueId value) const { return loop_.ops[value]; }
   // Adds an axis, and gives it as a set. Its variable is loop().axis(loop().rank() - 1).
   AxisSet add_axis(Expr extent);
+  // Adds several, and gives their variables and their set.
+  std::pair<std::vector<Expr>, AxisSet> add_axes(const std::vector<Expr>& extents);
 
   // Returns kNone for an effect that can never happen.
   ValueId add(Op op);

@@ -39,20 +39,6 @@ bool has_loop_form(const Convolution& c) {
   return true;
 }
 
-// Lists all positions within `sizes`, which are constants, in row-major order.
-std::vector<Position> points_within(std::span<const Expr> sizes) {
-  std::vector<Position> points(1);
-  for (const Expr size : sizes) {
-    std::vector<Position> longer;
-    for (const Position& point : points) {
-      for (int64_t step = 0; step < size->number; ++step)
-        longer.emplace_back(point).emplace_back(step);
-    }
-    points = std::move(longer);
-  }
-  return points;
-}
-
 // Writes the terms of a convolution. A kept position is the group, the result's first two
 // dimensions within that, and its others. A summed one is a channel or an image, and a tap or a
 // point.
@@ -82,16 +68,6 @@ class Terms {
     for (int dim = 1; dim < count(sizes); ++dim)
       sizes[dim] = ceil_div(sizes[dim], c_.strides[dim - 1]);
     return sizes;
-  }
-
-  // Adds axes of these sizes, and gives them as a position and as a set.
-  std::pair<Position, AxisSet> add_axes(const std::vector<Expr>& sizes) {
-    std::pair<Position, AxisSet> added;
-    for (const Expr size : sizes) {
-      added.second |= builder.add_axis(size);
-      added.first.push_back(builder.loop().axes().back());
-    }
-    return added;
   }
 
   std::pair<ValueId, ValueId> factors(const Position& kept, const Position& summed) {
@@ -195,7 +171,7 @@ Loop gradient_of_stencil(const Convolution& c, const std::vector<Buffer>& buffer
   Terms terms(c, buffers, rolled);
   LoopBuilder& builder = terms.builder;
   const Position outer = builder.loop().axes();
-  const auto [summed, axes] = terms.add_axes(terms.summed_sizes());
+  const auto [summed, axes] = terms.builder.add_axes(terms.summed_sizes());
   for (const Position& taps : points_within(unrolled)) {
     Position kept = outer;
     extend(kept, taps);
@@ -246,7 +222,7 @@ std::vector<Convolution> Convolution::of(const Call* call) {
 Loop Convolution::as_matmul(const std::vector<Buffer>& buffers) const {
   Terms terms(*this, buffers, Terms::kept_sizes(*this));
   const Position kept = terms.builder.loop().axes();
-  const auto [summed, axes] = terms.add_axes(terms.summed_sizes());
+  const auto [summed, axes] = terms.builder.add_axes(terms.summed_sizes());
   const auto [left, right] = terms.factors(kept, summed);
   terms.store(kept, terms.builder.add({.kind = OpKind::Dot,
                                        .dtype = DType::F32,

@@ -55,6 +55,19 @@ std::vector<bool> Loop::needed_by(const std::vector<ValueId>& roots,
   return needed;
 }
 
+std::vector<std::vector<Expr>> points_within(std::span<const Expr> sizes) {
+  std::vector<std::vector<Expr>> points(1);
+  for (const Expr size : sizes) {
+    std::vector<std::vector<Expr>> longer;
+    for (const std::vector<Expr>& point : points) {
+      for (int64_t step = 0; step < size->number; ++step)
+        longer.emplace_back(point).emplace_back(step);
+    }
+    points = std::move(longer);
+  }
+  return points;
+}
+
 std::vector<int> axes_in(AxisSet set) {
   std::vector<int> axes;
   for (; set != 0; set &= set - 1) axes.push_back(std::countr_zero(set));

@@ -42,6 +42,9 @@ struct Loop {
   bool operator==(const Loop&) const = default;
 };
 
+// Lists all points within `sizes`, which are constants, in row-major order.
+std::vector<std::vector<Expr>> points_within(std::span<const Expr> sizes);
+
 std::vector<int> axes_in(AxisSet set);
 AxisSet set_of(const std::vector<int>& axes);
 

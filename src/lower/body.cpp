@@ -212,21 +212,10 @@ Value Body::scan(Combine combine, Value value, int axis) {
 Window::Window(Body& body, const std::vector<Expr>& sizes, int64_t most_unrolled)
     : body_(body), points_(1) {
   const int64_t points = product(sizes).constant().value_or(0);
-  const bool unrolled = points > 0 && points <= most_unrolled;
-  for (const Expr size : sizes) {
-    if (!unrolled) {
-      axes_ |= body.builder().add_axis(size);
-      points_[0].push_back(body.builder().loop().axes().back());
-      continue;
-    }
-    std::vector<Position> longer;
-    for (const Position& point : points_) {
-      for (int64_t step = 0; step < size->number; ++step) {
-        longer.push_back(point);
-        longer.back().emplace_back(step);
-      }
-    }
-    points_ = std::move(longer);
+  if (points > 0 && points <= most_unrolled) {
+    points_ = points_within(sizes);
+  } else {
+    std::tie(points_[0], axes_) = body.builder().add_axes(sizes);
   }
 }
 

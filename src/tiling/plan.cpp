@@ -107,16 +107,14 @@ class Search {
     return true;
   }
 
-  // Loads that hit the first cache limit a stencil, and estimates leave those out.
+  // L1 bandwidth limits a stencil, and estimates leave that out.
   bool share_windows() {
     if (forms.size() > 1 || forms[0].passes.reduced != 0) return false;
     const int vector_axis = as<Mapping>(forms[0].best().tiling)->vector_axis;
-    for (const Loop& form : with_neighbouring_windows(forms[0].loop, vector_axis)) {
-      if (!add_with(form, 0)) continue;
-      forms.erase(forms.begin());
-      return true;
-    }
-    return false;
+    const auto form = with_neighbouring_windows(forms[0].loop, vector_axis);
+    if (!form || !add_with(*form, 0)) return false;
+    forms.erase(forms.begin());
+    return true;
   }
 
   // The two elements of a pair share much of their work, so this form is better than its estimate.

@@ -228,14 +228,14 @@ class Scheduler {
     const auto parts = Convolution::of(node.call());
     reason = parts.empty() ? "no kernel is generated for its arguments"
                            : obstacle_to(parts[0], program_, fusion_.targets, settings_);
-    if (reason.empty() &&
-        std::ranges::none_of(parts, [&](const Convolution& part) { return is_worth_trying(part); }))
+    if (reason.empty() && std::ranges::none_of(parts, [&](const Convolution& part) {
+          return is_worth_trying(part.as_matmul(program_.buffers));
+        }))
       reason = kNeedsMasks;
     return reason.empty();
   }
 
-  [[nodiscard]] bool is_worth_trying(const Convolution& part) const {
-    const Loop loop = part.as_matmul(program_.buffers);
+  [[nodiscard]] bool is_worth_trying(const Loop& loop) const {
     return settings_.generates == true ||
            std::ranges::none_of(loop.ops, [](const Op& op) { return op.is(OpKind::Test); });
   }
@@ -246,8 +246,8 @@ class Scheduler {
     const auto parts = Convolution::of(&whole);
     for (const Convolution& part : parts) {
       node.work = parts.size() == 1 ? whole : with_result(whole, 1 - part.place, {});
-      if (is_worth_trying(part)) {
-        const Loop plain = part.as_matmul(program_.buffers);
+      const Loop plain = part.as_matmul(program_.buffers);
+      if (is_worth_trying(plain)) {
         const double generated = time_of(plain);
         const double library =
             settings_.generates == true

@@ -21,7 +21,7 @@ int loads_in(const Loop& loop) {
 
 }  // namespace
 
-std::vector<Loop> with_neighbouring_windows(const Loop& loop, int vector_axis) {
+std::optional<Loop> with_neighbouring_windows(const Loop& loop, int vector_axis) {
   const auto is_tap = [&](const Op& op) {
     return op.is(OpKind::Fma) && loop.ops[op.args[0]].support != loop.ops[op.args[1]].support &&
            std::ranges::all_of(std::span(op.args).first(2), [&](ValueId factor) {
@@ -32,22 +32,20 @@ std::vector<Loop> with_neighbouring_windows(const Loop& loop, int vector_axis) {
   };
   if (std::ranges::count_if(loop.ops, is_tap) < kFewestTaps ||
       loop.points(loop.all_axes())->hint < kFewestPoints)
-    return {};
-  std::vector<std::pair<double, Loop>> found;
+    return std::nullopt;
+  std::optional<Loop> best;
+  double least = 1;
   for (int axis = loop.rank() - 1; axis >= 0; --axis) {
     for (int neighbours = kMostNeighbours; neighbours > 1 && axis != vector_axis; --neighbours) {
       if (!is_multiple(loop.extents[axis], neighbours)) continue;
       auto form = with_neighbours_unrolled(loop, axis, neighbours);
       if (!form || form->size() > kMostOps) continue;
       const double share = 1.0 * loads_in(*form) / neighbours / loads_in(loop);
-      if (share <= kShareOfLoads) found.emplace_back(share, canonical(std::move(*form)));
+      if (share <= kShareOfLoads && share < least)
+        std::tie(least, best) = std::pair(share, std::move(form));
     }
   }
-  std::ranges::stable_sort(found, {}, &std::pair<double, Loop>::first);
-  std::vector<Loop> forms;
-  forms.reserve(found.size());
-  for (auto& [share, form] : found) forms.push_back(std::move(form));
-  return forms;
+  return best ? std::optional(canonical(std::move(*best))) : std::nullopt;
 }
 
 }  // namespace fw

@@ -123,17 +123,25 @@ FW_INLINE void merge_columns(Accumulator (&mine)[N], void* scratch) {
   barrier();
 }
 
+// Gives the inclusive scan of each `Width` lanes of a warp.
+template <u32 Width, class T, class Combine>
+FW_INLINE T scan_warp(T value, Combine combine) {
+  const u32 lane = thread_index() % 32;
+  FW_UNROLL for (u32 distance = 1; distance < Width; distance *= 2) {
+    const T earlier = shuffle(value, (lane - distance) % 32);
+    if (lane % Width >= distance) value = combine(earlier, value);
+  }
+  return value;
+}
+
 // Turns the values of a row's threads into their running totals, continuing from `carry`.
 template <int Threads, int N, class T, class Rule>
 FW_INLINE void scan_row(T (&values)[N], Fold<T, Rule>& carry) {
   constexpr u32 kWidth = Threads < 32 ? Threads : 32;
   const u32 lane = thread_index() % 32;
   FW_UNROLL for (int i = 1; i < N; ++i) values[i] = Rule::combine(values[i - 1], values[i]);
-  T through_mine = values[N - 1];
-  FW_UNROLL for (u32 distance = 1; distance < kWidth; distance *= 2) {
-    const T earlier = shuffle(through_mine, (lane - distance) % 32);
-    if (lane % kWidth >= distance) through_mine = Rule::combine(earlier, through_mine);
-  }
+  const T through_mine =
+      scan_warp<kWidth>(values[N - 1], [](T a, T b) { return Rule::combine(a, b); });
   const T before_mine = shuffle(through_mine, (lane - 1) % 32);
   T before = carry.value;
   if constexpr (Threads > 32) {

@@ -26,10 +26,10 @@ struct RowGroups {
       }
       FW_UNROLL for (int i = 0; i <= Groups / 32; ++i) {
         const auto larger = [](u32 a, u32 b) { return a > b ? a : b; };
-        const u32 end = larger(first, scanned(ends[i], larger));
+        const u32 end = larger(first, scan_warp<32>(ends[i], larger));
         const u32 before = shuffle_word(end, (lane - 1) % 32);
         const u32 own = (end - (lane == 0 ? first : before) + TileRows - 1) / TileRows;
-        const u32 end_tile = first_tile + scanned(own, [](u32 a, u32 b) { return a + b; });
+        const u32 end_tile = first_tile + scan_warp<32>(own, [](u32 a, u32 b) { return a + b; });
         const u32 next = i * 32 + lane + 1;
         if (next < Groups + 2) rows[next] = end, first_tiles[next] = end_tile;
         first = shuffle_word(end, 31);
@@ -51,15 +51,6 @@ struct RowGroups {
     return rows[group] + (tile - first_tiles[group]) * TileRows;
   }
   FW_INLINE idx end_row(idx group) const { return rows[group + 1]; }
-
-  template <class Combine>
-  static FW_INLINE u32 scanned(u32 value, Combine combine) {
-    FW_UNROLL for (u32 distance = 1; distance < 32; distance *= 2) {
-      const u32 earlier = shuffle_word(value, (thread_index() - distance) % 32);
-      if (thread_index() >= distance) value = combine(value, earlier);
-    }
-    return value;
-  }
 };
 
 }  // namespace fw
