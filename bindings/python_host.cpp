@@ -62,7 +62,7 @@ class PythonHost final : public Host {
         allocate_cpu_(services.attr("allocate_cpu")),
         allocate_gpu_(services.attr("allocate_gpu")),
         view_(services.attr("view")),
-
+        matmuls_into_(services.attr("matmuls_into")),
         copy_as_(services.attr("copy_as")),
         clone_(services.attr("clone")),
         stack_(services.attr("stack")),
@@ -172,19 +172,12 @@ class PythonHost final : public Host {
 
   std::vector<Ref> call(int callee, std::span<const Ref> arguments,
                         const std::vector<std::string>& keywords) override {
-    std::vector<PyObject*> objects;
-    objects.reserve(arguments.size());
-    for (const Ref& argument : arguments) objects.push_back(static_cast<PyObject*>(argument.get()));
-    // The keywords of a call never move, so their address stands for them.
-    nb::object& names = keyword_tuples_[&keywords];
-    if (!names.is_valid() && !keywords.empty()) names = nb::tuple(nb::cast(keywords));
-    const auto result =
-        nb::steal(PyObject_Vectorcall(nb::object(table_[callee]).ptr(), objects.data(),
-                                      objects.size() - keywords.size(), names.ptr()));
-    if (!result.is_valid()) throw nb::python_error();
-    std::vector<Ref> leaves;
-    flatten(result, leaves);
-    return leaves;
+    return call_with(table_[callee], {}, arguments, keywords);
+  }
+
+  std::vector<Ref> call_into(void* result, const std::string& name, std::span<const Ref> arguments,
+                             const std::vector<std::string>& keywords) override {
+    return call_with(matmuls_into_[name.c_str()], {borrowed(result).ptr()}, arguments, keywords);
   }
 
   DeviceId exchange_device(DeviceId device) override {
@@ -255,6 +248,23 @@ class PythonHost final : public Host {
   void run_unlocked(const std::function<void()>& work) override { run_without_gil(work); }
 
  private:
+  // The arguments follow `objects`.
+  std::vector<Ref> call_with(const nb::object& function, std::vector<PyObject*> objects,
+                             std::span<const Ref> arguments,
+                             const std::vector<std::string>& keywords) {
+    objects.reserve(objects.size() + arguments.size());
+    for (const Ref& argument : arguments) objects.push_back(static_cast<PyObject*>(argument.get()));
+    // The keywords of a call never move, so their address stands for them.
+    nb::object& names = keyword_tuples_[&keywords];
+    if (!names.is_valid() && !keywords.empty()) names = nb::tuple(nb::cast(keywords));
+    const auto result = nb::steal(PyObject_Vectorcall(
+        function.ptr(), objects.data(), objects.size() - keywords.size(), names.ptr()));
+    if (!result.is_valid()) throw nb::python_error();
+    std::vector<Ref> leaves;
+    flatten(result, leaves);
+    return leaves;
+  }
+
   [[nodiscard]] DeviceId holder_of(DeviceId device) const {
     return aliases_.contains(device) ? aliases_.at(device) : device;
   }
@@ -279,7 +289,7 @@ class PythonHost final : public Host {
   nb::object allocate_cpu_;
   nb::object allocate_gpu_;
   nb::object view_;
-
+  nb::object matmuls_into_;
   nb::object copy_as_;
   nb::object clone_;
   nb::object stack_;

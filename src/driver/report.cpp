@@ -68,13 +68,13 @@ Report::PartitionEntry partition_entry(const Executable& executable, CaptureRang
   int captured = 0;
   for (const Segment& segment : segments) captured += launches_in(segment.nodes);
   const bool is_wanted =
-      capture == Capture::Always || executable.launch_costs.times_of(range).is_launch_bound();
+      capture == Capture::Always || executable.launch_costs.times_of(range).may_wait_for_host();
   const char* explanation =
       !is_wanted ? "the GPU takes longer than the host needs to launch"
       : captured == launches
-          ? (segments.size() > 1 ? "it is divided to keep its pool of memory small"
+          ? (segments.size() > 1 ? "it is divided, so that it needs no more memory"
                                  : "it is replayed whole")
-      : captured > 0 ? "its largest tensors stay outside, to keep its pool of memory small"
+      : captured > 0 ? "some launches stay outside, so that it needs no more memory"
                      : "a replay would save too few launches for what it has to copy";
   return {launches, count(segments), explanation, {}};
 }

@@ -48,6 +48,8 @@ struct LaunchTimes {
   // The host has guards and the caller's code to run too. A graph with library calls is given
   // less of that benefit, since it needs their workspace anew.
   [[nodiscard]] bool is_launch_bound() const { return gpu_ns < (has_calls ? 2 : 3) * host_ns; }
+  // A whole model's launches miss the host's caches, and take up to six times their estimates.
+  [[nodiscard]] bool may_wait_for_host() const { return gpu_ns < 16 * host_ns; }
 };
 // The estimates of a program's GPU nodes, in a form that the runtime can scale to other sizes.
 struct LaunchCosts {

@@ -21,8 +21,11 @@ class Runnable {
   explicit Runnable(CompiledKernel compiled) : compiled(std::move(compiled)) {}
   virtual ~Runnable() = default;
 
-  // Allocates the workspace and runs. `given` has the arguments of every member, in member order.
-  void launch(std::span<const Arguments> given, DeviceId device, Host& host) const;
+  // `given` has the arguments of every member, in member order. Their symbols are turned to units.
+  int64_t workspace_bytes(std::span<const Arguments> given) const;  // NOLINT(*-use-nodiscard)
+  // Allocates the workspace, unless `lent` is large enough, and runs.
+  void launch(std::span<const Arguments> given, DeviceId device, Host& host,
+              std::span<char> lent) const;
   // `members` has those with work, family by family, with workspaces and with symbols in units.
   virtual void run(std::span<const Arguments> members, DeviceId device, Launcher& launcher) const;
   // Gives false if the launcher's stream has too few SMs for the kernel's clusters.
@@ -44,6 +47,18 @@ class Bench : public Launcher {
   void run_unlocked(const std::function<void()>& work) final { work(); }
 };
 
+// The memory of CUDA graphs, in bytes.
+struct GraphMemory {
+  // A pool serves nothing else. In the default mode it has to stay small beside the libraries'
+  // workspace, which a capture also needs anew.
+  int64_t pool = 24 << 20;
+  int64_t forced_pool = 1 << 30;
+  // Copying more than this takes longer than a launch does.
+  int64_t largest_staged = 8 << 20;
+  // PyTorch keeps requests up to this size apart, and any number that a caller holds moves them.
+  int64_t largest_unborrowed = 1 << 20;
+};
+
 // Any thread may use it. This class itself stands for a device that is not here.
 class Device {
  public:
@@ -54,6 +69,8 @@ class Device {
   }
   // Gives null if times would say nothing.
   [[nodiscard]] virtual std::unique_ptr<Bench> bench(DeviceId /*device*/) const { return nullptr; }
+
+  GraphMemory graph_memory;
 };
 
 // Loads each binary once, however many kernels it holds.

@@ -89,6 +89,10 @@ class Host : public Launcher {
   // Returns the leaves of the result.
   virtual std::vector<Ref> call(int callee, std::span<const Ref> arguments,
                                 const std::vector<std::string>& keywords) = 0;
+  // Does the same for a matmul of that name, which writes into `result`.
+  virtual std::vector<Ref> call_into(void* result, const std::string& name,
+                                     std::span<const Ref> arguments,
+                                     const std::vector<std::string>& keywords) = 0;
 
   // Makes a CUDA device current, and returns the one that was.
   virtual DeviceId exchange_device(DeviceId device) = 0;

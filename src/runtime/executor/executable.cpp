@@ -65,6 +65,11 @@ std::vector<Expr> evaluated_symbols(const Executable& executable,
   return symbols;
 }
 
+bool takes_result(const Call& call) {
+  const auto* matmul = as<MatmulCall>(call.kind);
+  return matmul != nullptr && (matmul->has_loop_form || call.name == "aten._scaled_mm.default");
+}
+
 class Assembler {
  public:
   Assembler(Executable& result, const UserKernels& user_kernels)
@@ -88,7 +93,8 @@ class Assembler {
       } else if (call != nullptr) {
         for (const BufferId id : call->updated) provide_memory(id);
         emit(Executable::RunCall{position, receive(call->results),
-                                 is_too_small_for_threads(*call, program_.buffers)});
+                                 is_too_small_for_threads(*call, program_.buffers),
+                                 takes_result(*call)});
       } else {
         add_launch(position, pack);
       }

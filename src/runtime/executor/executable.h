@@ -55,6 +55,7 @@ struct Executable {
     int node;
     std::vector<Receive> results;
     bool is_on_one_thread;
+    bool takes_result;  // It can write into a tensor that is given. See Host::call_into.
   };
   struct RunUserKernel {
     int node;

@@ -1,5 +1,6 @@
 #include "runtime/executor/executor.h"
 
+#include <bit>
 #include <utility>
 
 #include "runtime/checks/kernel_checks.h"
@@ -98,6 +99,17 @@ class Execution final : public Frame {
     if (buffer.device == kCpu) ask_for_huge_pages(Bytes(slot.data, bytes_of(id)));
   }
 
+  void place(BufferId id, BufferId owner) override {
+    slots[id] = {view_of({program_.buffers[id].layout, owner, 0}), slots[owner].data};
+  }
+
+  int64_t workspace_of(int step) override {
+    const auto* run = std::get_if<Executable::RunKernel>(&executable_.instructions[step]);
+    if (run == nullptr) return 0;
+    gather_arguments(*run, /*with_addresses=*/false);
+    return variant_for(*run).workspace_bytes(members_);
+  }
+
   void enter(DeviceId device) override {
     if (device == kCpu || device == device_) return;
     const DeviceId previous = host_.exchange_device(device);
@@ -108,6 +120,7 @@ class Execution final : public Frame {
   [[nodiscard]] std::unique_ptr<Frame> twin() const override {
     auto made = std::make_unique<Execution>(executable_, host_);
     made->symbols = symbols;
+    made->workspace = workspace;
     made->device_ = device_;
     made->owns_device_ = made->may_claim_ = false;
     return made;
@@ -150,20 +163,14 @@ class Execution final : public Frame {
     if (check_) check_->runs(step.node, step.node + count(step.members) - 1);
     const DeviceId device = program_.nodes[step.node].loop()->device;
     enter(device);
-    gather_arguments(step);
-    const LaunchVariants& kernel = *executable_.kernels[step.kernel];
-    kernel.write_key(members_, key_);
-    const Runnable* variant = kernel.find(key_);
-    if (variant == nullptr) {
-      if (executable_.history) executable_.history->update(visit_, symbols);
-      key_ = key_to_serve(executable_, step, key_, visit_);
-      variant = &built(step);
-    }
+    gather_arguments(step, /*with_addresses=*/true);
+    const Runnable* variant = &variant_for(step);
     if (!variant->fits(device, host_)) {
       key_.push_back(LaunchVariants::kPortableClusters);
       variant = &built(step);
     }
-    observed(step.node, kernel.name(), [&] { variant->launch(members_, device, host_); });
+    observed(step.node, executable_.kernels[step.kernel]->name(),
+             [&] { variant->launch(members_, device, host_, workspace); });
   }
 
   void operator()(const Executable::RunCall& step) {
@@ -171,7 +178,8 @@ class Execution final : public Frame {
     const Call& call = *program_.nodes[step.node].call();
     std::optional<LibraryOnOneThread> alone;
     if (step.is_on_one_thread) alone.emplace(host_);
-    observed(step.node, {}, [&] { take(step.results, results_of(call), call.name); });
+    observed(step.node, {},
+             [&] { take(step.results, results_of(call, step.takes_result), call.name); });
   }
 
   void operator()(const Executable::RunUserKernel& step) {
@@ -192,6 +200,16 @@ class Execution final : public Frame {
   }
 
  private:
+  // Gives the variant for members_, and leaves its key in key_.
+  const Runnable& variant_for(const Executable::RunKernel& step) {
+    const LaunchVariants& kernel = *executable_.kernels[step.kernel];
+    kernel.write_key(members_, key_);
+    if (const Runnable* known = kernel.find(key_)) return *known;
+    if (executable_.history) executable_.history->update(visit_, symbols);
+    key_ = key_to_serve(executable_, step, key_, visit_);
+    return built(step);
+  }
+
   // Gives the variant for key_, and builds it if it is missing.
   const Runnable& built(const Executable::RunKernel& step) {
     const LaunchVariants& kernel = *executable_.kernels[step.kernel];
@@ -223,13 +241,14 @@ class Execution final : public Frame {
     return program_.buffers[id].bytes([this](Expr size) { return value_of(size); });
   }
 
-  void gather_arguments(const Executable::RunKernel& step) {
+  void gather_arguments(const Executable::RunKernel& step, bool with_addresses) {
     pointers_.clear();
     sizes_.clear();
     for (const auto& [buffers, sizes] : step.members) {
-      for (const auto& [id, offset] : buffers)
-        pointers_.push_back(slots[id].data +
-                            value_of(offset) * size_of(program_.buffers[id].dtype));
+      for (const auto& [id, offset] : buffers) {
+        const int64_t bytes = value_of(offset) * size_of(program_.buffers[id].dtype);
+        pointers_.push_back(with_addresses ? slots[id].data + bytes : std::bit_cast<void*>(bytes));
+      }
       pointers_.push_back(nullptr);
       for (const Expr size : sizes) sizes_.push_back(value_of(size));
     }
@@ -300,12 +319,14 @@ class Execution final : public Frame {
     return objects;
   }
 
-  std::vector<Ref> results_of(const Call& call) {
+  std::vector<Ref> results_of(const Call& call, bool takes_result) {
     if (call.builtin() == Builtin::Join) return objects_for({call.arguments[0].items[0]});
     if (!call.is<ControlFlow>()) {
       auto arguments = objects_for(call.arguments);
       if (call.builtin() == Builtin::Identity) return arguments;
-      return host_.call(call.callee, arguments, call.keywords);
+      void* result = takes_result ? slots[call.results[0].view.buffer].tensor.get() : nullptr;
+      return result != nullptr ? host_.call_into(result, call.name, arguments, call.keywords)
+                               : host_.call(call.callee, arguments, call.keywords);
     }
     std::vector<std::vector<Ref>> lists;
     lists.reserve(call.arguments.size());

@@ -20,6 +20,10 @@ class Frame {
   // Runs the instructions in [first, end). A buffer that has memory already is not allocated again.
   virtual void run_steps(int first, int end) = 0;
   virtual void allocate(BufferId id) = 0;
+  // Gives the buffer the start of another one's memory, which has the same type.
+  virtual void place(BufferId id, BufferId owner) = 0;
+  // Gives the bytes of workspace that an instruction will need, if its tensors are aligned.
+  virtual int64_t workspace_of(int step) = 0;
   virtual void enter(DeviceId device) = 0;
   // Binds the symbols that the objects define, and then holds them. `source` has given them.
   virtual void take(const std::vector<Executable::Receive>& steps, std::vector<Ref> objects,
@@ -31,7 +35,8 @@ class Frame {
 
   std::vector<Slot> slots;  // Indexed by buffer.
   std::vector<int64_t> symbols;
-  int latest_step = 0;  // After an exception, this is the instruction that threw it.
+  std::span<char> workspace;  // Kernels use this, if it is large enough.
+  int latest_step = 0;        // After an exception, this is the instruction that threw it.
 };
 
 }  // namespace fw

@@ -121,6 +121,7 @@ Recording::Attempt Recording::capture(const Segment& segment, std::span<const Fo
     }
     const std::unique_ptr<Frame> twin = frame.twin();
     made->stage(segment, outside, frame, *twin, host);
+    for (const auto [id, owner] : segment.tenants) twin->place(id, owner);
     std::vector<Ref> to_copy_back;
     for (const Segment::Outside& given : segment.outside) {
       if (given.is_changed)

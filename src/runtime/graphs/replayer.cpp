@@ -70,15 +70,35 @@ void Replayer::run_ranges(const Executable& executable, Frame& frame, Host& host
       const int64_t relevant = segment.has_calls ? settings.value_or(0) : 0;
       if (planned.has_failed || relevant < 0) continue;
       run_up_to(segment.first);
-      for (const BufferId id : segment.allocated_first) frame.allocate(id);
-      if (!inspect(planned, frame, relevant, host)) continue;
-      if (const Recording* recording = recording_for(executable, planned, frame, host)) {
-        recording->replay(segment, found_, frame, gpu_of(executable), host);
-        done = segment.end;
-      }
+      run_segment(executable, planned, frame, relevant, host);
+      done = segment.end;
     }
   }
   run_up_to(count(executable.instructions));
+}
+
+// Launches borrow just what a replay would, so that the host's allocator falls into one cycle.
+void Replayer::run_segment(const Executable& executable, Planned& planned, Frame& frame,
+                           int64_t settings, Host& host) {
+  const Segment& segment = planned.segment;
+  for (const BufferId id : segment.borrowed) frame.allocate(id);
+  Ref workspace = no_ref();
+  if (segment.workspace_bytes > 0) {
+    workspace = host.allocate(DType::U8, segment.nodes.device, std::array{segment.workspace_bytes},
+                              std::array{int64_t{1}});
+    frame.workspace = {static_cast<char*>(host.describe(workspace.get()).data),
+                       static_cast<size_t>(segment.workspace_bytes)};
+  }
+  const Recording* recording = inspect(planned, frame, settings, host)
+                                   ? recording_for(executable, planned, frame, host)
+                                   : nullptr;
+  if (recording != nullptr) {
+    recording->replay(segment, found_, frame, gpu_of(executable), host);
+  } else {
+    for (const auto [id, owner] : segment.tenants) frame.place(id, owner);
+    frame.run_steps(segment.first, segment.end);
+  }
+  frame.workspace = {};
 }
 
 // The one-time setup for captures is done in an early call, which the user expects to be slow.
@@ -88,8 +108,7 @@ void Replayer::prepare(const Executable& executable, const Plan& plan, Host& hos
     host.expect_capture(plan[0].segment.nodes.device);
 }
 
-Replayer::Plan* Replayer::plan_for(const Executable& executable, CaptureRange range,
-                                   const Frame& frame) {
+Replayer::Plan* Replayer::plan_for(const Executable& executable, CaptureRange range, Frame& frame) {
   key_.assign(frame.symbols.begin(), frame.symbols.end());
   key_.push_back(range.first);
   if (Plan* known = plans_.find(key_, runs_)) return known;
@@ -97,7 +116,8 @@ Replayer::Plan* Replayer::plan_for(const Executable& executable, CaptureRange ra
   if (!comes_again || !plans_.make_room(1, runs_)) return nullptr;
   const SizeOf value_of = [&](Expr size) { return evaluate(size, {frame.symbols}); };
   Plan plan;
-  for (Segment& segment : planner_.plan(executable, range, value_of))
+  const auto workspace_of = [&](int step) { return frame.workspace_of(step); };
+  for (Segment& segment : planner_.plan(executable, range, value_of, workspace_of))
     plan.push_back({std::move(segment)});
   return plans_.add(key_, std::move(plan), 1, runs_);
 }
@@ -107,7 +127,8 @@ bool Replayer::inspect(Planned& planned, const Frame& frame, int64_t settings, H
   const DeviceId device = segment.nodes.device;
   key_.assign(frame.symbols.begin(), frame.symbols.end());
   key_.insert(key_.end(), {segment.first, segment.end, settings,
-                           reinterpret_cast<intptr_t>(host.stream(device))});
+                           reinterpret_cast<intptr_t>(host.stream(device)),
+                           reinterpret_cast<intptr_t>(frame.workspace.data())});
   found_.assign(segment.outside.size(), {});
   planned.last_addresses.resize(segment.outside.size());
   for (size_t i = 0; i < found_.size(); ++i) {

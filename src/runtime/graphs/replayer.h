@@ -24,8 +24,10 @@ class Replayer {
   using Plan = std::vector<Planned>;
 
   void run_ranges(const Executable& executable, Frame& frame, Host& host);
+  void run_segment(const Executable& executable, Planned& planned, Frame& frame, int64_t settings,
+                   Host& host);
   static void prepare(const Executable& executable, const Plan& plan, Host& host);
-  Plan* plan_for(const Executable& executable, CaptureRange range, const Frame& frame);
+  Plan* plan_for(const Executable& executable, CaptureRange range, Frame& frame);
   // Fills found_ and key_. Gives false if a tensor is not what a graph can take.
   bool inspect(Planned& planned, const Frame& frame, int64_t settings, Host& host);
   const Recording* recording_for(const Executable& executable, Planned& planned, const Frame& frame,

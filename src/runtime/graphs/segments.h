@@ -1,12 +1,13 @@
 #pragma once
 
 #include "ir/cuts.h"
-#include "runtime/executor/executable.h"
+#include "runtime/graphs/lives.h"
 
 namespace fw {
 
 // The instructions in [first, end), which one CUDA graph stands for. A graph works in a pool of its
-// own, so what the rest of the program needs of it is copied out.
+// own, so what the rest of the program needs of it is copied out. It *borrows* the memory of large
+// buffers from the host's allocator, and serves only as long as that gives the same addresses.
 struct Segment {
   // A buffer that has its memory before the graph runs.
   struct Outside {
@@ -28,10 +29,14 @@ struct Segment {
   int end;
   std::vector<Outside> outside = {};
   std::vector<Result> results = {};
-  // Results that are too large to copy. They are allocated first, and so count as outside.
-  std::vector<BufferId> allocated_first = {};
+  // These are allocated before it runs, and so count as outside.
+  std::vector<BufferId> borrowed = {};
+  std::vector<Tenant> tenants = {};
+  int64_t workspace_bytes = 0;       // It borrows this many for its kernels.
   std::vector<BufferId> freed = {};  // The segment frees these outside buffers.
   int64_t pool_bytes = 0;
+  int64_t copied_bytes = 0;
+  int64_t borrowed_bytes = 0;
   bool has_calls = false;
 };
 
@@ -41,22 +46,17 @@ std::vector<Cut> cuts_of(const Executable& executable, Capture capture);
 // Divides capture ranges into the segments that are worth capturing at given sizes.
 class SegmentPlanner {
  public:
-  SegmentPlanner(const Executable& executable, Capture capture);
+  // Gives the bytes of the workspace that the kernel of an instruction needs.
+  using WorkspaceOf = std::function<int64_t(int)>;
 
-  [[nodiscard]] std::vector<Segment> plan(const Executable& executable, CaptureRange range,
-                                          const SizeOf& value_of) const;
+  SegmentPlanner(const Executable& executable, Capture capture)
+      : capture_(capture), lives_(lives_in(executable)) {}
+
+  [[nodiscard]] std::vector<Segment> plan(
+      const Executable& executable, CaptureRange range, const SizeOf& value_of,
+      const WorkspaceOf& workspace_of = [](int) { return int64_t{0}; }) const;
 
  private:
-  friend class SegmentBuilder;
-  // The positions are indices of instructions.
-  struct Life {
-    BufferId storage = kNone;
-    int defined_at = -1;
-    int freed_at = INT32_MAX;
-    int storage_freed_at = 0;
-    bool is_addressed = false;
-  };
-
   Capture capture_;
   std::vector<Life> lives_;  // Indexed by buffer.
 };

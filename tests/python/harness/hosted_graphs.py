@@ -1,18 +1,53 @@
 """CUDA graphs without a GPU, and a count of their captures and replays with or without one."""
 
 import contextlib
+import weakref
 from dataclasses import dataclass, field, replace
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fusewire import _backend, _core
-from fusewire._runtime import graph_pool
+from fusewire._runtime import graph_pool, host
 from harness import engines
 
 # These operators would wait for a GPU, which fails under capture.
 SYNCHRONIZING = ("aten._local_scalar_dense.default", "aten.histc.default")
+
+
+class CachingAllocator:
+    """Like a GPU's, it gives a request the first free block of its size."""
+
+    def __init__(self):
+        self.blocks, self.taken = {}, set()
+        self.peak = 0
+
+    def __call__(self, sizes, strides, dtype):
+        fresh = engines.poisoned(sizes, strides, dtype)
+        storage = fresh.untyped_storage()
+        if storage.nbytes() == 0 or torch._C._len_torch_dispatch_stack():
+            return fresh
+        free = (b for at, b in self.blocks.items() if at not in self.taken)
+        block = next((b for b in free if b.nbytes() == storage.nbytes()), storage).fill_(0xFF)
+        self.blocks[block.data_ptr()] = block
+        self.taken.add(block.data_ptr())
+        self.peak = max(self.peak, sum(self.blocks[at].nbytes() for at in self.taken))
+        lent = block[:]
+        weakref.finalize(lent, self.taken.remove, block.data_ptr())
+        return fresh.set_(lent, 0, sizes, strides)
+
+    def by_address(self, tensor):
+        """The same elements, without keeping their block from being given out again."""
+        block = self.blocks.get(tensor.untyped_storage().data_ptr())
+        if block is None:
+            return tensor
+        return tensor.new_empty(0).set_(
+            block, tensor.storage_offset(), tensor.shape, tensor.stride()
+        )
+
+
+allocator = CachingAllocator()
 
 
 class Recorder(TorchDispatchMode):
@@ -26,17 +61,18 @@ class Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         if str(op) in SYNCHRONIZING:
             raise RuntimeError("operation not permitted when stream is capturing")
+        operands, named = tree_map_only(torch.Tensor, allocator.by_address, (args, kwargs))
         if op._schema.is_mutable and op is not torch.ops.aten.set_.source_Storage:
-            _core.add_to_hosted_capture(lambda: op(*args, **kwargs))
-            return args[0] if op._schema.returns else None
+            _core.add_to_hosted_capture(lambda: op(*operands, **named))
+            return kwargs.get("out", args[0]) if op._schema.returns else None
         results = op(*args, **kwargs)
         tensors = [t for t in tree_leaves(results) if isinstance(t, torch.Tensor)]
-        self.pool.append(tensors)
+        self.pool.append([allocator.by_address(t) for t in tensors])
         if op.is_view or "empty" in str(op) or op._schema.is_mutable:
             return results
 
         def again():
-            fresh = [t for t in tree_leaves(op(*args, **kwargs)) if isinstance(t, torch.Tensor)]
+            fresh = [t for t in tree_leaves(op(*operands, **named)) if isinstance(t, torch.Tensor)]
             for tensor, value in zip(tensors, fresh, strict=True):
                 tensor.copy_(value)
 
@@ -79,6 +115,7 @@ class Graphs:
     engine: str
     earlier_outcomes: int = field(default_factory=lambda: len(outcomes))
     allocations: int = 0
+    recycles: bool = False  # Without a GPU, addresses come again only with this.
 
     @property
     def device(self):
@@ -105,7 +142,8 @@ class Graphs:
 
         def allocate(*layout):
             self.allocations += 1
-            return services.allocate_gpu(*layout)
+            recycles = self.recycles and self.engine != "cuda"
+            return (allocator if recycles else services.allocate_gpu)(*layout)
 
         watched = replace(services, new_pool=new_pool, allocate_gpu=allocate)
         return _backend.compile_with(watched, module, inputs, **settings)
@@ -115,3 +153,15 @@ class Graphs:
 
     def randn(self, *shape):
         return torch.randn(shape, device=self.device)
+
+
+@contextlib.contextmanager
+def borrowing_everything(engine):
+    """Graphs treat small tensors as they do large ones. It yields their backend."""
+    on_gpu = engine == "cuda"
+    platform = host.gpu_platform(0) if on_gpu else engines.SERVICES[engine].gpu_platform(0)
+    _core.limit_graph_memory(platform, 256, 0)
+    try:
+        yield Graphs(engine, recycles=True)
+    finally:
+        _core.limit_graph_memory(platform, 24 << 20, 1 << 20)

@@ -8,17 +8,22 @@ import torch
 from fuzzers import fuzz
 from fuzzers.fuzz_programs import Call, Writer, is_writable
 from harness.checking import assert_same, layouts, observe
-from harness.hosted_graphs import Graphs
+from harness.hosted_graphs import Graphs, borrowing_everything
 from programs.operator_programs import PROGRAMS
 
 ON_GPU = fuzz.DEVICE == "cuda"
 CALLS = 4
 
 
-@pytest.fixture
-def graphs():
+@pytest.fixture(params=["in_the_pool", "borrowing"])
+def graphs(request):
     gc.collect()  # A pool that is left from another test would not count captures.
-    return Graphs("cuda" if ON_GPU else "hosted-cuda")
+    engine = "cuda" if ON_GPU else "hosted-cuda"
+    if request.param == "in_the_pool":
+        yield Graphs(engine)
+        return
+    with borrowing_everything(engine) as borrowing:
+        yield borrowing
 
 
 @pytest.mark.parametrize("group", range(40 if ON_GPU else 4))
