@@ -160,6 +160,14 @@ class Terms {
   const std::vector<Buffer>& buffers_;
 };
 
+// A window of several lines has no registers for more than a few.
+int64_t neighbours_along(Expr size, bool is_one_line) {
+  for (const int64_t neighbours : {14, 8, 7, 4, 5}) {
+    if (is_multiple(size, neighbours) && (is_one_line || neighbours <= 5)) return neighbours;
+  }
+  return std::clamp<int64_t>(size.constant().value_or(1), 1, is_one_line ? 7 : 4);
+}
+
 // Taps that are unrolled share their loads of the features.
 Loop gradient_of_stencil(const Convolution& c, const std::vector<Buffer>& buffers) {
   std::vector<Expr> rolled = Terms::kept_sizes(c);
@@ -171,13 +179,36 @@ Loop gradient_of_stencil(const Convolution& c, const std::vector<Buffer>& buffer
   Terms terms(c, buffers, rolled);
   LoopBuilder& builder = terms.builder;
   const Position outer = builder.loop().axes();
-  const auto [summed, axes] = terms.builder.add_axes(terms.summed_sizes());
+  std::vector<Expr> sizes = terms.summed_sizes();
+  // Vectors lie along the innermost dimension, and neighbours along the next share their loads.
+  const int dim = count(sizes) - (c.image.strides[1] == 1 ? 1 : 2);
+  const bool shares =
+      builder.loop().device != kCpu && dim > 0 && count(unrolled) >= count(sizes) - dim;
+  const int64_t neighbours = shares ? neighbours_along(sizes[dim], unrolled.size() == 1) : 1;
+  // The last neighbours move back to fit, and so many of them come a second time.
+  const Expr size = shares ? sizes[dim] : 1;
+  const int64_t repeats = mod(-size, neighbours).constant().value_or(0);
+  if (shares) sizes[dim] = ceil_div(size, neighbours);
+  const auto [first, axes] = terms.builder.add_axes(sizes);
   for (const Position& taps : points_within(unrolled)) {
     Position kept = outer;
     extend(kept, taps);
-    const auto [left, right] = terms.factors(kept, summed);
-    const ValueId widened = terms.widened(left);
-    const ValueId term = builder.apply(OpKind::Mul, widened, terms.widened(right));
+    ValueId term = kNone;
+    for (int64_t place = 0; place < neighbours; ++place) {
+      Position summed = first;
+      if (shares) summed[dim] = first[dim] * neighbours + place;
+      if (repeats > 0) summed[dim] = min(first[dim] * neighbours, size - neighbours) + place;
+      if (repeats > 0 && place == repeats) {
+        const ValueId is_new =
+            builder.add({.kind = OpKind::Test, .index = sizes[dim] - 2 - first[dim]});
+        term = builder.apply(OpKind::Select, is_new, term,
+                             builder.constant({}, builder.op(term).dtype));
+      }
+      const auto [left, right] = terms.factors(kept, summed);
+      const ValueId widened = terms.widened(left);
+      term = term == kNone ? builder.apply(OpKind::Mul, widened, terms.widened(right))
+                           : builder.apply(OpKind::Fma, widened, terms.widened(right), term);
+    }
     terms.store(kept, builder.add({.kind = OpKind::Reduce,
                                    .dtype = builder.op(term).dtype,
                                    .combine = Combine::Sum,

@@ -114,6 +114,7 @@ enum class HostFunction : uint8_t {
   AddmmInPlace,    // (total, left, right, beta, alpha): in place.
   Wait,            // ([awaited], [held])
   AsComplex,       // (pairs): views them as complex numbers.
+  Mm,              // (left, right)
 };
 
 }  // namespace fw

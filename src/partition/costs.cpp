@@ -4,9 +4,11 @@
 #include <numeric>
 #include <set>
 
+#include "ir/gemm.h"
 #include "lower/lower.h"
 #include "schedule/attention/formation.h"
 #include "support/containers.h"
+#include "tiling/analysis/stencils.h"
 #include "tiling/estimate.h"
 #include "tiling/plan.h"
 
@@ -19,6 +21,8 @@ using Recompute = NodeCost::Recompute;
 // Allocating a tensor and handing it through autograd take this long.
 constexpr double kNsForEachSavedTensor = 300;
 
+constexpr double kShareOfFusedMatmuls = 0.75;
+
 constexpr int64_t kFewestElementsToCompress = 1024;
 
 bool reduces(const Loop& loop) {
@@ -30,6 +34,7 @@ bool reduces(const Loop& loop) {
 struct Uses {
   bool by_forward_call = false;
   bool by_backward_call = false;
+  bool with_others = false;  // Pointwise operators of the forward combine it with other tensors.
   bool is_returned = false;
   bool must_be_saved = false;
   // Calls divide the forward into sections, and loops in different ones do not fuse.
@@ -112,9 +117,20 @@ class CostFinder {
   [[nodiscard]] bool has_call(int node) const {
     return !graph_.nodes[node].bodies.empty() ||
            std::ranges::any_of(work_[node], [](const Node* work) {
+             const Loop* loop = work->loop();
              return work->is_tile_program() ||
+                    (loop != nullptr && loop->device != kCpu && is_stencil(*loop)) ||
                     (work->call() != nullptr && !work->call()->is<HostCall>());
            });
+  }
+
+  [[nodiscard]] bool may_take_epilogue(int node) const {
+    return std::ranges::any_of(work_[node], [&](const Node* work) {
+      const auto matmul = Gemm::of(work->call());
+      if (!matmul) return false;
+      const Buffer& result = lowered_.program.buffers[matmul->result.buffer];
+      return result.device != kCpu && is_half(result.dtype);
+    });
   }
 
   [[nodiscard]] bool is_unstored(int value) const {
@@ -236,6 +252,18 @@ class CostFinder {
       }
       section += is_forward && is_call ? 1 : 0;
     }
+    const auto ends_epilogue = [](const Node* work) {
+      return work->loop() == nullptr || reduces(*work->loop());
+    };
+    for (int node = count(graph_.nodes) - 1; node >= 0; --node) {
+      const std::vector<int> arguments = arguments_of(node);
+      const auto meets_others = [&](int value) { return uses_[value].with_others; };
+      if (joint_.phases[node] > Phase::Checkpointed || viewed_by(node) != kNone ||
+          std::ranges::any_of(work_[node], ends_epilogue) ||
+          (arguments.size() < 2 && std::ranges::none_of(results_of(node), meets_others)))
+        continue;
+      for (const int value : arguments) uses_[costs_.bases[value]].with_others = true;
+    }
     const std::vector visible(graph_.outputs.begin(),
                               graph_.outputs.begin() + graph_.visible_outputs);
     for_each_value(visible, [&](int value) { uses_[costs_.bases[value]].is_returned = true; });
@@ -307,8 +335,14 @@ class CostFinder {
     const bool is_stored = share == 1 && (is_held_anyway || has_call(cost.maker) ||
                                           uses.by_forward_call || uses.is_spread());
     cost.read_ns = bytes / target_of(value).bytes_per_ns;
-    cost.write_ns =
-        (is_stored ? 0 : cost.read_ns) + (cost.maker == kNone ? 0 : kNsForEachSavedTensor);
+    // A generated matmul may store what its epilogue makes of the result instead.
+    const bool may_go = is_stored && !is_held_anyway && !uses.by_forward_call &&
+                        !uses.with_others && !uses.is_spread() && may_take_epilogue(cost.maker);
+    cost.write_ns = (may_go      ? kShareOfFusedMatmuls
+                     : is_stored ? 0
+                                 : 1) *
+                        cost.read_ns +
+                    (cost.maker == kNone ? 0 : kNsForEachSavedTensor);
     cost.held_bytes = is_held_anyway ? 0 : bytes;
   }
 

@@ -51,7 +51,7 @@ class Search {
   Search(const Loop& loop, const std::vector<Buffer>& buffers, const Target& target, bool is_wide)
       : buffers_(buffers), target_(target), is_wide_(is_wide) {
     add_plain_forms(loop);
-    if (forms.empty() || add_register_tiles() || share_windows()) return;
+    if (forms.empty() || add_register_tiles() || share_loads()) return;
     if (target.is_gpu) {
       prefer_pairs_in_vectors(loop);
     } else {
@@ -69,7 +69,8 @@ class Search {
 
  private:
   void add_plain_forms(const Loop& loop) {
-    const auto sliced = unroll_concatenation(loop);
+    const auto sliced =
+        target_.is_gpu && is_stencil(loop) ? std::nullopt : unroll_concatenation(loop);
     if (sliced) add(canonical(without_assumptions(*sliced)));
     if (!forms.empty()) return;
     if (!any_op(loop, [](const Op& op) { return op.index->has_within; })) {
@@ -107,12 +108,21 @@ class Search {
     return true;
   }
 
-  // L1 bandwidth limits a stencil, and estimates leave that out.
-  bool share_windows() {
+  // L1 bandwidth limits a stencil and a norm's last step, and estimates leave that out.
+  bool share_loads() {
     if (forms.size() > 1 || forms[0].passes.reduced != 0) return false;
     const int vector_axis = as<Mapping>(forms[0].best().tiling)->vector_axis;
-    const auto form = with_neighbouring_windows(forms[0].loop, vector_axis);
+    auto form = with_neighbouring_windows(forms[0].loop, vector_axis);
+    const Choice plain = forms[0].best();
+    const auto* flat = as<GpuPointwise>(plain.tiling);
+    const bool takes_rows = !form && flat != nullptr && flat->shift == 0 &&
+                            flat->strip_vectors == 0 && !forms[0].passes.has_atomics;
+    if (takes_rows) form = with_rows_together(forms[0].loop, vector_axis);
     if (!form || !add_with(*form, 0)) return false;
+    Choice& shared = forms.back().choices[0];
+    if (auto* pointwise = as<GpuPointwise>(shared.tiling)) pointwise->unroll = 1;
+    // Fusion must not keep a column in memory only because rows can share its loads.
+    if (takes_rows) shared.estimate = plain.estimate;
     forms.erase(forms.begin());
     return true;
   }
@@ -177,7 +187,8 @@ class Search {
                                        ? loop.rank() > 1
                                        : as<ColumnReduction>(tiling) != nullptr &&
                                              plain.parallel_axes.size() == 1 && passes.can_split();
-    if (!has_short_vectors || plain.vector_width > 2 || reduced_axis_sets(loop).size() > 1 ||
+    if (!has_short_vectors || (target_.is_gpu && is_stencil(loop)) || plain.vector_width > 2 ||
+        reduced_axis_sets(loop).size() > 1 ||
         loop.extents[plain.vector_axis]->hint >= kShortestShiftedRow ||
         !add_with(loop, axis_bit(plain.vector_axis)))
       return false;

@@ -233,5 +233,6 @@ class Services:
             accumulate_matmul,
             wait,
             as_complex,
+            torch.mm,
         ]
         return [*functions, *[None] * (TABLE_START - len(functions))]

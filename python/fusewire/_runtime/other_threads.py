@@ -50,8 +50,11 @@ def can_hold_back() -> bool:
 def could_disturb() -> bool:
     """True if another thread could break a capture. The caller holds `capturing`."""
     is_held_back = can_hold_back()
-    for thread, top in sys._current_frames().items():
-        if thread == threading.get_ident() or top.f_code is wait_for_capture.__code__:
+    tops = sys._current_frames()
+    # A frame that holds itself would keep its callers' tensors until the next garbage collection.
+    del tops[threading.get_ident()]
+    for top in tops.values():
+        if top.f_code is wait_for_capture.__code__:
             continue
         frames = [frame for frame, _ in traceback.walk_stack(top)]
         if is_held_back:

@@ -27,7 +27,8 @@ void EntryWriter::wait_for_launch_before(bool starts_next) {
 Point EntryWriter::begin_before_waiting(Expr blocks, int threads, bool is_main) {
   const std::string name = entry_name(kernel.name, count(code.launches));
   // The assembler would else spare registers, by loading values one after another.
-  const bool has_sms_to_itself = is_less(blocks, kFewBlocks + 1) && loop.dot_axes() == 0;
+  const bool has_sms_to_itself =
+      is_less(blocks, kFewBlocks + 1) && (loop.dot_axes() == 0 || !is_main);
   const int blocks_per_sm = has_sms_to_itself ? 1 : is_main ? tiling.blocks_per_sm : 0;
   // The compiler may move a load of restricted memory ahead of the wait for its writer.
   const bool waits_by_pdl = tiling.uses_pdl || !code.launches.empty();

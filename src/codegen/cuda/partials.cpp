@@ -6,7 +6,7 @@
 namespace fw {
 namespace {
 
-constexpr int kFinishingThreads = 256;
+constexpr int64_t kManySplits = 1024;
 constexpr int64_t kMostUnrolledTrips = 256;
 
 }  // namespace
@@ -64,17 +64,18 @@ void Partials::store(const Accumulator& accumulator, Expr split, const Point& po
 // The second launch has a thread for each point of the result and every few splits.
 void Partials::write_second_launch() {
   const int64_t splits = partials_->hint;
+  const int threads = splits > kManySplits && w_.loop.dot_axes() != 0 ? 1024 : 256;
   const int64_t least_width =
       std::min(power_of_two_above(points_->hint),
                std::clamp<int64_t>(power_of_two_below(points_->hint / 128), 4, 32));
   const int depth =
-      static_cast<int>(std::min(power_of_two_above(splits / 4), kFinishingThreads / least_width));
-  const int width = kFinishingThreads / depth;
-  Point row = w_.begin(ceil_div(points_, width), kFinishingThreads, true, false);
+      static_cast<int>(std::min(power_of_two_above(splits / 4), threads / least_width));
+  const int width = threads / depth;
+  Point row = w_.begin(ceil_div(points_, width), threads, true, false);
   w_.place_element(row, "row", w_.block * width + mod(w_.thread, width), axes_);
   const AxisSet folded = w_.loop.all_axes() & ~set_of(axes_);
   const Expr reduction_thread = floor_div(w_.thread, width);
-  w_.declare_scratch(all(), 1, kFinishingThreads, width);
+  w_.declare_scratch(all(), 1, threads, width);
   for (const Accumulator& a : all()) w_.start(a.name, a.first, 1);
   Point inside = row;
   const bool is_short = partials_.constant() && splits <= kMostUnrolledTrips * depth;

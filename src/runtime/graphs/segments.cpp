@@ -119,8 +119,11 @@ class SegmentBuilder {
     if (is_new) {
       const BufferId storage = lives_[id].storage;
       const bool is_fresh = lives_[storage].defined_at >= 0 || program_.buffers[storage].is_donated;
+      // A long segment would else be captured anew for each small tensor that turns out to move.
+      const bool moves = is_fresh || (setting_.borrows &&
+                                      setting_.bytes_of(id) <= setting_.limits.largest_unborrowed);
       segment_.outside.push_back(
-          {id, reserve_staging(id, is_fresh), false, lives_[id].is_addressed, true, is_fresh});
+          {id, reserve_staging(id, is_fresh), false, lives_[id].is_addressed, true, moves});
       // Staged copies of two buffers would not share memory as the buffers do.
       const auto [first, is_alone] = by_storage_.emplace(storage, index->second);
       if (!is_alone)
@@ -236,7 +239,9 @@ std::vector<Segment> SegmentPlanner::plan(const Executable& executable, CaptureR
   const int64_t room = is_forced ? setting.limits.forced_pool : setting.limits.pool;
   std::vector<Segment> segments;
   const auto offer = [&](Segment segment) {
-    const double host_ns = costs.times_of(segment.nodes, value_of).host_ns;
+    // A replay that borrows also spares the host an allocation for each temporary.
+    const double host_ns =
+        costs.times_of(segment.nodes, value_of).host_ns * (setting.borrows ? 2 : 1);
     const double copy_ns = 2 * static_cast<double>(segment.copied_bytes) / costs.bytes_per_ns;
     if (is_forced ? host_ns > 0 : host_ns - copy_ns >= kLeastHostNsToCapture)
       segments.push_back(std::move(segment));

@@ -7,6 +7,7 @@
 #include <utility>
 #include "ir/canonical.h"
 #include "ir/rewrite.h"
+#include "schedule/attention/biases.h"
 #include "schedule/attention/index_folding.h"
 #include "schedule/attention/merging.h"
 #include "schedule/dependencies.h"
@@ -149,6 +150,25 @@ class Neighbours {
               cost_of_biases(loop) + kCostWorthInlining + share * kCostOfStoredElement ||
           std::isinf(time_of_tile_program(*node->loop(), program_.buffers, targets_)))
         continue;
+      graph_.replace(id, std::move(*node));
+      return true;
+    }
+    return false;
+  }
+
+  // A mask that compares positions can skip tiles only if it computes them itself.
+  bool inline_positions(NodeId id) {
+    const auto loads_in = [](const Node& node) {
+      return std::ranges::count(node.loop()->ops, OpKind::Load, &Op::kind);
+    };
+    for (const Op& op : graph_.node(id).loop()->ops) {
+      const Node* producer =
+          op.is(OpKind::Load) && !is_float(op.dtype) ? producer_of(op.buffer, id) : nullptr;
+      auto node =
+          producer != nullptr ? inlined(graph_.node(id), *producer, op.buffer) : std::nullopt;
+      if (!node || loads_in(*node) >= loads_in(graph_.node(id))) continue;
+      node->work = with_indices_folded(*node->loop());
+      if (std::isinf(time_of_tile_program(*node->loop(), program_.buffers, targets_))) continue;
       graph_.replace(id, std::move(*node));
       return true;
     }
@@ -317,9 +337,11 @@ Program fuse_into_tile_programs(Program program, const Targets& targets) {
   Neighbours neighbours(program, targets);
   neighbours.for_each_tile_program([&](NodeId id) {
     neighbours.fold_indices(id);
-    while (neighbours.inline_a_bias(id) || neighbours.take_an_epilogue(id)) {
+    while (neighbours.inline_a_bias(id) || neighbours.inline_positions(id) ||
+           neighbours.take_an_epilogue(id)) {
     }
   });
+  copy_shared_biases(program);
   align_operands(program, true);
   return program;
 }

@@ -8,6 +8,7 @@
 #include "schedule/memory/in_place.h"
 #include "support/arithmetic.h"
 #include "support/containers.h"
+#include "tiling/analysis/stencils.h"
 
 namespace fw {
 namespace {
@@ -54,6 +55,23 @@ PeakGuard::Edit edit_for(const Change& change, int section) {
 
 double saving_of(const Verdict& verdict) {
   return std::holds_alternative<Accept>(verdict) ? std::get<Accept>(verdict).saved_ns : 0;
+}
+
+bool is_far_smaller(const Loop& loop, const Loop& than) {
+  constexpr int64_t kFewerPoints = 16;
+  return kFewerPoints * loop.points(loop.all_axes())->hint <= than.points(than.all_axes())->hint;
+}
+
+// On a GPU, a stencil lives on its neighbours' shared loads, which leave no room for more sums.
+bool crowds_stencil(const Loop& stencil, const Loop& other) {
+  const auto reduces = [](const Loop& loop) { return !reduced_axis_sets(loop).empty(); };
+  return stencil.device != kCpu && is_stencil(stencil) && (reduces(stencil) || reduces(other)) &&
+         !is_far_smaller(other, stencil);
+}
+
+// Its weights were laid out for vectors, which estimates miss for so small a buffer.
+bool gives_weights(const Loop& source, const Loop& stencil) {
+  return stencil.device != kCpu && is_far_smaller(source, stencil) && is_stencil(stencil);
 }
 
 bool reduces_rows_and_columns(const Loop& loop) {
@@ -163,6 +181,9 @@ Verdict Judge::merging(NodeId earlier, NodeId later) const try {
   if (must_update_alone(earlier, later) || must_update_alone(later, earlier))
     return Refusal{Reason::InPlace};
   if (graph_.has_detour(earlier, later)) return Refusal{Reason::Cycle};
+  if (const Loop& a = *graph_.node(earlier).loop(), &b = *graph_.node(later).loop();
+      crowds_stencil(a, b) || crowds_stencil(b, a))
+    return Refusal{Reason::Registers};
   std::optional<Verdict> best;
   for (Merged& merged :
        merge_loops(*graph_.node(earlier).loop(), *graph_.node(later).loop(), program_.buffers,
@@ -239,6 +260,7 @@ Verdict Judge::inlining_all(const std::vector<BufferId>& inlined) const {
   for (const NodeId reader : graph_.readers(buffer)) {
     const Loop* consumer = graph_.node(reader).plain_loop();
     if (consumer == nullptr || check_placement(producer, reader) ||
+        crowds_stencil(source, *consumer) || gives_weights(source, *consumer) ||
         std::ranges::any_of(graph_.writes(reader), updates_it)) {
       continue;
     }

@@ -34,8 +34,10 @@ bool crosses(const Loop& loop, const Op& op, int vector_axis) {
     return false;
   const auto step_along = [&](int axis) { return stride_along(op.index, axis).value_or(0)->hint; };
   return step_along(vector_axis) >= kShortestCrossingStep &&
-         (vector_axis == loop.rank() - 1 || op.support != loop.all_axes()) &&
-         std::ranges::any_of(axes_in(op.support), [&](int axis) { return step_along(axis) == 1; });
+         (op.support != loop.all_axes() || (vector_axis == loop.rank() - 1 &&
+                                            std::ranges::any_of(axes_in(op.support), [&](int axis) {
+                                              return step_along(axis) == 1;
+                                            })));
 }
 
 // Lanes that evict each other cost several times the estimate, so then any saving is enough.

@@ -1,5 +1,7 @@
 #include "tiling/analysis/rewrites.h"
 
+#include <numeric>
+
 #include "ir/canonical.h"
 #include "ir/rewrite.h"
 
@@ -143,18 +145,21 @@ std::optional<Loop> with_neighbours_unrolled(const Loop& loop, int axis, int64_t
   std::vector<Expr> extents = loop.extents;
   extents[axis] = ceil_div(extents[axis], neighbours);
   LoopBuilder builder(loop.device, extents);
-  const Expr first = builder.loop().axis(axis) * neighbours;
+  const Expr own = builder.loop().axis(axis) * neighbours;
   const Expr last = loop.extents[axis] - 1;
+  // The last neighbours move back to fit, or else repeat the last point. Repeats store nothing.
+  const bool fits = is_multiple(loop.extents[axis], neighbours);
+  const Expr latest = loop.extents[axis] - neighbours;
+  const bool moves_back = !fits && is_nonnegative(latest);
+  const int64_t unit = std::gcd(neighbours, latest.constant().value_or(1));
+  const Expr first = moves_back ? unit * min(floor_div(own, unit), floor_div(latest, unit)) : own;
   for (int64_t place = 0; place < neighbours; ++place) {
-    // Points beyond the end compute the last one's values, and store nothing.
-    const bool may_be_beyond = place > 0 && !is_multiple(loop.extents[axis], neighbours);
     AxisMap map = AxisMap::identity(builder.loop());
-    map.values[axis] = may_be_beyond ? min(first + place, last) : first + place;
+    map.values[axis] = fits || moves_back ? first + place : min(first + place, last);
+    const Expr room = moves_back ? first + place - own : last - first - place;
     copy_ops(builder, loop, map, [&](ValueId, Op& op) {
-      if (may_be_beyond && op.is(OpKind::Store) && has_axis(op.axes, axis)) {
-        op.mask = builder.both(op.mask,
-                               builder.add({.kind = OpKind::Test, .index = last - first - place}));
-      }
+      if (!fits && op.is(OpKind::Store) && has_axis(op.axes, axis))
+        op.mask = builder.both(op.mask, builder.add({.kind = OpKind::Test, .index = room}));
       return std::nullopt;
     });
   }

@@ -1,6 +1,7 @@
 // Tilings for a GPU. Row reductions are in rows.cpp.
 
 #include "support/containers.h"
+#include "tiling/analysis/stencils.h"
 #include "tiling/gpu/keyed_sum.h"
 #include "tiling/gpu/planner.h"
 
@@ -27,6 +28,7 @@ class Planner : GpuPlanner {
     if (auto crossing = profile.transposed_loads(basic, kMostTransposed))
       return {transpose({std::move(basic), std::move(*crossing)})};
     choose_vector_width(basic);
+    basic.vector_width = std::min(basic.vector_width, widest_with_room(basic));
     fit_subrows(basic);
     if (passes.reduced == 0) return {pointwise({std::move(basic)})};
     auto found = basic.is_along_rows() ? as_tilings(row_tilings(*this, basic))
@@ -62,6 +64,25 @@ class Planner : GpuPlanner {
   }
 
  private:
+  // Each lane holds its own channel's values, and narrower vectors leave room for more warps.
+  [[nodiscard]] int widest_with_room(const Mapping& tiling) const {
+    constexpr int kManyChannelLoads = 3;
+    if (tiling.is_along_rows() || tiling.shift != 0) return tiling.vector_width;
+    const auto has_bits = [](const Op& op) { return op.in_bits && op.is(OpKind::Store); };
+    if (std::ranges::any_of(loop.ops, has_bits)) return tiling.vector_width;
+    if (is_stencil(loop) && has_channels_along(loop, tiling.vector_axis))
+      return stencil_width(loop);
+    const auto is_held = [&](const Op& op) {
+      return op.is(OpKind::Load) && !passes.is_inner(op) &&
+             has_axis(op.support, tiling.vector_axis);
+    };
+    const auto waits = [&](const Op& op) { return op.is(OpKind::Exp) && passes.is_inner(op); };
+    return std::ranges::any_of(loop.ops, waits) &&
+                   std::ranges::count_if(loop.ops, is_held) >= kManyChannelLoads
+               ? 4
+               : tiling.vector_width;
+  }
+
   // A load that many rows share, though it is too large to stay in the cache, is read in strips.
   [[nodiscard]] int strip_vectors(const Mapping& tiling) const {
     const auto cache = static_cast<double>(target.cache_bytes);
@@ -87,6 +108,7 @@ class Planner : GpuPlanner {
         static_cast<int>(std::min<int64_t>(most, power_of_two_below(total / busy_threads())));
     tiling.parallel_threads =
         clamp_to_power_of_two(total, kWarp, total < busy_threads() ? 128 : kBlock);
+    if (is_stencil(loop)) tiling.parallel_threads = std::min(tiling.parallel_threads, kBlock / 2);
     tiling.strip_vectors = strip_vectors(tiling);
     return tiling;
   }

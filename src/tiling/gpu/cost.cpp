@@ -4,6 +4,7 @@
 
 #include "support/arithmetic.h"
 #include "support/containers.h"
+#include "tiling/analysis/stencils.h"
 #include "tiling/gpu/staging.h"
 
 namespace fw {
@@ -21,6 +22,7 @@ constexpr int kUsableSmsPerGpc = 16;
 constexpr int kMostRegisters = 200;  // The limit is 255, but the estimate is rough.
 constexpr int kForAddressesAndArithmetic = 22;
 constexpr int kForWalkingRows = 8;
+constexpr int kMostBytesOfTaps = 320;
 
 double vectors(const Profile& profile, const Mapping& tiling, const std::vector<int>& axes) {
   return static_cast<double>(std::max<int64_t>(1, vector_count(profile.loop, tiling, axes)->hint));
@@ -132,6 +134,8 @@ int estimate_registers(const Profile& profile, const GpuTraversal& walk) {
                    (is_column || has_whole_row ? tiling.vector_width : 1) *
                    (has_whole_row ? tiling.unroll : 1);
   }
+  // The assembler moves a stencil's loads to their taps, as far as it needs the room.
+  if (loaded_bytes > kMostBytesOfTaps && is_stencil(profile.loop)) loaded_bytes = kMostBytesOfTaps;
   // Decoupled look-back holds a tile's operands until their prefix is known.
   if (walk.looks_back)
     accumulated +=

@@ -17,6 +17,8 @@ constexpr double kBytesToSortOneKey = 90;
 constexpr double kLeastBytesPerTerm = 80;
 // A pass of the sort, or the sums after it, take as long as so many empty launches.
 constexpr double kLaunchesPerStep = 3;
+constexpr int kSectorBytes = 32;
+constexpr int kManyLoadsOfTerm = 5;
 constexpr int kMostHistogramColumns = 8;
 constexpr int64_t kCellsForCopies = 4096;
 constexpr int64_t kBytesOfTables = 16 << 10;  // A block has several tables if they fit in so much.
@@ -136,6 +138,16 @@ class KeyedPlanner : GpuPlanner {
     if (average >= 8) tiling.blocks_per_sm = 4;
     tiling.parallel_threads = kBlock / tiling.reduction_threads;
     tiling.unroll = clamp_to_power_of_two(average / tiling.reduction_threads, 2, 4);
+    // More threads hide latency better than more terms do, if these are rare or take many
+    // registers.
+    const auto is_of_term = [&](const Op& op) {
+      return op.is(OpKind::Load) && passes.is_inner(op);
+    };
+    if (to_fill == 0 && (std::ranges::count_if(loop.ops, is_of_term) >= kManyLoadsOfTerm ||
+                         terms_->hint < rows_->hint / 4)) {
+      tiling.unroll = 1;
+      tiling.blocks_per_sm = 8;
+    }
     // A row with all the terms then has about as many runs as a run has terms.
     const auto root = static_cast<int64_t>(std::sqrt(static_cast<double>(terms_->hint)));
     tiling.run_length =
@@ -175,7 +187,14 @@ class KeyedPlanner : GpuPlanner {
   // Estimates what the terms and the rows cost, apart from bringing them together.
   [[nodiscard]] Estimate streaming() const {
     double bytes = 0;
-    for (const Access& access : profile.accesses) bytes += access.bytes;
+    for (const Access& access : profile.accesses) {
+      bytes += access.bytes;
+      // Terms come in any order, so each fetches a sector for every column that lies apart.
+      const Op& op = loop.ops[access.value];
+      if (passes.is_inner(op) && !sum_.column_axes.empty() &&
+          profile.stride(access, sum_.column_axes.back()) * access.element_size >= kSectorBytes)
+        bytes += profile.points(op.support | passes.reduced) * kSectorBytes * target.cache_cost;
+    }
     double ops = 0;
     for (const Op& op : loop.ops) {
       const bool is_for_a_match = passes.is_inner(op) && has_axis(op.support, sum_.row_axes[0]);

@@ -11,6 +11,8 @@ namespace fw {
 namespace {
 
 constexpr double kOpsOfScatteredAccess = 12;
+// L1 takes a clock for each lane that has a sector to itself.
+constexpr double kOpsOfOwnSector = 64;
 constexpr double kOpsOfUnalignedLoad = 3;
 // TMA takes so many times longer if a matrix's pitch cuts through cache lines, or through sectors.
 constexpr double kSlowdownOfCutLines = 1.3;
@@ -54,7 +56,12 @@ double ops_of_access(const Profile& profile, const Access& access, const std::ve
   const Op& op = profile.loop.ops[access.value];
   const auto axis =
       std::ranges::find_if(spanned, [&](int a) { return has_axis(op.index->axes, a); });
-  if (axis == spanned.end() || profile.stride(access, *axis) > 1) return kOpsOfScatteredAccess;
+  if (axis == spanned.end()) return kOpsOfScatteredAccess;
+  if (const int64_t step = profile.stride(access, *axis); step > 1) {
+    const bool is_whole = op.support == (profile.loop.all_axes() & ~profile.loop.dot_axes());
+    return is_whole && step * access.element_size >= kSectorBytes ? kOpsOfOwnSector
+                                                                  : kOpsOfScatteredAccess;
+  }
   const int64_t elements = std::max<int64_t>(1, vector_width / (axis == spanned.begin() ? 1 : 2));
   const bool is_aligned = is_multiple(op.index - profile.loop.axis(*axis), elements) &&
                           profile.buffers[op.buffer].aligned;

@@ -71,8 +71,9 @@ def check_seed(seed, engine):
         groups, narrow, wide = draw.choice([2, 8, 19, 40]), 1, 1
         dtype = draw.choice([torch.float32, torch.float32, torch.bfloat16, torch.float64])
     else:
-        groups, narrow = draw.choice([1, 1, 1, 2, 3]), draw.choice([3, 8, 16, 40])
+        groups, narrow = draw.choice([1, 1, 1, 2, 3]), draw.choice([1, 3, 3, 8, 16, 40])
         wide, dtype = draw.choice([2, 8, 24, 72]), draw.choice([torch.bfloat16, torch.half])
+        dtype = torch.float32 if seed % 12 == 0 else dtype
     prologue, epilogue = draw.choice(PROLOGUES), draw.choice(EPILOGUES)
     is_channels_last, is_dynamic = draw.random() < 0.6, draw.random() < 0.2
     shape = (groups * narrow, wide) if is_transposed else (groups * wide, narrow)
