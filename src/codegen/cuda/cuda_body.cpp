@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "ir/tile_program.h"
 #include "support/arithmetic.h"
 #include "support/containers.h"
 
@@ -34,6 +35,16 @@ std::optional<std::string> contracted(const Loop& loop, const Point& point, cons
                point.values[sum.args[1 - arg]].text, ")");
   }
   return std::nullopt;
+}
+
+// Tells whether it divides by 1 + exp(x) in float32.
+bool is_sigmoid(const Loop& loop, const Op& op) {
+  if (!op.is(OpKind::Div) || op.dtype != DType::F32) return false;
+  const Op& sum = loop.ops[op.args[1]];
+  const auto has_terms = [&](int one, int other) {
+    return real_constant(loop, sum.args[one]) == 1 && loop.ops[sum.args[other]].is(OpKind::Exp);
+  };
+  return sum.is(OpKind::Add) && (has_terms(0, 1) || has_terms(1, 0));
 }
 
 std::string element_is_live(const Point& point) { return cat("(", point.live, " >> e & 1)"); }
@@ -300,6 +311,15 @@ Named CudaBody::store(const Point& point, const Instance& it) {
   return {it.name};
 }
 
+Named CudaBody::sigmoid(const Point& point, const Instance& it) {
+  const std::string above = elements_of(point, it.name + "_a", it.op.args[0]);
+  const std::string below = elements_of(point, it.name + "_b", it.op.args[1]);
+  flush();
+  out.line("fw::f32 ", it.name, "[", point.vector_width, "];");
+  out.line("fw::divide_by_large(", it.name, ", ", above, ", ", below, ");");
+  return {it.name + "[e]", true, true};
+}
+
 Named CudaBody::random(const Point& point, const Instance& it) {
   const int64_t bits = it.op.literal.integer();
   const Expr per_block = bits == 16 ? 8 : 4;
@@ -386,6 +406,8 @@ Named CudaBody::emit_op(Point& point, const Instance& it) {
         return defined(cat(may_be_off ? "fw::very_rough_" : "fw::rough_", info(op.kind).name, "(",
                            join(operands, ", "), ")"));
       }
+      if (it.per_element && point.vector_width > 1 && is_sigmoid(loop, op))
+        return sigmoid(point, it);
       [[fallthrough]];
     default: return defined(spell(op, operands));
   }

@@ -43,6 +43,7 @@ class CudaBody final : public BodyEmitter {
 
   Named load(const Point& point, const Instance& it);
   Named store(const Point& point, const Instance& it);
+  Named sigmoid(const Point& point, const Instance& it);
   Named random(const Point& point, const Instance& it);
   Named scan(const Point& point, const Instance& it);
   Named subrow(const Point& point, const Instance& it);

@@ -54,6 +54,19 @@ def test_small_windows_with_a_learned_bias(engine):
     assert_generated(outcome, 5)
 
 
+@pytest.mark.parametrize("dtype", [BF16, torch.float32], ids=str)
+def test_a_gathered_bias_that_batches_share(engine, dtype):
+    def fn(q, k, v, table, buckets, keep):
+        bias = torch.where(keep, table[buckets].permute(2, 0, 1), -3e38)
+        return (q @ k.mT / 4 + bias.to(q.dtype)).softmax(-1) @ v
+
+    args = param(32, 2), torch.randint(32, (72, 72)), torch.rand(4, 1, 1, 72) < 0.8
+    outcome = check_attention(engine, fn, *heads(4, 2, 72, 16, dtype=dtype), *args)
+    kernels = [k for g in outcome.graphs for k in g["kernels"] if "attention" in k["tiling"]]
+    assert kernels
+    assert engine == "cpu" or all("check_index" not in k["code"] for k in kernels)
+
+
 def test_a_pair_bias_a_key_mask_and_a_gate(engine):
     def fn(q, k, v, pair, gate, keep):
         return ((q @ k.mT * 0.2 + pair + (keep - 1) * 1e4).softmax(-1) @ v) * gate.sigmoid()

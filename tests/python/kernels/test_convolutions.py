@@ -89,8 +89,55 @@ def test_a_norms_statistics_are_the_epilogue_of_a_pointwise_convolution():
     outcome = schedule(net, images(128, 64, 56, 56).requires_grad_())
     (product,) = [k for k in outcome.graphs[0]["kernels"] if "product" in k["tiling"]]
     assert "batch_norm" in product["name"]
-    # The two gradients were weighed apart, and are one call again.
+    assert {call["operator"] for call in outcome.library_calls} == {"aten.mm.default"}
+
+
+def test_two_gradients_that_were_weighed_apart_are_one_call_again():
+    net = nn.Sequential(nn.Conv2d(64, 256, 2, 2, bias=False), nn.BatchNorm2d(256)).bfloat16()
+    outcome = schedule(net, images(128, 64, 56, 56).requires_grad_())
     assert len(outcome.graphs[1]["library_calls"]) == 1
+
+
+@pytest.mark.parametrize("engine", GPUS[1:])
+@pytest.mark.parametrize(
+    ("window", "stride", "shape"),
+    [
+        (3, 1, (48, 32, 17, 23)),
+        (3, 2, (80, 24, 32, 36)),
+        (5, 2, (96, 16, 29, 30)),
+        (7, 1, (140, 64, 9, 7)),
+    ],
+)
+def test_squares_of_neighbours_at_any_size(engine, window, stride, shape):
+    layer = nn.Conv2d(shape[1], shape[1], window, stride, window // 2, groups=shape[1])
+    x = randn(*shape).contiguous(memory_format=torch.channels_last).requires_grad_()
+    outcome = check(engine, nn.Sequential(layer, nn.SiLU()), x)
+    assert outcome.library_calls == []
+
+
+def test_a_stencil_is_neither_recomputed_nor_crowded_by_a_norm():
+    layer = nn.Conv2d(240, 240, 5, padding=2, groups=240, bias=False)
+    net = nn.Sequential(layer, nn.BatchNorm2d(240), nn.SiLU()).bfloat16()
+    outcome = schedule(net, images(256, 240, 28, 28).requires_grad_())
+    stencils = [k for g in outcome.graphs for k in g["kernels"] if k["code"].count("fw::fma") > 50]
+    assert len(stencils) == 3
+    assert all("2 lanes" in k["tiling"] and k["spilled_bytes"] == 0 for k in stencils)
+
+
+@pytest.mark.parametrize("engine", GPUS[1:])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize(("window", "stride", "padding"), [(7, 2, 3), (3, 2, 1), (4, 4, 0)])
+def test_a_stems_window_reaches_no_further_when_it_is_folded(
+    engine, dtype, window, stride, padding
+):
+    def fn(x, weight):
+        return F.conv2d(x, weight, None, stride, padding)
+
+    x = convolutions.sparse_signs(2, 3, 21, 18, dtype=dtype)
+    x[0, 1, 9, 8] = math.inf
+    weight = torch.ones(32, 3, window, window, dtype=dtype)
+    outcome = check(engine, fn, x, weight, exact=True)
+    assert any("convolution" in k["name"] for k in outcome.graphs[0]["kernels"])
 
 
 def test_padding_stays_with_the_library():

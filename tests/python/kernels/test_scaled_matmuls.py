@@ -70,6 +70,7 @@ def test_the_public_function(engine):
         rows = F.ScalingType.RowWise
         return F.scaled_mm(x, w.T, x_scale, rows, w_scale, rows, bias=bias).relu()
 
+    torch.compiler.allow_in_graph(torch._scaled_mm_v2)  # Dynamo 2.11 would stop at it.
     given = *operands(136, 144, 272), quarters(144)
     assert check(engine, fn, *given, exact=True, options=GENERATED).library_calls == []
 

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import weakref
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
+from fusewire._runtime import other_threads
 from harness import engines
 from harness.hosted_graphs import Graphs, allocator, borrowing_everything
 from harness.marks import GPU_ENGINES, needs_gpu
@@ -72,7 +74,7 @@ def test_training_gives_the_bits_of_plain_launches(graphs, step):
     want = trained(Graphs(graphs.engine), model, batches, step, OFF)
     assert_close(trained(graphs, model, batches, step, {}), want, rtol=0, atol=0)
     assert graphs.failures == 0
-    assert graphs.captures > 0 or step in (accumulating, two_forwards, keeping_results)
+    assert graphs.captures > 0
 
 
 def test_a_replay_allocates_only_what_it_borrows(graphs):
@@ -102,6 +104,19 @@ def test_borrowing_keeps_the_peak():
     with borrowing_everything("hosted-cuda") as graphs:
         assert peak(graphs, OFF) * 1.05 >= peak(graphs, {})
         assert graphs.captures > 1
+
+
+def test_looking_at_other_threads_holds_no_tensor():
+    def caller():
+        tensor = torch.ones(1)
+        other_threads.could_disturb()
+        return weakref.ref(tensor)
+
+    gc.disable()
+    try:
+        assert caller()() is None
+    finally:
+        gc.enable()
 
 
 def test_a_model_with_large_activations_is_replayed():

@@ -86,6 +86,21 @@ FW_INLINE f32 fma(f32 a, f32 b, f32 c) { return FW_LIBM(fmaf)(a, b, c); }
 FW_INLINE f64 fma(f64 a, f64 b, f64 c) { return FW_LIBM(fma)(a, b, c); }
 FW_INLINE f64 rough_reciprocal(f64 x) { return 1 / x; }
 
+// Divides by numbers of at least 1, and rounds correctly. The compiler's own division has a branch
+// for each element, which keeps them from overlapping.
+template <int N>
+FW_INLINE void divide_by_large(f32 (&quotients)[N], const f32 (&a)[N], const f32 (&b)[N]) {
+  bool are_ordinary = true;
+  FW_ELEMENTS(N) {
+    const f32 rough = rough_reciprocal(b[e]);
+    const f32 reciprocal = fma(rough, fma(-b[e], rough, 1.0f), rough);
+    const f32 first = a[e] * reciprocal;
+    quotients[e] = fma(reciprocal, fma(-b[e], first, a[e]), first);
+    are_ordinary &= abs(quotients[e]) >= 0x1p-100f;  // An infinity has turned into a NaN.
+  }
+  if (!are_ordinary) FW_ELEMENTS(N) quotients[e] = a[e] / b[e];
+}
+
 // Gives the first or the second of two 8-bit floats. The compiler converts a pair only once.
 template <class S>
 FW_INLINE f32 widen_fp8(u16 pair, int which = 0) {
