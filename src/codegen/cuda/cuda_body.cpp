@@ -5,6 +5,7 @@
 #include "ir/tile_program.h"
 #include "support/arithmetic.h"
 #include "support/containers.h"
+#include "tiling/analysis/stencils.h"
 
 namespace fw {
 namespace {
@@ -406,7 +407,9 @@ Named CudaBody::emit_op(Point& point, const Instance& it) {
         return defined(cat(may_be_off ? "fw::very_rough_" : "fw::rough_", info(op.kind).name, "(",
                            join(operands, ", "), ")"));
       }
-      if (it.per_element && point.vector_width > 1 && is_sigmoid(loop, op))
+      // Other loops have warps enough to hide a division, and no registers to spare.
+      if (it.per_element && point.vector_width > 1 && is_sigmoid(loop, op) &&
+          (loop.dot_axes() != 0 || is_stencil(loop)))
         return sigmoid(point, it);
       [[fallthrough]];
     default: return defined(spell(op, operands));

@@ -38,7 +38,9 @@ class Folding {
     if (overlaps && (c_.taps() * channels())->number > kMostChannelsFromOverlaps)
       first_ = dims_ - 1;
     folded_.assign(c_.weight.sizes.begin() + 2 + first_, c_.weight.sizes.end());
-    folded_.push_back(channels());
+    // The new channels follow the image's own order, so that a vector of them lies together.
+    has_channels_inside_ = first_ > 0 || site.tensor(input()).strides[1] == 1;
+    folded_.insert(has_channels_inside_ ? folded_.end() : folded_.begin(), channels());
     const Expr width = is_pointwise()
                            ? channels()
                            : ceil_div(product(folded_), kChannelsInVector) * kChannelsInVector;
@@ -96,7 +98,7 @@ class Folding {
   template <class Locate>
   Tensor folded(const View& source, const std::vector<Expr>& sizes, const Locate& locate) const {
     if (is_pointwise()) return in_channels_last(site_, source);
-    const Tensor result = allocate(channels_last(sizes));
+    Tensor result = allocate(channels_last(sizes));
     // With all of a point's few vectors in one thread, each lane's tap is a constant.
     const int64_t vectors =
         sizes[1]->number <= kMostChannelsFromOverlaps ? sizes[1]->number / kChannelsInVector : 1;
@@ -104,7 +106,8 @@ class Folding {
     site_.loop(with(sizes, 1, part), [&](Body& body, Position at) {
       const Expr filled = product(folded_);
       for (int64_t vector = 0; vector < vectors; ++vector, at[1] += part) {
-        const Position within = unflattened(Expr::within(at[1], filled), folded_);
+        Position within = unflattened(Expr::within(at[1], filled), folded_);
+        if (!has_channels_inside_) std::rotate(within.begin(), within.begin() + 1, within.end());
         Position from = {at[0], within.back()};
         for (int dim = 0; dim < dims_; ++dim)
           from.push_back(locate(dim, at[dim + 2], dim < first_ ? 0 : within[dim - first_]));
@@ -125,13 +128,13 @@ class Folding {
   }
 
   [[nodiscard]] Expr folded_channel(Position taps, Expr channel) const {
-    taps.push_back(channel);
+    taps.insert(has_channels_inside_ ? taps.end() : taps.begin(), channel);
     return View{Layout::contiguous(folded_), kNone, 0}.address(taps);
   }
 
   [[nodiscard]] Tensor unfolded_weight(const Tensor& folded) const {
     if (is_pointwise()) return folded;
-    const Tensor result = allocate(site_.layout_for(1));
+    Tensor result = allocate(site_.layout_for(1));
     site_.fill(result, [&](Body& body, Position at) {
       at[1] = folded_channel({at.begin() + 2 + first_, at.end()}, at[1]);
       std::fill(at.begin() + 2 + first_, at.end(), 0);
@@ -146,7 +149,7 @@ class Folding {
     std::vector<Expr> covers;
     for (int dim = first_; dim < dims_; ++dim)
       covers.push_back(ceil_div(taps(dim), c_.strides[dim]));
-    const Tensor result = allocate(site_.layout_for(0));
+    Tensor result = allocate(site_.layout_for(0));
     site_.fill(result, [&](Body& body, const Position& at) {
       const Window windows(body, covers, kMostChannelsFromOverlaps);
       return windows.fold(Combine::Sum, [&](const Position& back) {
@@ -205,7 +208,7 @@ class Folding {
       call.arguments[1 + c_.place] = in_rows(c_.place == 0 ? folded_image() : folded_weight());
     }
     call.arguments[input + 2] = {};
-    const auto set_list = [&](int place, std::vector<Expr> numbers) {
+    const auto set_list = [&](int place, const std::vector<Expr>& numbers) {
       auto& items = call.arguments[input + place].items = {};
       for (const Expr number : numbers) items.push_back(Argument::of(number));
     };
@@ -230,6 +233,7 @@ class Folding {
   int dims_;
   int first_ = 0;             // The dimensions from this one on are folded.
   std::vector<Expr> folded_;  // Their taps and the channels, which become the new channels.
+  bool has_channels_inside_ = true;
   std::vector<Expr> image_sizes_;
   std::vector<Expr> weight_sizes_;
 };

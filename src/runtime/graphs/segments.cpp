@@ -11,8 +11,9 @@ namespace {
 constexpr double kLeastHostNsToCapture = 36000;
 // A library's workspace grows with its work, and would stay in the pool.
 constexpr double kLongestCallInHostTimes = 4;
-// Borrowing may raise a program's peak by one part in so many, and by the room of a pool.
-constexpr int64_t kPartsOfPeak = 32;
+// Borrowing may raise a program's peak by one part in so many, and by a part of a pool's room.
+constexpr int64_t kPartsOfPeak = 64;
+constexpr int64_t kPartsOfRoom = 3;
 // Planning takes time with the square of a segment's length.
 constexpr int kMostNodesThatBorrow = 2048;
 
@@ -264,8 +265,8 @@ std::vector<Segment> SegmentPlanner::plan(const Executable& executable, CaptureR
     peak = std::max(peak, held[step] + setting.workspaces[step]);
   }
   const auto fits = [&](const Segment& segment) {
-    return segment.pool_bytes <= room &&
-           held[segment.first] + segment.borrowed_bytes <= peak + peak / kPartsOfPeak + room;
+    return segment.pool_bytes <= room && held[segment.first] + segment.borrowed_bytes <=
+                                             peak + peak / kPartsOfPeak + room / kPartsOfRoom;
   };
   for (int first = range.first, end = first; first < range.end;) {
     for (end = std::max(end, first); end < range.end; ++end) {

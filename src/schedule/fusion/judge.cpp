@@ -62,11 +62,20 @@ bool is_far_smaller(const Loop& loop, const Loop& than) {
   return kFewerPoints * loop.points(loop.all_axes())->hint <= than.points(than.all_axes())->hint;
 }
 
-// On a GPU, a stencil lives on its neighbours' shared loads, which leave no room for more sums.
+// Tells whether it has several operands and an exponential, as an activation's gradient does.
+bool is_heavy(const Loop& loop) {
+  const auto is_streamed = [&](const Op& op) {
+    return op.is(OpKind::Load) && op.support == loop.all_axes();
+  };
+  return std::ranges::count_if(loop.ops, is_streamed) > 1 &&
+         std::ranges::count(loop.ops, OpKind::Exp, &Op::kind) > 0;
+}
+
+// On a GPU, a stencil's registers hold its neighbours, and have no room for sums or heavy work.
 bool crowds_stencil(const Loop& stencil, const Loop& other) {
   const auto reduces = [](const Loop& loop) { return !reduced_axis_sets(loop).empty(); };
-  return stencil.device != kCpu && is_stencil(stencil) && (reduces(stencil) || reduces(other)) &&
-         !is_far_smaller(other, stencil);
+  return stencil.device != kCpu && is_stencil(stencil) && !is_far_smaller(other, stencil) &&
+         (reduces(stencil) || reduces(other) || is_heavy(other));
 }
 
 // Its weights were laid out for vectors, which estimates miss for so small a buffer.

@@ -142,3 +142,13 @@ def test_large_activations_on_a_gpu(step):
     assert graphs.captures > 0 or step is keeping_results
     # The libraries' workspaces for the stream of the capture take 66 MiB.
     assert peaks[1] <= 1.04 * peaks[0] + (120 << 20)
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_matmuls_write_into_borrowed_memory_whatever_autograd_records(graphs, mode):
+    model, x = Blocks(16, 6).to(graphs.device), graphs.randn(8, 16)
+    compiled = graphs.compile(lambda x: model(x).detach())
+    with mode():
+        for _ in range(5):
+            assert_close(compiled(x), model(x), rtol=1e-3, atol=1e-3)
+    assert graphs.captures > 0
