@@ -62,7 +62,7 @@ class PythonHost final : public Host {
         allocate_cpu_(services.attr("allocate_cpu")),
         allocate_gpu_(services.attr("allocate_gpu")),
         view_(services.attr("view")),
-        matmuls_into_(services.attr("matmuls_into")),
+        matmul_into_(services.attr("matmul_into")),
         copy_as_(services.attr("copy_as")),
         clone_(services.attr("clone")),
         stack_(services.attr("stack")),
@@ -175,9 +175,9 @@ class PythonHost final : public Host {
     return call_with(table_[callee], {}, arguments, keywords);
   }
 
-  std::vector<Ref> call_into(void* result, const std::string& name, std::span<const Ref> arguments,
+  std::vector<Ref> call_into(void* result, std::span<const Ref> arguments,
                              const std::vector<std::string>& keywords) override {
-    return call_with(matmuls_into_[name.c_str()], {borrowed(result).ptr()}, arguments, keywords);
+    return call_with(matmul_into_, {borrowed(result).ptr()}, arguments, keywords);
   }
 
   DeviceId exchange_device(DeviceId device) override {
@@ -289,7 +289,7 @@ class PythonHost final : public Host {
   nb::object allocate_cpu_;
   nb::object allocate_gpu_;
   nb::object view_;
-  nb::object matmuls_into_;
+  nb::object matmul_into_;
   nb::object copy_as_;
   nb::object clone_;
   nb::object stack_;

@@ -338,11 +338,8 @@ class CostFinder {
     // A generated matmul may store what its epilogue makes of the result instead.
     const bool may_go = is_stored && !is_held_anyway && !uses.by_forward_call &&
                         !uses.with_others && !uses.is_spread() && may_take_epilogue(cost.maker);
-    cost.write_ns = (may_go      ? kShareOfFusedMatmuls
-                     : is_stored ? 0
-                                 : 1) *
-                        cost.read_ns +
-                    (cost.maker == kNone ? 0 : kNsForEachSavedTensor);
+    const double written = is_stored ? (may_go ? kShareOfFusedMatmuls : 0) : 1;
+    cost.write_ns = written * cost.read_ns + (cost.maker == kNone ? 0 : kNsForEachSavedTensor);
     cost.held_bytes = is_held_anyway ? 0 : bytes;
   }
 

@@ -89,9 +89,8 @@ class Host : public Launcher {
   // Returns the leaves of the result.
   virtual std::vector<Ref> call(int callee, std::span<const Ref> arguments,
                                 const std::vector<std::string>& keywords) = 0;
-  // Does the same for a matmul of that name, which writes into `result`.
-  virtual std::vector<Ref> call_into(void* result, const std::string& name,
-                                     std::span<const Ref> arguments,
+  // Does the same for a plain matmul, which writes into `result`.
+  virtual std::vector<Ref> call_into(void* result, std::span<const Ref> arguments,
                                      const std::vector<std::string>& keywords) = 0;
 
   // Makes a CUDA device current, and returns the one that was.

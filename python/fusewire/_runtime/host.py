@@ -75,25 +75,20 @@ def accumulate_matmul(
     (total.addmm_ if total.dim() == 2 else total.baddbmm_)(left, right, beta=beta, alpha=alpha)
 
 
-def writing_into(matmul: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda result, *operands, **settings: matmul(*operands, **settings, out=result)
-
-
-def adding_into(matmul: Callable[..., Any]) -> Callable[..., Any]:
-    """The last two arguments come by name from an operator's call, and in order from our own."""
-    return lambda result, addend, left, right, beta, alpha: matmul(
-        addend, left, right, beta=beta, alpha=alpha, out=result
-    )
-
-
-# These are the operators that `takes_result` in src/runtime/executor/executable.cpp accepts.
-MATMULS_INTO = {
-    "aten.mm.default": writing_into(torch.mm),
-    "aten.bmm.default": writing_into(torch.bmm),
-    "aten.addmm.default": adding_into(torch.addmm),
-    "aten.baddbmm.default": adding_into(torch.baddbmm),
-    "aten._scaled_mm.default": writing_into(torch.ops.aten._scaled_mm.out),
-}
+def matmul_into(
+    result: torch.Tensor,
+    first: torch.Tensor,
+    second: torch.Tensor,
+    third: torch.Tensor | None = None,
+    beta: float = 1,
+    alpha: float = 1,
+) -> torch.Tensor:
+    """With three tensors, the first is added."""
+    is_batched = result.dim() == 3
+    if third is None:
+        return (torch.bmm if is_batched else torch.mm)(first, second, out=result)
+    add = torch.baddbmm if is_batched else torch.addmm
+    return add(first, second, third, beta=beta, alpha=alpha, out=result)
 
 
 def wait(awaited: list[torch.Tensor], _held: list[torch.Tensor]) -> None:
@@ -200,7 +195,7 @@ class Services:
     allocate_cpu: Callable[..., torch.Tensor] = _torch.empty_strided_cpu
     allocate_gpu: Callable[..., torch.Tensor] = _torch.empty_strided_cuda
     view: Callable[..., torch.Tensor] = _torch.reinterpret_tensor
-    matmuls_into: dict[str, Callable[..., Any]] = field(default_factory=MATMULS_INTO.copy)
+    matmul_into: Callable[..., torch.Tensor] = matmul_into
     copy_as: Callable[..., torch.Tensor] = copy_as
     clone: Callable[[Any], Any] = clone
     stack: Callable[[list[Any]], Any] = stack

@@ -67,7 +67,7 @@ std::vector<Expr> evaluated_symbols(const Executable& executable,
 
 bool takes_result(const Call& call) {
   const auto* matmul = as<MatmulCall>(call.kind);
-  return matmul != nullptr && (matmul->has_loop_form || call.name == "aten._scaled_mm.default");
+  return matmul != nullptr && matmul->has_loop_form;
 }
 
 class Assembler {

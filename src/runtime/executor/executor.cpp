@@ -325,7 +325,7 @@ class Execution final : public Frame {
       auto arguments = objects_for(call.arguments);
       if (call.builtin() == Builtin::Identity) return arguments;
       void* result = takes_result ? slots[call.results[0].view.buffer].tensor.get() : nullptr;
-      return result != nullptr ? host_.call_into(result, call.name, arguments, call.keywords)
+      return result != nullptr ? host_.call_into(result, arguments, call.keywords)
                                : host_.call(call.callee, arguments, call.keywords);
     }
     std::vector<std::vector<Ref>> lists;

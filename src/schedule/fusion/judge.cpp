@@ -190,13 +190,14 @@ Verdict Judge::merging(NodeId earlier, NodeId later) const try {
   if (must_update_alone(earlier, later) || must_update_alone(later, earlier))
     return Refusal{Reason::InPlace};
   if (graph_.has_detour(earlier, later)) return Refusal{Reason::Cycle};
-  if (const Loop& a = *graph_.node(earlier).loop(), &b = *graph_.node(later).loop();
-      crowds_stencil(a, b) || crowds_stencil(b, a))
+  const Loop& first = *graph_.node(earlier).loop();
+  const Loop& second = *graph_.node(later).loop();
+  if (crowds_stencil(first, second) || crowds_stencil(second, first))
     return Refusal{Reason::Registers};
   std::optional<Verdict> best;
-  for (Merged& merged :
-       merge_loops(*graph_.node(earlier).loop(), *graph_.node(later).loop(), program_.buffers,
-                   [&](BufferId buffer) { return is_needed_only_by(buffer, {later}); })) {
+  for (Merged& merged : merge_loops(first, second, program_.buffers, [&](BufferId buffer) {
+         return is_needed_only_by(buffer, {later});
+       })) {
     auto* loop = std::get_if<Loop>(&merged);
     Verdict verdict = loop != nullptr ? merging_into(std::move(*loop), earlier, later)
                                       : std::get<Refusal>(merged);

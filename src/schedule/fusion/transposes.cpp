@@ -33,11 +33,11 @@ bool crosses(const Loop& loop, const Op& op, int vector_axis) {
       loop.is_tile_program())
     return false;
   const auto step_along = [&](int axis) { return stride_along(op.index, axis).value_or(0)->hint; };
+  const bool is_transposed =
+      vector_axis == loop.rank() - 1 &&
+      std::ranges::any_of(axes_in(op.support), [&](int axis) { return step_along(axis) == 1; });
   return step_along(vector_axis) >= kShortestCrossingStep &&
-         (op.support != loop.all_axes() || (vector_axis == loop.rank() - 1 &&
-                                            std::ranges::any_of(axes_in(op.support), [&](int axis) {
-                                              return step_along(axis) == 1;
-                                            })));
+         (is_transposed || op.support != loop.all_axes());
 }
 
 // Lanes that evict each other cost several times the estimate, so then any saving is enough.

@@ -150,7 +150,9 @@ std::optional<Loop> with_neighbours_unrolled(const Loop& loop, int axis, int64_t
   // The last neighbours move back to fit, or else repeat the last point. Repeats store nothing.
   const bool fits = is_multiple(loop.extents[axis], neighbours);
   const Expr latest = loop.extents[axis] - neighbours;
-  const bool moves_back = !fits && is_nonnegative(latest);
+  // A repeat may read what another thread has overwritten, which a check must not see.
+  const bool moves_back =
+      !fits && is_nonnegative(latest) && std::ranges::none_of(loop.ops, &Op::may_raise);
   const int64_t unit = std::gcd(neighbours, latest.constant().value_or(1));
   const Expr first = moves_back ? unit * min(floor_div(own, unit), floor_div(latest, unit)) : own;
   for (int64_t place = 0; place < neighbours; ++place) {

@@ -90,13 +90,20 @@ int stencil_width(const Loop& stencil) { return loads_in(stencil) < kFewLoads ? 
 
 bool is_stencil(const Loop& loop) {
   if (loop.size() < 3 * kFewestTaps) return false;
+  const auto source_of = [&](ValueId factor) {
+    if (loop.ops[factor].is(OpKind::Cast)) factor = loop.ops[factor].args[0];
+    return loop.ops[factor].is(OpKind::Select) ? loop.ops[factor].args[1] : factor;
+  };
   std::map<BufferId, std::vector<ValueId>> taps;
   for (const Op& op : loop.ops) {
     for (int arg = 0; op.is(OpKind::Fma) && arg < 2; ++arg) {
-      ValueId factor = op.args[arg];
-      if (loop.ops[factor].is(OpKind::Cast)) factor = loop.ops[factor].args[0];
-      if (loop.ops[factor].is(OpKind::Select)) factor = loop.ops[factor].args[1];
-      if (loop.ops[factor].is(OpKind::Load)) push_unique(taps[loop.ops[factor].buffer], factor);
+      const ValueId id = source_of(op.args[arg]);
+      const Op& own = loop.ops[id];
+      const Op& other = loop.ops[source_of(op.args[1 - arg])];
+      // An image may be computed, but weights that are computed belong to an interpolation.
+      const bool is_weight = own.support != other.support && (own.support & ~other.support) == 0;
+      if (own.is(OpKind::Load) && (is_weight || other.is(OpKind::Load)))
+        push_unique(taps[own.buffer], id);
     }
   }
   return std::ranges::any_of(taps,
@@ -125,19 +132,19 @@ std::optional<Loop> with_neighbouring_windows(const Loop& loop, int vector_axis)
 
 std::optional<Loop> with_rows_together(const Loop& loop, int vector_axis) {
   constexpr int kFewestColumnLoads = 2;
-  const int rows = 2;
+  constexpr int kRows = 2;
   if (vector_axis == kNone || loop.points(loop.all_axes())->hint < kFewestPointsForRows ||
-      rows * loop.size() > kMostOps / 4)
+      kRows * loop.size() > kMostOps / 4)
     return std::nullopt;
   for (int axis = loop.rank() - 1; axis >= 0; --axis) {
     const auto is_shared = [&](const Op& op) {
       return op.is(OpKind::Load) && has_axis(op.support, vector_axis) &&
              !has_axis(op.support, axis);
     };
-    if (axis == vector_axis || !is_multiple(loop.extents[axis], rows) ||
+    if (axis == vector_axis || !is_multiple(loop.extents[axis], kRows) ||
         std::ranges::count_if(loop.ops, is_shared) < kFewestColumnLoads)
       continue;
-    if (auto form = with_neighbours_unrolled(loop, axis, rows)) return canonical(std::move(*form));
+    if (auto form = with_neighbours_unrolled(loop, axis, kRows)) return canonical(std::move(*form));
   }
   return std::nullopt;
 }
