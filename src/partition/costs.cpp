@@ -436,7 +436,9 @@ class CostFinder {
       if (!is_tensor(value) || has_call(node)) continue;
       const double pass = bytes_of_value(value) / target_of(value).bytes_per_ns;
       if (uses_[value].by_backward_call) cost.again_ns += pass + target_of(value).launch_ns;
-      if (uses_[value].is_spread()) cost.again_ns += 2 * pass;
+      // Each loop can instead compute a function of one tensor, and reads no more for it.
+      const bool is_inlined = arguments_of(node).size() == 1 && !uses_[value].by_backward_call;
+      if (uses_[value].is_spread() && !is_inlined) cost.again_ns += 2 * pass;
     }
   }
 

@@ -17,16 +17,16 @@ SYNCHRONIZING = ("aten._local_scalar_dense.default", "aten.histc.default")
 
 
 class CachingAllocator:
-    """Like a GPU's, it gives a request the first free block of its size."""
+    """It gives a request the first free block of its size, whatever else a test allocates."""
 
-    def __init__(self):
-        self.blocks, self.taken = {}, set()
+    def __init__(self, allocate):
+        self.allocate, self.blocks, self.taken = allocate, {}, set()
         self.peak = 0
 
     def __call__(self, sizes, strides, dtype):
-        fresh = engines.poisoned(sizes, strides, dtype)
+        fresh = self.allocate(sizes, strides, dtype)
         storage = fresh.untyped_storage()
-        if storage.nbytes() == 0 or torch._C._len_torch_dispatch_stack():
+        if storage.nbytes() == 0 or capturing:
             return fresh
         free = (b for at, b in self.blocks.items() if at not in self.taken)
         block = next((b for b in free if b.nbytes() == storage.nbytes()), storage).fill_(0xFF)
@@ -47,7 +47,9 @@ class CachingAllocator:
         )
 
 
-allocator = CachingAllocator()
+allocator = CachingAllocator(engines.poisoned)
+gpu_allocator = CachingAllocator(engines.SERVICES["cuda"].allocate_gpu)
+capturing = []  # It has an item while a pool is to serve all requests.
 
 
 class Recorder(TorchDispatchMode):
@@ -102,7 +104,11 @@ outcomes = []
 def counted(pool_type):
     class Counted(pool_type):
         def run(self, *given):
-            outcomes.append(super().run(*given))
+            capturing.append(self)
+            try:
+                outcomes.append(super().run(*given))
+            finally:
+                capturing.pop()
             return outcomes[-1]
 
     return Counted
@@ -115,7 +121,7 @@ class Graphs:
     engine: str
     earlier_outcomes: int = field(default_factory=lambda: len(outcomes))
     allocations: int = 0
-    recycles: bool = False  # Without a GPU, addresses come again only with this.
+    recycles: bool = False  # The addresses of small tensors come again only with this.
 
     @property
     def device(self):
@@ -142,8 +148,8 @@ class Graphs:
 
         def allocate(*layout):
             self.allocations += 1
-            recycles = self.recycles and self.engine != "cuda"
-            return (allocator if recycles else services.allocate_gpu)(*layout)
+            recycler = gpu_allocator if self.engine == "cuda" else allocator
+            return (recycler if self.recycles else services.allocate_gpu)(*layout)
 
         watched = replace(services, new_pool=new_pool, allocate_gpu=allocate)
         return _backend.compile_with(watched, module, inputs, **settings)
@@ -165,3 +171,4 @@ def borrowing_everything(engine):
         yield Graphs(engine, recycles=True)
     finally:
         _core.limit_graph_memory(platform, 24 << 20, 1 << 20)
+        gpu_allocator.blocks = {at: gpu_allocator.blocks[at] for at in gpu_allocator.taken}

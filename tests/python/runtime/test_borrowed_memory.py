@@ -74,7 +74,7 @@ def test_training_gives_the_bits_of_plain_launches(graphs, step):
     want = trained(Graphs(graphs.engine), model, batches, step, OFF)
     assert_close(trained(graphs, model, batches, step, {}), want, rtol=0, atol=0)
     assert graphs.failures == 0
-    assert graphs.captures > 0
+    assert graphs.captures > 0 or step is keeping_results  # Its addresses may never come again.
 
 
 def test_a_replay_allocates_only_what_it_borrows(graphs):
