@@ -10,6 +10,9 @@ namespace {
 // With rows that are not aligned a library falls back on narrow loads, and on mma.sync.
 constexpr double kUnalignedMmaSlowdown = 3;
 constexpr double kUnalignedTrafficSlowdown = 2;
+// A launch for each group leaves most of a GPU idle. Measured: 10 times, for 16 groups and 128
+// taps.
+constexpr double kSlowdownOfPlainKernel = 4;
 // Attention has two matmuls, and its backward five.
 constexpr double kForwardMatmuls = 2;
 constexpr double kBackwardMatmuls = 5;
@@ -97,6 +100,11 @@ double library_ns(const Call& call, double bytes, const std::vector<Buffer>& buf
   } else {
     // A convolution's backward has a contraction for each gradient.
     operations *= std::clamp(count(buffers_in(call.results)), 1, 2);
+    if (const auto parts = Convolution::of(&call);
+        target.is_gpu && !parts.empty() && has_plain_kernel(parts[0])) {
+      uses_tensor_cores = false;
+      operations *= kSlowdownOfPlainKernel;
+    }
     share = target.library_convolution_share;
   }
   const double peak = uses_tensor_cores ? target.mma_ops_per_ns * 2 / size_of(type)
@@ -144,9 +152,17 @@ bool suits_library(const Loop& gemm) {
          });
 }
 
+bool has_plain_kernel(const Convolution& convolution) {
+  constexpr int64_t kLongestSide = 32;
+  return convolution.computed == Convolution::Part::Features && convolution.groups > 1 &&
+         std::ranges::any_of(std::span(convolution.weight.sizes).subspan(2),
+                             [](Expr side) { return side->hint > kLongestSide; });
+}
+
 bool suits_library(const Convolution& convolution) {
   constexpr int kHalvesInVector = 8;
-  return is_multiple(convolution.image.sizes[1], kHalvesInVector) &&
+  return !has_plain_kernel(convolution) &&
+         is_multiple(convolution.image.sizes[1], kHalvesInVector) &&
          is_multiple(convolution.features.sizes[1], kHalvesInVector);
 }
 

@@ -20,5 +20,7 @@ bool has_grouped_kernel(DType type, const Target& gpu);
 // Tells whether a Gemm, in its form as a loop, has the aligned rows that fast kernels need.
 bool suits_library(const Loop& gemm);
 bool suits_library(const Convolution& convolution);
+// Tells whether cuDNN does without tensor cores, as it does for groups with a long window.
+bool has_plain_kernel(const Convolution& convolution);
 
 }  // namespace fw

@@ -229,14 +229,14 @@ class Scheduler {
     reason = parts.empty() ? "no kernel is generated for its arguments"
                            : obstacle_to(parts[0], program_, fusion_.targets, settings_);
     if (reason.empty() && std::ranges::none_of(parts, [&](const Convolution& part) {
-          return is_worth_trying(part.as_matmul(program_.buffers));
+          return is_worth_trying(part, part.as_matmul(program_.buffers));
         }))
       reason = kNeedsMasks;
     return reason.empty();
   }
 
-  [[nodiscard]] bool is_worth_trying(const Loop& loop) const {
-    return settings_.generates == true ||
+  [[nodiscard]] bool is_worth_trying(const Convolution& part, const Loop& loop) const {
+    return settings_.generates == true || has_plain_kernel(part) ||
            std::ranges::none_of(loop.ops, [](const Op& op) { return op.is(OpKind::Test); });
   }
 
@@ -247,7 +247,7 @@ class Scheduler {
     for (const Convolution& part : parts) {
       node.work = parts.size() == 1 ? whole : with_result(whole, 1 - part.place, {});
       const Loop plain = part.as_matmul(program_.buffers);
-      if (is_worth_trying(plain)) {
+      if (is_worth_trying(part, plain)) {
         const double generated = time_of(plain);
         const double library =
             settings_.generates == true

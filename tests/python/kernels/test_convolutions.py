@@ -146,6 +146,19 @@ def test_padding_stays_with_the_library():
     assert reasons == ["its windows need masks, and the library is faster with those"] * 2
 
 
+@pytest.mark.parametrize("engine", GPUS[1:])
+def test_groups_with_a_long_window_are_generated(engine):
+    def fn(x, weight):
+        return F.conv1d(x.mT, weight, padding=weight.shape[-1] // 2, groups=x.shape[-1] // 48)
+
+    def given(batch, length, width, taps):
+        shapes = (batch, length, width), (width, 48, taps)
+        return [convolutions.sparse_signs(*shape, dtype=torch.bfloat16) for shape in shapes]
+
+    assert schedule(fn, *given(8, 499, 768, 128)).library_calls == []
+    check(engine, fn, *given(1, 50, 96, 40), exact=True, options={"generate_products": True})
+
+
 def test_a_call_gets_the_tensors_whose_values_it_does_not_need():
     net = nn.Sequential(nn.Conv2d(64, 64, 3), nn.ReLU()).bfloat16()
     assert len(schedule(net, images(8, 64, 282, 282)).library_calls) == 2
