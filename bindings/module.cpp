@@ -92,7 +92,11 @@ void bind_partition(nb::module_& module) {
       .def_ro("ordinal", &Temporary::ordinal)
       .def_ro("sizes", &Temporary::sizes)
       .def_prop_ro("dtype", [](const Temporary& kept) { return std::string(name_of(kept.dtype)); });
+  nb::class_<EarlyGradients>(module, "EarlyGradients")
+      .def_ro("tangent", &EarlyGradients::tangent)
+      .def_ro("values", &EarlyGradients::values);
   nb::class_<Partition>(module, "Partition")
+      .def_ro("early", &Partition::early)
       .def_ro("recomputed", &Partition::recomputed)
       .def_ro("saved", &Partition::saved)
       .def_ro("temporaries", &Partition::temporaries);
@@ -105,7 +109,8 @@ void bind_partition(nb::module_& module) {
         Partition found;
         run_without_gil([&] {
           const DefaultFloatEnvironment environment;
-          found = partition(imported, platforms.targets(), lowering_settings(options, platforms));
+          found = partition(imported, platforms.targets(), lowering_settings(options, platforms),
+                            options.fusion ? options.chunk_bytes : INT64_MAX);
         });
         return found;
       },

@@ -87,7 +87,12 @@ class Temporary:
     sizes: list[int]
     dtype: str
 
+class EarlyGradients:
+    tangent: int
+    values: list[int]
+
 class Partition:
+    early: EarlyGradients | None
     recomputed: list[int]
     saved: list[Saved]
     temporaries: list[Temporary]

@@ -87,6 +87,7 @@ constexpr auto kOptions = std::to_array<Option>({
     {"mixed_reductions", set_flag<&Options::mixed_reductions>},
     {"overlap", set_communication<&Communication::overlaps>},
     {"overlap_mib", set_room, "a number of mebibytes from 0 to 1e9"},
+    {"round_partial_sums", set_flag<&Options::rounds_partial_sums>},
     {"synchronize", set_flag<&Options::synchronize>},
 });
 constexpr auto kModes = std::to_array<std::string_view>(
@@ -129,11 +130,11 @@ std::string Options::text() const {
              " checks=", check_memory, check_finite, check_kernels, synchronize,
              " products=", generate_products.has_value(), generate_products.value_or(false),
              " attention=", generate_attention.has_value(), generate_attention.value_or(false),
-             " chunks=", chunk_bytes.value_or(-1), " deterministic=", deterministic,
-             " tf32=", allows_tf32, " autotune=", autotune, " capture=", static_cast<int>(capture),
-             " overlap=", communication.overlaps, " room=", communication.room_bytes.value_or(-1),
-             " buckets=", communication.buckets, " link=", shortest_decimal(link.bytes_per_ns), " ",
-             shortest_decimal(link.latency_ns));
+             " chunks=", chunk_bytes.value_or(-1), " rounds=", rounds_partial_sums,
+             " deterministic=", deterministic, " tf32=", allows_tf32, " autotune=", autotune,
+             " capture=", static_cast<int>(capture), " overlap=", communication.overlaps,
+             " room=", communication.room_bytes.value_or(-1), " buckets=", communication.buckets,
+             " link=", shortest_decimal(link.bytes_per_ns), " ", shortest_decimal(link.latency_ns));
 }
 
 }  // namespace fw

@@ -30,6 +30,8 @@ struct Options {
   std::optional<bool> generate_attention;  // It means the same.
   // The option chunk_mib sets this. Larger temporaries are computed in chunks of about this size.
   std::optional<int64_t> chunk_bytes;
+  // On, an early gradient in bfloat16 may be rounded between two chunks.
+  bool rounds_partial_sums = true;
   // This was PyTorch's setting when the function was traced.
   bool allows_tf32 = false;
   // On, equal inputs give equal bits, as under torch.use_deterministic_algorithms.

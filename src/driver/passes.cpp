@@ -1,5 +1,7 @@
 #include "driver/passes.h"
 
+#include <climits>
+
 #include "schedule/attention/block_masks.h"
 #include "schedule/attention/formation.h"
 #include "schedule/attention/neighbours.h"
@@ -16,6 +18,7 @@
 #include "schedule/matmul/addends.h"
 #include "schedule/matmul/heads.h"
 #include "schedule/matmul/matmuls.h"
+#include "schedule/memory/early_gathers.h"
 #include "schedule/memory/in_place.h"
 #include "schedule/memory/order.h"
 #include "schedule/memory/reuse.h"
@@ -44,6 +47,14 @@ Program generate_matmuls(Program program, Context& context) {
   return schedule_matmuls(std::move(program), settings.fusion,
                           {context.options.generate_products, context.options.fusion,
                            settings.trusts_traced_sizes, settings.visible_outputs});
+}
+
+Program chunk(Program program, Context& context) {
+  const Options& options = context.options;
+  const int first_rounded =
+      options.rounds_partial_sums ? context.settings.visible_outputs : INT_MAX;
+  return work_in_chunks(std::move(program), context.targets, options.chunk_bytes,
+                        {options.generate_products != false, first_rounded});
 }
 
 struct Pass {
@@ -80,8 +91,9 @@ constexpr auto kPasses = std::to_array<Pass>({
   {"splice",   "splice_loops",      splice},
   {"splice",   "dead_code",         FW_CALL(remove_dead_code)},
   {"products", "generate_matmuls",  generate_matmuls},
+  {"products", "gather_early",      FW_CALL(gather_before_overwriting), kFusion},
   {"products", "prune_origins",     FW_CALL(c.origins.prune), kFusion},
-  {"products", "work_in_chunks",    FW_CALL(work_in_chunks, c.targets, c.options.chunk_bytes, c.options.generate_products != false), kFusion},
+  {"products", "work_in_chunks",    chunk, kFusion},
   // Buffers are plain values until here, so fusion never has to think about mutation.
   {"place",    "place_updates",     FW_CALL(place_updates)},
   {"arrange",  "order_for_memory",  FW_CALL(order_for_memory)},

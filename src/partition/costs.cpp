@@ -65,12 +65,13 @@ std::vector<bool> following_user_kernels(const Program& program,
 
 class CostFinder {
  public:
-  CostFinder(const JointGraph& joint, const Targets& targets, const LoweringSettings& settings)
+  CostFinder(const JointGraph& joint, const Lowered& lowered, const Targets& targets,
+             std::optional<bool> generates_attention)
       : joint_(joint),
         graph_(joint.graph),
         targets_(targets),
-        lowered_(lower_to_loops(graph_, settings)),
-        scores_(find_formed_scores(lowered_.program, targets, settings.generates_attention)),
+        lowered_(lowered),
+        scores_(find_formed_scores(lowered_.program, targets, generates_attention)),
         work_(graph_.nodes.size() + 1),
         uses_(graph_.values.size()),
         follows_repeated_collective_(graph_.values.size()),
@@ -445,7 +446,7 @@ class CostFinder {
   const JointGraph& joint_;
   const AtenGraph& graph_;
   const Targets& targets_;
-  Lowered lowered_;
+  const Lowered& lowered_;
   FormedScores scores_;
   std::vector<std::vector<const Node*>> work_;  // Indexed by node; the last is for outputs.
   std::vector<Uses> uses_;                      // Indexed by value.
@@ -458,10 +459,9 @@ class CostFinder {
 
 }  // namespace
 
-PartitionCosts find_costs(const JointGraph& joint, const Targets& targets,
-                          LoweringSettings settings) {
-  settings.body_has_effect.resize(joint.graph.bodies.size());
-  return CostFinder(joint, targets, settings).run();
+PartitionCosts find_costs(const JointGraph& joint, const Lowered& lowered, const Targets& targets,
+                          std::optional<bool> generates_attention) {
+  return CostFinder(joint, lowered, targets, generates_attention).run();
 }
 
 }  // namespace fw

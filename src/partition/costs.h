@@ -46,7 +46,7 @@ struct PartitionCosts {
   double bytes_per_ns = 1;  // The bandwidth of the device that holds most.
 };
 
-PartitionCosts find_costs(const JointGraph& joint, const Targets& targets,
-                          LoweringSettings settings);
+PartitionCosts find_costs(const JointGraph& joint, const Lowered& lowered, const Targets& targets,
+                          std::optional<bool> generates_attention);
 
 }  // namespace fw

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "partition/costs.h"
+#include "partition/early_gradients.h"
 #include "partition/min_cut.h"
 #include "support/containers.h"
 #include "support/error.h"
@@ -129,11 +130,13 @@ class FlowModel {
 
 }  // namespace
 
-Partition partition(const JointGraph& joint, const Targets& targets,
-                    const LoweringSettings& settings) {
+Partition partition(const JointGraph& joint, const Targets& targets, LoweringSettings settings,
+                    std::optional<int64_t> chunk_bytes) {
   if (!(joint.budget >= 0 && joint.budget <= 1))  // NOLINT(*-simplify-boolean-expr): NaN fails too.
     fail("activation_memory_budget must lie between 0 and 1, not ", shortest_decimal(joint.budget));
-  const PartitionCosts costs = find_costs(joint, targets, settings);
+  settings.body_has_effect.resize(joint.graph.bodies.size());
+  const Lowered lowered = lower_to_loops(joint.graph, settings);
+  const PartitionCosts costs = find_costs(joint, lowered, targets, settings.generates_attention);
   const FlowModel usual(joint, costs, false);
   Solution best = usual.cut(kUsualMemoryWeight);
   const double most_ns = best.ns + kTimeForMemory * costs.call_ns;
@@ -141,6 +144,8 @@ Partition partition(const JointGraph& joint, const Targets& targets,
     best = usual.last_accepted(kUsualMemoryWeight, kHighestUsualMemoryWeight,
                                [&](const Solution& cut) { return cut.ns <= most_ns; });
   }
+  if (joint.budget == 1)
+    best.partition.early = find_early_gradients(joint, lowered, costs, best.partition, chunk_bytes);
   const double most_bytes = std::max(joint.budget, kLowestBudget) * best.held_bytes;
   if (best.held_bytes <= most_bytes) return best.partition;
   // A higher memory weight keeps less, so the lowest that meets the budget costs the least time.

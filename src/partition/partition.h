@@ -26,6 +26,13 @@ struct JointGraph {
   double budget = 1;
 };
 
+// Values of the backward that are multiples of one scalar tangent. The forward computes them for a
+// tangent of 1, and the backward only scales them.
+struct EarlyGradients {
+  int tangent;
+  std::vector<int> values;
+};
+
 struct Partition {
   struct Saved {
     int value;
@@ -46,9 +53,12 @@ struct Partition {
   std::vector<int> recomputed;  // Nodes that the backward may run.
   std::vector<Saved> saved;
   std::vector<Temporary> temporaries;
+  // If this is set, the caller moves them into the forward and asks again.
+  std::optional<EarlyGradients> early = {};
 };
 
-Partition partition(const JointGraph& joint, const Targets& targets,
-                    const LoweringSettings& settings);
+// `chunk_bytes` means the same as for work_in_chunks.
+Partition partition(const JointGraph& joint, const Targets& targets, LoweringSettings settings,
+                    std::optional<int64_t> chunk_bytes);
 
 }  // namespace fw

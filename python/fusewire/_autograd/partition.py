@@ -10,7 +10,7 @@ from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
 from fusewire import _core, _torch
-from fusewire._autograd import saving
+from fusewire._autograd import early_gradients, saving
 from fusewire._graph import JointGraph, Phase
 from fusewire._importer import collectives, user_kernels
 from fusewire._importer.fx_import import Importer, with_mutations
@@ -43,6 +43,19 @@ class Partitioner:
     ) -> list[fx.Node]:
         """The nodes to save. Those in `backward` depend on a gradient."""
         start = time.perf_counter()
+        wanted = [node for node in forward if node.meta.get("recompute") in SAVED_BY_USER]
+        saved = self._choose(module, dict.fromkeys(forward), set(backward), wanted, budget)
+        self.seconds = time.perf_counter() - start
+        return saved
+
+    def _choose(
+        self,
+        module: fx.GraphModule,
+        forward: dict[fx.Node, None],
+        backward: set[fx.Node],
+        wanted: list[fx.Node],
+        budget: float,
+    ) -> list[fx.Node]:
         importer = Importer(module, self._services)
         importer.run(with_mutations(module, {}), self._outputs)
         results: Any = module.graph.output_node().args[0]
@@ -54,13 +67,18 @@ class Partitioner:
         makers = {index: node for node, indices in importer.nodes_of.items() for index in indices}
         phases = [phase_of(makers[index], forward, backward) for index in sorted(makers)]
         tangents = [node for node in backward if node.op == "placeholder"]
-        wanted = [node for node in forward if node.meta.get("recompute") in SAVED_BY_USER]
         joint = JointGraph(
             importer.graph, phases, values(tangents), values(gradients), values(wanted), budget
         )
         choice = _core.partition(
             joint, self._options, *platforms_for(importer.graph, self._services)
         )
+        if early := choice.early:
+            # A tuple comes before its parts, and so gives way to them.
+            nodes = {v: node for node in importer.values.meanings for v in values([node])}
+            moved = [nodes[value] for value in early.values]
+            kept = early_gradients.move(nodes[early.tangent], moved, forward, backward)
+            return self._choose(module, forward, backward, wanted + kept, budget)
 
         late = {makers[index] for index in choice.recomputed}.union(backward)
         late.update(node for node in importer.nodes_of if is_left_to_backward(node, forward, late))
@@ -72,7 +90,6 @@ class Partitioner:
         for node in saved:
             self.compressed.update((node.name, forms[v]) for v in values([node]) if v in forms)
         self.temporaries = [(makers[kept.node].name, kept) for kept in choice.temporaries]
-        self.seconds = time.perf_counter() - start
         return saved
 
 

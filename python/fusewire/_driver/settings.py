@@ -7,6 +7,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import torch
+
 from fusewire import _core, _torch
 from fusewire._torch.inductor import inductors_defaults
 
@@ -78,6 +80,8 @@ def settings_of(mode: str | None, given: Mapping[str, Any], allows_tf32: bool) -
             ignored.append(name)
     if _torch.memory_budget() < 1:
         ours.setdefault("chunk_mib", CHUNK_MIB_UNDER_A_BUDGET)
+    if not torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction:
+        ours.setdefault("round_partial_sums", False)
     if ignored:
         note_ignored(tuple(ignored))
     return Settings(mode or "default", ours, allows_tf32)

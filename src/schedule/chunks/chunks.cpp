@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "ir/lifetimes.h"
-#include "schedule/chunks/unroll.h"
 #include "schedule/memory/reuse.h"
 #include "support/arithmetic.h"
 #include "support/containers.h"
@@ -19,7 +18,7 @@ struct Limits {
   double added_time;    // It is a share of the program's time.
   double peak;          // The peak must fall to this share.
 };
-constexpr Limits kUsualLimits = {int64_t{512} << 20, int64_t{128} << 20, 16, 0.02, 0.75};
+constexpr Limits kUsualLimits = {kLargestWholeBytes, int64_t{128} << 20, 16, 0.03, 0.75};
 constexpr int64_t kMostChunksOnRequest = 64;
 constexpr double kPeakOnRequest = 0.95;
 
@@ -33,13 +32,16 @@ std::vector<int64_t> bytes_in_use(const Program& program) {
   return plan_memory(reuse_dying_buffers(program)).bytes;
 }
 
+double peak_of(const Unrolled& unrolled) {
+  const std::vector<int64_t> bytes = bytes_in_use(unrolled.program);
+  return static_cast<double>(
+      *std::max_element(bytes.begin() + unrolled.first, bytes.begin() + unrolled.end));
+}
+
 class Chunker {
  public:
-  Chunker(Program program, const Targets& targets, const Limits& limits, bool may_generate)
-      : program_(std::move(program)),
-        targets_(targets),
-        limits_(limits),
-        may_generate_(may_generate) {}
+  Chunker(Program program, const Targets& targets, const Limits& limits, ChunkedMatmuls matmuls)
+      : program_(std::move(program)), targets_(targets), limits_(limits), matmuls_(matmuls) {}
 
   // Equal layers reach the same peak, which so falls only once all of them work in chunks.
   Program run() && {
@@ -84,11 +86,9 @@ class Chunker {
     double lowest = limits_.peak * static_cast<double>(peak);
     for (const BufferId seed : seeds) {
       for (const Dimension& dimension : Dimension::all_in(program_.buffers[seed].layout)) {
-        auto tried = finest(accessors, seed, dimension);
+        auto tried = smallest(accessors, seed, dimension);
         if (!tried) continue;
-        const std::vector<int64_t> bytes = bytes_in_use(tried->program);
-        const auto own = static_cast<double>(
-            *std::max_element(bytes.begin() + tried->first, bytes.begin() + tried->end));
+        const double own = peak_of(*tried);
         // Time decides between peaks that are much the same.
         if (best && kPeakOnRequest * own < lowest && own > kPeakOnRequest * lowest
                 ? tried->added_ns >= best->added_ns
@@ -102,36 +102,44 @@ class Chunker {
     return best;
   }
 
-  // Gives the smallest chunks for which there is time.
-  [[nodiscard]] std::optional<Unrolled> finest(const Accessors& accessors, BufferId seed,
-                                               const Dimension& dimension) const try {
+  // Gives the chunks that need least memory, of those for which there is time. As a rule they are
+  // the finest, but only two chunks can do without sums in float32.
+  [[nodiscard]] std::optional<Unrolled> smallest(const Accessors& accessors, BufferId seed,
+                                                 const Dimension& dimension) const try {
     const auto group = ChunkGroup::around(program_, accessors, seed, dimension);
     if (!group) return std::nullopt;
     const int64_t most =
         std::min(ceil_quotient(bytes_of(seed), limits_.chunk), limits_.most_chunks);
-    for (int64_t chunks = most; chunks > 1; chunks /= 2) {
-      const int64_t length = ceil_quotient(dimension.size, chunks);
+    std::optional<Unrolled> best = finest(*group, most, kMostRoundedSums + 1);
+    auto few = finest(*group, std::min(most, kMostRoundedSums), 2);
+    return few && (!best || peak_of(*few) < kPeakOnRequest * peak_of(*best)) ? few : best;
+  } catch (const Overflow&) {
+    return std::nullopt;
+  }
+
+  // Gives the most chunks for which there is time.
+  [[nodiscard]] std::optional<Unrolled> finest(const ChunkGroup& group, int64_t most,
+                                               int64_t fewest) const {
+    for (int64_t chunks = most; chunks >= fewest; chunks /= 2) {
+      const int64_t length = ceil_quotient(group.size(), chunks);
       const int64_t tile = std::min(kWidestTile, power_of_two_below(length / kFewestTiles));
-      auto tried =
-          unroll(program_, *group, ceil_quotient(length, tile) * tile, targets_, may_generate_);
+      auto tried = unroll(program_, group, ceil_quotient(length, tile) * tile, targets_, matmuls_);
       if (!tried || tried->added_ns <= spare_ns_) return tried;
     }
-    return std::nullopt;
-  } catch (const Overflow&) {
     return std::nullopt;
   }
 
   Program program_;
   const Targets& targets_;
   Limits limits_;
-  bool may_generate_;
+  ChunkedMatmuls matmuls_;
   double spare_ns_ = 0;
 };
 
 }  // namespace
 
 Program work_in_chunks(Program program, const Targets& targets, std::optional<int64_t> chunk_bytes,
-                       bool may_generate) {
+                       ChunkedMatmuls matmuls) {
   Limits limits = kUsualLimits;
   if (chunk_bytes) {
     limits = {*chunk_bytes, std::max<int64_t>(1, *chunk_bytes), kMostChunksOnRequest, HUGE_VAL,
@@ -144,7 +152,7 @@ Program work_in_chunks(Program program, const Targets& targets, std::optional<in
     });
   };
   if (std::ranges::none_of(program.nodes, writes_large)) return program;
-  return Chunker(std::move(program), targets, limits, may_generate).run();
+  return Chunker(std::move(program), targets, limits, matmuls).run();
 }
 
 }  // namespace fw

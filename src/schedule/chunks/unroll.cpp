@@ -1,5 +1,6 @@
 #include "schedule/chunks/unroll.h"
 
+#include <ranges>
 #include <utility>
 
 #include "ir/canonical.h"
@@ -175,25 +176,36 @@ class Unroller {
   std::map<int, std::map<ValueId, BufferId>> totals_;  // The first key is the member's position.
 };
 
-// A library would round a half type's sum after each chunk, and cannot add a bias to a window.
-bool suits_call(const Program& program, const ChunkGroup& group, const Gemm& gemm, int axis) {
+// In float32 such a sum would take much of the memory that its chunks save.
+bool may_be_rounded(const Program& program, const Gemm& gemm, int64_t length, int first_output) {
+  const auto kept = program.outputs | std::views::drop(first_output);
+  return length * kMostRoundedSums >= gemm.left.sizes.back()->hint &&
+         program.use_counts()[gemm.result.buffer] == 1 &&
+         contains(buffers_in({kept.begin(), kept.end()}), gemm.result.buffer);
+}
+
+// A library rounds a half type's sum after each chunk, and cannot add a bias to a window.
+bool suits_call(const Program& program, const ChunkGroup& group, const Gemm& gemm, int axis,
+                bool may_round) {
   const DType type = program.buffers[gemm.result.buffer].dtype;
   if (!is_float(type) || type != program.buffers[gemm.left.buffer].dtype) return false;
-  if (axis == gemm.result.rank()) return !is_half(type);
+  if (axis == gemm.result.rank()) return !is_half(type) || (may_round && type == DType::BF16);
   return group.is_local(gemm.result.buffer) || !gemm.addend;
 }
 
 }  // namespace
 
 std::optional<Unrolled> unroll(const Program& program, const ChunkGroup& group, int64_t length,
-                               const Targets& targets, bool may_generate) {
+                               const Targets& targets, ChunkedMatmuls matmuls) {
   std::map<int, ChunkedNode> members = group.members();
   Unrolled result{program, 0, 0, 0};
   for (auto& [position, member] : members) {
     result.added_ns -= estimate(program, program.nodes[position], targets).ns;
     const auto gemm = Gemm::of(member.node.call());
-    if (!gemm || suits_call(program, group, *gemm, member.axis)) continue;
-    if (!may_generate || !obstacle_to(*gemm, program.buffers, targets.gpu).empty())
+    if (!gemm || suits_call(program, group, *gemm, member.axis,
+                            may_be_rounded(program, *gemm, length, matmuls.first_rounded_output)))
+      continue;
+    if (!matmuls.may_generate || !obstacle_to(*gemm, program.buffers, targets.gpu).empty())
       return std::nullopt;
     member.node.work = gemm->as_plain_loop(program.buffers);
   }

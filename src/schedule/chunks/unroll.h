@@ -6,6 +6,16 @@
 
 namespace fw {
 
+// With more chunks than this, no sum is carried in a half type. Two add a fifth to its error.
+inline constexpr int64_t kMostRoundedSums = 2;
+
+// What may become of a group's matmuls.
+struct ChunkedMatmuls {
+  bool may_generate;
+  // The sums of outputs from this one on may be rounded after each chunk: they are early gradients.
+  int first_rounded_output;
+};
+
 struct Unrolled {
   Program program;
   int first;  // The chunks' nodes are those from `first` up to `end`.
@@ -13,8 +23,8 @@ struct Unrolled {
   double added_ns;
 };
 
-// Gives nothing if a chunk of some member has no kernel. `may_generate` is for matmuls.
+// Gives nothing if a chunk of some member has no kernel.
 std::optional<Unrolled> unroll(const Program& program, const ChunkGroup& group, int64_t length,
-                               const Targets& targets, bool may_generate);
+                               const Targets& targets, ChunkedMatmuls matmuls);
 
 }  // namespace fw

@@ -183,6 +183,12 @@ Program place_updates(Program program) {
   return program;
 }
 
+bool can_stand_for(const Buffer& old, const Buffer& next) {
+  return old.dtype == next.dtype && old.device == next.device && old.aliases == kNone &&
+         old.layout.numel() == next.layout.numel() && old.layout.is_dense_or_padded() &&
+         next.layout.is_dense_or_padded() && old.layout.reach() == next.layout.reach();
+}
+
 bool can_overwrite(const Loop& loop, BufferId old, BufferId next) {
   if (may_throw(loop) || loop.is_tile_program()) return false;
   // With several sets of reduction axes, effects may run in different launches.

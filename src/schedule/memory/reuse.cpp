@@ -27,12 +27,6 @@ std::vector<bool> held_elsewhere(const Program& program, const Storages& storage
   return is_held;
 }
 
-bool can_stand_for(const Buffer& old, const Buffer& next) {
-  return old.dtype == next.dtype && old.device == next.device && old.aliases == kNone &&
-         old.layout.numel() == next.layout.numel() && old.layout.is_dense_or_padded() &&
-         next.layout.is_dense_or_padded() && old.layout.reach() == next.layout.reach();
-}
-
 }  // namespace
 
 Program reuse_dying_buffers(Program program) {

@@ -4,9 +4,10 @@ import random
 
 import torch
 import torch.nn.functional as F
+from torch.utils._pytree import tree_leaves
 
 from fuzzers import heads
-from harness.checking import check, ints
+from harness.checking import Outcome, check, ints
 
 
 def loss(z, y, **settings):
@@ -39,6 +40,16 @@ LAYERS = [
 
 def check_seed(seed, engine):
     """Tells whether any graph worked in chunks."""
+    with torch._functorch.config.patch(activation_memory_budget=0.0):
+        return check_program(seed, engine, is_loss=False).chunks > 1
+
+
+def check_early_seed(seed, engine):
+    """Tells whether the forward worked in chunks, as it does for early gradients."""
+    return Outcome(check_program(seed, engine, is_loss=True).graphs[:1]).chunks > 1
+
+
+def check_program(seed, engine, is_loss):
     draw = random.Random(seed)
     torch.manual_seed(seed)
     torch.compiler.reset()
@@ -46,7 +57,7 @@ def check_seed(seed, engine):
     batch, rows = draw.choice([(), (), (1,), (2,), (3,)]), draw.choice([33, 64, 70, 130])
     columns, depth = draw.choice([257, 512, 1001]), draw.choice([8, 16, 24])
     use, prologue = draw.choice(LOSSES + LAYERS), draw.choice(heads.PROLOGUES)
-    has_bias, trains = draw.random() < 0.3, draw.random() < 0.5
+    has_bias, trains = draw.random() < 0.3, draw.random() < 0.5 or is_loss
     # Equal elements share the gradient of a top k in any way.
     trains &= "topk" not in use.__code__.co_names
     is_layer = use in LAYERS
@@ -57,7 +68,8 @@ def check_seed(seed, engine):
         logits = F.linear(x, w, w[:, 0]) if has_bias and w.dim() == 2 else x @ w.mT
         if updates:
             x.mul_(2)
-        return use(logits, w if is_layer else targets)
+        results = use(logits, w if is_layer else targets)
+        return sum(part.float().mean() for part in tree_leaves(results)) if is_loss else results
 
     x = ints(-4, 5, *batch, rows, depth).to(dtype) / 4
     w = ints(-4, 5, *draw.choice([(), batch]), columns, depth).to(dtype) / 4
@@ -72,6 +84,6 @@ def check_seed(seed, engine):
         torch._dynamo.maybe_mark_dynamic(x, x.dim() - 2)
         fewer = x.detach()[..., :-7, :].clone().requires_grad_(trains)
         more.append((fewer, w, targets[..., :-7].clone()))
-    with torch._functorch.config.patch(activation_memory_budget=0.0):
-        outcome = check(engine, fn, *arguments, more=more, options=options)
-    return outcome.chunks > 1
+    # A power of two scales early gradients without rounding them anew.
+    tangent = draw.choice([1, -2, 0.25]) if is_loss else None
+    return check(engine, fn, *arguments, more=more, tangent=tangent, options=options)

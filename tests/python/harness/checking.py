@@ -57,7 +57,7 @@ def replica(tensor, device):
     return same.requires_grad_(tensor.requires_grad)
 
 
-def observe(fn, args, device):
+def observe(fn, args, device, tangent=None):
     args = tree_map_only(torch.Tensor, lambda t: replica(t, device), args)
     inputs, outputs = tree_leaves(args), tree_leaves(fn(*args))
     if isinstance(fn, torch.nn.Module):
@@ -67,6 +67,8 @@ def observe(fn, args, device):
     if roots:
         generator = torch.Generator().manual_seed(1)
         seeds = [torch.randn(t.shape, generator=generator).to(t) for t in roots]
+        if tangent is not None:
+            seeds = [torch.full_like(t, tangent) for t in roots]
         leaves = [t for t in inputs if getattr(t, "requires_grad", False)]
         gradients = list(torch.autograd.grad(roots, leaves, seeds, materialize_grads=True))
     return inputs + outputs, gradients
@@ -98,7 +100,7 @@ def assert_same(got, want, exact):
         )
 
 
-def check(engine, fn, *args, more=(), exact=False, fallbacks=(), **settings):
+def check(engine, fn, *args, more=(), exact=False, fallbacks=(), tangent=None, **settings):
     """Calls `fn` on `args` and on each tuple in `more`, compiled and not."""
     device = engines.device_of(engine)
     reference = fn
@@ -108,8 +110,8 @@ def check(engine, fn, *args, more=(), exact=False, fallbacks=(), **settings):
     compiled = torch.compile(fn, backend=engines.backend(engine), **settings)
     with fusewire.explain() as report:
         for call in (args, *more):
-            want, wanted_gradients = observe(reference, call, device)
-            got, gradients = observe(compiled, call, device)
+            want, wanted_gradients = observe(reference, call, device, tangent)
+            got, gradients = observe(compiled, call, device, tangent)
             assert_same(got + gradients, want + wanted_gradients, exact)
             assert layouts(got) == layouts(want), f"{layouts(got)} against {layouts(want)}"
     outcome = Outcome(report.to_dict()["graphs"])

@@ -271,3 +271,15 @@ def test_a_pack_does_not_raise_the_peak():
 
     weights = [torch.empty(2048, 2048) for _ in range(8)]
     assert peak_of(fn, torch.empty(4, 2048, dtype=torch.bfloat16), weights) < 9 * MIB
+
+
+@pytest.mark.parametrize("is_summed", [False, True])
+def test_a_few_gathered_elements_do_not_keep_a_buffer_from_being_overwritten(is_summed, engine):
+    def fn(x, w, targets):
+        logits = x @ w
+        largest = logits.amax(-1, keepdim=True)
+        picked = logits.gather(-1, targets) - largest
+        return (logits - largest) @ w.t(), picked.sum() if is_summed else picked
+
+    x, w, targets = randn(1030, 2), randn(2, 4100), torch.randint(4100, (1030, 1))
+    assert check(engine, fn, x, w, targets).graphs[0]["peak_bytes"] < 1.1 * 1030 * 4100 * 4

@@ -118,14 +118,18 @@ void likelihood_loss(const Site& site) {
               [&](Body& body, const Position&) { return body.constant(0, input.dtype); });
     return;
   }
-  for_each_row(site, ReducedShape::trailing(samples, input.rank() - 1), [&](const Row& row) {
-    const Value total = row.sum([&](const Position& at) { return loss(row.body, at); });
-    const Value weights = row.sum([&](const Position& at) {
+  const ReducedShape shape = ReducedShape::trailing(samples, input.rank() - 1);
+  const auto weights = [&](const Row& row) {
+    return row.sum([&](const Position& at) {
       const Label label = label_at(site, row.body, 0, at);
       return select(label.counts, label.weight, 0);
     });
-    row.store(result, reduction == Reduction::Mean ? total / weights : total);
-    row.store(total_weight, weights);
+  };
+  // The total weight has a loop of its own, so that a gradient need not wait for the loss.
+  for_each_row(site, shape, [&](const Row& row) { row.store(total_weight, weights(row)); });
+  for_each_row(site, shape, [&](const Row& row) {
+    const Value total = row.sum([&](const Position& at) { return loss(row.body, at); });
+    row.store(result, reduction == Reduction::Mean ? total / weights(row) : total);
   });
 }
 
