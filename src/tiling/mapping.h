@@ -41,6 +41,7 @@ struct Estimate {
   double bytes = 0;          // So many move to and from main memory.
   double arithmetic_ns = 0;  // The values that vary would take so long, if nothing else took time.
   bool spills = false;
+  int64_t workspace_bytes = 0;  // It counts only a workspace that grows with the data.
 };
 
 // Counts the vectors that cover `axes`, which may include the vector axis.

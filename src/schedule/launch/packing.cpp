@@ -21,8 +21,9 @@ constexpr int64_t kNegligibleBytes = 1 << 20;
 
 struct Family {
   int ops = 0;
-  int parameter_bytes = 0;  // Each member takes so many.
-  bool is_small = true;     // All its members are small.
+  int parameter_bytes = 0;      // Each member takes so many.
+  bool is_small = true;         // All its members are small.
+  int64_t workspace_bytes = 0;  // Each member needs about so many.
 };
 
 struct Pack {
@@ -34,6 +35,7 @@ struct Pack {
   int parameter_bytes = 0;
   int64_t allocated = 0;
   int64_t freed = 0;
+  int64_t workspace_bytes = 0;
 };
 
 class Packer {
@@ -80,6 +82,7 @@ class Packer {
       const auto estimate =
           is_small ? estimate_kernel(*node.loop(), program.buffers, target) : std::nullopt;
       is_small = estimate && estimate->ns <= kMostNsOfSmallLoop;
+      if (estimate) families_[entry->second].workspace_bytes = estimate->workspace_bytes;
     }
     return family_of;
   }
@@ -92,6 +95,7 @@ class Packer {
     pack.families = {family_of_[id]};
     pack.ops = families_[family_of_[id]].ops;
     pack.parameter_bytes = families_[family_of_[id]].parameter_bytes;
+    pack.workspace_bytes = families_[family_of_[id]].workspace_bytes;
     for (const BufferId storage : plan_.storages.of(graph_.reads(id), graph_.writes(id))) {
       const auto [first, last] = plan_.lifetimes[storage];
       const int64_t bytes = plan_.storages.bytes(storage);
@@ -113,10 +117,11 @@ class Packer {
   }
 
   // Adds `during` to the memory in use at `position`, and `between` strictly between the two.
-  bool change_memory(int position, int64_t during, int other, int64_t between) {
+  // `workspace` must fit at `position` too.
+  bool change_memory(int position, int64_t during, int other, int64_t between, int64_t workspace) {
     const int begin = std::min(position, other) + 1;
     const int end = std::max(position, other);
-    if (in_use_.largest(position, position + 1) + during > most_bytes_ ||
+    if (in_use_.largest(position, position + 1) + during + workspace > most_bytes_ ||
         in_use_.largest(begin, end) + between > most_bytes_)
       return false;
     in_use_.add(position, position + 1, during);
@@ -127,12 +132,13 @@ class Packer {
   // The loop moves up to the pack, or else the pack down to the loop.
   bool try_joining(Pack& pack, const Pack& joining, int earliest) {
     if (!has_room(pack, joining)) return false;
+    const int64_t workspace = pack.workspace_bytes + joining.workspace_bytes;
     const bool moves_up = earliest <= pack.position &&
                           change_memory(pack.position, joining.allocated, joining.position,
-                                        joining.allocated - joining.freed);
-    const bool moves_down =
-        !moves_up && pack.first_successor > joining.position &&
-        change_memory(joining.position, pack.freed, pack.position, pack.freed - pack.allocated);
+                                        joining.allocated - joining.freed, workspace);
+    const bool moves_down = !moves_up && pack.first_successor > joining.position &&
+                            change_memory(joining.position, pack.freed, pack.position,
+                                          pack.freed - pack.allocated, workspace);
     if (!moves_up && !moves_down) return false;
     if (moves_down) pack.position = joining.position;
     pack.first_successor = std::min(pack.first_successor, joining.first_successor);
@@ -142,6 +148,7 @@ class Packer {
     pack.parameter_bytes += joining.parameter_bytes;
     pack.allocated += joining.allocated;
     pack.freed += joining.freed;
+    pack.workspace_bytes = workspace;
     return true;
   }
 

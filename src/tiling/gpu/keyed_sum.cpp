@@ -73,6 +73,11 @@ class KeyedPlanner : GpuPlanner {
     total.ns =
         std::max(total.ns, terms * kLeastBytesPerTerm / target.bytes_per_ns) + launches_ns +
         tiling.sort_passes * (launches_ns + terms * kBytesToSortOneKey / target.bytes_per_ns);
+    // The sort has up to two copies of keys and positions, and each run has a row of sums.
+    const int64_t row = vectors(Mapping(), sum_.column_axes);
+    total.workspace_bytes = 4 * (2 * terms_->hint * std::min(tiling.sort_passes, 2) +
+                                 terms_->hint / tiling.run_length * row + rows_->hint +
+                                 int64_t{tiling.sort_blocks} * tiling.sort_bins);
     return total;
   }
 

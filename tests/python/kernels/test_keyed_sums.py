@@ -6,6 +6,7 @@ import torch.nn.functional as F
 
 from harness import engines
 from harness.checking import check, ints, param, randn
+from harness.planning import schedule
 
 
 def table_gradient(gradient, ids, rows, padding=-1):
@@ -127,3 +128,11 @@ def test_a_bad_index_within_a_row_raises():
     )
     with pytest.raises(RuntimeError, match="out of"):
         fn(positions, torch.ones(512, 40))
+
+
+def test_sorts_share_a_launch_only_while_their_workspaces_fit():
+    def fn(gradient, ids):
+        return [table_gradient(gradient, row, 20000) for row in ids]
+
+    outcome = schedule(fn, torch.empty(131072, 64), torch.zeros(16, 131072, dtype=torch.int64))
+    assert 1 < len(outcome.graphs[0]["timeline"]) < 8
