@@ -36,6 +36,9 @@ struct Point {
   [[nodiscard]] Expr element() const { return Expr::axis(0, vector_width); }
   [[nodiscard]] static Expr at_first_element(Expr index);
   [[nodiscard]] bool knows(ValueId value) const { return !values[value].text.empty(); }
+  [[nodiscard]] std::string exists_and(const std::string& condition) const {
+    return valid.empty() ? condition : valid + " && " + condition;
+  }
 
   std::string suffix;                  // This makes names unique.
   std::vector<std::string> variables;  // The first is e, the index within the vector.

@@ -153,9 +153,10 @@ void write_kernel(EntryWriter& w, const OrderedScatter& tiling) {
   w.out.line("fw::u32 mine = 0;");
   for (int slot = 0; slot < kLookahead; ++slot) {
     const Point& probe = probes[slot];
-    w.out.line("mine |= fw::u32(", probe.valid, probe.valid.empty() ? "" : " && ", "fw::owner_of<",
-               owners, ">(", w.text(substitute_axes(store.index, probe.coordinates), probe),
-               ") == ", w.text(owner, probe), ") << ", slot, ";");
+    const std::string index = w.text(substitute_axes(store.index, probe.coordinates), probe);
+    const std::string owns =
+        cat("fw::owner_of<", owners, ">(", index, ") == ", w.text(owner, probe));
+    w.out.line("mine |= fw::u32(", probe.exists_and(owns), ") << ", slot, ";");
   }
   w.out.line("if (fw::ballot(mine != 0) == 0) continue;");
   w.out.open("FW_ROLLED for (int slot = 0; slot < ", kLookahead, "; ++slot)");

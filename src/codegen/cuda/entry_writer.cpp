@@ -72,14 +72,18 @@ void EntryWriter::load_settled(std::vector<Point>& points, const std::vector<Val
   body.emit_loads(points, loads);
 }
 
+void EntryWriter::exists_before(Point& point, std::string_view name, Expr position, Expr end) {
+  const std::string valid = cat(name, "_ok", point.suffix);
+  out.line("const bool ", valid, " = ",
+           point.exists_and(cat(text(position, point), " < ", text(end, point))), ";");
+  point.valid = valid;
+}
+
 Expr EntryWriter::clamped(Point& point, std::string_view name, Expr position, Expr extent) {
   const std::string given = text(position, point);
   if (is_less(position, extent)) return body.declare(point, name, given, extent);
   const std::string end = text(extent, point);
-  const std::string valid = cat(name, "_ok", point.suffix);
-  out.line("const bool ", valid, " = ", point.valid, point.valid.empty() ? "" : " && ", given,
-           " < ", end, ";");
-  point.valid = valid;
+  exists_before(point, name, position, extent);
   return body.declare(point, name, cat("fw::least(", given, ", ", end, " - 1)"), extent);
 }
 

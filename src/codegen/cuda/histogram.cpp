@@ -61,9 +61,9 @@ class HistogramWriter {
     for (int step = 0; step < tiling_.unroll; ++step) {
       const Point& point = keys[step];
       const std::string& key = point.values[sum_.key].text;
-      out_.line("cells[", step, "] = histogram.gather(", point.valid,
-                point.valid.empty() ? "" : " && ", "fw::u64(", key, ") < ", w_.text(rows_, point),
-                ", ", key, ", terms[", step, "]);");
+      out_.line("cells[", step, "] = histogram.gather(",
+                point.exists_and(cat("fw::u64(", key, ") < ", w_.text(rows_, point))), ", ", key,
+                ", terms[", step, "]);");
     }
     out_.line("histogram.add_in_turn(cells, terms);");
     out_.close();

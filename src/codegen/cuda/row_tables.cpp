@@ -24,9 +24,9 @@ void add_terms(EntryWriter& w, const RowTables& tiling, Point column, ValueId te
   w.emit_all(points, roots);
   for (const Point& point : points) {
     const std::string& key = point.values[sum.key].text;
-    w.out.line("fw::add_in_order<", rows->range.high, ">(table, ", point.valid,
-               point.valid.empty() ? "" : " && ", "fw::u64(", key, ") < ", w.text(rows, point),
-               ", ", key, ", ", point.values[term].text, ");");
+    w.out.line("fw::add_in_order<", rows->range.high, ">(table, ",
+               point.exists_and(cat("fw::u64(", key, ") < ", w.text(rows, point))), ", ", key, ", ",
+               point.values[term].text, ");");
   }
   w.out.close();
 }

@@ -63,10 +63,7 @@ void MatmulWriter::locate_in_groups(MatmulTile& tile, std::string_view leave) {
 // The position is clamped to the group, whose elements no other block overwrites.
 void MatmulWriter::place_before(Point& point, std::string_view name, Expr position, Expr end,
                                 const std::vector<int>& axes) {
-  const std::string valid = cat(name, "_ok", point.suffix);
-  out.line("const bool ", valid, " = ", point.valid, point.valid.empty() ? "" : " && ",
-           w.text(position, point), " < ", w.text(end, point), ";");
-  point.valid = valid;
+  w.exists_before(point, name, position, end);
   place(point, name, min(position, end - 1), axes, 1, true);
 }
 
