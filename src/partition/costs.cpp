@@ -18,7 +18,7 @@ namespace {
 using Phase = JointGraph::Phase;
 using Recompute = NodeCost::Recompute;
 
-// Allocating a tensor and handing it through autograd take this long.
+// Allocating a tensor takes this long.
 constexpr double kNsForEachSavedTensor = 300;
 
 constexpr double kShareOfFusedMatmuls = 0.75;
@@ -96,6 +96,7 @@ class CostFinder {
       if (costs_.values[value].held_bytes <= most_held) continue;
       most_held = costs_.values[value].held_bytes;
       costs_.bytes_per_ns = target_of(value).bytes_per_ns;
+      costs_.is_on_cpu = graph_.values[value].device == kCpu;
     }
     for (int node = 0; node < count(graph_.nodes); ++node) cost_node(node);
     for (const Node& node : lowered_.program.nodes) {

@@ -44,6 +44,7 @@ struct PartitionCosts {
   std::vector<NodeCost> nodes;
   double call_ns = 0;       // The time of all calls, forward and backward.
   double bytes_per_ns = 1;  // The bandwidth of the device that holds most.
+  bool is_on_cpu = false;   // The host is that device.
 };
 
 PartitionCosts find_costs(const JointGraph& joint, const Lowered& lowered, const Targets& targets,

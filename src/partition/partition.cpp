@@ -24,6 +24,13 @@ constexpr double kHighestUsualMemoryWeight = 2;
 constexpr double kLowestBudget = 1e-3;
 // Equal layers would all tip at one weight. Early ones go first, as they hold memory longest.
 constexpr double kPreferenceForEarly = 0.2;
+// The host takes this long to hand a saved tensor through autograd.
+constexpr double kHandoverNs = 2500;
+// PyTorch's share of a step is about this, and so much more for each input.
+constexpr double kHostNs = 500e3;
+constexpr double kHostNsForEachInput = 25e3;
+// The loops of a step move about this many times the bytes that it saves.
+constexpr double kPassesOverSaved = 4;
 // Each of these capacities outweighs any sum of those before it.
 constexpr double kUnitsPerNs = 16;
 constexpr int64_t kForUnwanted = int64_t{1} << 46;
@@ -41,8 +48,9 @@ struct Solution {
 // needs it in any way, and `loaded` if a loop of the backward reads it.
 class FlowModel {
  public:
-  FlowModel(const JointGraph& joint, const PartitionCosts& costs, bool repeats_calls)
-      : joint_(joint), costs_(costs), repeats_calls_(repeats_calls) {}
+  FlowModel(const JointGraph& joint, const PartitionCosts& costs, bool repeats_calls,
+            double handover_ns = 0)
+      : joint_(joint), costs_(costs), repeats_calls_(repeats_calls), handover_ns_(handover_ns) {}
 
   [[nodiscard]] Solution cut(double memory_weight) const {
     Network network(kept(count(costs_.values)));
@@ -61,14 +69,14 @@ class FlowModel {
       found.partition.recomputed.push_back(node);
       extend(found.partition.temporaries, cost.temporaries);
       found.held_bytes += cost.temporary_bytes;
-      found.ns += cost.again_ns;
+      found.ns += again_ns(cost);
     }
     for (int value = 0; value < count(costs_.values); ++value) {
       const ValueCost& cost = costs_.values[value];
       if (!is_backward[kept(value)] || cost.is_late || is_backward[maker_of(value)]) continue;
       found.partition.saved.push_back(cost.form);
       found.held_bytes += cost.held_bytes;
-      found.ns += cost.write_ns + (is_backward[loaded(value)] ? cost.read_ns : 0);
+      found.ns += handover_ns_ + cost.write_ns + (is_backward[loaded(value)] ? cost.read_ns : 0);
     }
     return found;
   }
@@ -95,6 +103,10 @@ class FlowModel {
     return node == kNone ? Network::kSource : running(node);
   }
 
+  [[nodiscard]] double again_ns(const NodeCost& cost) const {
+    return cost.again_ns + count(cost.temporaries) * handover_ns_;
+  }
+
   void connect_node(Network& network, int node, double memory_weight) const {
     const NodeCost& cost = costs_.nodes[node];
     for (const auto& [value, is_loaded] : cost.needs)
@@ -107,15 +119,15 @@ class FlowModel {
 
     const double tie_break = 1 + kPreferenceForEarly * node / count(costs_.nodes);
     network.connect(Network::kSource, running(node),
-                    capacity_of(tie_break * cost.again_ns +
+                    capacity_of(tie_break * again_ns(cost) +
                                 memory_weight * cost.temporary_bytes / costs_.bytes_per_ns));
   }
 
   void connect_value(Network& network, int value, double memory_weight) const {
     const ValueCost& cost = costs_.values[value];
     if (cost.is_late || costs_.bases[value] != value) return;
-    int64_t keeping =
-        capacity_of(cost.write_ns + memory_weight * cost.held_bytes / costs_.bytes_per_ns);
+    int64_t keeping = capacity_of(handover_ns_ + cost.write_ns +
+                                  memory_weight * cost.held_bytes / costs_.bytes_per_ns);
     if (cost.is_unwanted) keeping += kForUnwanted;
     if (cost.is_overwritten) keeping += kForOverwritten;
     network.connect(maker_of(value), kept(value), keeping);
@@ -126,7 +138,14 @@ class FlowModel {
   const JointGraph& joint_;
   const PartitionCosts& costs_;
   bool repeats_calls_;
+  double handover_ns_;
 };
+
+// The host's time is free while a GPU has more to do.
+bool waits_for_host(const JointGraph& joint, const PartitionCosts& costs, const Solution& cut) {
+  const double device_ns = costs.call_ns + kPassesOverSaved * cut.held_bytes / costs.bytes_per_ns;
+  return costs.is_on_cpu || device_ns < kHostNs + kHostNsForEachInput * count(joint.graph.inputs);
+}
 
 }  // namespace
 
@@ -137,8 +156,10 @@ Partition partition(const JointGraph& joint, const Targets& targets, LoweringSet
   settings.body_has_effect.resize(joint.graph.bodies.size());
   const Lowered lowered = lower_to_loops(joint.graph, settings);
   const PartitionCosts costs = find_costs(joint, lowered, targets, settings.generates_attention);
-  const FlowModel usual(joint, costs, false);
-  Solution best = usual.cut(kUsualMemoryWeight);
+  Solution best = FlowModel(joint, costs, false).cut(kUsualMemoryWeight);
+  const bool is_host_bound = waits_for_host(joint, costs, best);
+  const FlowModel usual(joint, costs, false, is_host_bound ? kHandoverNs : 0);
+  if (is_host_bound) best = usual.cut(kUsualMemoryWeight);
   const double most_ns = best.ns + kTimeForMemory * costs.call_ns;
   if (costs.call_ns > 0) {
     best = usual.last_accepted(kUsualMemoryWeight, kHighestUsualMemoryWeight,

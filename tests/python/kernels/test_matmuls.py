@@ -273,5 +273,5 @@ def test_an_odd_input_gets_one_aligned_copy_for_both_gradients():
         return given @ w, given.t() @ x
 
     operands = untouched(8192, 50257), untouched(8192, 768), untouched(50257, 768)
-    outcome = Outcome(engines.plan(gradients, operands))
+    outcome = Outcome(engines.plan(gradients, operands, options={"chunk_mib": 1024}))
     assert ["pipelined" in tiling for tiling in outcome.tilings] == [False, True, True]

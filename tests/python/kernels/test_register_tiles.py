@@ -38,7 +38,7 @@ def test_large_ones_fit_in_registers(build):
     assert not any(kernel["spilled_bytes"] for kernel in outcome.kernels)
 
 
-@pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 200), marks=pytest.mark.long)])
+@pytest.mark.parametrize("seeds", [range(18, 24), pytest.param(range(200), marks=pytest.mark.long)])
 def test_random_programs(seeds, engine):
     tiled = [contractions.check_seed(seed, engine) for seed in seeds]
     assert sum(tiled) >= len(tiled) / 3

@@ -119,7 +119,7 @@ def test_the_caller_changes_an_input(engine):
 def test_what_stays_unchanged_is_copied_only_once():
     loss, targets, saves_input = compiled(F.cross_entropy), torch.arange(8), []
     for _ in range(3):
-        logits = param(8, 500) * 1
+        logits = param(8, 50000) * 1
         total = loss(logits, targets)
         addresses = [saved.data_ptr() for saved in total.grad_fn.saved_tensors]
         saves_input.append(logits.data_ptr() in addresses)

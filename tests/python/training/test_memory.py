@@ -40,6 +40,14 @@ def test_pointwise_work_is_done_again():
     assert saved_by(lambda x: (x * x + 1).square().relu() * x, param(300, 300)) == []
 
 
+def test_a_step_that_waits_for_the_host_saves_few_tensors():
+    def bags(ids, *tables):
+        return sum(F.embedding_bag(ids, table, mode="mean") for table in tables).square()
+
+    tables = [param(100, 16) for _ in range(8)]
+    assert len(saved_by(bags, ints(0, 100, 64, 4), *tables, engine="hosted-cuda")) <= 2
+
+
 def test_a_loss_keeps_two_numbers_a_row():
     args = param(64, 1000), ints(0, 1000, 64)
     assert saved_bytes(F.cross_entropy, *args) <= 2 * 64 * 4 + 4
