@@ -1,6 +1,5 @@
 #include "schedule/chunks/unroll.h"
 
-#include <ranges>
 #include <utility>
 
 #include "ir/canonical.h"
@@ -178,10 +177,10 @@ class Unroller {
 
 // In float32 such a sum would take much of the memory that its chunks save.
 bool may_be_rounded(const Program& program, const Gemm& gemm, int64_t length, int first_output) {
-  const auto kept = program.outputs | std::views::drop(first_output);
+  const auto kept = program.outputs.begin() + std::min(first_output, count(program.outputs));
   return length * kMostRoundedSums >= gemm.left.sizes.back()->hint &&
          program.use_counts()[gemm.result.buffer] == 1 &&
-         contains(buffers_in({kept.begin(), kept.end()}), gemm.result.buffer);
+         contains(buffers_in({kept, program.outputs.end()}), gemm.result.buffer);
 }
 
 // A library rounds a half type's sum after each chunk, and cannot add a bias to a window.
