@@ -30,7 +30,8 @@ def sent_by(graphs):
 
 @pytest.mark.parametrize(
     ("script", "size"),
-    [(script, 2) for script in SCRIPTS] + [(script, 4) for script in SCRIPTS[:3]],
+    [(script, 2) for script in SCRIPTS]
+    + [pytest.param(script, 4, marks=pytest.mark.long) for script in SCRIPTS[:3]],
 )
 def test_training_gives_eagers_losses(script, size):
     results = on_ranks(size, train_with, script, "cpu", None, {"bucket_collectives": True})

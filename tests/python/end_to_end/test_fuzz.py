@@ -3,11 +3,10 @@
 import pytest
 
 from fuzzers import fuzz, fuzz_programs
+from harness.marks import mostly_long
 
 
-@pytest.mark.parametrize(
-    "group", [*range(11), *(pytest.param(n, marks=pytest.mark.long) for n in range(11, 22))]
-)
+@pytest.mark.parametrize("group", mostly_long(range(22), 3))
 def test_random_programs(group):
     passed, _, reports = fuzz.check_group(group)
     assert not reports, "\n".join(reports)

@@ -11,10 +11,11 @@ import starting
 from harness.marks import needs_gpu
 
 RUNS = [
-    pytest.param(module, name, device, marks=marks, id=f"{name}-{label}")
-    for module in (scenarios, starting)
+    pytest.param(module, name, device, marks=[*length, *marks], id=f"{name}-{label}")
+    # The tests of the caches and of options also cover what `starting` does.
+    for module, length in ((scenarios, []), (starting, [pytest.mark.long]))
     for name, scenario in module.SCENARIOS.items()
-    for device, label, marks in (("cpu", "cpu", ()), ("cuda", "gpu", needs_gpu))
+    for device, label, marks in (("cpu", "cpu", []), ("cuda", "gpu", [needs_gpu]))
     if scenario.device in (None, device)
 ]
 

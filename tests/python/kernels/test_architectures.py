@@ -4,6 +4,7 @@ import pytest
 
 from fusewire import _core
 from harness import engines
+from harness.marks import mostly_long
 from harness.planning import GpuSized, schedule
 from kernel_records.hollow import Hollow
 from suites import matmuls, memory_bound, models
@@ -19,8 +20,7 @@ def test_there_is_a_card_for_each_architecture():
 @pytest.mark.parametrize(
     "build",
     [
-        *memory_bound.WORKLOADS,
-        *matmuls.WORKLOADS,
+        *mostly_long([*memory_bound.WORKLOADS, *matmuls.WORKLOADS], 4),
         *(pytest.param(build, marks=pytest.mark.long) for build in models.WORKLOADS),
     ],
     ids=lambda build: build.__name__,

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from harness import engines
 from harness.checking import Outcome, check
-from harness.marks import needs_gpu
+from harness.marks import mostly_long, needs_gpu
 from harness.planning import GpuSized, schedule
 from programs import matmul_programs
 from programs.matmul_programs import MATMULS, quarters, transposed
@@ -190,7 +190,7 @@ def test_a_library_call_says_why(engine, dtype, options, reason):
     assert reason in call["reason"]
 
 
-@pytest.mark.parametrize("target", ["h100", "a100"])
+@pytest.mark.parametrize("target", mostly_long(["h100", "a100"], 2))
 @pytest.mark.parametrize("build", matmuls.WORKLOADS, ids=lambda build: build.__name__)
 def test_benchmarks_leave_no_other_kernel_and_spill_nothing(build, target):
     work = build(GpuSized("cpu"))

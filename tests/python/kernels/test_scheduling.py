@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 import fusion
 from harness.checking import check, randn
+from harness.marks import mostly_long
 from harness.planning import GpuSized, schedule
 from suites.column_sums import weighted_residuals
 
@@ -95,7 +96,7 @@ def test_an_option_keeps_rows_and_columns_apart():
     assert "disabled" in [refusal["reason"] for refusal in outcome.graphs[0]["refusals"]]
 
 
-@pytest.mark.parametrize("count", range(1, 25))
+@pytest.mark.parametrize("count", mostly_long(range(1, 25), 7))
 def test_no_count_of_column_sums_spills(count):
     work = weighted_residuals(512, count, GpuSized("cpu"))
     outcome = schedule(work.fn, *work.args)

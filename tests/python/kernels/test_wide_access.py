@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 from harness import engines
 from harness.checking import check, ints, param, randn
-from harness.marks import GPU_ENGINES
+from harness.marks import GPU_ENGINES, mostly_long
 
 BF16 = torch.bfloat16
 DTYPES = [torch.uint8, BF16, torch.float32, torch.float64]
@@ -163,7 +163,7 @@ def test_symbolic_lengths(engine):
     check(engine, layer_norm, *arguments(4000, 17), more=more, dynamic=True)
 
 
-@pytest.mark.parametrize("target", ["h100", "a100", "rtx4090"])
+@pytest.mark.parametrize("target", mostly_long(["h100", "a100", "rtx4090"], 3))
 @pytest.mark.parametrize("width", [3, 63, 1023, 4096, 16_384, 50_257, 262_144])
 def test_each_gpu_gets_what_it_has_and_nothing_spills(width, target):
     x, w = torch.empty(2**26 // width, width, dtype=BF16), torch.empty(width, dtype=BF16)

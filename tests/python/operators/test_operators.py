@@ -4,6 +4,7 @@ import torch
 import fusewire
 from harness import engines
 from harness.checking import Outcome, check, observe, param
+from harness.marks import mostly_long
 from programs.operator_programs import PROGRAMS
 
 
@@ -19,7 +20,7 @@ def test_interpreted_ir_matches_eager(name, fusion):
 
 
 @pytest.mark.parametrize("engine", ["h100"])
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", mostly_long(PROGRAMS, 3))
 def test_nvrtc_compiles_it(name, engine):
     fn, *args = PROGRAMS[name]()
     with fusewire.explain() as report:

@@ -85,6 +85,7 @@ def test_the_command_prints_a_diff_and_fails(tmp_path):
     assert run_tool("compare", *files, "--only", "absent").returncode == 2
 
 
+@pytest.mark.long
 def test_replayed_graphs_give_the_record_of_traced_ones(tmp_path):
     files = tmp_path / "traced.json", tmp_path / "replayed.json"
     for file in files:

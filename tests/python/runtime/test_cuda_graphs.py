@@ -51,6 +51,7 @@ def against_plain_runs(graphs, fn, calls, **settings):
     return compiled
 
 
+@pytest.mark.long
 def test_generated_matmuls_are_replayed(graphs):
     def fn(x, w):
         return ((x @ w).tanh() @ w).relu()
