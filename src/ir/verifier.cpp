@@ -190,6 +190,9 @@ class Verifier {
       for (ValueId id = 0; id < loop->size(); ++id) verify_op(*loop, id, program_.buffers);
     } else {
       ensure(node.call()->keywords.size() <= node.call()->arguments.size(), "too many keywords");
+      const auto given = buffers_in(node.call()->arguments);
+      for (const BufferId id : node.call()->updated)
+        ensure(contains(given, id), "it updates b", id, ", which it is not given");
       for (const Expr symbol : symbols_bound_by(node.call()->results))
         push_unique(symbols_, symbol);
     }

@@ -28,6 +28,8 @@ void supply_unread_arguments(Program& program) {
   for (const auto& given : {buffers_in(program.inputs), program.unwritten_empties()})
     defined.insert(given.begin(), given.end());
   for (Node& node : std::exchange(program.nodes, {})) {
+    // A call that works in place names its own result as an argument.
+    for (const BufferId id : node.writes()) defined.insert(id);
     if (node.is<MatmulCall>() || node.is<ConvolutionCall>()) {
       for (Argument& argument : std::get<Call>(node.work).arguments) {
         if (!argument.is(Argument::Kind::Tensor) || defined.contains(argument.view.buffer))
@@ -40,7 +42,6 @@ void supply_unread_arguments(Program& program) {
         argument.view.buffer = id;
       }
     }
-    for (const BufferId id : node.writes()) defined.insert(id);
     program.nodes.push_back(std::move(node));
   }
 }

@@ -106,19 +106,19 @@ bool classify_prologue(const Loop& loop, Matmul& matmul) {
   const AxisSet summed = loop.dot_axes();
   const AxisSet rows = summed | set_of(matmul.m_axes);
   std::vector<int> passes_before(loop.ops.size());
-  std::vector<bool> follows_dot(loop.ops.size());
+  std::vector<bool> is_in_epilogue(loop.ops.size());
   for (ValueId value = 0; value < loop.size(); ++value) {
     const Op& op = loop.ops[value];
-    follows_dot[value] = op.is(OpKind::Dot);
+    const AxisSet along = op.axes & summed;
+    is_in_epilogue[value] = op.is(OpKind::Dot) || (op.combines_axes() && along == 0);
     if (op.is(OpKind::Dot)) continue;
     int& pass = passes_before[value];
     for_each_input(op, [&](ValueId input) {
       pass = std::max(pass, passes_before[input]);
-      follows_dot[value] = follows_dot[value] || follows_dot[input];
+      is_in_epilogue[value] = is_in_epilogue[value] || is_in_epilogue[input];
     });
-    const AxisSet along = op.axes & summed;
     if (pass == 0 && along == 0) continue;
-    if (follows_dot[value] || ((op.support | op.axes) & ~rows) != 0 || op.is_scatter() ||
+    if (is_in_epilogue[value] || ((op.support | op.axes) & ~rows) != 0 || op.is_scatter() ||
         (along != 0 && along != summed))
       return false;
     if (op.is_effect()) matmul.prologue_effects.push_back(value);

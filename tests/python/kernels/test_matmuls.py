@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from fuzzers import networks
 from harness import engines
 from harness.checking import Outcome, check
 from harness.marks import mostly_long, needs_gpu
@@ -275,3 +276,28 @@ def test_an_odd_input_gets_one_aligned_copy_for_both_gradients():
     operands = untouched(8192, 50257), untouched(8192, 768), untouched(50257, 768)
     outcome = Outcome(engines.plan(gradients, operands, options={"chunk_mib": 1024}))
     assert ["pipelined" in tiling for tiling in outcome.tilings] == [False, True, True]
+
+
+def test_a_mask_in_bits_reaches_the_prologue_of_a_narrow_tile(engine):
+    """Tiles of 16 rows load 16 bits at once."""
+
+    def fn(x, w):
+        return (x @ w.mT)[:, :128].amax(1)
+
+    x, w = (quarters(rows, 24, dtype=torch.float16).requires_grad_() for rows in (64, 1001))
+    check(engine, fn, x, w, tangent=1, options=GENERATED)
+
+
+def test_a_sum_along_the_columns_is_no_part_of_a_prologue(engine):
+    """With one row and square weights, all three matmuls have loops over the same points."""
+    weights = quarters(520, 520), quarters(520, 520), quarters(520, 520).mT
+
+    def fn(x, *weights):
+        return [F.linear(x, weight) for weight in weights]
+
+    check(engine, fn, quarters(1, 520), *weights, options=GENERATED)
+
+
+@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 200), marks=pytest.mark.long)])
+def test_random_networks(seeds, engine):
+    assert any([networks.check_seed(seed, engine) for seed in seeds])

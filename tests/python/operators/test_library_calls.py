@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from harness.checking import check, param, randn
+from programs.matmul_programs import quarters
 
 
 def called(outcome):
@@ -18,6 +19,18 @@ def test_a_sum_of_matmuls_accumulates_in_the_library(engine):
     outcome = check(engine, fn, *(randn(3, 5, 7) for _ in range(3)), randn(7, 9))
     assert called(outcome) == ["mm", "addmm_", "addmm_"]
     assert outcome.kernels == []
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_sum_accumulates_beside_a_generated_matmul(dtype, engine):
+    """A CPU generates the float32 matmuls of few rows, and a GPU those of bfloat16."""
+
+    def fn(x, y, w, z, v):
+        return x @ w + y @ w, (z @ v).relu()
+
+    sizes = (4, 512), (4, 512), (512, 512), (4, 512), (512, 512)
+    x, y, w, z, v = (quarters(*size).float() for size in sizes)
+    assert "addmm_" in called(check(engine, fn, x, y, w, z.to(dtype), v.to(dtype)))
 
 
 def test_batches_accumulate_too(engine):

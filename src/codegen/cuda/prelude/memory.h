@@ -188,9 +188,10 @@ struct Flags {
   u32 bits;
   FW_INLINE bool operator[](int lane) const { return bits >> lane & 1; }
 };
+// A vector is aligned and has at most 32 lanes, so its bits lie in one word.
 FW_INLINE Flags load_bits(const i32* words, idx first, u32 live = ~0u) {
   if (live == 0) return {};
-  return {u32(fetch<u8>(reinterpret_cast<const u8*>(words) + (first >> 3))) >> (first & 7)};
+  return {fetch<u32>(words + (first >> 5)) >> (first & 31)};
 }
 FW_INLINE void store_bits(i32* words, idx first, const bool (&values)[8], u32 live = ~0u) {
   if ((~live & 255) != 0) {
