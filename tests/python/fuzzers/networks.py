@@ -4,8 +4,17 @@ import random
 
 import torch
 import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
 
 from harness.checking import check, ints
+
+PLAINLY = {"use_reentrant": False}
+
+
+def along_rows(x, other):
+    """The three taps of a depthwise convolution of `x`."""
+    return torch.stack([other[0].sign(), x[-1].sign(), -other[-1].sign()], 1)[:, None]
+
 
 # Each takes an input and gives a new tensor. `linear` multiplies by a fresh weight, and `other`
 # is an earlier tensor of the input's shape.
@@ -24,6 +33,15 @@ LAYERS = [
     lambda x, linear, other: linear(x.float()).to(x.dtype),
     lambda x, linear, other: (linear(x.float()) + linear(other.float())).to(x.dtype),
     lambda x, linear, other: F.pad(linear(x)[:, :16].relu(), (0, x.shape[1] - 16)),
+    lambda x, linear, other: linear(x).unflatten(1, (1, -1)).cummax(2)[0][:, 0].detach(),
+    lambda x, linear, other: linear(x)[other[:, 0].long() % len(x)],
+    lambda x, linear, other: (y := linear(x)) - y.gather(1, other[:, :1].long().abs() % 8),
+    lambda x, linear, other: linear(x) + (x.mT @ other.detach().sign()).sum(0).sign()[:1],
+    lambda x, linear, other: linear((x @ other.mT).sign().triu().tril(1) @ x),
+    lambda x, linear, other: linear(x).add_(1).clamp_(-2, 2),
+    lambda x, linear, other: checkpoint(lambda x: x.relu() - x.flip(1), linear(x), **PLAINLY),
+    lambda x, linear, other: F.conv1d(x.mT, along_rows(x, other), padding=1, groups=x.shape[1]).mT,
+    lambda x, linear, other: linear(F.max_pool1d(x, 3, 1, 1).detach() - x),
     lambda x, linear, other: x + other,
     lambda x, linear, other: x.flip(0).relu(),
 ]
@@ -74,6 +92,13 @@ def check_seed(seed, engine):
         return network(x, lambda *_: left.pop(0))
 
     options = draw.choice([{}, {}, {"generate_products": True}])
-    outcome = check(engine, fn, x, *weights, tangent=1, options=options)
+    options |= draw.choice([{}, {}, {"chunk_mib": rows * min(widths) / 2**20}])
+    more = []
+    if rows > 4 and draw.random() < 0.25:
+        torch._dynamo.maybe_mark_dynamic(x, 0)
+        more.append((x.detach()[3:].clone().requires_grad_(trains), *weights))
+    budget = draw.choice([1.0, 1.0, 0.0])
+    with torch._functorch.config.patch(activation_memory_budget=budget):
+        outcome = check(engine, fn, x, *weights, more=more, tangent=1, options=options)
     is_generated = any("mm" in kernel["name"] for kernel in outcome.kernels)
     return is_generated and bool(outcome.library_calls)
