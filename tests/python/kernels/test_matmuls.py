@@ -298,6 +298,6 @@ def test_a_sum_along_the_columns_is_no_part_of_a_prologue(engine):
     check(engine, fn, quarters(1, 520), *weights, options=GENERATED)
 
 
-@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 200), marks=pytest.mark.long)])
+@pytest.mark.parametrize("seeds", [range(10), pytest.param(range(10, 200), marks=pytest.mark.long)])
 def test_random_networks(seeds, engine):
     assert any([networks.check_seed(seed, engine) for seed in seeds])
