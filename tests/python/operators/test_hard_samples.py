@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, SampleInput, UnaryUfuncInfo
 
+from harness import engines, sample_forms
 from harness import operator_sweep as sweep
-from harness import sample_forms
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 ENGINES = ["cuda" if DEVICE == "cuda" else "interpreter"]
@@ -64,8 +64,18 @@ def test_other_data(form, dtype):
     assert_all_pass(
         (op, chosen_samples(op, dtype, form))
         for op in operators
-        if op.supports_dtype(dtype, DEVICE)
+        # Eager's choice among equal elements is unspecified, so the next test checks ours.
+        if op.supports_dtype(dtype, DEVICE) and (op.name, form) != ("topk", "constant")
     )
+
+
+@pytest.mark.parametrize("largest", [False, True])
+def test_topk_of_equal_elements_takes_the_first(largest):
+    x = torch.full((5, 10, 5), 12.345, device=DEVICE, requires_grad=True)
+    top = torch.compile(lambda x: x.topk(3, -2, largest), backend=engines.backend(ENGINES[0]))(x)
+    wanted = [part[:, :3] for part in x.sort(dim=-2, descending=largest, stable=True)]
+    torch.testing.assert_close(list(top), wanted, rtol=0, atol=0)
+    assert torch.equal(*(torch.autograd.grad(values.sum(), x)[0] for values in (top[0], wanted[0])))
 
 
 def mixed_samples(op):
