@@ -51,11 +51,11 @@ def test_arguments_are_known(words, monkeypatch):
 
 
 def sequences():
-    """Commands that name one file of rows belong together."""
+    """Commands that name one file of rows, or its twin for the other device, belong together."""
     by_rows = {}
     for place, words in enumerate(COMMANDS):
-        rows = next((word for word in words if word.endswith((".jsonl", ".json"))), place)
-        by_rows.setdefault(rows, []).append(words)
+        rows = next((word for word in words if word.endswith((".jsonl", ".json"))), str(place))
+        by_rows.setdefault(rows.removeprefix("gpu_").removeprefix("cpu_"), []).append(words)
     for commands in by_rows.values():
         is_for_a_gpu = any(ONLY_FOR_A_GPU.intersection(words) for words in commands)
         name = script_of(commands[0]) + "-gpu" * is_for_a_gpu
@@ -64,7 +64,7 @@ def sequences():
 
 def shrink_suites(words, folder):
     """One tiny workload stands in for those of each suite, under the name that is asked for."""
-    suites = [folder / word for word in words if word.startswith("suites/")]
+    suites = [folder / word for word in words if word.startswith(("suites/", "sweep/"))]
     names = [suite.stem for suite in suites]
     if suites and "--only" in words:
         names = words[words.index("--only") + 1].split(",")
