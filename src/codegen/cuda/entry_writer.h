@@ -23,6 +23,7 @@ struct EntryWriter {
   void wait_for_launch_before(bool starts_next = false);
   // Emits those loads for `roots` that nothing in flight can change, and so need not wait.
   void load_settled(std::vector<Point>& points, const std::vector<ValueId>& roots);
+  // Declares a bounds check, so that the point exists only where `position` is less than `end`.
   void exists_before(Point& point, std::string_view name, Expr position, Expr end);
   // Clamps a position past the end to the last one, so that loads need no branch.
   Expr clamped(Point& point, std::string_view name, Expr position, Expr extent);

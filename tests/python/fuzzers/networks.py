@@ -33,7 +33,7 @@ LAYERS = [
     lambda x, linear, other: linear(x.float()).to(x.dtype),
     lambda x, linear, other: (linear(x.float()) + linear(other.float())).to(x.dtype),
     lambda x, linear, other: F.pad(linear(x)[:, :16].relu(), (0, x.shape[1] - 16)),
-    lambda x, linear, other: linear(x).unflatten(1, (1, -1)).cummax(2)[0][:, 0].detach(),
+    lambda x, linear, other: linear(x).cummax(1)[0].detach(),
     lambda x, linear, other: linear(x)[other[:, 0].long() % len(x)],
     lambda x, linear, other: (y := linear(x)) - y.gather(1, other[:, :1].long().abs() % 8),
     lambda x, linear, other: linear(x) + (x.mT @ other.detach().sign()).sum(0).sign()[:1],

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from fuzzers import heads
 from harness import engines
 from harness.checking import check, ints
-from harness.marks import needs_gpu
+from harness.marks import mostly_long, needs_gpu
 from harness.planning import schedule
 
 BF16 = torch.bfloat16
@@ -113,9 +113,7 @@ def test_training_on_log_probabilities_stores_one_tensor_of_logits(engine):
     assert outcome.graphs[1]["peak_bytes"] < 1.5 * 130 * 1001 * BF16.itemsize
 
 
-@pytest.mark.parametrize(
-    "first", [0, *(pytest.param(n, marks=pytest.mark.long) for n in range(10, 200, 10))]
-)
+@pytest.mark.parametrize("first", mostly_long(range(0, 200, 10), 20))
 def test_random_heads(first, engine):
     unstored = [heads.check_seed(seed, engine) for seed in range(first, first + 10)]
     assert first > 0 or any(unstored)
