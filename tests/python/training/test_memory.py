@@ -95,7 +95,9 @@ def test_positions_of_maxima_are_kept_narrow(engine):
         return F.max_pool2d(x, 3, 2, 1)
 
     check(engine, fn, param(2, 8, 40, 40))
-    assert [t.dtype for t in saved_by(fn, param(2, 8, 40, 40))] == [torch.int16]
+    # With many threads, a small image is cheaper to pool again than its positions are to save.
+    saved = saved_by(fn, param(8, 32, 80, 80), dynamic=False)
+    assert [t.dtype for t in saved] == [torch.int16]
 
 
 def mlp(x, *weights):
