@@ -174,7 +174,7 @@ std::vector<Accumulator> BodyEmitter::accumulators_for(
     const Op& op = loop.ops[root];
     const auto shared = std::ranges::find_if(found, [&](const Accumulator& other) {
       const Op& first = loop.ops[other.first];
-      return first.args == op.args &&
+      return first.args == op.args && first.axes == op.axes &&
              spelling_of(first.combine).type == spelling_of(op.combine).type;
     });
     if (shared != found.end()) {

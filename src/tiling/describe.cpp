@@ -42,7 +42,8 @@ std::string describe(const Tiling& tiling, const Passes& passes) {
                    t.staged.empty() ? "" : cat(", ", t.rows_per_block(), " rows staged"),
                    t.cluster > 1 ? cat(", clusters of ", t.cluster) : "",
                    only_if(t.prefetches, ", prefetched"),
-                   parts(std::max(t.splits, t.persistent_teams)));
+                   parts(std::max(t.splits, t.persistent_teams)),
+                   only_if(passes.batch != 0, ", in batches"));
       },
       [](const ColumnReduction& t) { return head("column", t, t.resident) + parts(t.splits); },
       [](const LookBackScan& t) {

@@ -23,7 +23,9 @@ bool fits(const Tiling& tiling, const Loop& loop, const Passes& passes, const Ta
   const bool fits_kind = std::visit(
       Overloaded{
           [&](const RowReduction& own) {
-            return own.is_along_rows() && own.is_persistent() == passes.has_column_reductions;
+            const auto is_batch = [&](int axis) { return has_axis(passes.batch, axis); };
+            return own.is_along_rows() && own.is_persistent() == passes.has_column_reductions &&
+                   std::ranges::is_partitioned(own.parallel_axes, is_batch);
           },
           [&](const CpuRowReduction& own) { return own.is_along_rows(); },
           [&](const ColumnReduction& own) { return reduces && !own.is_along_rows(); },

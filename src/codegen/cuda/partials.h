@@ -5,7 +5,7 @@
 namespace fw {
 
 // The states that each split of a reduction leaves in the workspace, and the second launch that
-// merges them.
+// merges them. With batched columns, each batch has its own `splits`, which are numbered through.
 class Partials {
  public:
   Partials(EntryWriter& writer, Expr splits);
@@ -15,6 +15,9 @@ class Partials {
   // Has the first thread along the folded axes store `value` there.
   void store(const Accumulator& accumulator, Expr split, const Point& point, Expr reduction_thread,
              const std::string& value);
+  // Does so for an array with a state for each element of the point's vector.
+  void store_vector(const Accumulator& accumulator, Expr split, const Point& point,
+                    Expr reduction_thread, const std::string& states);
   void write_second_launch();
 
   // `spread` accumulators have a state for each point of the result, and full reductions have one.
@@ -24,11 +27,17 @@ class Partials {
  private:
   [[nodiscard]] std::vector<Accumulator> all() const;
   [[nodiscard]] bool is_full_reduction(const Accumulator& accumulator) const;
+  // Gives the typed address of a state, and its position among those of its accumulator.
+  std::pair<std::string, Expr> locate(const Accumulator& accumulator, Expr split,
+                                      const Point& point);
+  // Merges the states that keep the axes `batch`, which may be none, and runs `effects`.
+  void write_merging_launch(AxisSet batch, const std::vector<ValueId>& effects);
 
   EntryWriter& w_;
   const std::vector<ValueId>& effects_;
   std::vector<int> axes_;  // The axes of the result.
-  Expr partials_;
+  Expr splits_;
+  Expr partials_;  // This counts the splits of all batches.
   Expr points_ = 1;
 };
 

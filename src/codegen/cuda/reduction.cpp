@@ -19,8 +19,12 @@ class Reduction {
         tiling_(tiling),
         rows_(rows),
         out_(writer.out),
-        partials_(writer, rows != nullptr && rows->is_persistent() ? rows->persistent_teams
-                                                                   : tiling.splits),
+        batches_(loop_.points(passes_.batch)),
+        rows_of_batch_(w_.vectors(axes_in(set_of(tiling.parallel_axes) & ~passes_.batch))),
+        parts_(rows != nullptr && rows->is_persistent()
+                   ? ceil_div(rows->persistent_teams, max(batches_, 1))
+                   : tiling.splits),
+        partials_(writer, parts_),
         walker_(writer, tiling, rows != nullptr && rows->reloads, partials_),
         tiles_(writer, rows) {}
 
@@ -35,7 +39,7 @@ class Reduction {
       for (int pass = 0; pass < passes_.count(); ++pass) extend(all, w_.body.accumulators_of(pass));
       w_.declare_scratch(all, tiling_.vector_width, tiling_.threads(), across());
     }
-    const Tiles::Place place{mod(team(), parallel_blocks) * tiling_.rows_per_block(), rank()};
+    const Tiles::Place place = from_row(mod(team(), parallel_blocks) * tiling_.rows_per_block());
     start_block(root, place);
     tiles_.enter(root, place, 0);
     !is_column() && rows_->rounds_in_flight > 1 ? copy_rows(root, place.first, role)
@@ -47,34 +51,37 @@ class Reduction {
 
   // A persistent block loops over its rows, and each thread keeps the states of its columns.
   void rows_and_columns() {
-    Point root = begin(rows_->persistent_teams);
+    Point root = begin(batches_ * parts_);
     const Role role{mod(w_.thread, down()), rank(), team()};
-    const Expr first = team() * tiling_.rows_per_block();
-    start_block(root, {first, rank()});
+    if (passes_.batch != 0)
+      batch_ = w_.body.declare(root, "batch", w_.text(floor_div(team(), parts_), root), batches_);
+    const Expr first = mod(team(), parts_) * tiling_.rows_per_block();
+    start_block(root, from_row(first));
     start_columns(root, role);
 
     Point inside = root;
-    const int stride = rows_->persistent_teams * tiling_.rows_per_block();
-    const Expr rows = w_.vectors(tiling_.parallel_axes);
+    const Expr stride = parts_ * tiling_.rows_per_block();
     out_.open("FW_ROLLED for (idx first = ", w_.text(first, root), ", iteration = 0; first < ",
-              w_.text(rows, root), "; first += ", stride, ", ++iteration)");
+              w_.text(rows_of_batch_, root), "; first += ", w_.text(stride, root),
+              ", ++iteration)");
     Role now = role;
-    now.iteration = inside.variable("iteration", rows + 2);
-    const Tiles::Place place{inside.variable("first", rows + 1), rank(),
-                             rows_->prefetches ? 0 : mod(now.iteration, 2)};
-    if (!rows_->prefetches)
-      tiles_.fetch(inside, {place.first + stride, rank(), mod(now.iteration + 1, 2)});
+    now.iteration = inside.variable("iteration", rows_of_batch_ + 2);
+    const Expr own = inside.variable("first", rows_of_batch_ + 1);
+    const Tiles::Place place = from_row(own, rows_->prefetches ? 0 : mod(now.iteration, 2));
+    const Tiles::Place next =
+        from_row(own + stride, rows_->prefetches ? 0 : mod(now.iteration + 1, 2));
+    if (!rows_->prefetches) tiles_.fetch(inside, next);
     tiles_.enter(inside, place, rows_->prefetches ? 0 : 1);
     // Else the compiler would hold every weight, widened, in registers of its own.
     now.thread = w_.body.declare(inside, "column",
                                  cat("fw::unknown(", w_.text(role.thread, root), ")"), down());
     if (rows_->prefetches) {
-      tiles_.empty() ? prefetch(inside, place.first + stride + parallel_thread(), now)
-                     : tiles_.prefetch(inside, {place.first + stride, rank()});
+      tiles_.empty() ? prefetch(inside, own + stride + parallel_thread(), now)
+                     : tiles_.prefetch(inside, next);
     }
-    walk_rows(inside, place.first, now);
+    walk_rows(inside, own, now);
     tiles_.leave(inside, place, true);
-    if (rows_->prefetches) tiles_.fetch(inside, {place.first + stride, rank()});
+    if (rows_->prefetches) tiles_.fetch(inside, next);
     out_.close();
 
     store_columns(root, role);
@@ -92,6 +99,15 @@ class Reduction {
   [[nodiscard]] Expr parallel_thread() const {
     if (is_column()) return mod(w_.thread, across());
     return row_of_thread(*rows_, w_.thread);
+  }
+
+  // Rows are counted within the block's batch.
+  [[nodiscard]] Tiles::Place from_row(Expr first, Expr copy = 0) const {
+    return {batch_ * rows_of_batch_ + first, (batch_ + 1) * rows_of_batch_, rank(), copy};
+  }
+  void place_row(Point& row, Expr position) {
+    if (passes_.batch != 0) position = w_.clamped(row, "in_batch", position, rows_of_batch_);
+    w_.place(row, "row", batch_ * rows_of_batch_ + position, tiling_.parallel_axes);
   }
 
   Point begin(Expr teams) {
@@ -115,14 +131,16 @@ class Reduction {
       first += round * across();
       role.iteration = round;  // A barrier ends the iteration.
     }
-    w_.place(row, "row", first + parallel_thread(), tiling_.parallel_axes);
+    place_row(row, first + parallel_thread());
     walker_.walk(row, role);
     if (tiling_.splits == 1) {
       w_.finish(row, role.rank * down() + role.thread, tiling_.reduction_axes,
                 passes_.final_effects);
     } else {
-      for (const Accumulator& a : partials_.spread)
-        partials_.store(a, role.part, row, role.thread, a.name + (is_column() ? "[e]" : ""));
+      for (const Accumulator& a : partials_.spread) {
+        is_column() ? partials_.store_vector(a, role.part, row, role.thread, a.name)
+                    : partials_.store(a, role.part, row, role.thread, a.name);
+      }
     }
     if (tiling_.rounds > 1) out_.close();
   }
@@ -174,7 +192,7 @@ class Reduction {
                            Expr reduction_thread) {
       if (across() > 1)
         out_.line("fw::merge_columns<", down(), ", ", across(), ">(", states, ", scratch);");
-      partials_.store(a, role.part, point, reduction_thread, states + "[e]");
+      partials_.store_vector(a, role.part, point, reduction_thread, states);
     };
     for (const Accumulator& a : partials_.full_reductions)
       store(a, a.name, root, role.rank + w_.thread);
@@ -189,7 +207,7 @@ class Reduction {
   // Prefetches a later row into L2, which takes no registers.
   void prefetch(const Point& row, Expr position, const Role& role) {
     Point ahead = row.nested("_ahead");
-    w_.place(ahead, "row", position, tiling_.parallel_axes);
+    place_row(ahead, position);
     for (const Point& point : walker_.resident_points(ahead, role)) {
       std::vector<Expr> first = point.coordinates;
       first[point.vector_axis] = first[point.vector_axis] - point.element();
@@ -209,6 +227,10 @@ class Reduction {
   const GpuReduction& tiling_;
   const RowReduction* rows_;
   Writer& out_;
+  Expr batches_;  // Without batched columns, all rows are one batch.
+  Expr rows_of_batch_;
+  Expr parts_;  // So many teams share a reduction, or the rows of a batch.
+  Expr batch_ = 0;
   Partials partials_;
   PassWalker walker_;
   Tiles tiles_;

@@ -27,7 +27,7 @@ void Tiles::for_each_span(const Point& root, const Place& place, std::string_vie
   Point row = root.nested(suffix);
   const Expr first = w_.body.declare(row, "first", w_.text(place.first, row), all_rows);
   w_.body.locate(row, first, tiling.parallel_axes);
-  const Expr further_rows = min(all_rows - first, tiling.rows_per_block()) - 1;
+  const Expr further_rows = min(place.end - first, tiling.rows_per_block()) - 1;
   // A block with no slice of the row still reads the last vector, to which its threads are clamped.
   const Expr share = trips_per_block(w_.loop, tiling) * (tiling.reduction_threads * tiling.unroll);
   const Expr skipped =
@@ -49,8 +49,7 @@ void Tiles::for_each_span(const Point& root, const Place& place, std::string_vie
 
 void Tiles::fetch(const Point& root, const Place& place) {
   if (empty()) return;
-  w_.out.open("if (", w_.text(place.first, root), " < ",
-              w_.text(w_.vectors(w_.tiling.parallel_axes), root), ")");
+  w_.out.open("if (", w_.text(place.first, root), " < ", w_.text(place.end, root), ")");
   for_each_span(root, place, "_in", [&](int id, const auto& start, const auto& length) {
     const BufferId buffer = tiles_[id].buffer;
     if (tiles_[id].is_store) return;
@@ -63,8 +62,7 @@ void Tiles::fetch(const Point& root, const Place& place) {
 }
 
 void Tiles::prefetch(const Point& root, const Place& place) {
-  w_.out.open("if (", w_.text(place.first, root), " < ",
-              w_.text(w_.vectors(w_.tiling.parallel_axes), root), ")");
+  w_.out.open("if (", w_.text(place.first, root), " < ", w_.text(place.end, root), ")");
   for_each_span(root, place, "_ahead", [&](int id, const auto& start, const auto& length) {
     if (tiles_[id].is_store) return;
     w_.out.line("fw::prefetch_span<", w_.tiling.threads(), ">(b", tiles_[id].buffer, ", ", start,

@@ -8,10 +8,11 @@ namespace fw {
 // Writes the copies between buffers and a block's tiles of rows.
 class Tiles {
  public:
-  // Where a block works: from the row `first` on, as member `rank` of its cluster. `copy` chooses
-  // between the two copies of a double-buffered tile.
+  // Where a block works: from the row `first` on and before the row `end`, as member `rank` of its
+  // cluster. `copy` chooses between the two copies of a double-buffered tile.
   struct Place {
     Expr first;
+    Expr end;
     Expr rank;
     Expr copy = 0;
   };

@@ -46,8 +46,12 @@ bool classify_reduction(const Loop& loop, const Op& reduction, Passes& passes) {
   passes.has_sort |= reduction.combine == Combine::Sort;
   if (reduction.axes == passes.reduced) return true;
   if (reduction.is(OpKind::Scan)) return false;
-  if (reduction.axes == (loop.all_axes() & ~passes.reduced))
-    return passes.has_column_reductions = true;
+  if (passes.is_column_reduction(reduction)) {
+    passes.has_column_reductions = true;
+    const AxisSet kept = loop.all_axes() & ~passes.reduced & ~reduction.axes;
+    if (passes.batch == 0) passes.batch = kept;
+    return kept == 0 || (kept == passes.batch && passes.reduced != 0 && loop.device != kCpu);
+  }
   if ((reduction.axes & ~passes.reduced) != 0 || !can_be_subrow(loop, reduction, passes.reduced))
     return false;
   if (passes.subrow_axis == kNone) passes.subrow_axis = std::countr_zero(reduction.axes);
@@ -74,6 +78,7 @@ struct Readiness {
   int pass = 0;
   bool needs_row = false;
   bool needs_columns = false;
+  bool needs_batched = false;
 };
 
 }  // namespace
@@ -115,18 +120,24 @@ std::optional<Passes> find_passes(const Loop& loop, AxisSet reduced,
       ready.pass = std::max(ready.pass, readiness[input].pass);
       ready.needs_row |= readiness[input].needs_row;
       ready.needs_columns |= readiness[input].needs_columns;
+      ready.needs_batched |= readiness[input].needs_batched;
     });
     ready.needs_row |= op.combines_axes();
-    if (ready.needs_columns) {
-      if (ready.needs_row || (op.support & ~passes.reduced) != 0) return std::nullopt;
-      if (op.is_effect()) passes.column_effects.push_back(value);
+    if (ready.needs_columns || ready.needs_batched) {
+      const AxisSet left = passes.reduced | (ready.needs_batched ? passes.batch : 0);
+      if (ready.needs_row || (ready.needs_columns && ready.needs_batched) ||
+          (op.support & ~left) != 0)
+        return std::nullopt;
+      if (op.is_effect())
+        (ready.needs_batched ? passes.batched_effects : passes.column_effects).push_back(value);
     } else if (op.is_effect() && !passes.is_inner(op)) {
       passes.final_effects.push_back(value);
     } else if (op.is_effect() || (op.is(OpKind::Reduce) && !passes.is_subrow_reduction(op))) {
       if (ready.pass >= passes.count()) passes.roots.resize(ready.pass + 1);
       (contains(late, value) ? deferred : passes.roots[ready.pass]).push_back(value);
       if (op.is(OpKind::Reduce)) ++ready.pass;
-      if (passes.is_column_reduction(op)) ready = {.needs_columns = true};
+      if (passes.is_column_reduction(op))
+        ready = {.needs_columns = !passes.is_batched(op), .needs_batched = passes.is_batched(op)};
     }
   }
   if (!deferred.empty()) extend(passes.roots.back(), deferred);

@@ -15,9 +15,11 @@ inline constexpr int64_t kLongestSortedRow = 4096;
 // Softmax takes three passes, because its sum needs the maximum and its store needs the sum.
 //
 // Two other kinds of reduction can ride along. A *sub-row* reduction folds one short reduction axis
-// within a pass. A *column* reduction folds all the parallel axes, and ends in a second launch.
+// within a pass. A *column* reduction folds the parallel axes, and ends in a second launch. On a
+// GPU it may be *batched*: it then keeps some of them, as a sum over each sample's tokens does.
 struct Passes {
   AxisSet reduced = 0;
+  AxisSet batch = 0;  // Batched column reductions keep these axes.
   int subrow_axis = kNone;
   bool has_column_reductions = false;
   bool has_scan = false;
@@ -29,6 +31,7 @@ struct Passes {
   // The effects that follow the last pass, and those that need a column reduction's result.
   std::vector<ValueId> final_effects;
   std::vector<ValueId> column_effects;
+  std::vector<ValueId> batched_effects;
 
   [[nodiscard]] int count() const { return static_cast<int>(roots.size()); }
   [[nodiscard]] bool is_inner(const Op& op) const { return (op.support & reduced) != 0; }
@@ -37,6 +40,9 @@ struct Passes {
   }
   [[nodiscard]] bool is_column_reduction(const Op& op) const {
     return op.is(OpKind::Reduce) && (op.axes & reduced) == 0;
+  }
+  [[nodiscard]] bool is_batched(const Op& op) const {
+    return is_column_reduction(op) && (batch & ~op.axes) != 0;
   }
   // A full reduction is a column reduction of one value for each row.
   [[nodiscard]] bool is_full_reduction(const Op& op) const {

@@ -147,8 +147,11 @@ Mapping Profile::mapping_along(int vector_axis) const {
     (has_axis(passes.reduced, axis) ? mapping.reduction_axes : mapping.parallel_axes)
         .push_back(axis);
   };
-  for (int axis = 0; axis < loop.rank(); ++axis) {
-    if (axis != vector_axis) list(axis);
+  // The rows of one batch follow each other.
+  for (const AxisSet among : {passes.batch, loop.all_axes() & ~passes.batch}) {
+    for (const int axis : axes_in(among)) {
+      if (axis != vector_axis) list(axis);
+    }
   }
   if (vector_axis != kNone) list(vector_axis);
   return mapping;
@@ -312,7 +315,9 @@ Profile::Work Profile::work(const Traversal& traversal, const Target& target,
     const double times = traversal.resident || !target.is_gpu
                              ? 2.0 * traversal.column_parts
                              : 4 * points(loop.all_axes() & ~passes.reduced);
-    total.cache_bytes += times * points(passes.reduced) * 4 * column_words(!target.is_gpu);
+    const double bytes = times * points(passes.reduced) * 4 * column_words(!target.is_gpu);
+    const bool overflows = passes.batch != 0 && bytes > static_cast<double>(target.cache_bytes);
+    (overflows ? total.memory_bytes : total.cache_bytes) += bytes;
   }
   const double line_bytes = target.is_gpu ? 32 : 64;
   const double rows = points(loop.all_axes() & ~passes.reduced);

@@ -189,10 +189,12 @@ int64_t room_for_tiles(const Target& target, int blocks_per_sm) {
   return target.shared_bytes / blocks_per_sm - kDeclaredBesideTiles - Target::kReservedSharedBytes;
 }
 
-int sms_for_clusters(const Target& target, int cluster) {
-  if (cluster <= 2) return target.sms;
+int teams_at_once(const RowReduction& tiling, const Target& target) {
+  // A cluster lies within one GPC, so large ones leave some SMs unused.
   const int gpcs = std::max(1, target.sms / kSmsPerGpc);
-  return gpcs * (kUsableSmsPerGpc / cluster * cluster);
+  const int sms = tiling.cluster <= 2 ? target.sms
+                                      : gpcs * (kUsableSmsPerGpc / tiling.cluster * tiling.cluster);
+  return std::max(1, sms * tiling.blocks_per_sm / tiling.cluster);
 }
 
 Estimate estimate_on_gpu(const Profile& profile, const GpuTraversal& walk, const Target& target) {
@@ -206,9 +208,14 @@ Estimate estimate_on_gpu(const Profile& profile, const GpuTraversal& walk, const
   const int rows_per_block =
       walk.rows != nullptr ? walk.rows->rows_per_block() : tiling.parallel_threads;
   // A persistent block counts once for each time that it takes new rows.
+  const double batches = std::max(1.0, profile.points(passes.batch));
   const double blocks =
-      std::ceil(parallel / (rows_per_block * (is_pointwise ? tiling.unroll : 1))) * splits *
-      walk.cluster;
+      std::ceil(parallel / batches / (rows_per_block * (is_pointwise ? tiling.unroll : 1))) *
+      batches * splits * walk.cluster;
+  // Only batches can have more teams than run at one time.
+  const double waves = passes.batch == 0
+                           ? 1
+                           : std::ceil(1.0 * walk.column_parts / teams_at_once(*walk.rows, target));
 
   const double resident_threads = std::clamp(kRegistersPerSm / estimate_registers(profile, walk),
                                              tiling.threads(), target.architecture.most_threads);
@@ -216,12 +223,12 @@ Estimate estimate_on_gpu(const Profile& profile, const GpuTraversal& walk, const
                                    ? occupancy(profile, *walk.rows, target)
                                    : resident_threads / tiling.threads();
   const double slots =
-      walk.is_persistent() ? walk.column_parts * walk.cluster : target.sms * blocks_per_sm;
+      walk.is_persistent() ? walk.column_parts / waves * walk.cluster : target.sms * blocks_per_sm;
   const double rows_in_flight =
       slots / walk.cluster * rows_per_block * (tiling.is_along_rows() ? 1 : tiling.vector_width);
   const auto work = profile.work(walk, target, rows_in_flight);
 
-  const double share = std::min(1.0, blocks / target.sms);
+  const double share = std::min(1.0, (passes.batch == 0 ? blocks : slots) / target.sms);
   const double memory = fragmentation(profile, walk, target) * idling(profile, walk, target) *
                         (work.memory_bytes + work.cache_bytes * target.cache_cost) /
                         target.bytes_per_ns / std::min(1.0, share / target.saturating_share);
@@ -234,8 +241,10 @@ Estimate estimate_on_gpu(const Profile& profile, const GpuTraversal& walk, const
   const double latency = std::max(1.0, blocks / slots) * steps * target.latency_ns;
 
   const bool has_second_launch = walk.splits > 1 || walk.is_persistent() || walk.looks_back;
+  const bool has_third_launch = !passes.batched_effects.empty() && !passes.column_effects.empty();
   const double overhead =
-      has_second_launch ? 2 * target.launch_ns + target.latency_ns : target.launch_ns;
+      target.launch_ns + (waves - 1) * target.latency_ns +
+      (has_second_launch + has_third_launch) * (target.launch_ns + target.latency_ns);
   const double longest = std::max({memory, compute, latency});
   const double total =
       overhead + longest + target.exposed_share * (memory + compute + latency - longest);

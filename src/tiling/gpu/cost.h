@@ -47,8 +47,8 @@ bool spills(const Profile& profile, const GpuTraversal& walk);
 int occupancy(const Profile& profile, const RowReduction& tiling, const Target& target);
 // Gives the shared memory that each of so many blocks on an SM can have for its tiles.
 int64_t room_for_tiles(const Target& target, int blocks_per_sm);
-// A cluster lies within one GPC, so large ones leave some SMs unused.
-int sms_for_clusters(const Target& target, int cluster);
+// Counts the persistent blocks, or clusters, that run at one time.
+int teams_at_once(const RowReduction& tiling, const Target& target);
 
 Estimate estimate_on_gpu(const Profile& profile, const GpuTraversal& walk, const Target& target);
 

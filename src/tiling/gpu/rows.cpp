@@ -212,6 +212,12 @@ class RowPlanner : GpuPlanner {
 
   // A block that has its SM to itself needs many threads, and any tile must be worth its barriers.
   [[nodiscard]] RowReduction with_more_rows(RowReduction tiling) const {
+    // Rows that are not evenly spaced can share no tile.
+    RowReduction doubled = tiling;
+    doubled.rounds = 2;
+    if (lay_out_tiles(loop, passes, doubled).tiles.size() !=
+        lay_out_tiles(loop, passes, tiling).tiles.size())
+      return tiling;
     for (const int block : {kLargestRoomyBlock, 384}) {
       RowReduction larger = tiling;
       larger.parallel_threads = rows_to_fill(tiling, block);
@@ -344,16 +350,33 @@ class RowPlanner : GpuPlanner {
     return found;
   }
 
-  // All blocks run at one time, and each takes its share of the rows in turn.
+  // Gives the teams of each batch with which the last one ends soonest, if `room` run at one time.
+  [[nodiscard]] static int64_t fastest_share(int64_t batches, int64_t groups, int64_t room) {
+    constexpr int64_t kIterationsOfStartAndEnd = 2;
+    constexpr int kMostWaves = 4;
+    int64_t best = 1;
+    const auto iterations = [&](int64_t teams) {
+      return ceil_quotient(batches * teams, room) *
+             (ceil_quotient(groups, teams) + kIterationsOfStartAndEnd);
+    };
+    for (int waves = 1; waves <= kMostWaves; ++waves) {
+      const int64_t teams = std::clamp<int64_t>(waves * room / batches, 1, groups);
+      if (iterations(teams) < iterations(best)) best = teams;
+    }
+    return best;
+  }
+
+  // Each block takes its share of a batch's rows in turn.
   [[nodiscard]] RowReduction with_persistent_teams(RowReduction tiling) const {
+    const int64_t batches = std::max<int64_t>(1, loop.points(passes.batch)->hint);
     const int64_t groups =
-        ceil_quotient(vectors(tiling, tiling.parallel_axes), tiling.rows_per_block());
+        ceil_quotient(vectors(tiling, tiling.parallel_axes), batches * tiling.rows_per_block());
     const int most = std::max(1, kBusyThreadsPerSm / tiling.threads());
     tiling.blocks_per_sm = std::min(occupancy(profile, tiling, target), most);
-    const int64_t teams = std::max(
-        1, sms_for_clusters(target, tiling.cluster) * tiling.blocks_per_sm / tiling.cluster);
-    const int64_t iterations = ceil_quotient(groups, teams);
-    tiling.persistent_teams = static_cast<int>(ceil_quotient(groups, iterations));
+    const int64_t iterations =
+        ceil_quotient(groups, fastest_share(batches, groups, teams_at_once(tiling, target)));
+    tiling.persistent_teams =
+        static_cast<int>(std::min<int64_t>(batches * ceil_quotient(groups, iterations), INT32_MAX));
     tiling.prefetches |= tiling.resident && tiling.staged.empty() && iterations > 2;
     return tiling;
   }

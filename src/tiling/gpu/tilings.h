@@ -61,7 +61,8 @@ struct RowReduction : GpuReduction {
   bool spreads_rows = false;  // A warp's rows lie reduction_threads apart, to avoid bank conflicts.
   bool reloads = false;       // Though resident, each pass reads its tiles anew.
   // If set, the kernel also reduces columns: so many persistent blocks, or clusters, take rows in
-  // turn and keep column accumulators, which a second launch merges.
+  // turn and keep column accumulators, which a second launch merges. With batched columns, each
+  // batch has an equal share of the teams, and at least one.
   int persistent_teams = 0;
   bool prefetches = false;  // A persistent block prefetches its next rows into L2.
 

@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 
 import fusion
-from harness.checking import check, randn
-from harness.marks import mostly_long
+from fuzzers import mixed_reductions
+from harness.checking import check, param, randn
+from harness.marks import GPU_ENGINES, mostly_long
 from harness.planning import GpuSized, schedule
 from suites.column_sums import weighted_residuals
 
@@ -86,6 +87,36 @@ def test_a_fused_pair_serves_every_size(engine):
     first, *more = ((randn(*size), randn(*size)) for size in sizes)
     outcome = check(engine, rows_and_columns, *first, more=more, dynamic=True)
     assert ["rows and columns" in tiling for tiling in outcome.tilings] == [True]
+
+
+def modulated(x, shift, scale):
+    return F.layer_norm(x, x.shape[-1:]) * (1 + scale[:, None]) + shift[:, None]
+
+
+def test_sums_over_each_samples_tokens_share_a_norms_backward():
+    target = GpuSized("cpu")
+    args = (target.randn(*shape, grad=True) for shape in [(48, 250, 1024), *[(48, 1024)] * 2])
+    (backward,) = schedule(modulated, *args).graphs[1]["kernels"]
+    assert "in batches" in backward["tiling"]
+    assert backward["spilled_bytes"] == 0
+
+
+def test_sums_in_batches_serve_every_size(engine):
+    sizes = [(6, 301, 128), (2, 2, 2), (300, 3, 40), (2, 5, 20_001)]
+    first, *more = ((param(*size), param(*size[::2]), param(*size[::2])) for size in sizes)
+    check(engine, modulated, *first, more=more, dynamic=True)
+
+
+def test_rows_that_are_not_evenly_spaced_are_staged_one_by_one(engine):
+    x, g = (randn(60, 9, 1153).transpose(0, 1) for _ in range(2))
+    check(engine, lambda x, g: ((p := x * g) - p.mean(-1, keepdim=True), p.sum(1)), x, g)
+
+
+@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 200), marks=pytest.mark.long)])
+@pytest.mark.parametrize("engine", GPU_ENGINES)
+def test_random_reductions_along_several_axes(seeds, engine):
+    batched = [mixed_reductions.check_seed(seed, engine) for seed in seeds]
+    assert sum(batched) >= len(batched) / 4
 
 
 def test_an_option_keeps_rows_and_columns_apart():

@@ -123,6 +123,19 @@ FW_INLINE void merge_columns(Accumulator (&mine)[N], void* scratch) {
   barrier();
 }
 
+// Stores a vector's states, at an address that is a multiple of their size.
+template <int N, class Accumulator>
+FW_INLINE void store_states(Accumulator* address, const Accumulator (&states)[N]) {
+  using Word = either<sizeof states % sizeof(Words4) == 0, Words4, Accumulator>;
+  constexpr int kWords = sizeof states / sizeof(Word);
+  union {
+    Accumulator own[N];
+    Word words[kWords];
+  } both;
+  FW_ELEMENTS(N) both.own[e] = states[e];
+  FW_ELEMENTS(kWords) put(reinterpret_cast<Word*>(address) + e, both.words[e]);
+}
+
 // Gives the inclusive scan of each `Width` lanes of a warp.
 template <u32 Width, class T, class Combine>
 FW_INLINE T scan_warp(T value, Combine combine) {
