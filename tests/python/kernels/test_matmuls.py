@@ -288,6 +288,19 @@ def test_a_mask_in_bits_reaches_the_prologue_of_a_narrow_tile(engine):
     check(engine, fn, x, w, tangent=1, options=GENERATED)
 
 
+@pytest.mark.parametrize("columns", [128, 240, 328, 1288])
+@pytest.mark.parametrize("engine", HOPPER)
+def test_statistics_of_columns_span_a_blocks_tiles(engine, columns):
+    def fn(x, w):
+        y = F.linear(x, w)
+        return y, torch.var_mean(y.float(), 0), y.amax(0)
+
+    rows = 100_003 if engine == "cuda" else 1301
+    first, *more = ((quarters(count, 40), quarters(columns, 40)) for count in (rows, 70))
+    outcome = check(engine, fn, *first, more=more, options=GENERATED)
+    assert "pipelined" in outcome.tilings[0]
+
+
 def test_a_sum_along_the_columns_is_no_part_of_a_prologue(engine):
     """With one row and square weights, all three matmuls have loops over the same points."""
     weights = quarters(520, 520), quarters(520, 520), quarters(520, 520).mT

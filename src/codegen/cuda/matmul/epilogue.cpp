@@ -27,6 +27,14 @@ MatmulEpilogue::MatmulEpilogue(MatmulWriter& writer)
       accumulators_(w_.body.accumulators_of(0)),
       partials_(w_, part_of(0, 0, 0, 0).second) {}
 
+bool MatmulEpilogue::carries_states() const {
+  const MatmulShape& shape = mm_.shape;
+  const int64_t across = mm_.column_tiles().constant().value_or(0);
+  return shape.is_warp_specialized && !mm_.is_split() && reduces_m() && !reduces_n() &&
+         matmul_.batch_axes.empty() && !matmul_.has_ragged_rows && shape.raster_group == 1 &&
+         across > 0 && shape.most_blocks % across == 0;
+}
+
 int MatmulEpilogue::vectors() const {
   return mm_.shape.tile_n / (tiling_.parallel_threads * tiling_.vector_width);
 }
@@ -40,7 +48,10 @@ std::pair<Expr, Expr> MatmulEpilogue::part_of(Expr batch, Expr row, Expr warp, E
     parts *= extent;
   };
   count_in(matmul_.batch_axes, batch, w_.elements(matmul_.batch_axes));
-  count_in(matmul_.m_axes, row * warps_ + warp, mm_.row_tiles() * warps_);
+  const Expr rows = carries_states()
+                        ? min(mm_.row_tiles(), floor_div(mm_.shape.most_blocks, mm_.column_tiles()))
+                        : mm_.row_tiles();
+  count_in(matmul_.m_axes, row * warps_ + warp, rows * warps_);
   count_in(matmul_.n_axes, column, mm_.column_tiles());
   return {part, parts};
 }
@@ -90,6 +101,17 @@ void MatmulEpilogue::finish(const MatmulTile& tile, Expr thread, int warps) {
   }
 }
 
+void MatmulEpilogue::start_block() {
+  if (carries_states()) start_states(vectors());
+}
+
+// The block's first tile stands for all of them.
+void MatmulEpilogue::finish_block(const Point& root, Expr thread) {
+  if (!carries_states()) return;
+  const MatmulTile first = mm_.locate(root, w_.block);
+  store_column_states({first, mod(thread, kWarp), floor_div(thread, kWarp), warps_, false});
+}
+
 void MatmulEpilogue::start_states(int states) {
   for (const Accumulator& a : accumulators_) {
     for (int state = 0; state < states; ++state)
@@ -105,7 +127,17 @@ void MatmulEpilogue::store_state(const Role& role, const Point& point, int state
     const std::string name = name_of(a, state) + (reduces_n() ? "" : "[e]");
     w_.out.line("FW_ELEMENTS(", point.vector_width, ") fw::merge_lanes<", first, ", ", end, ">(",
                 name, ");");
-    partials_.store(a, part, point, floor_div(mod(role.lane, end), first), name);
+    const Expr along = floor_div(mod(role.lane, end), first);
+    reduces_n() ? partials_.store(a, part, point, along, name)
+                : partials_.store_vector(a, part, point, along, name_of(a, state));
+  }
+}
+
+void MatmulEpilogue::store_column_states(const Role& role) {
+  for (int state = 0; state <= state_of(0, vectors() - 1); ++state) {
+    Point point = role.tile.point.nested(cat("_c", state));
+    if (!reduces_n()) place_vector(point, role, state);
+    store_state(role, point, state);
   }
 }
 
@@ -139,7 +171,8 @@ void MatmulEpilogue::walk_rows(const Role& role) {
   const int states = state_of(tiling_.unroll - 1, vectors() - 1) + 1;
   const Expr trips =
       min(ceil_div(role.tile.end_row - role.tile.first_row, per_trip), mm_.shape.tile_m / per_trip);
-  if (reduces_m()) start_states(states);
+  const bool has_own_columns = reduces_m() && !carries_states();
+  if (has_own_columns) start_states(states);
   Point inside = role.tile.point;
   w_.out.open("FW_ROLLED for (idx trip = ", w_.text(role.warp, inside), "; trip < ",
               w_.text(trips, inside), "; trip += ", role.warps, ")");
@@ -170,12 +203,7 @@ void MatmulEpilogue::walk_rows(const Role& role) {
   for (int state = 0; state < states && !reduces_m(); ++state)
     store_state(role, rows[state], state);
   w_.out.close();
-
-  for (int state = 0; state < states && reduces_m(); ++state) {
-    Point point = role.tile.point.nested(cat("_c", state));
-    if (!reduces_n()) place_vector(point, role, state);
-    store_state(role, point, state);
-  }
+  if (has_own_columns) store_column_states(role);
 }
 
 // The first launch must not trigger this one by programmatic dependent launch (PDL): its blocks

@@ -10,7 +10,10 @@ class MatmulEpilogue {
  public:
   explicit MatmulEpilogue(MatmulWriter& writer);
 
-  // `thread` counts from the first thread of the epilogue warps.
+  // `thread` counts from the first thread of the epilogue warps. A persistent block calls these two
+  // around its loop over tiles.
+  void start_block();
+  void finish_block(const Point& root, Expr thread);
   void prefetch(const MatmulTile& tile, Expr thread);
   void finish(const MatmulTile& tile, Expr thread) { finish(tile, thread, warps_); }
   void write_second_launch();
@@ -27,6 +30,8 @@ class MatmulEpilogue {
 
   [[nodiscard]] bool reduces_m() const { return matmul_.reduces(matmul_.m_axes); }
   [[nodiscard]] bool reduces_n() const { return matmul_.reduces(matmul_.n_axes); }
+  // Tells whether a block has one column of tiles, and carries its columns' states down that.
+  [[nodiscard]] bool carries_states() const;
   // Counts the vectors that a thread has in each row.
   [[nodiscard]] int vectors() const;
   // Numbers the partial states in the workspace. Gives this warp's number, and how many there are.
@@ -36,6 +41,7 @@ class MatmulEpilogue {
 
   void finish(const MatmulTile& tile, Expr thread, int warps);
   void walk_rows(const Role& role);
+  void store_column_states(const Role& role);
   void start_states(int states);
   void store_state(const Role& role, const Point& point, int state);
   // Gives the vector's column within the tile.

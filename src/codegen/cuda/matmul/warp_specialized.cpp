@@ -169,12 +169,14 @@ class WarpSpecialized {
     const Expr thread =
         w_.body.declare(root, "epilogue_thread", cat("thread - ", (shape_.warps() + 1) * kWarp),
                         epilogue_warps(shape_) * kWarp);
+    epilogue_.start_block();
     const MatmulTile tile = open_work_tiles(root);
     epilogue_.prefetch(tile, thread);
     out_.line("pipeline.await_result();");
     epilogue_.finish(tile, thread);
     out_.line("pipeline.release_result();");
     out_.close();
+    epilogue_.finish_block(root, thread);
     out_.close();
   }
 
