@@ -409,7 +409,7 @@ Named CudaBody::emit_op(Point& point, const Instance& it) {
       }
       // Other loops have warps enough to hide a division, and no registers to spare.
       if (it.per_element && point.vector_width > 1 && is_sigmoid(loop, op) &&
-          (loop.dot_axes() != 0 || is_stencil(loop)))
+          (loop.dot_axes() != 0 || is_stencil(loop) || as<ColumnReduction>(plan.tiling) != nullptr))
         return sigmoid(point, it);
       [[fallthrough]];
     default: return defined(spell(op, operands));
