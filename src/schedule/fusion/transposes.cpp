@@ -6,6 +6,7 @@
 #include "ir/canonical.h"
 #include "ir/rewrite.h"
 #include "support/containers.h"
+#include "tiling/analysis/register_tiles.h"
 #include "tiling/plan.h"
 
 namespace fw {
@@ -46,6 +47,27 @@ double share_worth_a_copy(const Loop& loop, const Op& load, int vector_axis) {
   return loop.device == kCpu && step % kCacheWayBytes == 0 ? 1 : kWorthACopy;
 }
 
+// A GPU looks up the lines of a warp's lanes one at a time, at each use of an operand. Estimates
+// leave that out, so that fusion counts on the copy which is made here.
+double time_of_lookups(const Loop& loop, const Op& load, const std::vector<Buffer>& buffers,
+                       const Target& target) {
+  constexpr double kOpsOfLookup = 96;
+  constexpr double kLineBytes = 128;
+  const Loop traced = at_traced_sizes(loop);
+  const auto plan = target.is_gpu ? plan_kernel(traced, buffers, target) : std::nullopt;
+  if (!plan || !is_contraction(Profile(plan->loop, plan->passes, buffers))) return 0;
+  const int vector_axis = as<Mapping>(plan->tiling)->vector_axis;
+  int64_t step = 0;
+  for (const Op& op : plan->loop.ops) {
+    if (op.is(OpKind::Load) && op.buffer == load.buffer && plan->passes.is_inner(op))
+      step = std::max(step, stride_along(op.index, vector_axis).value_or(0)->hint);
+  }
+  if (step < kShortestCrossingStep) return 0;
+  const double share = std::min(1.0, static_cast<double>(step) * size_of(load.dtype) / kLineBytes);
+  return static_cast<double>(loop.points(loop.all_axes())->hint) * share * kOpsOfLookup /
+         target.ops_per_ns;
+}
+
 // If it pays, changes `loop` to read a copy in place of `load`, and gives the loop that makes it.
 std::optional<Loop> with_copy(Program& program, Loop& loop, ValueId load, int vector_axis,
                               const Target& target) {
@@ -70,8 +92,10 @@ std::optional<Loop> with_copy(Program& program, Loop& loop, ValueId load, int ve
   const auto time_of = [&](const Loop& timed) {
     return estimate_kernel(timed, program.buffers, target).value_or(Estimate{HUGE_VAL}).ns;
   };
-  if (time_of(copying) + time_of(reading) >
-      share_worth_a_copy(loop, original, vector_axis) * time_of(loop)) {
+  const double before = time_of(loop) + time_of_lookups(loop, original, program.buffers, target);
+  const double after = time_of(copying) + time_of(reading) +
+                       time_of_lookups(reading, reading.ops[load], program.buffers, target);
+  if (after > share_worth_a_copy(loop, original, vector_axis) * before) {
     program.buffers.pop_back();
     return std::nullopt;
   }

@@ -38,6 +38,18 @@ def test_large_ones_fit_in_registers(build):
     assert not any(kernel["spilled_bytes"] for kernel in outcome.kernels)
 
 
+def test_two_contractions_of_one_operand_get_the_other_transposed():
+    def fn(x, weights, keys):
+        x = x.mT.unflatten(-1, (24, 64)).float().unflatten(0, (-1, 64))
+        return (weights[..., None] * x[:, None]).sum(2), (keys[..., None, :] * x[..., None]).sum(1)
+
+    x = torch.empty(1536, 2048, dtype=torch.bfloat16)
+    outcome = schedule(fn, x, torch.empty(32, 64, 64, 24), torch.empty(32, 64, 24, 128))
+    sums = [tiling for tiling in outcome.tilings if tiling.startswith(("column", "row"))]
+    assert sums
+    assert all("register tiles" in tiling for tiling in sums)
+
+
 @pytest.mark.parametrize("seeds", [range(18, 24), pytest.param(range(200), marks=pytest.mark.long)])
 def test_random_programs(seeds, engine):
     tiled = [contractions.check_seed(seed, engine) for seed in seeds]
