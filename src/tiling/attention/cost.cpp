@@ -120,7 +120,7 @@ double product_clocks(const Loop& loop, const AttentionTiling& tiling, const Tar
     if (!op.is_product()) continue;
     const bool is_score = op.is(OpKind::Score);
     const Expr head = loop.points((is_score ? op.axes : op.support) & kHeadAxes);
-    const double width = is_score ? std::ceil(hint(head) / 16) * 16 : padded_width(head);
+    const double width = padded_width(head);
     const int size = size_of(loop.ops[op.args[0]].dtype);
     const double rate = gpu.mma_per_clock * (tiling.uses_wgmma ? 1 : gpu.mma_sync_share) /
                         (size == 4 ? kSlowdownOfFloat32 : 1);
@@ -160,8 +160,11 @@ Estimate estimate_attention(const Loop& loop, const std::vector<Buffer>& buffers
       kExposedShare * chain / tiling.warpgroups;
   const double finishing =
       kInstructionsOfItem + kInstructionsOfResult * accumulators_of(loop, tiling);
-  const double item = cover.steps * step + blocks * tiling.warpgroups * finishing +
-                      kItemLatency / (tiling.item_stages > 1 ? 1.2 : 1);
+  // With one stage for items and no other block, nothing hides the copy of the next one's rows.
+  const double waiting = tiling.item_stages > 1
+                             ? kItemLatency / 1.2
+                             : kItemLatency + (blocks == 1 ? kCopyLatency / 2 : 0);
+  const double item = cover.steps * step + blocks * tiling.warpgroups * finishing + waiting;
   // Blocks take masked items as they come free, and the last ones are short.
   const double waves = cover.items / (target.sms * blocks);
   const double computing =

@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kWidePanel = 128;
 constexpr int kNarrowPanel = 64;
+constexpr int kSectorBytes = 32;
 // The swizzle needs this alignment, and the rings' mbarriers and messages take so much.
 constexpr int kAlignment = 1024;
 constexpr int kControlBytes = 384;
@@ -17,7 +18,7 @@ constexpr int kWarpsOfGroup = 4;
 
 }  // namespace
 
-int padded_width(Expr width) { return static_cast<int>(ceil_quotient(width->hint, 32) * 32); }
+int padded_width(Expr width) { return static_cast<int>(ceil_quotient(width->hint, 16) * 16); }
 
 int64_t AttentionTiling::shared_bytes() const {
   return kAlignment + kControlBytes + int64_t{item_stages} * item_bytes +
@@ -41,7 +42,14 @@ void AttentionTiling::lay_out(const Loop& loop) {
   };
   for (const TileOperand& operand : program.operands) {
     SharedTile tile{side(operand.line_axis), side(operand.inner_axis), 0, 0};
-    const int line_bytes = padded_width(tile.width) * size_of(loop.ops[operand.load].dtype);
+    const int size = size_of(loop.ops[operand.load].dtype);
+    // TMA is slow for each panel that starts within a sector, as those of a head of 72 do.
+    const bool wants_few_panels = uses_wgmma && operand.is_multiplied() &&
+                                  tile.width * size > kWidePanel &&
+                                  tile.width * size % kSectorBytes != 0;
+    const int unit = size == 4 || wants_few_panels ? kWidePanel : kNarrowPanel;
+    const auto line_bytes =
+        static_cast<int>(ceil_quotient(int64_t{tile.width} * size, unit) * unit);
     tile.panel_bytes = line_bytes % kWidePanel == 0 ? kWidePanel : kNarrowPanel;
     tile.bytes = tile.lines * line_bytes;
     int& used = operand.is_streamed ? step_bytes : item_bytes;

@@ -269,6 +269,19 @@ class Warpgroups : AttentionWriter {
     }
   }
 
+  // Tells whether a step loads from global memory along the columns.
+  [[nodiscard]] bool loads_pairs() const {
+    const std::vector<bool> needed = program.needed_in_step(loop, false);
+    for (ValueId value = 0; value < loop.size(); ++value) {
+      const Op& op = loop.ops[value];
+      if (needed[value] && op.is(OpKind::Load) && has_axis(op.support, kColumnAxis) &&
+          !contains(program.column_values, value) &&
+          std::ranges::count(program.operands, value, &TileOperand::load) == 0)
+        return true;
+    }
+    return false;
+  }
+
   void define_exponential(Point& point, int half, const std::optional<Scaled>& scaled) {
     std::string x = "logits[own + e]";
     std::string shift = cat("softmax.shift[", half, "]");
@@ -276,8 +289,10 @@ class Warpgroups : AttentionWriter {
       w.body.emit(point, {shifted()[1]});
       x = unscaled(point, *scaled);
       shift = point.values[shifted()[1]].text;
-    } else if (program.step_effects.empty() && point.live.empty()) {
-      point.valid.clear();  // The exponential is 0 outside, and so is all that is linear in it.
+    } else if (program.step_effects.empty() && (point.live.empty() || !loads_pairs())) {
+      // The exponential is 0 outside, and so is all that is linear in it.
+      point.valid.clear();
+      point.live.clear();
     }
     point.values[program.exponential] = w.body.define(
         point, "exponential", DType::F32, true,
@@ -346,12 +361,17 @@ class Warpgroups : AttentionWriter {
     const Expr columns = loop.extents[kColumnAxis];
     point.vector_axis = kColumnAxis;
     point.vector_width = 2;
+    // Only a pair's second element can stick out, which takes one comparison.
+    if (!is_whole && !is_multiple(columns, 2)) {
+      point.live = cat("live", point.suffix);
+      out.line("const fw::u32 ", point.live, " = ", w.text(pair, point), " < ",
+               w.text(floor_div(columns, 2), point), " ? 3 : 1;");
+    }
     if (has_ragged_columns()) {
       pair = is_whole ? w.body.declare(point, "pair", w.text(pair, point), floor_div(columns, 2))
                       : w.clamped(point, "pair", pair, ceil_div(columns, 2));
     }
     point.coordinates[kColumnAxis] = 2 * pair + point.element();
-    if (!is_whole && !is_multiple(columns, 2)) w.declare_live_elements(point, 2 * pair, columns);
   }
 
   void finish_item() {

@@ -144,16 +144,20 @@ FW_INLINE void wgmma_wait() {
 #define FW_NAMES_32 FW_NAMES_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define FW_NAMES_48 FW_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23"
 #define FW_NAMES_64 FW_NAMES_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
-#define FW_NAMES_96 FW_NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
-#define FW_NAMES_128 FW_NAMES_96 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define FW_NAMES_80 FW_NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define FW_NAMES_96 FW_NAMES_80 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define FW_NAMES_112 FW_NAMES_96 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define FW_NAMES_128 FW_NAMES_112 ", %56, %57, %58, %59, %60, %61, %62, %63"
 #define FW_EIGHT(i) "+f"(acc[i]), "+f"(acc[i + 1]), "+f"(acc[i + 2]), "+f"(acc[i + 3]), \
                     "+f"(acc[i + 4]), "+f"(acc[i + 5]), "+f"(acc[i + 6]), "+f"(acc[i + 7])
 #define FW_SUMS_16 FW_EIGHT(0)
 #define FW_SUMS_32 FW_SUMS_16, FW_EIGHT(8)
 #define FW_SUMS_48 FW_SUMS_32, FW_EIGHT(16)
 #define FW_SUMS_64 FW_SUMS_48, FW_EIGHT(24)
-#define FW_SUMS_96 FW_SUMS_64, FW_EIGHT(32), FW_EIGHT(40)
-#define FW_SUMS_128 FW_SUMS_96, FW_EIGHT(48), FW_EIGHT(56)
+#define FW_SUMS_80 FW_SUMS_64, FW_EIGHT(32)
+#define FW_SUMS_96 FW_SUMS_80, FW_EIGHT(40)
+#define FW_SUMS_112 FW_SUMS_96, FW_EIGHT(48)
+#define FW_SUMS_128 FW_SUMS_112, FW_EIGHT(56)
 #define FW_WGMMA_FORM(n, form, adds, operands, ...) \
   asm volatile("{.reg .pred adds; setp.ne.u32 adds, " adds ", 0; wgmma.mma_async.sync.aligned.m64n" #n form " {" FW_NAMES_##n "}, " operands ";}" \
                : FW_SUMS_##n : __VA_ARGS__)
@@ -186,9 +190,13 @@ FW_INLINE void wgmma(f32* acc, u64 left, u64 right) {
 // Adds such a matmul of four words, laid out as for mma.sync, and an operand that is N-major.
 template <class S, int N>
 FW_INLINE void wgmma_from_registers(f32* acc, const u32* left, u64 right) {
+  FW_WGMMA_FROM_REGISTERS(16, "{%8, %9, %10, %11}, %12")
   FW_WGMMA_FROM_REGISTERS(32, "{%16, %17, %18, %19}, %20")
+  FW_WGMMA_FROM_REGISTERS(48, "{%24, %25, %26, %27}, %28")
   FW_WGMMA_FROM_REGISTERS(64, "{%32, %33, %34, %35}, %36")
+  FW_WGMMA_FROM_REGISTERS(80, "{%40, %41, %42, %43}, %44")
   FW_WGMMA_FROM_REGISTERS(96, "{%48, %49, %50, %51}, %52")
+  FW_WGMMA_FROM_REGISTERS(112, "{%56, %57, %58, %59}, %60")
   FW_WGMMA_FROM_REGISTERS(128, "{%64, %65, %66, %67}, %68")
 }
 // clang-format on

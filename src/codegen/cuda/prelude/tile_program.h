@@ -127,8 +127,8 @@ template <class S, int Lines, int Width, int PanelBytes>
 struct Tile {
   using Element = S;
   static constexpr int kLines = Lines;
-  static constexpr int kPadded = (Width + 31) / 32 * 32;
-  static constexpr int kLineBytes = kPadded * sizeof(S);
+  static constexpr int kLineBytes = (Width * sizeof(S) + PanelBytes - 1) / PanelBytes * PanelBytes;
+  static constexpr int kPadded = kLineBytes / sizeof(S);
   static constexpr int kSlices = (Width * sizeof(S) + 31) / 32;
   char* start;
 
@@ -234,12 +234,13 @@ struct Wgmma {
 
   template <int N, class Left, class Right>
   static FW_INLINE void add(f32 (&sums)[N], const Left& left, Right right) {
-    constexpr int kWidth = N <= 64 ? 2 * N : N % 64 == 0 ? 128 : N % 32 == 0 ? 64 : 32;
+    using S = typename Right::Element;
+    constexpr int kFirst = 2 * N < 128 ? 2 * N : 128;
     FW_UNROLL for (int line = 0; line < Right::kLines; line += 16) {
-      FW_UNROLL for (int column = 0; column < 2 * N; column += kWidth) {
-        wgmma_from_registers<typename Right::Element, kWidth>(
-            sums + column / 2, left.word + line / 4, right.descriptor(line, 2 * column));
-      }
+      const u32* own = left.word + line / 4;
+      wgmma_from_registers<S, kFirst>(sums, own, right.descriptor(line, 0));
+      if constexpr (2 * N > kFirst)
+        wgmma_from_registers<S, 2 * N - kFirst>(sums + 64, own, right.descriptor(line, 256));
     }
   }
 };

@@ -12,6 +12,9 @@ namespace {
 
 // A kernel must gain this much to be worth compiling.
 constexpr double kLeastGainNs = 5000;
+// On an H100, cuDNN's extra passes take 3.8 ps for each element of the queries. A forward is about
+// two sevenths of a step.
+constexpr double kLeadNsPerElement = 0.0038 * 2 / 7;
 constexpr int64_t kMostDecodedQueries = 16;
 
 // Where an operator's arguments are. kNone stands for one that it lacks.
@@ -22,7 +25,8 @@ struct Signature {
   int scale = kNone;
   int result = kNone;  // A backward gets the forward's result here, and its logarithms next.
   int debugs = kNone;
-  int seeds = kNone;  // Only with one for each row can dropout be generated.
+  int seeds = kNone;   // Only with one for each row can dropout be generated.
+  int trains = kNone;  // This flag asks a forward for the logarithms that a backward needs.
 };
 
 struct AttentionOperator {
@@ -49,8 +53,14 @@ constexpr auto kOperators = std::to_array<AttentionOperator>({
      {4, 3, kNone, 6, kNone, 5},
      {11, 10, kNone, 14, 4},
      kFlash},
-    {"_scaled_dot_product_efficient_attention", {6, 5, 3, 7}, {11, 9, 4, 12, 5}, kGeneral},
-    {"_scaled_dot_product_cudnn_attention", {6, 5, 3, 8, kNone, 7}, {14, 13, 8, 15, 4}, kTuned},
+    {"_scaled_dot_product_efficient_attention",
+     {6, 5, 3, 7, kNone, kNone, kNone, 4},
+     {11, 9, 4, 12, 5},
+     kGeneral},
+    {"_scaled_dot_product_cudnn_attention",
+     {6, 5, 3, 8, kNone, 7, kNone, 4},
+     {14, 13, 8, 15, 4},
+     kTuned},
     {"_scaled_dot_product_flash_attention_for_cpu", {4, 3, 5, 6}, {7, 6, 8, 9, 4}, kTuned},
     {"_flash_attention", {8}, {11}, with_heads_inside(kFlash)},
     {"_efficient_attention", {9}, {14}, with_heads_inside(kGeneral)},
@@ -89,7 +99,8 @@ class ScaledDotProduct {
     }
   }
 
-  // A forward and its backward ask the same question, so that both are generated or neither.
+  // A forward and its backward ask the same question, so that as a rule both are generated or
+  // neither.
   void require_gain() const {
     Lowering& lowering = site_.lowering();
     const auto sizes = with(site_.tensor(first_).sizes, 3, site_.tensor(first_ + 2).sizes[3]);
@@ -110,7 +121,7 @@ class ScaledDotProduct {
       call.arguments.push_back(Argument::of(site_.tensor(arg)));
     if (kind_.has_bias) call.arguments.push_back(Argument::of(site_.tensor(signature_.bias)));
     decline_unless(!site_.on_cpu() && generated * slowdown_of_backward() + kLeastGainNs <
-                                          lowering.time_of(std::move(call)),
+                                          lowering.time_of(std::move(call)) + lead_of_backward(),
                    "the library is as fast");
   }
 
@@ -189,6 +200,16 @@ class ScaledDotProduct {
     if (width > 128 || !is_half(queries.dtype) || !site_.lowering().settings().has_wgmma)
       return 1.4;
     return width <= 96 ? 1 : kind_.is_causal ? 1.1 : 1.25;
+  }
+
+  // The library sums the queries' gradient in float32 and converts it in a pass of its own, which
+  // shows in short sequences. This gives the forward's share of that time.
+  [[nodiscard]] double lead_of_backward() const {
+    const bool trains =
+        kind_.is_backward || (signature_.trains != kNone && site_.flag(signature_.trains));
+    return trains && slowdown_of_backward() == 1
+               ? kLeadNsPerElement * static_cast<double>(site_.tensor(first_).numel()->hint)
+               : 0;
   }
 
   [[nodiscard]] double scale() const {
