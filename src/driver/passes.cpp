@@ -5,6 +5,7 @@
 #include "schedule/attention/block_masks.h"
 #include "schedule/attention/formation.h"
 #include "schedule/attention/neighbours.h"
+#include "schedule/attention/stacked_results.h"
 #include "schedule/chunks/chunks.h"
 #include "schedule/collectives/overlap.h"
 #include "schedule/dead_code.h"
@@ -22,6 +23,7 @@
 #include "schedule/memory/in_place.h"
 #include "schedule/memory/order.h"
 #include "schedule/memory/reuse.h"
+#include "support/containers.h"
 
 namespace fw {
 namespace {
@@ -82,6 +84,7 @@ constexpr auto kPasses = std::to_array<Pass>({
   {"fuse",     "dead_code",         FW_CALL(remove_dead_code)},
   {"fuse",     "fold_addends",      FW_CALL(fold_addends), kFusion},
   {"fuse",     "fuse_loops",        FW_CALL(fuse, c.settings.fusion), kFusion},
+  {"fuse",     "unstack_results",   FW_CALL(unstack_results), kFusion},
   {"fuse",     "fuse_into_tiles",   FW_CALL(fuse_into_tile_programs, c.targets), kFusion},
   {"fuse",     "dead_code",         FW_CALL(remove_dead_code), kFusion},
   {"fuse",     "skip_blocks",       FW_CALL(skip_masked_blocks)},

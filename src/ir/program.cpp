@@ -184,6 +184,13 @@ std::vector<bool> Program::escaping() const {
   return escapes;
 }
 
+Call Call::join(std::vector<Argument> parts, View whole) {
+  return {.name = "join",
+          .kind = HostCall{Builtin::Join},
+          .arguments = {Argument::list(std::move(parts))},
+          .results = {Argument::of(std::move(whole))}};
+}
+
 std::vector<int> Program::use_counts() const {
   const std::vector<bool> escapes = escaping();
   std::vector<int> uses(escapes.begin(), escapes.end());

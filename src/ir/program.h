@@ -150,6 +150,9 @@ struct Call {
   std::vector<BufferId> updated = {};
   Hazards hazards = {};
 
+  // It gives `whole` once all its parts are written.
+  static Call join(std::vector<Argument> parts, View whole);
+
   template <class Kind>
   [[nodiscard]] bool is() const {
     return as<Kind>(kind) != nullptr;

@@ -228,10 +228,7 @@ void Lowering::join(const std::vector<Tensor>& parts, const Tensor& whole) {
   std::vector<Argument> items;
   items.reserve(parts.size());
   for (const Tensor& part : parts) items.push_back(Argument::of(part));
-  add_call({.name = "join",
-            .kind = HostCall{Builtin::Join},
-            .arguments = {Argument::list(std::move(items))},
-            .results = {Argument::of(whole)}});
+  add_call(Call::join(std::move(items), whole));
 }
 
 bool Lowering::add_loop(DeviceId device, const std::vector<Expr>& sizes, const Fill& fill) {

@@ -69,10 +69,7 @@ class Unroller {
 
   void join_parts(const Accessors& accessors) {
     for (auto& [id, parts] : parts_) {
-      program_.nodes.push_back({Call{.name = "join",
-                                     .kind = HostCall{Builtin::Join},
-                                     .arguments = {Argument::list(std::move(parts))},
-                                     .results = {Argument::of(program_.whole(id))}},
+      program_.nodes.push_back({Call::join(std::move(parts), program_.whole(id)),
                                 group_.members().at(accessors.writers[id]).node.origins});
     }
   }

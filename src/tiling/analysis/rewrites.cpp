@@ -49,6 +49,27 @@ bool decides_tests(const Loop& loop, int axis, Expr length, int slices) {
   return true;
 }
 
+struct Concatenation {
+  int axis;
+  Expr length;  // Each slice has this.
+  int slices;
+};
+
+std::optional<Concatenation> find_concatenation(const Loop& loop) {
+  for (int axis = 0; axis < loop.rank(); ++axis) {
+    const auto tests_axis = [&](const Op& op) {
+      return op.is(OpKind::Test) && op.support == axis_bit(axis);
+    };
+    if (std::ranges::none_of(loop.ops, tests_axis) || !can_unroll(loop, axis)) continue;
+    for (int slices = 2; slices <= kMostSlices; ++slices) {
+      const auto length = exact_div(loop.extents[axis], slices);
+      if (!length || (axis == loop.rank() - 1 && (*length)->hint < kShortestSlice)) continue;
+      if (decides_tests(loop, axis, *length, slices)) return Concatenation{axis, *length, slices};
+    }
+  }
+  return std::nullopt;
+}
+
 Loop unrolled(const Loop& loop, int axis, Expr length, int slices) {
   auto extents = loop.extents;
   extents[axis] = length;
@@ -83,18 +104,22 @@ Loop without_assumptions(const Loop& loop) {
 }
 
 std::optional<Loop> unroll_concatenation(const Loop& loop) {
-  for (int axis = 0; axis < loop.rank(); ++axis) {
-    const auto tests_axis = [&](const Op& op) {
-      return op.is(OpKind::Test) && op.support == axis_bit(axis);
-    };
-    if (std::ranges::none_of(loop.ops, tests_axis) || !can_unroll(loop, axis)) continue;
-    for (int slices = 2; slices <= kMostSlices; ++slices) {
-      const auto length = exact_div(loop.extents[axis], slices);
-      if (!length || (axis == loop.rank() - 1 && (*length)->hint < kShortestSlice)) continue;
-      if (decides_tests(loop, axis, *length, slices)) return unrolled(loop, axis, *length, slices);
-    }
+  const auto found = find_concatenation(loop);
+  if (!found) return std::nullopt;
+  return unrolled(loop, found->axis, found->length, found->slices);
+}
+
+std::vector<Loop> slices_of_concatenation(const Loop& loop) {
+  const auto found = find_concatenation(loop);
+  std::vector<Loop> slices;
+  for (int slice = 0; found && slice < found->slices; ++slice) {
+    std::vector<Expr> extents = loop.extents;
+    extents[found->axis] = found->length;
+    AxisMap map = AxisMap::identity(loop);
+    map.values = in_slice(loop, found->axis, found->length, slice);
+    slices.push_back(canonical(without_assumptions(reindexed(loop, std::move(extents), map))));
   }
-  return std::nullopt;
+  return slices;
 }
 
 std::optional<Loop> without_repeated_dots(const Loop& loop) {

@@ -11,6 +11,8 @@ Loop without_assumptions(const Loop& loop);
 // Where masks divide an axis into a few equal slices, as a concatenation's do, has each point
 // compute its element of every slice. The masks vanish, and CSE shares what the slices repeat.
 std::optional<Loop> unroll_concatenation(const Loop& loop);
+// Gives each such slice a loop of its own instead. The loop must not reduce.
+std::vector<Loop> slices_of_concatenation(const Loop& loop);
 
 // Unrolls a short axis that a dot lacks, which would else be summed anew at each of its points.
 // Heads that are repeated become several stores, and a matmul twice as wide as another two dots.

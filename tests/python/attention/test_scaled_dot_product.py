@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from harness import engines
 from harness.attention import FORCED, assert_generated, check_attention, dense, tile_programs
 from harness.checking import param, randn
+from harness.marks import mostly_long
 from harness.planning import schedule
 
 BF16 = torch.bfloat16
@@ -26,11 +27,36 @@ def padded_causal(q, k, v, lengths):
     return F.scaled_dot_product_attention(q, k, v, (at[:, None] >= at) & (at < lengths))
 
 
-@pytest.mark.parametrize("width", [16, 80, 128, 256])
+@pytest.mark.parametrize("width", mostly_long([16, 48, 72, 80, 128, 112, 256, 144], 2))
 def test_heads_of_any_width(width, engine):
     assert_generated(
         check_attention(engine, causal, *heads(1, 1, 140, width)), 3 + (width > 128), skips=True
     )
+
+
+SPLITS = {
+    "selected": lambda qkv: (qkv[0], qkv[1], qkv[2]),
+    "unbound": lambda qkv: qkv.unbind(0),
+    "scaled": lambda qkv: (qkv[0] * 0.5, qkv[1], qkv[2]),
+}
+
+
+@pytest.mark.parametrize("split", SPLITS)
+@pytest.mark.parametrize("dynamic", mostly_long([False, True], 2))
+def test_gradients_go_straight_into_one_projections(split, dynamic, engine):
+    def fn(x, weight, bias):
+        qkv = F.linear(x, weight, bias).unflatten(-1, (3, 2, 32)).permute(2, 0, 3, 1, 4)
+        return causal(*SPLITS[split](qkv)).transpose(1, 2).flatten(2)
+
+    weight = (randn(192, 48, dtype=BF16) / 8).requires_grad_()
+    args = param(3, 150, 48, dtype=BF16), weight, param(192, dtype=BF16)
+    backward = check_attention(engine, fn, *args, dynamic=dynamic).graphs[1]
+    stacking = [
+        kernel["tiling"].split(",")[0]
+        for kernel in backward["kernels"]
+        if {"aten.stack.default", "aten.select_backward.default"} & set(kernel["operators"])
+    ]
+    assert set(stacking) == {"attention"}
 
 
 def test_a_mask_of_indices_is_never_stored(engine):
