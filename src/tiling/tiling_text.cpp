@@ -32,7 +32,7 @@ Choices choices_of(Kind& tiling) {
     extend(all, Choices{FW_CHOICE(staged), FW_CHOICE(tile_axis), FW_CHOICE(tile_size)});
   if constexpr (std::is_base_of_v<GpuMapping, Kind>)
     extend(all, Choices{FW_CHOICE(parallel_threads), FW_CHOICE(reduction_threads),
-                        FW_CHOICE(blocks_per_sm), FW_CHOICE(uses_pdl)});
+                        FW_CHOICE(blocks_per_sm), FW_CHOICE(uses_pdl), FW_CHOICE(descends)});
   if constexpr (std::is_base_of_v<GpuPointwise, Kind>)
     extend(all, Choices{FW_CHOICE(strip_vectors)});
   if constexpr (std::is_base_of_v<GpuTranspose, Kind>)

@@ -57,7 +57,9 @@ Point EntryWriter::begin_before_waiting(Expr blocks, int threads, bool is_main) 
   code.launches.push_back(
       {.entry = name, .blocks = blocks, .threads = threads, .waits_by_pdl = waits_by_pdl});
   Point root(loop, "");
-  block = body.declare(root, "block", is_entry ? "fw::block_index()" : "own_block", blocks);
+  std::string number = is_entry ? "fw::block_index()" : "own_block";
+  if (tiling.descends && is_main) number = cat(text(blocks - 1, root), " - idx(", number, ")");
+  block = body.declare(root, "block", number, blocks);
   thread = body.declare(root, "thread", "fw::thread_index()", threads);
   return root;
 }

@@ -17,6 +17,18 @@ std::vector<Tiling> as_tilings(const std::vector<Kind>& tilings) {
   return {tilings.begin(), tilings.end()};
 }
 
+// Matmuls, convolutions and sums of columns go up through their rows. A kernel between two of them
+// that goes down finds the last rows of its operands in L2, and leaves its first rows there.
+bool gains_by_descending(const Profile& profile, const Tiling& tiling, const Estimate& estimate,
+                         const Target& target) {
+  const auto* rows = as<RowReduction>(tiling);
+  const bool has_free_blocks =
+      rows != nullptr ? !rows->is_persistent() && rows->splits == 1 && rows->cluster == 1
+                      : as<GpuPointwise>(tiling) != nullptr;
+  return has_free_blocks && estimate.bytes > static_cast<double>(target.cache_bytes) &&
+         std::ranges::none_of(profile.loop.ops, &Op::is_scatter);
+}
+
 class Planner : GpuPlanner {
  public:
   using GpuPlanner::GpuPlanner;
@@ -219,6 +231,7 @@ std::vector<Choice> gpu_choices(const Profile& profile, const Target& target, bo
     const Estimate estimate = estimate_tiling(profile, tiling, target);
     as<GpuMapping>(tiling)->uses_pdl =
         target.architecture.has_pdl && estimate.ns < kLongestWithPdl * target.launch_ns;
+    as<GpuMapping>(tiling)->descends = gains_by_descending(profile, tiling, estimate, target);
     choices.push_back({std::move(tiling), estimate});
   }
   extend(choices, keyed_choices(profile, target));

@@ -11,6 +11,7 @@ struct GpuMapping : Mapping {
   int reduction_threads = 1;
   int blocks_per_sm = 0;  // If set, __launch_bounds__ asks for this occupancy.
   bool uses_pdl = false;  // The kernel is short, so its launch overlaps the end of the one before.
+  bool descends = false;  // The last block starts first.
 
   [[nodiscard]] int threads() const { return parallel_threads * reduction_threads; }
 };

@@ -140,3 +140,12 @@ def test_a_wide_accumulator_whose_operand_is_the_same_in_all_lanes(engine):
         return x.sum(1, True).std(0), y.expand(9, 40).contiguous().std(1)
 
     check(engine, fn, randn(24, 24), randn(9, 1))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_blocks_that_outgrow_the_cache_start_from_the_end(dynamic):
+    def fn(x, y):
+        return x.softmax(-1), y.relu() + 1
+
+    outcome = check("hosted-sm90", fn, randn(701, 300), randn(300_001), dynamic=dynamic)
+    assert all("- idx(fw::block_index())" in kernel["code"] for kernel in outcome.kernels)
