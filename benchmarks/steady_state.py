@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
+from unittest import mock
 
 import torch
 
@@ -28,7 +29,8 @@ def let_inductor_tune_alone(pool: Pool) -> None:
 
     def locked(*args: Any, **kwargs: Any) -> Any:
         brief = {"memory_warmup_iters": 10, "benchmark_iters": 20, "max_benchmark_duration": 5}
-        with pool.alone(pause=False):
+        # A choice that is being timed may tune its own kernels, and would wait for this lock.
+        with pool.alone(pause=False), mock.patch.object(benchmarker, "benchmark_gpu", unlocked):
             return unlocked(*args, **kwargs | brief)
 
     benchmarker.benchmark_gpu = locked  # type: ignore[method-assign]

@@ -11,6 +11,7 @@ import torch
 
 import compare
 import race
+import steady_state
 from backends import settings_of
 from harness.paths import ROOT
 from steps import Trial, make_step
@@ -163,3 +164,13 @@ def test_comparison(ours, flags, code, tmp_path, monkeypatch):
     path.write_text("\n".join(map(json.dumps, rows)))
     monkeypatch.setattr(sys, "argv", ["compare.py", str(path), "--suite=some", *flags])
     assert compare.main() == code
+
+
+def test_inductor_may_tune_while_it_times_a_choice(monkeypatch):
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    monkeypatch.setattr(benchmarker, "benchmark_gpu", lambda choice, **_: choice())
+    pool = mock.MagicMock()
+    steady_state.let_inductor_tune_alone(pool)
+    assert benchmarker.benchmark_gpu(lambda: benchmarker.benchmark_gpu(lambda: 7)) == 7
+    pool.alone.assert_called_once()
