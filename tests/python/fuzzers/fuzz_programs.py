@@ -429,8 +429,9 @@ class Writer:
         try:
             if is_constant:
                 expression = self.one_of(*rounded)
-                result = eval(expression, SCOPE | self.tensors)
-                # Where eager is noisy it is no reference.
+                # Where eager is noisy it is no reference, and a GPU is so for other numbers.
+                device = torch.accelerator.current_accelerator(True) or "cpu"
+                result = eval(expression, SCOPE | {a: self.tensors[a].to(device)})
                 if "softmax" in expression or not result.any():
                     self.conclude(expression, 2 * rounding_error(result))
             else:

@@ -11,7 +11,7 @@ ROWS = [
     lambda x, y: x - x.amax(-1, keepdim=True),
     lambda x, y: y + x.sum(-1, keepdim=True).clamp(-2, 2),
     lambda x, y: (x * y).relu() - (x - x.amin(-1, keepdim=True)).amax(-1, keepdim=True),
-    lambda x, y: x.cumsum(-1).clamp(-2, 2) * y,
+    lambda x, y: x.float().cumsum(-1).clamp(-2, 2).to(x.dtype) * y,
     lambda x, y: x * y,
 ]
 COLUMNS = [
