@@ -176,3 +176,15 @@ def test_a_row_under_the_lowest_number_has_the_gradients_of_equal_weights(querie
     args = [param(1, 2, length, 16, dtype=dtype) for length in (queries, 200, 200)]
     outcome = check_attention(engine, F.scaled_dot_product_attention, *args, mask, eager=written)
     assert not outcome.library_calls
+
+
+def test_short_sequences_of_odd_length_train_with_generated_kernels():
+    def fn(*qkv):
+        q, k, v = (x.transpose(1, 2) for x in qkv)
+        return aten._scaled_dot_product_cudnn_attention(q, k, v, None, True)[0]
+
+    qkv = (torch.empty(48, 197, 12, 64, dtype=BF16, requires_grad=True) for _ in range(3))
+    outcome = schedule(fn, *qkv)
+    assert_generated(outcome, 3)
+    # A kernel that spills is built again for fewer blocks on an SM, and then takes twice as long.
+    assert "FW_KERNEL(160, 1)" not in outcome.kernels[0]["code"]
