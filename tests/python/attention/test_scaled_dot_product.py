@@ -27,7 +27,7 @@ def padded_causal(q, k, v, lengths):
     return F.scaled_dot_product_attention(q, k, v, (at[:, None] >= at) & (at < lengths))
 
 
-@pytest.mark.parametrize("width", mostly_long([16, 48, 72, 80, 128, 112, 256, 144], 2))
+@pytest.mark.parametrize("width", [72, *mostly_long([16, 48, 80, 112, 128, 144, 256], 2)])
 def test_heads_of_any_width(width, engine):
     assert_generated(
         check_attention(engine, causal, *heads(1, 1, 140, width)), 3 + (width > 128), skips=True

@@ -107,9 +107,13 @@ def test_sums_in_batches_serve_every_size(engine):
     check(engine, modulated, *first, more=more, dynamic=True)
 
 
-def test_rows_that_are_not_evenly_spaced_are_staged_one_by_one(engine):
-    x, g = (randn(60, 9, 1153).transpose(0, 1) for _ in range(2))
-    check(engine, lambda x, g: ((p := x * g) - p.mean(-1, keepdim=True), p.sum(1)), x, g)
+@pytest.mark.parametrize("dims", [(0, 1), (1,)], ids=str)
+def test_rows_that_are_not_evenly_spaced_are_staged_one_by_one(dims, engine):
+    def fn(x):
+        shifted = x - x.amax(-1, keepdim=True)
+        return shifted, shifted.float().sum(dims)
+
+    check(engine, fn, randn(8, 12, 5000, dtype=BF16)[:, :9])
 
 
 @pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 200), marks=pytest.mark.long)])
