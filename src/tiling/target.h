@@ -11,6 +11,9 @@ namespace fw {
 
 inline constexpr int kWarp = 32;
 inline constexpr int kRegistersPerSm = 65536;
+// A GPU's caches look up lines, and move sectors.
+inline constexpr int kGpuLineBytes = 128;
+inline constexpr int kSectorBytes = 32;
 
 // What every GPU of one compute capability has. Amounts and rates are per SM.
 struct Architecture {

@@ -16,7 +16,7 @@ struct EntryWriter {
         linkage(linkage) {}
 
   // Opens an entry point, and sets `block` and `thread` to its coordinates. The tiling's occupancy
-  // bound applies only if `is_main`.
+  // bound and order of blocks apply only if `is_main`.
   Point begin(Expr blocks, int threads, bool is_last = true, bool is_main = true);
   // These are its two halves. Between them, a kernel may touch only its settled buffers.
   Point begin_before_waiting(Expr blocks, int threads, bool is_main = true);

@@ -52,9 +52,8 @@ double share_worth_a_copy(const Loop& loop, const Op& load, int vector_axis) {
 double time_of_lookups(const Loop& loop, const Op& load, const std::vector<Buffer>& buffers,
                        const Target& target) {
   constexpr double kOpsOfLookup = 96;
-  constexpr double kLineBytes = 128;
-  const Loop traced = at_traced_sizes(loop);
-  const auto plan = target.is_gpu ? plan_kernel(traced, buffers, target) : std::nullopt;
+  if (!target.is_gpu) return 0;
+  const auto plan = plan_kernel(at_traced_sizes(loop), buffers, target);
   if (!plan || !is_contraction(Profile(plan->loop, plan->passes, buffers))) return 0;
   const int vector_axis = as<Mapping>(plan->tiling)->vector_axis;
   int64_t step = 0;
@@ -63,7 +62,8 @@ double time_of_lookups(const Loop& loop, const Op& load, const std::vector<Buffe
       step = std::max(step, stride_along(op.index, vector_axis).value_or(0)->hint);
   }
   if (step < kShortestCrossingStep) return 0;
-  const double share = std::min(1.0, static_cast<double>(step) * size_of(load.dtype) / kLineBytes);
+  const double share =
+      std::min(1.0, static_cast<double>(step) * size_of(load.dtype) / kGpuLineBytes);
   return static_cast<double>(loop.points(loop.all_axes())->hint) * share * kOpsOfLookup /
          target.ops_per_ns;
 }

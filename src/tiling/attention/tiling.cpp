@@ -10,7 +10,6 @@ namespace {
 
 constexpr int kWidePanel = 128;
 constexpr int kNarrowPanel = 64;
-constexpr int kSectorBytes = 32;
 // The swizzle needs this alignment, and the rings' mbarriers and messages take so much.
 constexpr int kAlignment = 1024;
 constexpr int kControlBytes = 384;

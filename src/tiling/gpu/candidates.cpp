@@ -17,8 +17,8 @@ std::vector<Tiling> as_tilings(const std::vector<Kind>& tilings) {
   return {tilings.begin(), tilings.end()};
 }
 
-// Matmuls, convolutions and sums of columns go up through their rows. A kernel between two of them
-// that goes down finds the last rows of its operands in L2, and leaves its first rows there.
+// Matmuls, convolutions and sums of columns run from their first row to their last. A kernel that
+// runs in reverse between two of them starts on rows that are still in L2, and so does the next.
 bool gains_by_descending(const Profile& profile, const Tiling& tiling, const Estimate& estimate,
                          const Target& target) {
   const auto* rows = as<RowReduction>(tiling);

@@ -106,8 +106,7 @@ GpuTraversal::GpuTraversal(const LookBackScan& own) : GpuTraversal(&own) {
 GpuTraversal::GpuTraversal(const OrderedScatter& own) : GpuTraversal(&own) { splits = own.splits; }
 
 double slowdown_of_runs(double bytes, const Target& target) {
-  constexpr double kLineBytes = 128;
-  return std::max(1.0, std::pow(kLineBytes / std::max(bytes, 32.0), target.short_run_exponent));
+  return std::max(1.0, std::pow(kGpuLineBytes / std::max(bytes, 32.0), target.short_run_exponent));
 }
 
 int estimate_registers(const Profile& profile, const GpuTraversal& walk) {
@@ -207,8 +206,8 @@ Estimate estimate_on_gpu(const Profile& profile, const GpuTraversal& walk, const
   const double splits = walk.looks_back ? std::ceil(reduced / per_trip) : walk.splits;
   const int rows_per_block =
       walk.rows != nullptr ? walk.rows->rows_per_block() : tiling.parallel_threads;
-  // A persistent block counts once for each time that it takes new rows.
   const double batches = std::max(1.0, profile.points(passes.batch));
+  // A persistent block counts once for each time that it takes new rows.
   const double blocks =
       std::ceil(parallel / batches / (rows_per_block * (is_pointwise ? tiling.unroll : 1))) *
       batches * splits * walk.cluster;

@@ -17,7 +17,6 @@ constexpr double kBytesToSortOneKey = 90;
 constexpr double kLeastBytesPerTerm = 80;
 // A pass of the sort, or the sums after it, take as long as so many empty launches.
 constexpr double kLaunchesPerStep = 3;
-constexpr int kSectorBytes = 32;
 constexpr int kManyLoadsOfTerm = 5;
 constexpr int kMostHistogramColumns = 8;
 constexpr int64_t kCellsForCopies = 4096;

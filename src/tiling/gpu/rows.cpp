@@ -350,8 +350,8 @@ class RowPlanner : GpuPlanner {
     return found;
   }
 
-  // Gives the teams of each batch with which the last one ends soonest, if `room` run at one time.
-  [[nodiscard]] static int64_t fastest_share(int64_t batches, int64_t groups, int64_t room) {
+  // Chooses how many teams share each batch's `groups` of rows, if `room` teams run at one time.
+  [[nodiscard]] static int64_t teams_per_batch(int64_t batches, int64_t groups, int64_t room) {
     constexpr int64_t kIterationsOfStartAndEnd = 2;
     constexpr int kMostWaves = 4;
     int64_t best = 1;
@@ -374,7 +374,7 @@ class RowPlanner : GpuPlanner {
     const int most = std::max(1, kBusyThreadsPerSm / tiling.threads());
     tiling.blocks_per_sm = std::min(occupancy(profile, tiling, target), most);
     const int64_t iterations =
-        ceil_quotient(groups, fastest_share(batches, groups, teams_at_once(tiling, target)));
+        ceil_quotient(groups, teams_per_batch(batches, groups, teams_at_once(tiling, target)));
     tiling.persistent_teams =
         static_cast<int>(std::min<int64_t>(batches * ceil_quotient(groups, iterations), INT32_MAX));
     tiling.prefetches |= tiling.resident && tiling.staged.empty() && iterations > 2;

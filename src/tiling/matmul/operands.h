@@ -2,13 +2,13 @@
 
 #include "ir/program.h"
 #include "tiling/matmul/analysis.h"
+#include "tiling/target.h"
 
 // How the operands of a matmul reach shared memory.
 namespace fw {
 
 // TMA and wgmma work on lines of this length.
 inline constexpr int kSwizzledLineBytes = 128;
-inline constexpr int kSectorBytes = 32;
 inline constexpr int kCopiedBytes = 16;
 
 struct Operand {

@@ -429,7 +429,7 @@ class Writer:
         try:
             if is_constant:
                 expression = self.one_of(*rounded)
-                # Where eager is noisy it is no reference, and a GPU is so for other numbers.
+                # Where eager is noisy it is no reference. That differs from device to device.
                 device = torch.accelerator.current_accelerator(True) or "cpu"
                 result = eval(expression, SCOPE | {a: self.tensors[a].to(device)})
                 if "softmax" in expression or not result.any():

@@ -10,8 +10,8 @@ class MatmulEpilogue {
  public:
   explicit MatmulEpilogue(MatmulWriter& writer);
 
-  // `thread` counts from the first thread of the epilogue warps. A persistent block calls these two
-  // around its loop over tiles.
+  // `thread` counts from the first thread of the epilogue warps. A persistent block calls
+  // start_block and finish_block around its loop over tiles.
   void start_block();
   void finish_block(const Point& root, Expr thread);
   void prefetch(const MatmulTile& tile, Expr thread);
